@@ -1,0 +1,12 @@
+"""Convolutions on the host's processor, generated through LLVM for its vector width."""
+
+from solvers.cpu.conv.direct import CpuDirect
+from solvers.cpu.conv.instances import CpuCkBwd, CpuCkFwd
+from solvers.cpu.conv.naive import CpuNaive
+from solvers.cpu.conv.pointwise import CpuGemm1x1
+from solvers.cpu.target import open_target
+
+# Ties in WTI go to the earlier solver.
+SOLVERS = (CpuGemm1x1, CpuDirect, CpuCkFwd, CpuCkBwd, CpuNaive)
+
+__all__ = ["SOLVERS", "open_target"]

@@ -1,0 +1,1 @@
+"""The convolution solvers: what each accepts, what it costs, and how it cuts the work."""

@@ -1,0 +1,35 @@
+"""The direct convolution, for any filter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import miopen_py as mi
+from solvers.cpu.conv import costs, implicit_gemm
+from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
+from solvers.cpu.conv.layer import layer_of
+from solvers.cpu.kernels.multiply import default_tile
+
+
+class CpuDirect(CpuConvSolver):
+    """An implicit GEMM with the processor's best tile. Config: which operand is `shared`."""
+
+    algorithm = "direct"
+
+    def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        refusal = float_data_refusal(problem)
+        return implicit_gemm.applicability(layer_of(problem)) if refusal is None else refusal
+
+    def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
+        return costs.wti(ctx, problem, implicit_gemm.cycles(layer_of(problem), ctx.target.lanes))
+
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterable[mi.Config]:
+        return ({"shared": shared} for shared in implicit_gemm.sharings(layer_of(problem)))
+
+    def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
+        return implicit_gemm.workspace_bytes(
+            ctx, layer_of(problem), default_tile(ctx.target.isa), config["shared"]
+        )
+
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        return implicit_gemm.plan(ctx, layer_of(problem), default_tile(ctx.target.isa), config["shared"])

@@ -1,0 +1,204 @@
+"""Plans and costs of the implicit GEMM, which the direct, 1x1 and instance solvers all run."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import blocking as cut
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
+from solvers.cpu.conv.layer import Cells, Layer
+from solvers.cpu.jit.records import Table
+from solvers.cpu.kernels import direct
+from solvers.cpu.kernels.multiply import TileShape, multiply_routine
+from solvers.cpu.kernels.tensors import Axes
+
+_DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the L1 cache
+# Shares of the L2 cache, in elements.
+_WEIGHTS_PIECE = 48 << 10
+_INPUT_PIECE = 48 << 10
+_SUMS = 32 << 10
+_MOST_ROWS = 768
+_FEWEST_ROWS = 48
+_MOST_TAPS = 1 << 16
+
+
+class Shape(NamedTuple):
+    """What follows from a layer before it is cut."""
+
+    cells: tuple[Cells, ...]
+    cell_count: int
+    outputs_per_cell: int
+    inputs: int  # positions read, padding included
+    reads_in_place: bool
+
+
+@functools.lru_cache(maxsize=256)
+def shape_of(layer: Layer) -> Shape:
+    cells = tuple(map(Cells.of, layer.axes))
+    count = outputs = inputs = 1
+    in_place = layer.dtype == "fp32" and layer.input.channel == 1
+    for axis, along in zip(layer.axes, cells, strict=True):
+        reach = along.inputs(along.number)
+        count, outputs, inputs = count * along.number, outputs * along.out_advance, inputs * reach
+        in_place = in_place and 0 <= axis.origin <= axis.in_size - reach
+    return Shape(cells, count, outputs, inputs, in_place)
+
+
+def applicability(layer: Layer) -> bool | mi.Refusal:
+    shape = shape_of(layer)
+    if max(layer.taps, shape.outputs_per_cell) > _MOST_TAPS:
+        return mi.Refusal(f"needs a filter and a stride of at most {_MOST_TAPS} elements")
+    window = math.prod(along.span for along in shape.cells) * min(layer.channels, cut.LINE)
+    if not shape.reads_in_place and 4 * window > cut.LARGEST_PIECE_BYTES:
+        return mi.Refusal("the dilated filter covers too much input to stage")
+    return True
+
+
+def sharings(layer: Layer) -> tuple[str, ...]:
+    """The choices of `Blocking.shared` that can win, best first."""
+    shape = shape_of(layer)
+    depth = layer.taps * layer.channels // layer.fold
+    if layer.filters * min(depth, _DEPTH) <= _WEIGHTS_PIECE:
+        return ("none",)
+    if shape.reads_in_place:
+        return ("none",) if layer.is_exchanged else ("none", "weights")
+    if layer.is_exchanged or shape.inputs < layer.taps * layer.filters:
+        return ("input", "none")
+    return ("weights", "none")
+
+
+def cycles(layer: Layer, lanes: int) -> float:
+    shape = shape_of(layer)
+    filters = round_up(layer.filters, lanes)
+    depth = layer.taps * layer.channels
+    outputs = shape.cell_count * shape.outputs_per_cell
+    runs = shape.outputs_per_cell + layer.taps / (layer.axes[-1].taps if layer.channels < lanes else 1)
+    total = costs.multiply(shape.cell_count, filters // lanes, depth, runs)
+    total += costs.move(depth * filters / lanes, layer.weights.filter == 1)
+    if not shape.reads_in_place:
+        overlap = 1 if layer.taps == 1 else 1.3
+        staged = overlap * shape.inputs * ceil_div(layer.channels, lanes)
+        total += costs.move(staged, layer.input.channel == 1) / (layer.groups if layer.is_exchanged else 1)
+    if not layer.has_native_output:
+        total += costs.move(outputs * filters / lanes, layer.output.channel == 1)
+    return layer.groups * (total + costs.TASK + costs.ROW * outputs)
+
+
+def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> Blocking:
+    shape, lanes = shape_of(layer), ctx.target.lanes
+    width, work = tile.vectors * lanes, cycles(layer, lanes)
+    threads = cut.useful_threads(ctx, work)
+    tasks = ceil_div(cut.wanted_tasks(threads, work), layer.groups)
+
+    chunk = even_size(
+        layer.channels, _DEPTH * shape.outputs_per_cell // layer.taps * layer.fold, cut.LINE * layer.fold
+    )
+    if not shape.reads_in_place:
+        reach = math.prod(along.span for along in shape.cells)
+        chunk = even_size(layer.channels, min(chunk, _INPUT_PIECE * 4 // reach), cut.LINE * layer.fold)
+    depth = ceil_div(chunk, layer.fold)
+    block = even_size(layer.filters, _WEIGHTS_PIECE // (layer.taps * depth), width)
+
+    rows = _MOST_ROWS
+    if not shape.reads_in_place:
+        rows = min(rows, _INPUT_PIECE // (depth * math.prod(along.in_advance for along in shape.cells)))
+    if not layer.has_native_output or layer.fusion or chunk < layer.channels:
+        rows = min(rows, _SUMS // (block * shape.outputs_per_cell))
+    rows = min(rows, shape.cell_count * ceil_div(layer.filters, block) // tasks)
+    rows = max(rows, _FEWEST_ROWS)
+    while True:
+        box = cut.box_of(shape.cells, rows)
+        input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
+        sums_bytes = 0 if layer.has_native_output else _sums(layer, box, width, lanes)[1]
+        if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
+            break
+        rows //= 2
+    outputs = math.prod(box) * shape.outputs_per_cell
+    largest = ceil_div(layer.filters, ceil_div(tasks, cut.count_boxes(shape.cells, box)))
+    if not layer.has_native_output:
+        largest = min(largest, 2 * _SUMS // outputs)
+    block = even_size(layer.filters, min(block, round_up(largest, width)), width)
+    weights_bytes = 4 * round_up(round_up(block, width) * layer.taps * depth, cut.LINE)
+    return Blocking(layer, shape.cells, box, block, chunk, shared, input_bytes, weights_bytes, threads)
+
+
+def workspace_bytes(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> int:
+    return 0 if shared == "none" else blocking_of(ctx, layer, tile, shared).workspace_bytes
+
+
+def plan(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> mi.Plan:
+    blocking = blocking_of(ctx, layer, tile, shared)
+    return cut.blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
+
+
+def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
+    layer, box, shape = blocking.layer, blocking.box, shape_of(blocking.layer)
+    width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
+    if shape.reads_in_place:
+        window_stride = Axes.of(axis.in_stride for axis in layer.axes)
+    else:
+        window_stride = _window(layer, box, blocking.chunk, lanes)[0]
+    sums_stride, sums_bytes = (
+        (None, 0) if layer.has_native_output else _sums(layer, box, blocking.block, lanes)
+    )
+    w = layer.axes[-1]
+    taps_touch = blocking.chunks == 1 and window_stride.w == depth and w.dilation == 1 and not w.backward
+    joined = w.taps if taps_touch else 1
+    phases, taps = _tap_tables(layer, window_stride, depth * width, joined)
+    table_bytes = round_up(8 * math.prod(box), 4 * cut.LINE)
+    parameters = direct.Direct(
+        source=layer.source(shape.cells, window_stride),
+        result=layer.result(shape.cells, sums_stride),
+        weights=layer.packed_weights(width, layer.taps * depth * width, depth * width),
+        reads_in_place=shape.reads_in_place,
+        phase_count=shape.outputs_per_cell,
+        phases=phases,
+        taps=taps,
+        joined_taps=joined,
+        multiply=multiply_routine(tile, layer.accumulator),
+        a_rows_at=0,
+        c_rows_at=table_bytes,
+        sums_at=2 * table_bytes,
+    )
+    return Algorithm(
+        direct.STAGE_INPUT, direct.PACK_WEIGHTS, direct.MULTIPLY, parameters, 2 * table_bytes + sums_bytes
+    )
+
+
+def _window(layer: Layer, box: Axes, chunk: int, lanes: int) -> tuple[Axes, int]:
+    """Fewer channels than a vector lie densely, so that a row of taps is one run of the sum."""
+    depth = ceil_div(chunk, layer.fold)
+    extent = [along.inputs(side) for along, side in zip(shape_of(layer).cells, box, strict=True)]
+    return cut.dense_strides(extent, depth if depth < lanes else _pitch(depth, lanes))
+
+
+def _sums(layer: Layer, box: Axes, block: int, lanes: int) -> tuple[Axes, int]:
+    extent = [along.out_advance * side for along, side in zip(shape_of(layer).cells, box, strict=True)]
+    return cut.dense_strides(extent, _pitch(block, lanes))
+
+
+def _pitch(elements: int, lanes: int) -> int:
+    return round_up(elements, lanes) if elements <= 4 * cut.LINE else cut.odd_lines(elements)
+
+
+def _tap_tables(
+    layer: Layer, window_stride: Axes, packed_tap_stride: int, joined: int
+) -> tuple[Table, Table]:
+    phases: list[int] = []
+    taps: list[int] = []
+    for phase in itertools.product(*(enumerate(axis.phases) for axis in layer.axes)):
+        place, per_axis = zip(*phase, strict=True)
+        first = len(taps) // 2
+        for along_axes in itertools.product(*per_axis[:-1], per_axis[-1][::joined]):
+            position, tap = zip(*along_axes, strict=True)
+            number = 0
+            for index, axis in zip(tap, layer.axes, strict=True):
+                number = number * axis.taps + index
+            taps += (window_stride.dot(Axes(*position)), number * packed_tap_stride)
+        phases += (*place, first, len(taps) // 2 - first)
+    return Table(phases), Table(taps)

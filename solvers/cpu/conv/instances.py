@@ -1,0 +1,70 @@
+"""Solvers in the style of Composable Kernel: a list of instances, each accepting or refusing a problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import implicit_gemm
+from solvers.cpu.conv.base import CpuConvSolver
+from solvers.cpu.conv.blocking import round_up
+from solvers.cpu.conv.layer import Layer, layer_of
+from solvers.cpu.jit.isa import Isa
+from solvers.cpu.kernels.multiply import TileShape, default_tile
+
+
+class Instance(NamedTuple):
+    tile: TileShape
+    shared: str
+
+    def accepts(self, isa: Isa, layer: Layer) -> bool:
+        if not self.tile.fits(isa) or implicit_gemm.sharings(layer)[0] != self.shared != "none":
+            return False
+        # Another tile has to suit the filters at least as well as the processor's usual one.
+        vectors = round_up(layer.filters, isa.lanes) // isa.lanes
+        if self.tile.vectors == 1:
+            return vectors == 1
+        fills_registers = 2 * self.tile.rows * self.tile.vectors > isa.registers
+        return self.tile == default_tile(isa) or (fills_registers and vectors % self.tile.vectors == 0)
+
+
+_TILES = (TileShape(8, 1), TileShape(6, 4), TileShape(8, 3), TileShape(6, 2), TileShape(4, 3))
+_INSTANCES = {
+    f"tile{tile.rows}x{tile.vectors}_share_{shared}": Instance(tile, shared)
+    for tile in _TILES
+    for shared in ("input", "weights", "none")
+}
+
+
+class _InstanceSolver(CpuConvSolver):
+    """The implicit GEMM's whole instance list. Config: the `instance`'s name. These serve int8."""
+
+    algorithm = "implicit_gemm"
+    direction: ClassVar[str]
+
+    def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        if problem.direction != self.direction:
+            return mi.Refusal(f"needs direction {self.direction}")
+        return implicit_gemm.applicability(layer_of(problem))
+
+    def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
+        return mi.WTI_CK
+
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        isa, layer = ctx.target.isa, layer_of(problem)
+        return ({"instance": name} for name, instance in _INSTANCES.items() if instance.accepts(isa, layer))
+
+    def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
+        return implicit_gemm.workspace_bytes(ctx, layer_of(problem), *_INSTANCES[config["instance"]])
+
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        return implicit_gemm.plan(ctx, layer_of(problem), *_INSTANCES[config["instance"]])
+
+
+class CpuCkFwd(_InstanceSolver):
+    direction = "fwd"
+
+
+class CpuCkBwd(_InstanceSolver):
+    direction = "bwd"

@@ -1,0 +1,123 @@
+"""Compiled kernels: once in each process, and as object files on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+import threading
+import warnings
+from pathlib import Path
+
+import miopen_py as mi
+from solvers.cpu.jit.isa import Isa
+from solvers.cpu.jit.kernel import Kernel, Routine
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+_lock = threading.RLock()
+# A child must not inherit the lock, or LLVM's state, from the middle of a compile.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@functools.cache
+def source_digest() -> str:
+    """Changes with any code that generates kernels, so a cache key needs no IR."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@functools.cache
+def llvmlite_version() -> str:
+    import llvmlite  # the bare package, which does not load LLVM
+
+    return str(llvmlite.__version__)
+
+
+class KernelCache:
+    """The kernels of one instruction set and one directory. Get it from `kernel_cache`."""
+
+    def __init__(self, isa: Isa, directory: Path, bundled: tuple[Path, ...]) -> None:
+        self._isa, self._directory, self._bundled = isa, directory, bundled
+        self._addresses: dict[Kernel, tuple[int, ...]] = {}
+        self._warned = False
+
+    def address(self, routine: Routine) -> int:
+        """Where a routine of a loaded kernel starts."""
+        return self._addresses[routine.kernel][routine.index]
+
+    def load(self, kernel: Kernel) -> bool:
+        """Make the kernel runnable. True if that took a compile."""
+        if kernel in self._addresses:
+            return False
+        with _lock:
+            if kernel in self._addresses:
+                return False
+            from solvers.cpu.jit import compiler
+
+            name = self._file_name(kernel)
+            cached = self._read(name)
+            code = cached or compiler.object_code(kernel, self._isa)
+            self._addresses[kernel] = compiler.load(code, len(kernel.emitters), self._isa)
+            if not cached:
+                self._write(name, code)
+            return not cached
+
+    def _file_name(self, kernel: Kernel) -> str:
+        system = os.uname().sysname
+        key = f"{kernel} {self._isa} {system} {source_digest()} {llvmlite_version()}"
+        return hashlib.sha256(key.encode()).hexdigest()[:32] + ".kernel"
+
+    def _read(self, name: str) -> bytes | None:
+        for directory in (*self._bundled, self._directory):
+            path = directory / name
+            try:
+                content = path.read_bytes()
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                self._warn(f"cannot read {path} ({error.strerror}); compiling the kernel again")
+                continue
+            checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum == _checksum(name, code):
+                return code
+            self._warn(f"{path} is damaged; compiling the kernel again")
+        return None
+
+    def _write(self, name: str, code: bytes) -> None:
+        try:
+            self._directory.mkdir(parents=True, exist_ok=True)
+            _write_atomically(self._directory / name, _checksum(name, code) + code)
+        except OSError as error:
+            self._warn(f"cannot write to {self._directory} ({error.strerror}); kernels will not be kept")
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(f"kernel cache: {message}", mi.Warning, stacklevel=2)
+
+
+@functools.cache
+def kernel_cache(isa: Isa, directory: Path, bundled: tuple[Path, ...] = ()) -> KernelCache:
+    return KernelCache(isa, directory, bundled)
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    """Covers the name too: another kernel's file would read the wrong arguments."""
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        os.chmod(temporary, 0o644)
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)

@@ -1,0 +1,111 @@
+"""Memory access in a kernel."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from solvers.cpu.jit.elements import ITEMSIZE, STORED_AS, narrow, widen
+from solvers.cpu.jit.values import Int, Value, Vec
+
+if TYPE_CHECKING:
+    from solvers.cpu.jit.builder import Builder
+
+
+class Pointer(Value):
+    """An address of `dtype` elements. Loads widen to fp32 or int32, and stores round back.
+
+    `p[i]` is the vector that starts at element `i`. Nothing needs to be aligned.
+    """
+
+    __slots__ = ("dtype",)
+
+    def __init__(self, k: Builder, ref: str, dtype: str = "fp32") -> None:
+        super().__init__(k, "ptr", ref)
+        self.dtype = dtype
+
+    def like(self, ref: str) -> Pointer:
+        return Pointer(self.k, ref, self.dtype)
+
+    def cast(self, dtype: str) -> Pointer:
+        return Pointer(self.k, self.ref, dtype)
+
+    def __add__(self, elements: Int | int) -> Pointer:
+        offset = self.k.int(elements)
+        return self.like(self.k.emit(f"getelementptr {STORED_AS[self.dtype]}, {self}, {offset}"))
+
+    def plus_bytes(self, count: Int | int) -> Pointer:
+        return (self.cast("int8") + count).cast(self.dtype)
+
+    def __getitem__(self, index: Int | int) -> Vec:
+        return (self + index).load()
+
+    def __setitem__(self, index: Int | int, value: Vec) -> None:
+        (self + index).store(value)
+
+    def load(self, lanes: int | None = None) -> Vec:
+        return widen(self._load_stored(lanes or self.k.lanes), self.dtype)
+
+    def store(self, value: Vec) -> None:
+        self._store_stored(narrow(value, self.dtype))
+
+    def broadcast(self, index: Int | int = 0) -> Vec:
+        """One element in every lane."""
+        return (self + index).load(1).shuffle([0] * self.k.lanes)
+
+    def load_first(self, count: Int | int) -> Vec:
+        """A vector whose first `count` lanes are read, 0 <= count <= lanes. The rest are zero."""
+        k = self.k
+        type = f"<{k.lanes} x {STORED_AS[self.dtype]}>"
+        suffix = "f32" if self.dtype == "fp32" else STORED_AS[self.dtype]
+        zero = Vec(k, type, "zeroinitializer")
+        name = f"masked.load.v{k.lanes}{suffix}.p0"
+        ref = k.intrinsic(name, type, self, k.first_lanes(count), zero)
+        return widen(Vec(k, type, ref), self.dtype)
+
+    def store_first(self, value: Vec, count: Int | int) -> None:
+        """Write the first `count` lanes, 0 <= count < lanes, in pieces of halving width.
+
+        AVX2's masked store would be several times slower on AMD's processors.
+        """
+        k, left = self.k, self.k.int(count)
+        rest, target = narrow(value, self.dtype), self
+        while (half := rest.lanes // 2) >= 1:
+            low, high = rest.shuffle(range(half)), rest.shuffle(range(half, 2 * half))
+            fits = left >= half
+            with k.when(fits):
+                target._store_stored(low)
+            taken = k.select(fits, k.int(half), 0)
+            rest, target, left = k.select(fits, high, low), target + taken, left - taken
+
+    def prefetch(self) -> None:
+        """Ask for this cache line. Any address will do: a prefetch never faults."""
+        read, keep, data = (Value(self.k, "i32", flag) for flag in "031")
+        self.k.intrinsic("prefetch.p0", "void", self, read, keep, data)
+
+    def word(self, index: Int | int = 0) -> Int:
+        """The 64-bit integer at `index` words from here."""
+        return Int(self.k, "i64", self.k.emit(f"load i64, {self.cast('word') + index}"))
+
+    def pointer(self, index: Int | int = 0, dtype: str = "fp32") -> Pointer:
+        """The address stored at `index` words from here."""
+        return Pointer(self.k, self.k.emit(f"load ptr, {self.cast('word') + index}"), dtype)
+
+    def set_word(self, index: Int | int, value: Int | Pointer | int) -> None:
+        stored = value if isinstance(value, Pointer) else self.k.int(value)
+        self.k.do(f"store {stored}, {self.cast('word') + index}")
+
+    def atomic_word(self, index: Int | int) -> Int:
+        address = self.cast("word") + index
+        return Int(self.k, "i64", self.k.emit(f"load atomic i64, {address} seq_cst, align 8"))
+
+    def atomic_update(self, operation: str, index: Int | int, value: Int | int) -> Int:
+        """Apply `add`, `sub` or `xchg` to a word, and return what it held."""
+        operands = f"{self.cast('word') + index}, {self.k.int(value)}"
+        return Int(self.k, "i64", self.k.emit(f"atomicrmw {operation} {operands} seq_cst"))
+
+    def _load_stored(self, lanes: int) -> Vec:
+        type = f"<{lanes} x {STORED_AS[self.dtype]}>"
+        return Vec(self.k, type, self.k.emit(f"load {type}, {self}, align {ITEMSIZE[self.dtype]}"))
+
+    def _store_stored(self, stored: Vec) -> None:
+        self.k.do(f"store {stored}, {self}, align {ITEMSIZE[self.dtype]}")

@@ -1,0 +1,1 @@
+"""Code generators. They know records and memory, and nothing of problems or solvers."""

@@ -1,0 +1,39 @@
+"""What happens to a finished sum on its way into the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import miopen_py as mi
+from solvers.cpu.jit import program
+from solvers.cpu.jit.pointer import Pointer
+from solvers.cpu.jit.values import Vec
+from solvers.cpu.kernels.activations import activate
+
+Fetch = Callable[[Pointer], list[Vec]]
+
+
+class Epilogue:
+    """act(conv_scale * sum + residual_scale * residual + bias); the sum itself without a fusion."""
+
+    def __init__(self, buffers: Pointer, dtype: str, fusion: mi.Fusion | None) -> None:
+        self._dtype, self._fusion = dtype, fusion
+        self._bias = buffers.pointer(program.BIAS, dtype)
+        self._residual = buffers.pointer(program.RESIDUAL, dtype)
+        self._conv_scale, self._residual_scale = (
+            (buffers.cast("word") + slot).cast("fp32").load(1)
+            for slot in (program.CONV_SCALE, program.RESIDUAL_SCALE)
+        )
+
+    def __call__(self, sums: list[Vec], fetch_bias: Fetch, fetch_residual: Fetch) -> list[Vec]:
+        """Each fetch gets its operand's first element, and loads the vectors that match `sums`."""
+        if self._fusion is None:
+            return sums
+        every_lane = [0] * sums[0].lanes
+        sums = [total * self._conv_scale.shuffle(every_lane) for total in sums]
+        if self._fusion.bias:
+            sums = [total + bias for total, bias in zip(sums, fetch_bias(self._bias), strict=True)]
+        if self._fusion.residual:
+            scale, residuals = self._residual_scale.shuffle(every_lane), fetch_residual(self._residual)
+            sums = [total + scale * residual for total, residual in zip(sums, residuals, strict=True)]
+        return [activate(total, self._fusion, self._dtype) for total in sums]

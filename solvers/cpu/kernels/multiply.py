@@ -1,0 +1,190 @@
+"""The microkernel: a tile of sums held in registers, and the matrix product built from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from solvers.cpu.jit.builder import Builder, Index, Variable
+from solvers.cpu.jit.isa import Isa
+from solvers.cpu.jit.kernel import Routine, routine
+from solvers.cpu.jit.pointer import Pointer
+from solvers.cpu.jit.values import Int, Vec
+
+_UNROLL = 4
+_LINE_ELEMENTS = 16
+_PREFETCH_AHEAD = 256  # elements of B
+
+
+class TileShape(NamedTuple):
+    rows: int
+    vectors: int
+
+    def fits(self, isa: Isa) -> bool:
+        """Whether the sums, one row of B and one element of A all stay in registers."""
+        return (self.rows + 1) * self.vectors + 1 <= isa.registers
+
+
+def default_tile(isa: Isa) -> TileShape:
+    return TileShape(6, isa.registers // 8)
+
+
+class Product(NamedTuple):
+    """C[i, j] = sum over taps (p, q) and d < depth of A[a_rows[i] + p + d] * B[q + d, j].
+
+    A and C are found through tables of row offsets, so neither needs packing. B is packed in
+    panels, each one tile wide and laid out [depth][column]. A last, narrower panel is read only
+    as far as its last vector. Offsets and strides count elements.
+    """
+
+    a: Pointer
+    a_rows: Pointer
+    b: Pointer
+    b_panel_stride: Index
+    c: Pointer
+    c_rows: Pointer
+    rows: Index
+    columns: Index
+    depth: Index
+    taps: Pointer  # pairs of offsets, into A's rows and into B's panels
+    tap_count: Index
+    accumulate: Index  # 1 adds to C, 0 overwrites it
+    a_step: Index = 1  # between successive d; only a `strided` routine reads it
+
+
+def multiply_routine(tile: TileShape, accumulator: str = "fp32", strided: bool = False) -> Routine:
+    """Computes a `Product`. With int32 sums, each element of A and B is a pair of int16."""
+    return routine(_multiply, tile, accumulator, strided)
+
+
+class Tile:
+    """Sums updated by outer products."""
+
+    def __init__(self, k: Builder, shape: TileShape, accumulator: str = "fp32") -> None:
+        self._k, self._vectors = k, shape.vectors
+        zero = k.zero(accumulator)
+        self._sums = [[Variable(zero) for _ in range(shape.vectors)] for _ in range(shape.rows)]
+
+    def update(self, a_elements: Sequence[Pointer], b_row: Pointer) -> None:
+        columns = [b_row[j * self._k.lanes] for j in range(self._vectors)]
+        for element, sums in zip(a_elements, self._sums, strict=True):
+            scalar = element.broadcast()
+            for total, column in zip(sums, columns, strict=True):
+                total.value += scalar * column if scalar.is_float else _pair_products(scalar, column)
+
+    @property
+    def sums(self) -> list[list[Vec]]:
+        return [[total.value for total in row] for row in self._sums]
+
+
+def _pair_products(left: Vec, right: Vec) -> Vec:
+    """Multiply the int16 halves of each lane, and add the two products."""
+    k, lanes = left.k, left.lanes
+    first, second = (pairs.convert("bitcast", "i16", 2 * lanes) for pairs in (left, right))
+    if k.isa.is_x86 and lanes <= k.isa.native_lanes:
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
+        return Vec(k, left.type, k.intrinsic(f"x86.{name}", left.type, first, second))
+    products = first.convert("sext", "i32") * second.convert("sext", "i32")
+    return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
+
+
+def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool) -> None:
+    p = k.arguments(Product)
+    p = p._replace(
+        a=p.a.cast(accumulator),
+        b=p.b.cast(accumulator),
+        c=p.c.cast(accumulator),
+        a_step=p.a_step if strided else 1,
+    )
+    short = max(tile.rows * 2 // 3, 1)
+    row = Variable(k.int(0))
+    with k.while_(lambda: row.value < p.rows):
+        # Two short tiles beat a full one followed by a nearly empty one.
+        left = p.rows - row.value
+        for is_short in k.branch((left <= short) | ((left > tile.rows) & (left <= 2 * short))):
+            height = short if is_short else tile.rows
+            _multiply_rows(k, p, row.value, TileShape(height, tile.vectors))
+            row.value += height
+
+
+def _multiply_rows(k: Builder, p: Product, first: Int, shape: TileShape) -> None:
+    """One row of tiles. Rows past the end repeat the last one."""
+    indices = [k.min(first + i, p.rows - 1) for i in range(shape.rows)]
+    a_rows = [p.a + p.a_rows.word(index) for index in indices]
+    width = shape.vectors * k.lanes
+    with k.loop(k.ceil_div(p.columns, width)) as panel:
+        column, b = panel * width, p.b + panel * p.b_panel_stride
+        columns = k.min(p.columns - column, width)
+
+        def compute(vectors: int) -> None:
+            for is_enough in k.branch(columns > (vectors - 1) * k.lanes) if vectors > 1 else [True]:
+                if not is_enough:
+                    compute(vectors - 1)
+                    continue
+                c = p.c + column
+                for index in indices:
+                    for line in range(0, vectors * k.lanes, _LINE_ELEMENTS):
+                        (c + p.c_rows.word(index) + line).prefetch()
+                sums = _sum_taps(k, p, a_rows, b, width, TileShape(shape.rows, vectors))
+                _store(k, p, c, first, indices, sums, columns)
+
+        compute(shape.vectors)
+
+
+def _sum_taps(
+    k: Builder, p: Product, a_rows: list[Pointer], b: Pointer, width: int, shape: TileShape
+) -> list[list[Vec]]:
+    tile = Tile(k, shape, b.dtype)
+    unrolled = p.depth - k.int(p.depth) % _UNROLL
+    with k.loop(p.tap_count) as tap:
+        a_offset, b_tap = p.taps.word(2 * tap), b + p.taps.word(2 * tap + 1)
+
+        def update(d: Int) -> None:
+            tile.update([a + (a_offset + d * p.a_step) for a in a_rows], b_tap + d * width)
+
+        with k.loop(unrolled, step=_UNROLL) as d:
+            for ahead in range(0, _UNROLL * width, _LINE_ELEMENTS):
+                (b_tap + (d * width + _PREFETCH_AHEAD + ahead)).prefetch()
+            for u in range(_UNROLL):
+                update(d + u)
+        with k.loop(p.depth, start=unrolled) as d:
+            update(d)
+    return tile.sums
+
+
+def _store(
+    k: Builder, p: Product, c: Pointer, first: Int, indices: list[Int], sums: list[list[Vec]], columns: Int
+) -> None:
+    lanes, width = k.lanes, len(sums[0]) * k.lanes
+    for is_whole in k.branch(columns >= width):
+        if not is_whole:
+            _store_ragged(k, p, c, first, sums, columns)
+            continue
+        places = [c + p.c_rows.word(index) + j for index in indices for j in range(0, width, lanes)]
+        for adds in k.branch(p.accumulate > 0):
+            # Every load comes before any store, because a repeated row must be added only once.
+            values = [total for row in sums for total in row]
+            if adds:
+                values = [total + place.load() for total, place in zip(values, places, strict=True)]
+            for place, value in zip(places, values, strict=True):
+                place.store(value)
+
+
+def _store_ragged(
+    k: Builder, p: Product, c: Pointer, first: Int, sums: list[list[Vec]], columns: Int
+) -> None:
+    """Store a tile whose last vector is partly outside C."""
+    width = len(sums[0]) * k.lanes
+    spilled = k.stack(len(sums) * width, c.dtype)
+    for position, total in enumerate(total for row in sums for total in row):
+        spilled[position * k.lanes] = total
+    with k.loop(k.min(p.rows - first, len(sums))) as i:
+        for j in range(0, width, k.lanes):
+            place, value = c + p.c_rows.word(first + i) + j, Variable(spilled[i * width + j])
+            is_last = j + k.lanes == width
+            with k.when(p.accumulate > 0):
+                value.value += place.load_first(columns - j) if is_last else place.load()
+            if is_last:
+                place.store_first(value.value, columns - j)
+            else:
+                place.store(value.value)

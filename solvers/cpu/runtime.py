@@ -1,0 +1,44 @@
+"""Compiles, allocates and runs on the host's processor."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import miopen_py as mi
+from solvers.cpu.jit import pool, scheduler
+from solvers.cpu.jit.cache import KernelCache
+from solvers.cpu.jit.kernel import Kernel
+from solvers.cpu.jit.program import address_of
+
+_CACHE_LINE = 64
+_WORTH_ALIGNING_BYTES = 16 << 10
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector store straddles two."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % _CACHE_LINE)
+
+
+class CpuRuntime(mi.HostRuntime):
+    def __init__(self, cache: KernelCache, threads: int) -> None:
+        self.cache, self.threads = cache, threads
+
+    def compile(self, kernels: Sequence[Kernel]) -> None:
+        for kernel in kernels:
+            if self.cache.load(kernel):
+                self.compiles += 1
+
+    @functools.cached_property
+    def pool(self) -> pool.Pool:
+        self.compile([scheduler.LEAD.kernel])
+        return pool.pool(self.threads, self.cache)
+
+    def allocator(self, operand: mi.Operand) -> Callable[[], np.ndarray]:
+        if operand.nbytes < _WORTH_ALIGNING_BYTES:
+            return super().allocator(operand)
+        return functools.partial(aligned_empty, operand.shape, mi.numpy_dtype(operand.dtype))

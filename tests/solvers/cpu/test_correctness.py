@@ -1,0 +1,147 @@
+"""Every applicable solver against the reference."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import miopen_py as mi
+from solvers import cpu
+
+DIRECTIONS = ("fwd", "bwd", "wrw")
+LAYOUTS = ("NCHW", "NHWC")
+PARAMETERS = {"power": {"alpha": 0.5, "beta": 0.7, "gamma": 1.5}, "tanh": {"alpha": 0.8, "beta": 1.7}}
+ACTIVATIONS = "logistic tanh relu softrelu abs power clippedrelu leakyrelu elu gelu silu hardswish".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(("dtype", "count"), [("fp32", 150), ("fp16", 25), ("bf16", 25)])
+def test_random_problems(bench, random_problems, direction, dtype, count):
+    for problem in random_problems(count, count, direction=direction, dtype=dtype):
+        assert "CpuNaive" in bench.check(problem)
+
+
+def test_int8_is_exact(bench, random_problems):
+    for problem in random_problems(3, 60, direction="fwd", dtype="int8"):
+        assert "CpuCkFwd" in bench.check(problem)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_int8_at_the_ends_of_its_range(bench, layout):
+    problem = mi.ConvProblem(n=1, c=4001, k=20, size=(5, 5), filter=3, dtype="int8", layout=layout)
+    inputs = {"x": np.full(problem.x_shape, -128, np.int8), "w": np.full(problem.w_shape, -128, np.int8)}
+    for solver, config in bench.candidates(problem):
+        assert (bench.run(solver, config, problem, inputs) == 4001 * 9 * 128 * 128).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"n": 2, "c": 1300, "k": 210, "size": (9, 11), "filter": 1},
+        {"n": 3, "c": 70, "k": 900, "size": (31, 33), "filter": 1},
+        {"n": 2, "c": 300, "k": 520, "size": (13, 13), "filter": 1, "stride": 2},
+        {"n": 2, "c": 200, "k": 170, "size": (15, 14), "filter": 3, "pad": 1},
+        {"n": 1, "c": 330, "k": 290, "size": (7, 7), "filter": 3, "pad": 1, "groups": 2},
+        {"n": 2, "c": 150, "k": 160, "size": (19, 22), "filter": 3, "pad": 1, "stride": 2},
+        {"n": 2, "c": 24, "k": 40, "size": (70, 150), "filter": 3, "pad": 1},
+        {"n": 2, "c": 3, "k": 64, "size": (90, 101), "filter": 7, "pad": 3, "stride": 2},
+        {"n": 1, "c": 40, "k": 48, "size": (9, 18, 20), "filter": 3, "pad": 1},
+        {"n": 2, "c": 48, "k": 40, "size": (3000,), "filter": 7, "pad": 27, "dilation": 9},
+        {"n": 1, "c": 130, "k": 24, "size": (33, 33), "filter": 3, "pad": 24, "dilation": 24},
+    ],
+    ids=lambda shape: "-".join(map(str, shape.values())).replace(" ", ""),
+)
+def test_problems_that_are_cut_into_many_pieces(bench, shape, direction, layout):
+    problem = mi.ConvProblem(**shape, direction=direction, layout=layout)
+    bench.check(problem, configs=8, only=lambda solver: solver.name != "CpuNaive")
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_every_vector_width(make_bench, random_problems, lanes):
+    bench = make_bench(lanes=lanes, threads=2)
+    problems = random_problems(lanes, 40) + random_problems(lanes, 4, direction="fwd", dtype="int8")
+    problems += [problem.fuse(bias=True, residual=True) for problem in random_problems(5, 6, direction="fwd")]
+    for problem in problems + random_problems(lanes, 4, dtype="bf16"):
+        bench.check(problem, configs=1)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("dtype", "count"), [("fp32", 50), ("bf16", 10)])
+def test_fused_problems(bench, random_problems, dtype, count, transposed):
+    for problem in random_problems(7, count, direction="fwd", dtype=dtype, transposed=transposed):
+        bench.check(problem.fuse(bias=True, residual=True, activation="relu"), configs=2)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activations(bench, activation):
+    plain = mi.ConvProblem(n=1, c=1, k=1, size=(1, 2001), filter=1)
+    problem = plain.fuse(activation=activation, **PARAMETERS.get(activation, {}))
+    magnitudes = np.geomspace(1e-8, 300, 1000)
+    x = np.concatenate([-magnitudes, magnitudes, [np.nan]]).astype(np.float32).reshape(problem.x_shape)
+    inputs = {"x": x, "w": np.ones(problem.w_shape, np.float32), **problem.scalars}
+    with np.errstate(all="ignore"):
+        expected = problem.reference(inputs)["out"]
+    solver, config = next(bench.candidates(problem))
+    result = bench.run(solver, config, problem, inputs)
+    np.testing.assert_allclose(
+        result, expected, rtol=1e-5, atol=3e-7 if activation in ("gelu", "power") else 1e-30
+    )
+
+
+def reported_problems():
+    for line in Path(__file__).with_name("reported-convolutions.jsonl").read_text().splitlines():
+        fields = json.loads(line)
+        if fields.pop("kind") != "invalid":
+            for direction in DIRECTIONS if fields["direction"] == "all" else [fields["direction"]]:
+                yield mi.ConvProblem(**{**fields, "direction": direction})
+
+
+def shrunk(problem, flops=3e8, traffic=2e7):
+    """Halve the batch, then the longest side, then the channels, until the problem is small."""
+    while problem.flops > flops or problem.traffic > traffic:
+        reach = [d * (f - 1) + 1 for d, f in zip(problem.dilation, problem.filter, strict=True)]
+        longest = int(np.argmax(np.subtract(problem.size, reach)))
+        if problem.n > 1:
+            problem = problem.replace(n=problem.n // 2)
+        elif problem.size[longest] > 2 * reach[longest] + 4:
+            problem = problem.replace(
+                size=[s // 2 if i == longest else s for i, s in enumerate(problem.size)]
+            )
+        else:
+            problem = problem.replace(c=problem.c // 2, k=problem.k // 2, groups=max(problem.groups // 2, 1))
+    return problem
+
+
+@pytest.mark.parametrize("problem", list(reported_problems()), ids=lambda problem: problem.label())
+def test_problems_from_public_bug_reports(bench, problem):
+    assert len(bench.check(shrunk(problem), configs=2)) >= 1
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_a_strict_solver_spreads_nan_only_to_dependent_outputs(bench, random_problems, direction):
+    rng = np.random.default_rng(1)
+    for problem in (p.canonical() for p in random_problems(11, 40, direction=direction)):
+        inputs = problem.sample(rng)
+        activations = inputs["x" if "x" in inputs else "dy"]
+        activations.flat[rng.integers(activations.size)] = np.nan
+        expected = np.isnan(problem.reference(inputs)["out"])
+        for solver, config in bench.candidates(problem, configs=2):
+            if solver.GetTraits(bench.ctx, problem, config).accuracy == "strict":
+                result = bench.run(solver, config, problem, inputs)
+                assert np.array_equal(np.isnan(result), expected), f"{solver.name} {config} on {problem!r}"
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_repeats_are_bit_identical(bench, direction):
+    problem = mi.ConvProblem(n=4, c=48, k=80, size=(30, 30), filter=3, pad=1, direction=direction)
+    inputs = problem.sample(np.random.default_rng(2))
+    for solver, config in bench.candidates(problem):
+        if solver.GetTraits(bench.ctx, problem, config).deterministic:
+            assert len({bench.run(solver, config, problem, inputs).tobytes() for _ in range(3)}) == 1
+
+
+def test_solver_names_are_unique():
+    assert len({solver.name for solver in cpu.SOLVERS}) == len(cpu.SOLVERS)
