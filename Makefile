@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The version that the project is tested with; `make test TORCH=torch` takes the newest.
+TORCH ?= torch==2.13.0
+DEMO := resnet50 --layout NHWC --db .demo/find.db
+
+.PHONY: demo test test-gpu lint clean
+
+$(VENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/installed-test: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet '$(TORCH)' --editable '.[test]'
+	@touch $@
+
+demo: $(VENV)/installed
+	@printf '\n== The picks with no tuning, by WTI ==\n\n'
+	$(BIN)/miopen-py find resnet50 --layout NHWC --db :memory:
+	@printf '\n== Tuning ==\n\n'
+	$(BIN)/miopen-py tune $(DEMO)
+	@printf '\n== The tuned picks ==\n\n'
+	$(BIN)/miopen-py find $(DEMO)
+	@printf '\n== Running and checking every layer ==\n\n'
+	$(BIN)/miopen-py run $(DEMO)
+
+lint: $(VENV)/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Uses $(PYTHON) as it is, since a GPU machine brings its own build of PyTorch.
+test-gpu:
+	$(PYTHON) -m pytest -m gpu tests/solvers/gpu
+
+clean:
+	rm -rf $(VENV) .demo

@@ -1,0 +1,10 @@
+"""The built-in plug-ins: every kernel and every hardware rule.
+
+Each family is a module with `open_target(request)` and `SOLVERS`, imported only when a handle asks for it.
+"""
+
+# Family module -> (pattern of the target names that it opens, examples for error messages).
+MIOPEN_PY_FAMILIES = {
+    "cpu": (r"cpu", "cpu"),
+    "gpu": (r"gpu(:\d+)?", "gpu, gpu:1"),
+}
