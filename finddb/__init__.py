@@ -1,0 +1,30 @@
+"""Storage for tuning results: records and trials by (target, key). It knows nothing of what they mean.
+
+`finddb.database` holds the database itself; importing it imports SQLAlchemy.
+"""
+
+from finddb.location import Location
+from finddb.model import (
+    FORMAT_VERSION,
+    DamagedRow,
+    Entry,
+    Error,
+    Hardware,
+    Outcome,
+    Record,
+    Trial,
+    config_text,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "DamagedRow",
+    "Entry",
+    "Error",
+    "Hardware",
+    "Location",
+    "Outcome",
+    "Record",
+    "Trial",
+    "config_text",
+]

@@ -1,0 +1,210 @@
+"""Connections and transactions, with bounded waits and one kind of error.
+
+SQLite files use the rollback journal, never WAL: one plain file then works on network file systems and
+in read-only directories, and can be copied whenever no write is under way.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from finddb import schema
+from finddb.location import Location
+from finddb.model import FORMAT_VERSION, DamagedRow, Error
+
+READ_WAIT_S = 1.0
+WRITE_WAIT_S = 20.0
+
+T = TypeVar("T")
+
+_TROUBLE = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, ImportError, ValueError, DamagedRow)
+
+
+class Connections:
+    """One shared connection for reading, and a new one for each write transaction."""
+
+    def __init__(self, location: Location, read_only: bool) -> None:
+        self.location, self._read_only = location, read_only
+        self._lock = threading.RLock()
+        self._reader: sa.Connection | None = None
+        self._file_id: tuple[int, int] | None = None
+        try:
+            self.engine = self._create_engine()
+        except _TROUBLE as error:
+            raise self._error(error) from None
+        self._trouble = (*_TROUBLE, self.engine.dialect.loaded_dbapi.Error)
+        with _everyone_lock:
+            _everyone.add(self)
+
+    def _create_engine(self) -> sa.Engine:
+        if self.location.url:
+            return sa.create_engine(self.location.url, poolclass=sa.NullPool)
+        path = self.location.path
+        name = f"{path.as_uri()}?mode={'ro' if self._read_only else 'rw'}" if path else ":memory:"
+
+        def connect() -> sqlite3.Connection:
+            # Transactions and waiting are ours; see `write` and `_patiently`.
+            return sqlite3.connect(name, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
+
+        return sa.create_engine(
+            "sqlite://", creator=connect, poolclass=sa.NullPool if path else sa.StaticPool
+        )
+
+    def read(self, query: Callable[[sa.Connection], T], missing: Any) -> T:
+        """Run a query, or give `missing` while there is no database yet."""
+
+        def attempt() -> T:
+            if self._reader is None and not self._open_reader():
+                return missing
+            assert self._reader is not None
+            return query(self._reader)
+
+        with self._lock:
+            try:
+                return _patiently(attempt, READ_WAIT_S)
+            except self._trouble as error:
+                self.close()
+                raise self._error(error) from None
+
+    def _open_reader(self) -> bool:
+        self._file_id = self._identify_file()
+        if self.location.path and self._file_id is None:
+            return False
+        connection = self.engine.connect()
+        try:
+            if self.location.url:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+            if self._has_tables(connection):
+                self._reader = connection
+        finally:
+            if self._reader is None:
+                connection.close()
+        return self._reader is not None
+
+    def _identify_file(self) -> tuple[int, int] | None:
+        if self.location.path is None:
+            return None
+        try:
+            status = os.stat(self.location.path)
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
+
+    def follow_replacement(self) -> tuple[int, int] | None:
+        """Let go of a file that was deleted or replaced; returns the identity of the present one."""
+        with self._lock:
+            try:
+                file_id = self._identify_file()
+            except OSError as error:
+                raise self._error(error) from None
+            if file_id != self._file_id:
+                self.close()
+            return file_id
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """One transaction, alone among writers. Creates the database if there is none."""
+        if self._read_only:
+            raise Error(f"the find-db {self.location} is opened read-only")
+        try:
+            if (path := self.location.path) and not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # Closing any other descriptor of a file drops SQLite's locks on it, so let SQLite create it.
+                sqlite3.connect(path).close()
+            with self._lock if self.location.in_memory else nullcontext(), self.engine.begin() as connection:
+                if not self.location.url:
+                    _patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"), WRITE_WAIT_S)
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {WRITE_WAIT_S * 1000:.0f}")
+                if not self._has_tables(connection):
+                    schema.metadata.create_all(connection)
+                    connection.execute(
+                        schema.header.insert().values(format_version=FORMAT_VERSION, generation=0)
+                    )
+                yield connection
+        except self._trouble as error:
+            raise self._error(error) from None
+
+    def _has_tables(self, connection: sa.Connection) -> bool:
+        """False for a blank database. Raises for one that is not ours to read or change."""
+        tables = sa.inspect(connection).get_table_names()
+        if schema.header.name not in tables:
+            if tables and not self.location.url:
+                raise Error(f"{self.location} is a SQLite file of something else, not a find-db")
+            return False
+        self.check_format(connection.scalar(sa.select(schema.header.c.format_version)))
+        return True
+
+    def check_format(self, version: Any) -> None:
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise Error(
+                f"the find-db {self.location} has format {version}, newer than this release's "
+                f"{FORMAT_VERSION}; it is left untouched (upgrade miopen-py to use it)"
+            )
+        if version != FORMAT_VERSION:
+            raise Error(f"the find-db {self.location} is damaged: its format version is {version!r}")
+
+    def _error(self, error: BaseException) -> Error:
+        if isinstance(error, DamagedRow):
+            return DamagedRow(f"in the find-db {self.location}, {error}")
+        cause = getattr(error, "orig", None) or error
+        if self.location.path and os.path.isdir(self.location.path):
+            cause = "it is a directory"
+        return Error(
+            f"the find-db {self.location} cannot be used: {str(cause).strip().partition(chr(10))[0]}"
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            reader, self._reader = self._reader, None
+            if reader is not None:
+                with suppress(*self._trouble):
+                    reader.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def _patiently(attempt: Callable[[], T], wait_s: float) -> T:
+    """Retry while SQLite is locked. Its own back-off sleeps so long that busy writers starve the rest."""
+    deadline = time.monotonic() + wait_s
+    while True:
+        try:
+            return attempt()
+        except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
+            code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
+            if code & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(random.uniform(0.0005, 0.004))
+
+
+# No connection may cross a fork, so readers are closed just before one and reopen on demand.
+_everyone: weakref.WeakSet[Connections] = weakref.WeakSet()
+_everyone_lock = threading.RLock()
+_held_for_fork: list[Connections] = []
+
+
+def _before_fork() -> None:
+    _everyone_lock.acquire()
+    for connections in _everyone:
+        connections._lock.acquire()
+        _held_for_fork.append(connections)
+        connections.close()
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop()._lock.release()
+    _everyone_lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,0 +1,91 @@
+"""The values that a find-db stores."""
+
+from __future__ import annotations
+
+import enum
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+FORMAT_VERSION = 1
+
+
+class Error(Exception):
+    """The database cannot be used. The message names it and never holds a password."""
+
+
+class DamagedRow(Error):
+    """One record or trial is unreadable; the rest of the database may be sound."""
+
+
+class Outcome(enum.StrEnum):
+    PASSED = "passed"
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed out"
+
+
+def config_text(config: Mapping[str, Any] | None) -> str:
+    """The one spelling of a config, by which configs are compared."""
+    return json.dumps(config, sort_keys=True, separators=(",", ":"))
+
+
+@attrs.frozen
+class Hardware:
+    """What measurements belong to. An empty `architecture` neither lends nor borrows records."""
+
+    name: str
+    architecture: str = ""
+    model: str = ""
+    units: int = 1
+
+    def distance(self, other: Hardware) -> tuple[bool, bool, float, str]:
+        """Sorts lenders, nearest first."""
+        ratio = abs(math.log(max(other.units, 1) / max(self.units, 1)))
+        return other.name != self.name, other.model != self.model, ratio, other.name
+
+
+@attrs.frozen
+class Entry:
+    """One ranked choice of a record. An imported one may lack a config or a time."""
+
+    solver: str
+    config: Mapping[str, Any] | None = None
+    time_ms: float | None = None
+    workspace: int = 0
+    stamp: str = ""  # a digest of the versions that it was measured with
+    algorithm: str = ""
+
+
+@attrs.frozen
+class Record:
+    """The published result of a search: entries, best first."""
+
+    hardware: Hardware
+    key: str
+    entries: Sequence[Entry]
+    # Applicable solvers whose default config was never tried, each with the configs that were.
+    skipped: Mapping[str, Sequence[Mapping[str, Any]]] = attrs.field(factory=dict)
+    complete: bool = True  # false when a budget ended the search
+    basis: str = ""  # a digest of the trials behind it
+    origin: str = "tuned"
+    published_at: float = 0.0
+
+
+@attrs.frozen
+class Trial:
+    """One solver and config, checked and timed on one problem."""
+
+    hardware: Hardware
+    key: str
+    solver: str
+    config: Mapping[str, Any]
+    outcome: Outcome
+    time_ms: float | None = None
+    workspace: int = 0
+    versions: Mapping[str, str] = attrs.field(factory=dict)
+    detail: str = ""
+    measured_at: float = 0.0

@@ -1,0 +1,113 @@
+"""Converts records and trials to rows and back. Damaged rows raise `DamagedRow`."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from finddb import schema
+from finddb.model import DamagedRow, Entry, Hardware, Outcome, Record, Trial, config_text
+
+_HARDWARE_COLUMNS = [schema.targets.c[field.name] for field in attrs.fields(Hardware)]
+RECORD_COLUMNS = [*_HARDWARE_COLUMNS, *(column for column in schema.records.c if column.name != "target_id")]
+TRIAL_COLUMNS = [*_HARDWARE_COLUMNS, *(column for column in schema.trials.c if column.name != "target_id")]
+
+_NONE = type(None)
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def record_row(record: Record, target_id: int) -> dict[str, Any]:
+    entries = [[e.solver, e.config, e.time_ms, e.workspace, e.stamp, e.algorithm] for e in record.entries]
+    return {
+        "key": record.key,
+        "target_id": target_id,
+        "entries": _encode(entries),
+        "skipped": _encode(record.skipped),
+        "complete": record.complete,
+        "basis": record.basis,
+        "origin": record.origin,
+        "published_at": record.published_at,
+    }
+
+
+def trial_row(trial: Trial, target_id: int) -> dict[str, Any]:
+    return {
+        "key": trial.key,
+        "target_id": target_id,
+        "solver": trial.solver,
+        "config": config_text(trial.config),
+        "outcome": trial.outcome.value,
+        "time_ms": trial.time_ms,
+        "workspace": trial.workspace,
+        "versions": _encode(trial.versions),
+        # PostgreSQL refuses NUL, and every database a lone surrogate.
+        "detail": trial.detail.replace("\0", " ").encode(errors="replace").decode(),
+        "measured_at": trial.measured_at,
+    }
+
+
+def read_record(row: Sequence[Any]) -> Record:
+    """From a row of `RECORD_COLUMNS`."""
+    key, entries, skipped, complete, basis, origin, published_at = row[4:]
+    try:
+        tried = _typed(json.loads(skipped), dict)
+        return Record(
+            _hardware(row),
+            key,
+            tuple([_entry(*fields) for fields in json.loads(entries)]),
+            {solver: _typed(configs, list) for solver, configs in tried.items()},
+            bool(complete),
+            basis,
+            origin,
+            published_at,
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise DamagedRow(f"the record of {key} is damaged ({error})") from None
+
+
+def read_trial(row: Sequence[Any]) -> Trial:
+    """From a row of `TRIAL_COLUMNS`."""
+    key, solver, config, outcome, time_ms, workspace, versions, detail, measured_at = row[4:]
+    try:
+        if outcome == Outcome.PASSED and time_ms is None:
+            raise ValueError("it passed but has no time")
+        return Trial(
+            _hardware(row),
+            key,
+            solver,
+            _typed(json.loads(config), dict),
+            Outcome(outcome),
+            _time(time_ms),
+            _typed(workspace, int),
+            _typed(json.loads(versions), dict),
+            detail,
+            measured_at,
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise DamagedRow(f"a trial of {key} is damaged ({error})") from None
+
+
+def _hardware(row: Sequence[Any]) -> Hardware:
+    return Hardware(row[0], row[1], row[2], _typed(row[3], int))
+
+
+def _entry(solver: Any, config: Any, time_ms: Any, workspace: Any, stamp: Any, algorithm: Any) -> Entry:
+    if not (type(solver) is type(stamp) is type(algorithm) is str and type(workspace) is int):
+        raise TypeError("an entry has a field of the wrong type")
+    return Entry(solver, _typed(config, dict, _NONE), _time(time_ms), workspace, stamp, algorithm)
+
+
+def _time(value: Any) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise ValueError("a time is not finite")
+    return value
+
+
+def _typed(value: Any, *types: type) -> Any:
+    if type(value) not in types:
+        raise TypeError(f"expected {types[0].__name__}, found {type(value).__name__}")
+    return value
