@@ -1,0 +1,102 @@
+"""Picks, tunes and runs the fastest correct convolution."""
+
+from miopen_py import testing
+from miopen_py.api import explain, find_convolution, get_solutions, tune
+from miopen_py.conv.fusion import Fusion
+from miopen_py.conv.problem import ConvProblem, FusedConvProblem
+from miopen_py.dtypes import ITEM_SIZES, numpy_dtype
+from miopen_py.errors import (
+    BadOperand,
+    BadProblem,
+    BadSetting,
+    DatabaseError,
+    DatabaseWarning,
+    Error,
+    NoSolution,
+    PerformanceWarning,
+    PluginWarning,
+    SolverError,
+    Warning,
+    WorkloadWarning,
+)
+from miopen_py.handle import Handle, Stats
+from miopen_py.host import HostRuntime
+from miopen_py.plugins import load_plugin
+from miopen_py.problem import Operand, Problem
+from miopen_py.registry import Registry, register
+from miopen_py.selection.explanation import Candidate, Explanation
+from miopen_py.solution import BoundSolution, Solution
+from miopen_py.solver import (
+    WTI_CK,
+    WTI_COMPUTED_MIN,
+    WTI_NAIVE,
+    WTI_UNKNOWN,
+    Config,
+    Context,
+    Plan,
+    Refusal,
+    Solver,
+    Traits,
+)
+from miopen_py.target import Identity, Runtime, Target, TargetRequest
+from miopen_py.tuning.report import TuningInterrupted, TuningReport
+from miopen_py.version import __version__
+from miopen_py.workloads.files import load_workload, save_workload
+from miopen_py.workloads.workload import Workload
+
+__all__ = [
+    "ITEM_SIZES",
+    "WTI_CK",
+    "WTI_COMPUTED_MIN",
+    "WTI_NAIVE",
+    "WTI_UNKNOWN",
+    "BadOperand",
+    "BadProblem",
+    "BadSetting",
+    "BoundSolution",
+    "Candidate",
+    "Config",
+    "Context",
+    "ConvProblem",
+    "DatabaseError",
+    "DatabaseWarning",
+    "Error",
+    "Explanation",
+    "FusedConvProblem",
+    "Fusion",
+    "Handle",
+    "HostRuntime",
+    "Identity",
+    "NoSolution",
+    "Operand",
+    "PerformanceWarning",
+    "Plan",
+    "PluginWarning",
+    "Problem",
+    "Refusal",
+    "Registry",
+    "Runtime",
+    "Solution",
+    "Solver",
+    "SolverError",
+    "Stats",
+    "Target",
+    "TargetRequest",
+    "Traits",
+    "TuningInterrupted",
+    "TuningReport",
+    "Warning",
+    "Workload",
+    "WorkloadWarning",
+    "__version__",
+    "explain",
+    "find_convolution",
+    "get_solutions",
+    "load_plugin",
+    "load_workload",
+    "numpy_dtype",
+    "register",
+    "save_workload",
+    "testing",
+    "tune",
+]

@@ -1,0 +1,3 @@
+from miopen_py.cli import main
+
+main()

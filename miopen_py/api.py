@@ -1,0 +1,93 @@
+"""The library's functions. Each takes a handle, or uses the process's default one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from miopen_py.errors import BadProblem, BadSetting
+from miopen_py.handle import Handle
+from miopen_py.problem import Problem
+from miopen_py.selection import explanation
+from miopen_py.selection.explanation import Explanation
+from miopen_py.solution import Solution
+from miopen_py.solver import Config, Solver
+
+if TYPE_CHECKING:
+    from miopen_py.tuning.report import TuningReport
+
+
+@cache
+def _default_handle() -> Handle:
+    return Handle()
+
+
+def _resolve(handle: Any) -> Handle:
+    if handle is None:
+        return _default_handle()
+    if not isinstance(handle, Handle):
+        raise BadSetting(f"handle must be a miopen_py.Handle, not {type(handle).__name__}")
+    return handle
+
+
+def _checked(problem: Any) -> Problem:
+    if not isinstance(problem, Problem):
+        hint = "; ConvProblem.from_key and load_workload read text" if isinstance(problem, str) else ""
+        raise BadProblem(f"expected a problem such as a ConvProblem, not {type(problem).__name__}{hint}")
+    return problem
+
+
+def find_convolution(
+    problem: Problem,
+    handle: Handle | None = None,
+    *,
+    solver: str | type[Solver] | None = None,
+    config: Config | None = None,
+) -> Solution:
+    """The best solution: the find-db's pick, or on a miss what the handle's mode calls for.
+
+    With `solver`, that solver's solution instead; the handle's filters still bind it.
+    """
+    dispatcher = _resolve(handle)._dispatcher
+    if solver is None and config is None:
+        return dispatcher.find(_checked(problem))
+    name = getattr(solver, "name", solver)
+    if not isinstance(name, str):
+        raise BadSetting(
+            "config needs solver too" if solver is None else f"solver must be a name, not {solver!r}"
+        )
+    return dispatcher.find_named(_checked(problem), name, config)
+
+
+def get_solutions(problem: Problem, handle: Handle | None = None) -> list[Solution]:
+    """The whole ranking, best first, with one solution for each solver in it."""
+    return _resolve(handle)._dispatcher.find_all(_checked(problem))
+
+
+def explain(problem: Problem, handle: Handle | None = None) -> Explanation:
+    """Every solver of the target, and why it won or lost. It never measures, whatever the mode."""
+    handle = _resolve(handle)
+    return explanation.explain(handle._dispatcher.current_ranking(_checked(problem)), handle.mode)
+
+
+def tune(
+    problems: Problem | Iterable[Problem],
+    handle: Handle | None = None,
+    *,
+    budget_s: float | None = None,
+    timeout_s: float | None = None,
+    force: bool = False,
+    progress: bool | None = None,
+) -> TuningReport:
+    """Check and time whatever lacks a current trial, and publish the results in the find-db.
+
+    `budget_s` limits each problem and `timeout_s` each trial. `force` measures everything again.
+    `progress` goes to standard error; by default only when that is a terminal.
+    """
+    handle = _resolve(handle)
+    from miopen_py.tuning.tuner import Tuner
+
+    many = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
+    tuner = Tuner(handle, budget_s=budget_s, timeout_s=timeout_s, force=force)
+    return tuner.tune([_checked(problem) for problem in many], progress)

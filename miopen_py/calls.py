@@ -1,0 +1,173 @@
+"""Stands between a caller and a solver's `run`: nothing unchecked reaches a kernel.
+
+All that can be decided from the problem is decided once, so a call pays for its arrays alone.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from miopen_py.errors import BadOperand, Error, SolverError, describe
+from miopen_py.problem import Operand, Problem
+from miopen_py.solver import Context, Plan, Solver
+from miopen_py.target import Runtime
+
+Call = Callable[[tuple[Any, ...], Any, dict[str, Any]], Any]
+
+
+def build_plan(ctx: Context, solver: Solver, canonical: Problem, config: Mapping[str, Any]) -> Plan:
+    built = solver.GetSolution(ctx, canonical, dict(config))
+    if isinstance(built, Plan):
+        return built
+    if not callable(built):
+        raise TypeError(f"GetSolution must return a function or a miopen_py.Plan, not {built!r}")
+    return Plan(built)
+
+
+def positional(problem: Problem) -> list[Operand]:
+    return [operand for operand in problem.operands if not operand.keyword and operand.access != "write"]
+
+
+def result(problem: Problem) -> Operand | None:
+    return next((operand for operand in problem.operands if operand.access == "write"), None)
+
+
+def plan_with_constant(runtime: Runtime, problem: Problem, plan: Plan, constant: Any) -> Callable[..., Any]:
+    """A `run` without the problem's bindable operand, which is checked and prepared now."""
+    operand = next(operand for operand in problem.operands if operand.name == problem.bindable)
+    position = [o.name for o in positional(problem.canonical())].index(problem.canonical_name(operand.name))
+    # A private copy, since `prepare` may keep its argument.
+    prepared = runtime.allocator(operand)()
+    runtime.copy(runtime.acceptor(operand)(constant), prepared)
+    prepared = prepared.reshape(positional(problem.canonical())[position].shape)
+    run = plan.run
+    if plan.prepare is not None:
+        prepared, run = plan.prepare(prepared), plan.run_prepared or plan.run
+
+    def run_bound(*arguments: Any, **keywords: Any) -> Any:
+        return run(*arguments[:position], prepared, *arguments[position:], **keywords)
+
+    return run_bound
+
+
+def checked_call(
+    runtime: Runtime,
+    problem: Problem,
+    solver: str,
+    run: Callable[..., Any],
+    workspace_bytes: int,
+    bound: str | None = None,
+) -> Call:
+    """A function of (operands, out, keywords). `bound` names an operand that `run` already holds."""
+    inputs = [operand for operand in positional(problem) if operand.name != bound]
+    named = {operand.name: operand for operand in problem.operands if operand.keyword}
+    written = result(problem)
+    acceptors = [runtime.acceptor(operand) for operand in inputs]
+    accept_keywords = _keyword_acceptor(runtime, named, problem.scalars)
+    accept_out = runtime.acceptor(written) if written else _refuse_out
+    allocate = runtime.allocator(written) if written else lambda: None
+    updated = [operand.name for operand in problem.operands if operand.access == "update"]
+    has_keywords = bool(named or problem.scalars)
+    overlaps, take, release = runtime.overlaps, runtime.take_workspace, runtime.release_workspace
+    if problem.empty:
+        run, workspace_bytes = _zeroing(runtime, len(inputs)), 0
+    elif problem.canonical() is not problem:
+        run = _canonical_run(problem, inputs, run)
+
+    def refuse_overlap(name: str, array: Any, operands: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        given = [*zip([operand.name for operand in inputs], operands, strict=True), *keywords.items()]
+        for other_name, other in given:
+            if other_name != name and other_name not in problem.scalars and overlaps(array, other):
+                raise BadOperand(f"{name} overlaps {other_name}")
+
+    def call(operands: tuple[Any, ...], out: Any, keywords: dict[str, Any]) -> Any:
+        if len(operands) != len(acceptors):
+            expected = ", ".join(operand.name for operand in inputs)
+            raise BadOperand(f"this solution takes ({expected}), but {len(operands)} operands were given")
+        arrays = [accept(array) for accept, array in zip(acceptors, operands)]  # noqa: B905
+        ready = accept_keywords(keywords) if has_keywords or keywords else keywords
+        if out is None:
+            out = destination = allocate()
+        else:
+            destination = accept_out(out)
+            if named:
+                refuse_overlap("out", out, operands, keywords)
+            for array in operands:
+                if overlaps(out, array):
+                    refuse_overlap("out", out, operands, keywords)
+        for name in updated:
+            array = keywords[name] if name in named else operands[[o.name for o in inputs].index(name)]
+            refuse_overlap(name, array, operands, keywords)
+        workspace = take(workspace_bytes)
+        try:
+            run(*arrays, destination, workspace, **ready)
+        except Exception as error:
+            if isinstance(error, Error | Warning) or runtime.is_out_of_memory(error):
+                raise
+            raise SolverError(f"{solver} failed on {problem.label()}: {describe(error)}") from error
+        finally:
+            release(workspace)
+        return out
+
+    return call
+
+
+def _refuse_out(out: Any) -> Any:
+    raise BadOperand("this solution works in place, and takes no out")
+
+
+def _zeroing(runtime: Runtime, position: int) -> Callable[..., None]:
+    def run(*arguments: Any, **keywords: Any) -> None:
+        if arguments[position] is not None:
+            runtime.zero(arguments[position])
+
+    return run
+
+
+def _keyword_acceptor(
+    runtime: Runtime, named: Mapping[str, Operand], scalars: Mapping[str, float]
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    acceptors = {name: runtime.acceptor(operand) for name, operand in named.items()}
+
+    def accept(keywords: dict[str, Any]) -> dict[str, Any]:
+        ready = dict(scalars)
+        for name, value in keywords.items():
+            if name in acceptors:
+                ready[name] = acceptors[name](value)
+            elif name in scalars:
+                ready[name] = _number(name, value)
+            elif value is not None:
+                known = ", ".join(["out", *named, *scalars])
+                raise BadOperand(f"this solution takes no {name}; its keywords are: {known}")
+        if len(ready) != len(acceptors) + len(scalars):
+            raise BadOperand(f"this solution needs {' and '.join(f'{n}=' for n in named if n not in ready)}")
+        return ready
+
+    return accept
+
+
+def _number(name: str, value: Any) -> float:
+    if isinstance(value, numbers.Real) and abs(value) < 2.0**127 and math.isfinite(value):  # type: ignore[operator]
+        return float(value)
+    raise BadOperand(f"{name} must be a finite number, not {value!r}")
+
+
+def _canonical_run(problem: Problem, inputs: list[Operand], run: Callable[..., Any]) -> Callable[..., Any]:
+    """Reorders and reshapes the caller's operands into those of the canonical problem."""
+    canonical = problem.canonical()
+    shapes = {operand.name: operand.shape for operand in canonical.operands}
+    source = {problem.canonical_name(operand.name): index for index, operand in enumerate(inputs)}
+    moves = [(source[o.name], o.shape) for o in positional(canonical) if o.name in source]
+    if written := result(canonical):
+        moves.append((len(inputs), written.shape))
+    passed_on = len(moves)
+
+    def run_canonical(*arguments: Any, **keywords: Any) -> Any:
+        arrays = [arguments[index].reshape(shape) for index, shape in moves]
+        named = {name: v.reshape(shapes[name]) if name in shapes else v for name, v in keywords.items()}
+        return run(*arrays, *arguments[passed_on:], **named)
+
+    return run_canonical

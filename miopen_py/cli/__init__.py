@@ -1,0 +1,22 @@
+"""The `miopen-py` command."""
+
+from __future__ import annotations
+
+import click
+
+from miopen_py.cli import database, running, selecting, tuning
+from miopen_py.cli.output import ReportingGroup
+from miopen_py.version import __version__
+
+
+@click.group(cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="miopen-py")
+def main() -> None:
+    """Pick, tune and run convolutions.
+
+    A WORKLOAD is a built-in network such as resnet50, a find-db key, a file of keys, or - for standard input.
+    """
+
+
+for command in (selecting.find, selecting.explain, running.run, tuning.tune, database.db):
+    main.add_command(command)

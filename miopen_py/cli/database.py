@@ -1,0 +1,115 @@
+"""`db stats`, `db show` and `db remove`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import click
+
+from miopen_py import tables
+from miopen_py.cli import output
+from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.handle import Handle
+from miopen_py.problem import Problem
+from miopen_py.solver import Refusal
+from miopen_py.workloads.workload import Workload
+
+
+@click.group()
+def db() -> None:
+    """Inspect and edit the find-db."""
+
+
+@db.command()
+@with_handle
+def stats(handle: Handle, as_json: bool) -> None:
+    """Count the records and trials of each target."""
+    from finddb import FORMAT_VERSION, Outcome
+
+    with handle._store.user_database() as database:
+        targets = database.summary()
+    records, trials = sum(t.records for t in targets), sum(sum(t.trials.values()) for t in targets)
+    if as_json:
+        totals = {"db": handle.db, "format_version": FORMAT_VERSION, "records": records, "trials": trials}
+        output.show_json({**totals, "targets": [attrs.asdict(target) for target in targets]})
+        return
+    rows = [(t.target, t.records, t.partial_records, *t.trials.values()) for t in targets]
+    table = [tables.render(rows, ["target", "records", "partial", *Outcome])] if rows else []
+    counts = f"{tables.counted(records, 'record')}, {tables.counted(trials, 'trial')}"
+    output.show(*table, f"{handle.db} (format {FORMAT_VERSION}): {counts}.")
+
+
+@db.command()
+@with_workload
+@with_handle
+@click.option("--trials", "with_trials", is_flag=True, help="List every trial, not only those that failed.")
+def show(workload: Workload, handle: Handle, as_json: bool, with_trials: bool) -> None:
+    """Show each problem's record, best entry first."""
+    with handle._store.user_database() as database:
+        database.generation()  # an unreadable database is an error here, not an empty one
+    described = [_describe(handle, problem, with_trials) for problem in workload]
+    if as_json:
+        output.show_json(described)
+    else:
+        output.show(*(_as_text(problem, found) for problem, found in zip(workload, described, strict=True)))
+
+
+def _describe(handle: Handle, problem: Problem, with_trials: bool) -> dict[str, Any]:
+    ranking = handle._dispatcher.ranking(problem)
+    record = next(iter(handle._store.lookup(problem.key)[0]), None)
+    entries = [
+        {
+            **{name: getattr(entry, name) for name in ("solver", "config", "time_ms", "workspace")},
+            "stale": ranking.is_stale(entry),
+            "dropped": verdict.reason if isinstance(verdict := ranking.judge(entry), Refusal) else None,
+        }
+        for entry in (record.entries if record else ())
+    ]
+    trials = [
+        {
+            name: getattr(trial, name)
+            for name in ("solver", "config", "outcome", "time_ms", "workspace", "detail")
+        }
+        for trial in handle._store.trials(problem.key).values()
+        if with_trials or trial.outcome != "passed"
+    ]
+    return {
+        "key": problem.key,
+        "target": record and record.hardware.name,
+        "borrowed": record is not None and record.hardware.name != handle.target.identity.name,
+        "complete": record and record.complete,
+        "entries": entries,
+        "trials": trials,
+    }
+
+
+def _as_text(problem: Problem, found: dict[str, Any]) -> str:
+    def row(item: dict[str, Any], note: str) -> tuple[Any, ...]:
+        cost = (tables.milliseconds(item["time_ms"]), tables.size(item["workspace"]))
+        return item["solver"], *cost, tables.config(item["config"]), note
+
+    status = "no record"
+    if found["target"]:
+        status = f"{'borrowed from' if found['borrowed'] else 'recorded on'} {found['target']}"
+        status += "" if found["complete"] else ", partial search"
+    rows = [
+        row(e, f"dropped: {e['dropped']}" if e["dropped"] else "stale" * e["stale"]) for e in found["entries"]
+    ]
+    rows += [row(t, f"trial {t['outcome']}: {t['detail']}".removesuffix(": ")) for t in found["trials"]]
+    table = "\n" + tables.render(rows, ["solver", "ms", "workspace", "config", "note"]) if rows else ""
+    return tables.printable(f"{problem.key} ({problem.label()}): {status}") + table
+
+
+@db.command()
+@with_workload
+@with_handle
+def remove(workload: Workload, handle: Handle, as_json: bool) -> None:
+    """Delete this target's records and trials of the workload."""
+    with handle._store.user_database() as database:
+        records, trials = database.remove(handle._store.hardware, [problem.key for problem in workload])
+    if as_json:
+        output.show_json({"records": records, "trials": trials})
+    else:
+        counts = f"{tables.counted(records, 'record')} and {tables.counted(trials, 'trial')}"
+        output.show(f"Removed {counts} of {handle.target.identity.name}.")

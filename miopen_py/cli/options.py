@@ -1,0 +1,105 @@
+"""The options that commands share. A decorated command receives `handle` or `workload` in their place."""
+
+from __future__ import annotations
+
+import functools
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from miopen_py import settings
+from miopen_py.cli import output
+from miopen_py.conv.problem import DTYPES, LAYOUTS
+from miopen_py.errors import Warning as OurWarning
+from miopen_py.handle import Handle
+from miopen_py.plugins import load_plugin
+from miopen_py.registry import Registry
+from miopen_py.solver import ACCURACIES
+from miopen_py.workloads.files import load_workload
+
+Command = Callable[..., Any]
+
+
+def _choice(names: Any) -> click.Choice[str]:
+    return click.Choice(list(names), case_sensitive=False)
+
+
+class _Bytes(click.ParamType):
+    name = "bytes"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = re.fullmatch(r"(\d{1,19}(?:\.\d+)?) *(?:([kmgt])i?)?b?", str(value).strip().lower())
+        if match is None:
+            self.fail(f"{value!r} is not a size such as 0, 65536 or 256MiB", param, ctx)
+        return int(float(match[1]) * 1024 ** (" kmgt".index(match[2] or " ")))
+
+
+_HANDLE_OPTIONS = {
+    "target": {"default": "cpu", "show_default": True, "help": "cpu, gpu or gpu:INDEX."},
+    "db": {"metavar": "PATH", "help": "The find-db: a file, a URL or :memory:.  [default: $MIOPEN_PY_DB]"},
+    "system_db": {
+        "metavar": "PATH",
+        "help": "A read-only find-db behind it.  [default: $MIOPEN_PY_SYSTEM_DB]",
+    },
+    "mode": {"type": _choice(settings.MODES), "default": "fast", "help": "What a find-db miss leads to."},
+    "heuristic": {"type": _choice(settings.HEURISTICS), "help": "What ranks solvers on a miss."},
+    "exclude": {"multiple": True, "metavar": "NAMES", "help": "Solvers or algorithms to leave out."},
+    "workspace_limit": {"type": _Bytes(), "help": "The most scratch memory, such as 256MiB."},
+    "deterministic": {"is_flag": True, "help": "Only solvers whose repeats are bit-identical."},
+    "accuracy": {
+        "type": _choice(ACCURACIES),
+        "default": "standard",
+        "help": "The least exact arithmetic allowed.",
+    },
+    "threads": {"type": int, "help": "CPU threads.  [default: all that this process may use]"},
+    "cache_dir": {"metavar": "DIR", "help": "Where compiled kernels are kept.  [default: $MIOPEN_PY_CACHE]"},
+    "plugin": {"multiple": True, "metavar": "FILE", "help": "A Python file of further solvers."},
+}
+_WORKLOAD_OPTIONS = {
+    "batch": {"type": int, "help": "Replace every problem's batch size."},
+    "dtype": {"type": _choice(DTYPES), "help": "Replace their type."},
+    "layout": {"type": _choice(LAYOUTS), "help": "Replace their layout."},
+    "direction": {"metavar": "[fwd|bwd|wrw|all]", "help": "Replace their direction; several take commas."},
+}
+
+
+def _with_options(command: Command, options: dict[str, Any]) -> Command:
+    for name, declaration in reversed(options.items()):
+        command = click.option("--" + name.replace("_", "-"), **declaration)(command)
+    return command
+
+
+def with_handle(command: Command) -> Command:
+    @click.option("--json", "as_json", is_flag=True, help="Print data alone on standard output.")
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> Any:
+        chosen = {name: arguments.pop(name) for name in _HANDLE_OPTIONS}
+        with output.data_only():
+            plugins = [cls for file in dict.fromkeys(chosen.pop("plugin")) for cls in load_plugin(file)]
+            with Handle(**chosen, registry=Registry.installed(*plugins)) as handle:
+                _warn_of_unknown_exclusions(handle)
+                return command(handle=handle, **arguments)
+
+    return _with_options(wrapper, _HANDLE_OPTIONS)
+
+
+def with_workload(command: Command) -> Command:
+    @click.argument("workload")
+    @functools.wraps(command)
+    def wrapper(workload: str, **arguments: Any) -> Any:
+        overrides = {name: arguments.pop(name) for name in _WORKLOAD_OPTIONS}
+        return command(workload=load_workload(workload, **overrides), **arguments)
+
+    return _with_options(wrapper, _WORKLOAD_OPTIONS)
+
+
+def _warn_of_unknown_exclusions(handle: Handle) -> None:
+    solvers = handle.registry.solvers(handle.target.family)
+    known = {"vendor", *(name.lower() for solver in solvers for name in (solver.name, solver.algorithm))}
+    for name in sorted(handle.exclude - known):
+        warnings.warn(
+            f"--exclude {name} names no solver or algorithm of this target", OurWarning, stacklevel=2
+        )

@@ -1,0 +1,57 @@
+"""Data goes to standard output; warnings and errors go to standard error, with no traceback."""
+
+from __future__ import annotations
+
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import click
+
+from miopen_py import tables
+from miopen_py.errors import Error, describe
+
+_DATA = "miopen_py.data_stream"
+
+
+class ReportingGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with _plain_warnings():
+                return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException("\n".join(map(tables.printable, str(error).split("\n")))) from None
+        except MemoryError as error:
+            raise click.ClickException(f"not enough memory ({describe(error)})") from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    def show(message: Warning | str, *details: Any, **more: Any) -> None:
+        click.echo(f"Warning: {tables.printable(str(message))}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def data_only() -> Iterator[None]:
+    """Keeps standard output for `show`: what a plug-in prints is not our data."""
+    click.get_current_context().meta[_DATA] = sys.stdout
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def show(*paragraphs: object) -> None:
+    click.echo("\n\n".join(map(str, paragraphs)), file=click.get_current_context().meta[_DATA])
+
+
+def show_json(data: Any) -> None:
+    show(json.dumps(data, indent=2, allow_nan=False))

@@ -1,0 +1,54 @@
+"""`tune`."""
+
+from __future__ import annotations
+
+import click
+
+from miopen_py import api, tables
+from miopen_py.cli import output
+from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.errors import DatabaseError, Error
+from miopen_py.handle import Handle
+from miopen_py.tuning.report import TuningInterrupted, TuningReport
+from miopen_py.workloads.workload import Workload
+
+
+@click.command()
+@with_workload
+@with_handle
+@click.option("--budget", type=click.FloatRange(min=0), metavar="SECONDS", help="For each problem.")
+@click.option(
+    "--timeout", type=click.FloatRange(min=0, min_open=True), metavar="SECONDS", help="For each trial."
+)
+@click.option("--force", is_flag=True, help="Measure again what already has a current trial.")
+def tune(
+    workload: Workload,
+    handle: Handle,
+    as_json: bool,
+    budget: float | None,
+    timeout: float | None,
+    force: bool,
+) -> None:
+    """Check and time the solvers, and fill the find-db."""
+    if not handle.target.selection_only:
+        with handle._store.user_database() as database:
+            database.check_writable()  # better now than after hours
+    try:
+        report = api.tune(workload, handle, budget_s=budget, timeout_s=timeout, force=force, progress=True)
+    except TuningInterrupted as interruption:
+        _show(interruption.report, as_json)
+        raise
+    _show(report, as_json)
+    if report.save_error:
+        raise DatabaseError(f"some results were not saved: {report.save_error}")
+    if report.unsolved:
+        unsolved = tables.counted(len(report.unsolved), "problem")
+        raise Error(f"no solver passed for {unsolved}, such as {report.unsolved[0].key}; `explain` says why")
+
+
+def _show(report: TuningReport, as_json: bool) -> None:
+    if as_json:
+        output.show_json([problem.as_dict() for problem in report])
+        click.echo(report.summary(), err=True)
+    else:
+        output.show(report)

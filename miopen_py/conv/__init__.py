@@ -1,0 +1,1 @@
+"""Convolution problems: their fields, keys and reference results."""

@@ -1,0 +1,383 @@
+"""The convolution problem and its fused variant."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+import numpy as np
+
+from miopen_py.conv import fields, keys, reference
+from miopen_py.conv.fusion import Fusion
+from miopen_py.errors import BadProblem
+from miopen_py.problem import Operand, Problem
+from miopen_py.sampling import random_values
+
+DTYPES = ("fp32", "fp16", "bf16", "int8")
+LAYOUTS = {"NCHW": "NCHW", "NHWC": "NHWC", "NCDHW": "NCHW", "NDHWC": "NHWC"}
+DIRECTIONS = ("fwd", "bwd", "wrw")
+
+_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-3, "bf16": 2e-2, "int8": 0.0}
+_TF32_TOLERANCE = 3e-3
+_EXCHANGED_DIRECTION = {"fwd": "bwd", "bwd": "fwd", "wrw": "wrw"}
+_EXCHANGED_OPERAND = {"x": "dy", "dy": "x"}
+
+Axes = int | Sequence[int]
+
+
+@attrs.frozen(init=False, eq=False)
+class ConvProblem(Problem):
+    """A convolution in one direction. `size` and `c` describe the forward input in every direction."""
+
+    n: int
+    c: int
+    k: int
+    size: tuple[int, ...]
+    filter: tuple[int, ...]
+    stride: tuple[int, ...]
+    pad: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    dtype: str
+    layout: str
+    direction: str
+    transposed: bool
+    output_pad: tuple[int, ...]
+    constant_weights: bool
+
+    def __init__(
+        self,
+        *,
+        n: int,
+        c: int,
+        k: int,
+        size: Axes,
+        filter: Axes,
+        stride: Axes = 1,
+        pad: Axes = 0,
+        dilation: Axes = 1,
+        groups: int = 1,
+        dtype: str = "fp32",
+        layout: str = "NCHW",
+        direction: str = "fwd",
+        transposed: bool = False,
+        output_pad: Axes = 0,
+        constant_weights: bool = False,
+    ) -> None:
+        layout = fields.choice("layout", layout, LAYOUTS)
+        rank = _rank(layout, size=size, filter=filter, stride=stride, pad=pad, dilation=dilation)
+        ConvProblem.__attrs_init__(
+            self,
+            n=fields.integer("n", n, 0),
+            c=fields.integer("c", c, 1),
+            k=fields.integer("k", k, 1),
+            size=fields.axes("size", size, rank, 1),
+            filter=fields.axes("filter", filter, rank, 1),
+            stride=fields.axes("stride", stride, rank, 1),
+            pad=fields.axes("pad", pad, rank, 0),
+            dilation=fields.axes("dilation", dilation, rank, 1),
+            groups=fields.integer("groups", groups, 1),
+            dtype=fields.choice("dtype", dtype, DTYPES),
+            layout=LAYOUTS[layout],
+            direction=fields.choice("direction", direction, DIRECTIONS),
+            transposed=fields.flag("transposed", transposed),
+            output_pad=fields.axes("output_pad", output_pad, rank, 0),
+            constant_weights=fields.flag("constant_weights", constant_weights),
+        )
+        self._check()
+
+    # Every lookup hashes its problem, and attrs caches a hash only for an __init__ of its own.
+    @cached_property
+    def _values(self) -> tuple[Any, ...]:
+        return (*_field_values(self), self.fusion)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._values)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ConvProblem) and self._values == other._values
+
+    def _check(self) -> None:
+        if self.c % self.groups or self.k % self.groups:
+            raise BadProblem(f"groups ({self.groups}) must divide both c ({self.c}) and k ({self.k})")
+        if self.dtype == "int8" and self.direction != "fwd":
+            raise BadProblem(f"dtype int8 is for direction fwd only, not {self.direction}")
+        if self.dtype == "int8" and self.transposed:
+            raise BadProblem("dtype int8 cannot be transposed, which is the backward-data computation")
+        if self.constant_weights and self.direction == "wrw":
+            raise BadProblem("constant_weights has no meaning for direction wrw, which reads no weights")
+        if any(self.output_pad) and not self.transposed:
+            raise BadProblem(f"output_pad {self.output_pad} needs transposed=True")
+        if any(extra >= step for extra, step in zip(self.output_pad, self.stride, strict=True)):
+            raise BadProblem(f"output_pad {self.output_pad} must be smaller than stride {self.stride}")
+        if min(self.out_size) < 1:
+            if self.transposed:
+                raise BadProblem(f"pad {self.pad} removes the whole output of size {self.size}")
+            raise BadProblem(
+                f"filter {self.filter} with dilation {self.dilation} is larger than "
+                f"size {self.size} with pad {self.pad}"
+            )
+        if max(self.out_size) > fields.LARGEST_NUMBER:
+            raise BadProblem(f"size, pad and stride give an output side above {fields.LARGEST_NUMBER}")
+        for tensor, shape in (("x", self.x_shape), ("w", self.w_shape), ("y", self.y_shape)):
+            fields.check_elements(tensor, shape)
+
+    @classmethod
+    def from_key(cls, key: str) -> ConvProblem:
+        """The problem that a find-db key names. Keys mark neither 1D nor transposition."""
+        parsed = keys.parse(key)
+        problem = ConvProblem(**parsed.fields)
+        if problem.out_size != parsed.out_size:
+            raise BadProblem(
+                f"the key's output size {parsed.out_size} does not follow from its size, filter, pad, "
+                f"stride and dilation, which give {problem.out_size}"
+            )
+        if parsed.fusion is None:
+            return problem
+        # Only forward problems fuse, so a fused backward key is a transposed forward one.
+        forward = problem._exchanged() if problem.direction == "bwd" else problem
+        return forward.fuse(**parsed.fusion)
+
+    def replace(self, **changes: Any) -> ConvProblem:
+        """A copy with some fields changed."""
+        return ConvProblem(**{**self._fields(), **changes})
+
+    def _fields(self) -> dict[str, Any]:
+        return dict(zip(_FIELD_NAMES, _field_values(self), strict=True))
+
+    def fuse(
+        self,
+        bias: bool = False,
+        residual: bool = False,
+        activation: str | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        gamma: float | None = None,
+    ) -> FusedConvProblem:
+        """This convolution followed by `act(conv_scale * conv + residual_scale * residual + bias)`."""
+        if self.fusion is not None:
+            raise BadProblem("this problem is already fused; start from its `plain` one")
+        if self.direction != "fwd":
+            raise BadProblem(f"only direction fwd can be fused, not {self.direction}")
+        if self.dtype == "int8":
+            raise BadProblem("only a floating-point dtype can be fused, not int8")
+        fusion = Fusion.checked(bias, residual, activation, alpha=alpha, beta=beta, gamma=gamma)
+        return FusedConvProblem(epilogue=fusion, **self._fields())
+
+    @property
+    def fusion(self) -> Fusion | None:
+        return None
+
+    @property
+    def rank(self) -> int:
+        return len(self.size)
+
+    @property
+    def channels_last(self) -> bool:
+        return self.layout == "NHWC"
+
+    @property
+    def out_dtype(self) -> str:
+        return "int32" if self.dtype == "int8" else self.dtype
+
+    @cached_property
+    def out_size(self) -> tuple[int, ...]:
+        """The spatial sides of y."""
+        axes = zip(self.size, self.filter, self.stride, self.pad, self.dilation, self.output_pad, strict=True)
+        if self.transposed:
+            return tuple(s * (x - 1) + d * (f - 1) + 1 - 2 * p + extra for x, f, s, p, d, extra in axes)
+        return tuple((x + 2 * p - d * (f - 1) - 1) // s + 1 for x, f, s, p, d, _ in axes)
+
+    def _shape(self, outer: int, channels: int, sides: tuple[int, ...]) -> tuple[int, ...]:
+        return (outer, *sides, channels) if self.channels_last else (outer, channels, *sides)
+
+    @cached_property
+    def x_shape(self) -> tuple[int, ...]:
+        return self._shape(self.n, self.c, self.size)
+
+    @cached_property
+    def w_shape(self) -> tuple[int, ...]:
+        outer, inner = (self.c, self.k) if self.transposed else (self.k, self.c)
+        return self._shape(outer, inner // self.groups, self.filter)
+
+    @cached_property
+    def y_shape(self) -> tuple[int, ...]:
+        return self._shape(self.n, self.k, self.out_size)
+
+    @cached_property
+    def flops(self) -> int:
+        """Of the direct method, counting a multiply-add as two."""
+        positions = self.size if self.transposed else self.out_size
+        return 2 * self.n * math.prod(positions) * math.prod(self.w_shape)
+
+    @cached_property
+    def key(self) -> str:
+        """MIOpen's find-db key, with a `+` suffix for fusion and for constant weights."""
+        return keys.miopen_key(self._ordinary_2d()) + keys.suffix(self.fusion, self.constant_weights)
+
+    @property
+    def fallback_keys(self) -> tuple[str, ...]:
+        return (self.key.removesuffix(keys.CONSTANT),) if self.constant_weights else ()
+
+    @cached_property
+    def operands(self) -> tuple[Operand, ...]:
+        if self.direction == "fwd":
+            first, second, result = ("x", self.x_shape), ("w", self.w_shape), self.y_shape
+        elif self.direction == "bwd":
+            first, second, result = ("dy", self.y_shape), ("w", self.w_shape), self.x_shape
+        else:
+            first, second, result = ("dy", self.y_shape), ("x", self.x_shape), self.w_shape
+        out = Operand("out", result, self.out_dtype, "write")
+        return (Operand(*first, self.dtype), Operand(*second, self.dtype), out, *self._fused_operands(result))
+
+    def _fused_operands(self, result: tuple[int, ...]) -> list[Operand]:
+        shapes = {"bias": (result[-1 if self.channels_last else 1],), "residual": result}
+        steps = self.fusion.steps if self.fusion else ()
+        return [Operand(step, shapes[step], self.dtype, keyword=True) for step in steps if step in shapes]
+
+    @cached_property
+    def traffic(self) -> int:
+        return sum(operand.nbytes for operand in self.operands)
+
+    @property
+    def empty(self) -> bool:
+        return self.n == 0
+
+    @property
+    def bindable(self) -> str | None:
+        return None if self.direction == "wrw" else "w"
+
+    @property
+    def timed_bound(self) -> bool:
+        return self.constant_weights
+
+    def _exchanged(self) -> ConvProblem:
+        """The same computation with the roles of x and y exchanged: transposed <-> ordinary."""
+        axes = zip(self.size, self.filter, self.stride, self.pad, self.dilation, strict=True)
+        unread = tuple((x + 2 * p - d * (f - 1) - 1) % s for x, f, s, p, d in axes)
+        return self.replace(
+            c=self.k,
+            k=self.c,
+            size=self.out_size,
+            direction=_EXCHANGED_DIRECTION[self.direction],
+            transposed=not self.transposed,
+            output_pad=0 if self.transposed else unread,
+        )
+
+    def _ordinary_2d(self) -> ConvProblem:
+        problem = self._exchanged() if self.transposed else self
+        if problem.rank > 1:
+            return problem
+        raised = {name: (1, *getattr(problem, name)) for name in ("size", "filter", "stride", "dilation")}
+        return problem.replace(**raised, pad=(0, *problem.pad), output_pad=0)
+
+    def canonical(self) -> ConvProblem:
+        """Ordinary rather than transposed, 2D rather than 1D, and never empty."""
+        problem = self._ordinary_2d()
+        return problem.replace(n=1) if self.empty else problem
+
+    def canonical_name(self, operand: str) -> str:
+        return _EXCHANGED_OPERAND.get(operand, operand) if self.transposed else operand
+
+    def sample(self, rng: np.random.Generator) -> dict[str, Any]:
+        first, second, out, *others = self.operands
+        # Keeps results near 1, without pushing fp16 operands towards subnormals.
+        scale = max(math.sqrt(2 * out.size / max(self.flops, 1)), 1 / 64)
+        values = {operand.name: random_values(rng, operand) for operand in (first, *others)}
+        scales = {name: float(np.float32(rng.uniform(0.5, 1.5))) for name in self.scalars}
+        return {**values, second.name: random_values(rng, second, scale), **scales}
+
+    def _canonical_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        shapes = {operand.name: operand.shape for operand in self.canonical().operands}
+        named = {self.canonical_name(name): value for name, value in inputs.items()}
+        arrays = {name: np.reshape(value, shapes[name]) for name, value in named.items() if name in shapes}
+        return {**self.scalars, **named, **arrays}
+
+    def reference(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        shape = self.operands[2].shape
+        if self.empty:
+            return {"out": np.zeros(shape)}
+        return {"out": reference.whole(self.canonical(), self._canonical_inputs(inputs)).reshape(shape)}
+
+    def reference_at(self, inputs: Mapping[str, Any], name: str, indices: np.ndarray) -> np.ndarray:
+        if self.empty:
+            return np.zeros(len(indices))
+        return reference.at(self.canonical(), self._canonical_inputs(inputs), indices)
+
+    def tolerance(self, accuracy: str) -> float:
+        return _TF32_TOLERANCE if (self.dtype, accuracy) == ("fp32", "tf32") else _TOLERANCES[self.dtype]
+
+    def label(self) -> str:
+        def sides(values: tuple[int, ...]) -> str:
+            return "x".join(map(str, values))
+
+        words = [
+            self.direction,
+            f"n{self.n}",
+            f"{self.c}>{self.k}",
+            sides(self.size),
+            f"f{sides(self.filter)}",
+        ]
+        for letter, values, usual in (("s", self.stride, 1), ("p", self.pad, 0), ("d", self.dilation, 1)):
+            if set(values) != {usual}:
+                words.append(letter + sides(values[:1] if len(set(values)) == 1 else values))
+        words += [f"g{self.groups}"] * (self.groups > 1) + ["transposed"] * self.transposed
+        return " ".join([*words, self.dtype, self.layout]) + keys.suffix(self.fusion, self.constant_weights)
+
+
+_FIELD_NAMES = tuple(attrs.fields_dict(ConvProblem))
+_field_values = operator.attrgetter(*_FIELD_NAMES)
+
+
+@attrs.frozen(init=False, eq=False)
+class FusedConvProblem(ConvProblem):  # type: ignore[override]
+    """A convolution with an epilogue; `ConvProblem.fuse` makes one.
+
+    A transposed one reaches solvers as direction "bwd": the bias is along `c`, the residual shaped like x.
+    """
+
+    epilogue: Fusion
+
+    def __init__(self, *, epilogue: Fusion, **convolution: Any) -> None:
+        object.__setattr__(self, "epilogue", epilogue)
+        ConvProblem.__init__(self, **convolution)
+
+    @property
+    def fusion(self) -> Fusion:
+        return self.epilogue
+
+    @property
+    def plain(self) -> ConvProblem:
+        """The convolution alone."""
+        return ConvProblem(**self._fields())
+
+    def replace(self, **changes: Any) -> FusedConvProblem:
+        return FusedConvProblem(epilogue=self.epilogue, **{**self._fields(), **changes})
+
+    @property
+    def scalars(self) -> Mapping[str, float]:
+        return {"conv_scale": 1.0, "residual_scale": 1.0}
+
+    @property
+    def fallback_keys(self) -> tuple[str, ...]:
+        plain = self.plain
+        return (*super().fallback_keys, plain.key, *plain.fallback_keys)
+
+
+def _rank(layout: str, **axes: Axes) -> int:
+    """The first field that lists its axes decides; with integers alone, the layout's name does."""
+    for field, value in axes.items():
+        count = fields.axis_count(value)
+        if count is not None:
+            if not 1 <= count <= 3:
+                raise BadProblem(f"{field} must have 1 to 3 numbers, not {count}")
+            return count
+    return len(layout) - 2

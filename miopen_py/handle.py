@@ -1,0 +1,174 @@
+"""Settings and caches. This is the only module that reads the environment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from miopen_py import settings
+from miopen_py.errors import BadSetting
+from miopen_py.families import open_target
+from miopen_py.packages import sibling
+from miopen_py.registry import DEFAULT, Registry
+from miopen_py.solver import ACCURACIES
+from miopen_py.target import Target, TargetRequest
+
+if TYPE_CHECKING:
+    from miopen_py.selection.dispatcher import Dispatcher
+    from miopen_py.store import Store
+    from miopen_py.tuning.worker import Worker
+
+Where = str | os.PathLike[str]
+
+
+@attrs.define
+class Counters:
+    db_hits: int = 0
+    db_misses: int = 0
+    measurements: int = 0
+    compiles: int = 0
+
+
+@attrs.frozen
+class Stats:
+    """A snapshot. Repeats answered from the handle's cache count as neither hit nor miss."""
+
+    db_hits: int
+    db_misses: int
+    measurements: int
+    compiles: int
+
+    def __getitem__(self, name: str) -> int:
+        return attrs.asdict(self)[name]
+
+
+@attrs.frozen(init=False, eq=False, repr=False, slots=False)
+class Handle:
+    """A target, its find-db and the rules for choosing. Its settings never change; threads may share it."""
+
+    target: Target
+    mode: str
+    heuristic: str
+    exclude: frozenset[str]
+    workspace_limit: int | None
+    deterministic: bool
+    accuracy: str
+    threads: int
+    registry: Registry
+    cache_dir: Path
+    _arguments: dict[str, Any]
+    _store: Store
+    _counters: Counters
+    _dispatcher: Dispatcher = attrs.field(init=False)
+    _worker: Worker = attrs.field(init=False)
+
+    def __init__(
+        self,
+        target: str | Target = "cpu",
+        db: Where | None = None,
+        *,
+        system_db: Where | None = None,
+        mode: str = "fast",
+        heuristic: str | None = None,
+        exclude: Iterable[str] | None = (),
+        workspace_limit: int | None = None,
+        deterministic: bool = False,
+        accuracy: str = "standard",
+        threads: int | None = None,
+        registry: Registry | None = None,
+        cache_dir: Where | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        sibling("finddb")  # before anything imports it
+        from miopen_py.selection.dispatcher import Dispatcher
+        from miopen_py.store import Store
+        from miopen_py.tuning.worker import Worker
+
+        environ = dict(os.environ if environ is None else environ)
+        if db is None:
+            db = environ.get("MIOPEN_PY_DB") or settings.default_db()
+        if system_db is None:
+            system_db = environ.get("MIOPEN_PY_SYSTEM_DB") or None
+        if cache_dir is None:
+            cache_dir = environ.get("MIOPEN_PY_CACHE") or settings.default_cache_dir()
+        if workspace_limit is not None:
+            workspace_limit = settings.count("workspace_limit", workspace_limit, 0)
+        if threads is None:
+            threads = settings.usable_cpus()
+        if not isinstance(registry, Registry | None):
+            raise BadSetting(f"registry must be a miopen_py.Registry, not {registry!r}")
+        checked: dict[str, Any] = {
+            "mode": settings.choice("mode", mode, settings.MODES),
+            "exclude": settings.names("exclude", exclude or ()),
+            "workspace_limit": workspace_limit,
+            "deterministic": settings.flag("deterministic", deterministic),
+            "accuracy": settings.choice("accuracy", accuracy, ACCURACIES),
+            "threads": settings.count("threads", threads, 1, settings.MOST_THREADS),
+            "registry": DEFAULT if registry is None else registry,
+            "cache_dir": Path(os.path.expanduser(settings.location("cache_dir", cache_dir))).absolute(),
+        }
+        system = None if system_db is None else settings.location("system_db", system_db)
+        bundle = Path(system).absolute() if system and os.path.isdir(system) else None
+        opened = _open(target, checked["threads"], checked["cache_dir"], bundle, environ)
+        checked["heuristic"] = settings.choice(
+            "heuristic", opened.default_heuristic if heuristic is None else heuristic, settings.HEURISTICS
+        )
+        store = Store(
+            opened.identity,
+            settings.location("db", db),
+            str(bundle / settings.BUNDLE_DB) if bundle else system,
+        )
+        sources = {"target": target, "db": store.location.text, "system_db": system, "environ": environ}
+        self.__attrs_init__(opened, **checked, arguments=checked | sources, store=store, counters=Counters())
+        object.__setattr__(self, "_dispatcher", Dispatcher(self))
+        object.__setattr__(self, "_worker", Worker(self))
+
+    @property
+    def db(self) -> str:
+        """Where the find-db is, with any password hidden."""
+        return str(self._store.location)
+
+    @property
+    def stats(self) -> Stats:
+        here = 0 if self.target.selection_only else self.target.runtime.compiles
+        counted = self._counters
+        return Stats(counted.db_hits, counted.db_misses, counted.measurements, counted.compiles + here)
+
+    def replace(self, **changes: Any) -> Handle:
+        """A new handle with some arguments changed. An in-memory database is not shared."""
+        return Handle(**{**self._arguments, **changes})
+
+    def close(self) -> None:
+        """End the tuning worker and close connections. The handle reopens them if it is used again."""
+        self._worker.stop()
+        self._store.close()
+
+    def __enter__(self) -> Handle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Handle({self.target.identity.name!r}, db={self.db!r}, mode={self.mode!r})"
+
+
+def _open(
+    target: str | Target, threads: int, cache_dir: Path, bundle: Path | None, environ: Mapping[str, str]
+) -> Target:
+    if isinstance(target, Target):
+        return target
+    if not isinstance(target, str):
+        raise BadSetting(f"target must be a name such as 'cpu', not {target!r}")
+    request = TargetRequest(
+        name=target.strip().lower(),
+        threads=threads,
+        cache_dir=cache_dir,
+        bundled_caches=(bundle / settings.BUNDLE_KERNELS,) if bundle else (),
+        environ=environ,
+    )
+    return open_target(request)

@@ -1,0 +1,113 @@
+"""What the framework needs to know about any kind of problem."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from miopen_py.dtypes import ITEM_SIZES
+
+
+@attrs.frozen
+class Operand:
+    """One array of a call. The operand with `access="write"`, if any, is the result (`out=`)."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    access: Literal["read", "write", "update"] = "read"
+    keyword: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * ITEM_SIZES[self.dtype]
+
+
+class Problem(ABC):
+    """An immutable, hashable description of a computation.
+
+    A solver's `run` receives the positional operands in order, then `out` (None when no operand is
+    written), `workspace`, and the keyword operands and scalars by name.
+    """
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """The name of this problem's find-db record."""
+
+    @property
+    @abstractmethod
+    def operands(self) -> tuple[Operand, ...]: ...
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator) -> dict[str, Any]:
+        """NumPy values for every read or updated operand, and numbers for the scalars, by name."""
+
+    @abstractmethod
+    def reference(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The exact value of every written or updated operand, by name. `inputs` is left unchanged."""
+
+    def reference_at(self, inputs: Mapping[str, Any], name: str, indices: np.ndarray) -> np.ndarray:
+        """The reference of one operand at flat indices. Override it to check huge problems cheaply."""
+        return self.reference(inputs)[name].reshape(-1)[indices]
+
+    def tolerance(self, accuracy: str) -> float:
+        """The largest error allowed, over the largest reference value, at a solver's declared accuracy."""
+        return 1e-4
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    @property
+    def traffic(self) -> int:
+        """Compulsory bytes: every operand moved once."""
+        return sum(operand.nbytes for operand in self.operands)
+
+    @property
+    def scalars(self) -> Mapping[str, float]:
+        """Keyword numbers of a call, with their defaults."""
+        return {}
+
+    @property
+    def fallback_keys(self) -> tuple[str, ...]:
+        """Keys of related problems whose records serve when this one has none, closest first."""
+        return ()
+
+    @property
+    def empty(self) -> bool:
+        """Whether there is nothing to compute: the result is all zeros and no solver runs."""
+        return False
+
+    @property
+    def bindable(self) -> str | None:
+        """The positional operand that `Solution.bind` may fix."""
+        return None
+
+    @property
+    def timed_bound(self) -> bool:
+        """Whether solvers are timed after `bind`."""
+        return False
+
+    def canonical(self) -> Problem:
+        """The equivalent problem that solvers see."""
+        return self
+
+    def canonical_name(self, operand: str) -> str:
+        """What the canonical problem calls one of this problem's operands."""
+        return operand
+
+    def label(self) -> str:
+        """A short description for tables."""
+        return self.key

@@ -1,0 +1,198 @@
+"""Turns rankings into solutions according to the handle's mode, and caches the picks."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import warnings
+import weakref
+from collections.abc import Hashable, Iterator
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from miopen_py import changes
+from miopen_py.errors import NoSolution, PerformanceWarning
+from miopen_py.problem import Problem
+from miopen_py.selection.explanation import explain
+from miopen_py.selection.ranking import Choice, Ranking
+from miopen_py.selection.screen import Screen, plain_config
+from miopen_py.solution import Solution
+from miopen_py.solver import WTI_NAIVE, Context, Refusal, Solver
+
+if TYPE_CHECKING:
+    from miopen_py.handle import Handle
+
+# How long a record published by another process may go unnoticed.
+POLL_INTERVAL_S = 0.1
+CACHED_PICKS = 4096
+SIZEABLE_FLOPS = 20_000_000
+
+
+class Dispatcher:
+    """Takes no locks: every shared change is one atomic operation, and a lost race only repeats work."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = weakref.proxy(handle)
+        self._registry, self._store, self._counters = handle.registry, handle._store, handle._counters
+        self._target, self._mode = handle.target, handle.mode
+        ctx = Context(
+            target=handle.target,
+            threads=handle.threads,
+            workspace_limit=handle.workspace_limit,
+            deterministic=handle.deterministic,
+            accuracy=handle.accuracy,
+            exclude=handle.exclude,
+            find=self.find_unmeasured,
+        )
+        self.screen = Screen(ctx)
+        self._picks: dict[Problem, Solution] = {}
+        self._outdated_picks: dict[Problem, Solution] = {}
+        self._unbuildable: dict[Problem, dict[str, Refusal]] = {}
+        self._warned_naive: set[str] = set()
+        self._token: object = None
+        self._state: Hashable = None
+        self._next_poll = 0.0
+
+    def find(self, problem: Problem) -> Solution:
+        if self._token is not changes.token or monotonic() >= self._next_poll:
+            self._poll()
+        picks = self._picks  # a pick made from old records must not enter a newer cache
+        if (solution := picks.get(problem)) is not None:
+            return solution
+        choice = next(self._choices(problem))
+        solution = self._solution(problem, choice)
+        self._warn_if_naive(problem, choice)
+        if self._may_cache(choice):
+            if (earlier := self._outdated_picks.get(problem)) is not None and earlier._choice == choice:
+                solution = earlier  # it may be compiled already
+            if len(picks) >= CACHED_PICKS:
+                self._forget_picks()
+            else:
+                picks[problem] = solution
+        return solution
+
+    def find_all(self, problem: Problem) -> list[Solution]:
+        self._poll()
+        return [Solution(self.screen.ctx, problem, choice) for choice in self._choices(problem)]
+
+    def find_unmeasured(self, problem: Problem) -> Solution:
+        ranking = self.ranking(problem)
+        choice = next(itertools.chain(ranking.recorded(), ranking.by_wti()), None)
+        if choice is None:
+            raise self._no_solution(ranking)
+        return self._solution(problem, choice)
+
+    def find_named(self, problem: Problem, name: str, config: Any) -> Solution:
+        """That solver's solution: with `config`, else with its recorded one, else with its default."""
+        self._poll()
+        ranking = self.ranking(problem)
+        solver = self._named(ranking, name)
+        wanted = None if config is None else plain_config(config)
+        for choice in ranking.recorded():
+            if choice.option.solver is solver and wanted in (None, choice.option.config):
+                return Solution(self.screen.ctx, problem, choice)
+        option: Any = ranking.refusal(solver)
+        if option is None and wanted is None:
+            option = ranking.default_option(solver)
+        elif option is None and wanted is not None:
+            option = self.screen.admit(solver, ranking.canonical, wanted)
+        if isinstance(option, Refusal):
+            described = solver.name if wanted is None else f"{solver.name} with the config {wanted}"
+            raise NoSolution(f"{described} cannot solve {problem.label()}: {option.reason}")
+        return Solution(self.screen.ctx, problem, Choice(option, "wti", ranking.wti(solver)))
+
+    def ranking(self, problem: Problem) -> Ranking:
+        solvers = self._registry.solvers_for(self._target.family, type(problem))
+        return Ranking(self.screen, self._store, solvers, problem, self._unbuildable.get(problem, {}))
+
+    def current_ranking(self, problem: Problem) -> Ranking:
+        """The ranking after a look for changes by other processes."""
+        self._poll()
+        return self.ranking(problem)
+
+    def _poll(self) -> None:
+        token = changes.token
+        state = (self._store.generation(), *self._registry.solvers(self._target.family))
+        if state != self._state:
+            self._forget_picks()
+        self._state, self._token, self._next_poll = state, token, monotonic() + POLL_INTERVAL_S
+
+    def _forget_picks(self) -> None:
+        self._outdated_picks, self._picks = self._picks or self._outdated_picks, {}
+
+    def _choices(self, problem: Problem) -> Iterator[Choice]:
+        """The ranking that the mode calls for, never empty."""
+        if self._mode == "normal" and self._can_measure(problem):
+            return self._measured(problem, force=True)
+        ranking = self.ranking(problem)
+        recorded = ranking.recorded()
+        if (best := next(recorded, None)) is not None:
+            self._counters.db_hits += 1
+            return itertools.chain([best], recorded)
+        self._counters.db_misses += 1
+        if self._mode == "frozen" and not problem.empty:
+            raise NoSolution(
+                f"the mode is frozen, and the find-db {self._store.location} has no usable record of "
+                f"{problem.key} on {self._target.identity.name}; tune it first"
+            )
+        if self._mode == "hybrid" and self._can_measure(problem):
+            return self._measured(problem, force=False)
+        return self._nonempty(ranking, ranking.by_wti())
+
+    def _can_measure(self, problem: Problem) -> bool:
+        return not (problem.empty or self._target.runtime.capturing())
+
+    def _measured(self, problem: Problem, force: bool) -> Iterator[Choice]:
+        from miopen_py.tuning.tuner import Tuner
+
+        Tuner(self._handle, force=force).tune_one(problem)
+        ranking = self.ranking(problem)
+        return self._nonempty(ranking, (attrs.evolve(c, source="measured") for c in ranking.recorded()))
+
+    def _nonempty(self, ranking: Ranking, choices: Iterator[Choice]) -> Iterator[Choice]:
+        if (best := next(choices, None)) is None:
+            raise self._no_solution(ranking)
+        return itertools.chain([best], choices)
+
+    def _no_solution(self, ranking: Ranking) -> NoSolution:
+        reasons = explain(ranking, "fast").reasons() or f" none takes a {type(ranking.problem).__name__}"
+        return NoSolution(
+            f"no solver is left for {ranking.problem.label()} on {self._target.identity.name}:{reasons}"
+        )
+
+    def _may_cache(self, choice: Choice) -> bool:
+        if self._mode == "hybrid":  # the next call must find the record, or measure once it can
+            return choice.source in ("find-db", "borrowed")
+        return self._mode != "normal"
+
+    def _solution(self, problem: Problem, choice: Choice) -> Solution:
+        def substitute(error: Exception) -> Solution:
+            solver = choice.option.solver
+            refusal = self.screen.failed(solver, "GetSolution", error)
+            self._unbuildable.setdefault(problem, {})[solver.name] = refusal
+            self._picks.pop(problem, None)
+            return self.find_unmeasured(problem)
+
+        return Solution(self.screen.ctx, problem, choice, substitute)
+
+    def _warn_if_naive(self, problem: Problem, choice: Choice) -> None:
+        fell = choice.source == "wti" and choice.wti == WTI_NAIVE and problem.flops >= SIZEABLE_FLOPS
+        if fell and not self._target.selection_only and problem.key not in self._warned_naive:
+            self._warned_naive.add(problem.key)
+            warnings.warn(
+                f"{problem.label()} falls to the naive solver {choice.option.solver.name}, which is slow; "
+                "`explain` says why the others were refused",
+                PerformanceWarning,
+                stacklevel=4,
+            )
+
+    @staticmethod
+    def _named(ranking: Ranking, name: str) -> Solver:
+        by_lower_name = {known.lower(): solver for known, solver in ranking.solvers.items()}
+        if solver := ranking.solvers.get(name) or by_lower_name.get(name.lower()):
+            return solver
+        close = difflib.get_close_matches(name, ranking.solvers, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(ranking.solvers) or 'none'}"
+        raise NoSolution(f"no solver named {name!r} takes this problem on this target; {hint}")

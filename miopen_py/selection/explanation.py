@@ -1,0 +1,155 @@
+"""Why each solver won or lost."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from miopen_py import tables
+from miopen_py.problem import Problem
+from miopen_py.solver import Refusal, Solver
+
+if TYPE_CHECKING:
+    from miopen_py.selection.ranking import Choice, Ranking
+
+
+@attrs.frozen(kw_only=True)
+class Candidate:
+    """`applicable` is the solver's own answer; a filter that stops it shows in `reason`."""
+
+    solver: str
+    algorithm: str
+    applicable: bool
+    reason: str
+    wti: float | None = None
+    time_ms: float | None = None
+    config: dict[str, Any] | None = None
+    workspace: int | None = None
+    rank: int | None = None  # 1 for the pick; None outside the ranking
+    stale: bool = False
+
+
+@attrs.frozen(repr=False)
+class Explanation:
+    """Prints as a table. `solver` and `source` are those of the pick, or None if there is none."""
+
+    problem: Problem
+    target: str
+    solver: str | None
+    source: str | None
+    candidates: list[Candidate]
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "key": self.problem.key,
+            **attrs.asdict(self, filter=lambda field, _: field.name != "problem"),
+        }
+
+    def __str__(self) -> str:
+        pick = f"{self.solver} ({self.source})" if self.solver else "none"
+        rows = [
+            (
+                c.rank,
+                c.solver,
+                "yes" if c.applicable else "no",
+                tables.wti(c.wti),
+                tables.milliseconds(c.time_ms) + " (stale)" * c.stale,
+                tables.size(c.workspace),
+                c.reason,
+            )
+            for c in self.candidates
+        ]
+        table = tables.render(rows, ["#", "solver", "applicable", "WTI", "ms", "workspace", "reason"])
+        heading = [f"{self.problem.label()} on {self.target}", f"key:  {self.problem.key}", f"pick: {pick}"]
+        return "\n".join([*heading, *(f"note: {note}" for note in self.notes), "", table])
+
+    __repr__ = __str__
+
+    def reasons(self) -> str:
+        return "".join(f"\n  {candidate.solver}: {candidate.reason}" for candidate in self.candidates)
+
+
+def explain(ranking: Ranking, mode: str) -> Explanation:
+    recorded = list(ranking.recorded())
+    choices = recorded or list(ranking.by_wti())
+    ranked = [_ranked(ranking, choice, choices[0], rank) for rank, choice in enumerate(choices, 1)]
+    listed = {candidate.solver for candidate in ranked}
+    others = [
+        _unranked(ranking, s, bool(recorded)) for name, s in ranking.solvers.items() if name not in listed
+    ]
+    others.sort(key=lambda candidate: not candidate.applicable)
+    return Explanation(
+        ranking.problem,
+        ranking.screen.ctx.target.identity.name,
+        ranked[0].solver if ranked else None,
+        choices[0].source if choices else None,
+        ranked + others,
+        _notes(ranking, mode, bool(recorded)),
+    )
+
+
+def _ranked(ranking: Ranking, choice: Choice, best: Choice, rank: int) -> Candidate:
+    if choice.entry is None:
+        tie = "the same WTI as the pick, registered later"
+        reason = "picked: the highest WTI" if rank == 1 else tie if choice.wti == best.wti else "a lower WTI"
+    elif rank == 1:
+        reason = "picked: the fastest recorded"
+    elif choice.time_ms and best.time_ms and choice.time_ms > best.time_ms:
+        reason = f"takes {choice.time_ms / best.time_ms:.2f}x the pick's time"
+    else:
+        reason = "recorded as no faster than the pick"
+    option = choice.option
+    return Candidate(
+        solver=option.solver.name,
+        algorithm=option.solver.algorithm,
+        applicable=True,
+        reason=reason,
+        wti=choice.wti,
+        time_ms=choice.time_ms,
+        config=dict(option.config),
+        workspace=option.workspace,
+        rank=rank,
+        stale=choice.entry is not None and ranking.is_stale(choice.entry),
+    )
+
+
+def _unranked(ranking: Ranking, solver: Solver, hit: bool) -> Candidate:
+    facts: dict[str, Any] = {"solver": solver.name, "algorithm": solver.algorithm}
+    if (refusal := ranking.screen.applicability(solver, ranking.canonical)) is not None:
+        return Candidate(**facts, applicable=False, reason=refusal.reason)
+    wti = ranking.screen.wti(solver, ranking.canonical)
+    option = refusal if (refusal := ranking.refusal(solver)) is not None else ranking.default_option(solver)
+    facts["wti"] = None if isinstance(wti, Refusal) else wti
+    if isinstance(option, Refusal):
+        return Candidate(**facts, applicable=True, reason=option.reason)
+    if hit:
+        reason = "has no usable entry in the find-db record"
+    elif isinstance(wti, Refusal):
+        reason = wti.reason
+    else:
+        reason = f"{'its WTI is unknown' if wti < 0 else 'not dynamic'}, so only tuning can pick it"
+    return Candidate(
+        **facts, applicable=True, reason=reason, config=option.config, workspace=option.workspace
+    )
+
+
+def _notes(ranking: Ranking, mode: str, hit: bool) -> list[str]:
+    notes = []
+    if (record := next(ranking.records(), None)) is not None:
+        if record.hardware.name != ranking.screen.ctx.target.identity.name:
+            notes.append(f"the nearest record is borrowed from {record.hardware.name}")
+        if record.key != ranking.problem.key:
+            notes.append(f"it has no record of its own, and uses that of {record.key}")
+        if not record.complete:
+            notes.append("the record's search ran out of budget; tune again to finish it")
+        if (pick := ranking.overlooked_pick(record)) is not None:
+            notes.append(f"the record is ignored: its search never tried {pick.option.solver.name}")
+        verdicts = [(entry.solver, ranking.judge(entry)) for entry in record.entries]
+        dropped = {solver: verdict.reason for solver, verdict in verdicts if isinstance(verdict, Refusal)}
+        notes += [f"a recorded entry of {solver} is dropped: {reason}" for solver, reason in dropped.items()]
+    if mode == "normal" or (mode != "fast" and not hit):
+        action = "raises an error" if mode == "frozen" else "measures"
+        notes.append(f"in mode {mode}, finding this problem {action} instead")
+    return notes

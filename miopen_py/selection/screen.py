@@ -1,0 +1,132 @@
+"""The one place that asks solvers questions and applies the handle's filters to their answers."""
+
+from __future__ import annotations
+
+import math
+import operator
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from miopen_py.errors import BadSetting, PluginWarning, describe
+from miopen_py.problem import Problem
+from miopen_py.solver import ACCURACIES, Context, Refusal, Solver, Traits
+
+_JSON_SCALARS = frozenset([str, int, float, bool, type(None)])
+_NOT_APPLICABLE = Refusal("not applicable")
+_INVALID_CONFIG = Refusal("the config is not valid")
+_EXCLUDED = Refusal("excluded")
+
+
+@attrs.frozen
+class Option:
+    """A solver and config that passed every filter."""
+
+    solver: Solver
+    config: dict[str, Any]
+    workspace: int
+    traits: Traits
+
+
+def plain_config(config: Any) -> dict[str, Any]:
+    if isinstance(config, Mapping):
+        plain = dict(config)
+        if all(type(name) is str and type(value) in _JSON_SCALARS for name, value in plain.items()):
+            return plain
+    raise BadSetting(f"a config must be a flat mapping from names to JSON scalars, not {config!r}")
+
+
+class Screen:
+    """Problems here are canonical. A solver that raises is reported once, and refused."""
+
+    def __init__(self, ctx: Context, *, reraise: bool = False) -> None:
+        self.ctx, self.reraise = ctx, reraise
+        self._accuracies = ACCURACIES[: ACCURACIES.index(ctx.accuracy) + 1]
+        self._reported: set[str] = set()
+
+    def applicability(self, solver: Solver, problem: Problem) -> Refusal | None:
+        """The solver's own refusal, if any."""
+        try:
+            verdict = solver.IsApplicable(self.ctx, problem)
+            if verdict:
+                return None
+        except Exception as error:
+            return self.failed(solver, "IsApplicable", error)
+        return verdict if isinstance(verdict, Refusal) else _NOT_APPLICABLE
+
+    def exclusion(self, solver: Solver) -> Refusal | None:
+        exclude = self.ctx.exclude
+        excluded = exclude and (solver.name.lower() in exclude or solver.algorithm.lower() in exclude)
+        return _EXCLUDED if excluded else None
+
+    def refusal(self, solver: Solver, problem: Problem) -> Refusal | None:
+        """Why no config of this solver can be used, if that is so."""
+        excluded = self.exclusion(solver)
+        return excluded if excluded is not None else self.applicability(solver, problem)
+
+    def wti(self, solver: Solver, problem: Problem) -> float | Refusal:
+        try:
+            wti = float(solver.GetWti(self.ctx, problem))
+            if not math.isfinite(wti):
+                raise ValueError(f"it returned {wti}")
+        except Exception as error:
+            return self.failed(solver, "GetWti", error)
+        return wti
+
+    def is_dynamic(self, solver: Solver) -> bool:
+        try:
+            return bool(solver.IsDynamic())
+        except Exception as error:
+            return bool(self.failed(solver, "IsDynamic", error))
+
+    def configs(self, solver: Solver, problem: Problem) -> Iterator[dict[str, Any] | Refusal]:
+        """The solver's own configs, default first, unfiltered."""
+        try:
+            for config in solver.GetConfigs(self.ctx, problem):
+                yield plain_config(config)
+        except Exception as error:
+            yield self.failed(solver, "GetConfigs", error)
+
+    def options(self, solver: Solver, problem: Problem) -> Iterator[Option | Refusal]:
+        """The verdict on each of the solver's own configs, default first."""
+        # The inherited IsValidConfig would search the list that these come from.
+        validate = type(solver).IsValidConfig is not Solver.IsValidConfig
+        for config in self.configs(solver, problem):
+            yield config if isinstance(config, Refusal) else self.admit(solver, problem, config, validate)
+
+    def admit(
+        self, solver: Solver, problem: Problem, config: dict[str, Any], validate: bool = True
+    ) -> Option | Refusal:
+        """Judge one config of an applicable solver."""
+        ctx, step = self.ctx, "IsValidConfig"
+        try:
+            if validate and not (verdict := solver.IsValidConfig(ctx, problem, config)):
+                return verdict if isinstance(verdict, Refusal) else _INVALID_CONFIG
+            step = "GetWorkspaceSize"
+            workspace = operator.index(solver.GetWorkspaceSize(ctx, problem, config))
+            if not 0 <= workspace < 2**63:
+                raise ValueError(f"it returned {workspace}")
+            step = "GetTraits"
+            traits = solver.GetTraits(ctx, problem, config)
+            if not isinstance(traits, Traits):
+                raise TypeError(f"it returned {traits!r}, not a miopen_py.Traits")
+        except Exception as error:
+            return self.failed(solver, step, error)
+        if ctx.workspace_limit is not None and workspace > ctx.workspace_limit:
+            return Refusal(f"needs {workspace} bytes of workspace; the limit is {ctx.workspace_limit}")
+        if ctx.deterministic and not traits.deterministic:
+            return Refusal("not deterministic")
+        if traits.accuracy not in self._accuracies:
+            return Refusal(f"its accuracy is {traits.accuracy}, not {ctx.accuracy}")
+        return Option(solver, config, workspace, traits)
+
+    def failed(self, solver: Solver, step: str, error: Exception) -> Refusal:
+        if self.reraise:
+            raise error
+        reason = f"{step} failed: {describe(error)}"
+        if solver.name not in self._reported:
+            self._reported.add(solver.name)
+            warnings.warn(f"the solver {solver.name} was skipped: {reason}", PluginWarning, stacklevel=2)
+        return Refusal(reason)

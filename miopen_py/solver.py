@@ -1,0 +1,127 @@
+"""The contract between the framework and a solver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import attrs
+
+from miopen_py.conv.problem import ConvProblem
+from miopen_py.problem import Problem
+
+if TYPE_CHECKING:
+    from miopen_py.solution import Solution
+
+WTI_UNKNOWN = -2.0
+WTI_NAIVE = 0.01
+WTI_CK = 0.02
+WTI_COMPUTED_MIN = 0.03
+
+# From the most exact to the least: a handle accepts its own level and those before it.
+ACCURACIES = ("strict", "standard", "tf32")
+
+Config = Mapping[str, Any]
+
+
+@attrs.frozen
+class Refusal:
+    """A falsy answer to `IsApplicable` or `IsValidConfig` that says why."""
+
+    reason: str
+
+    def __bool__(self) -> bool:
+        return False
+
+
+@attrs.frozen(kw_only=True)
+class Traits:
+    """What callers filter on. `capturable` allows recording into a command buffer."""
+
+    deterministic: bool = True
+    accuracy: str = attrs.field(default="strict", validator=attrs.validators.in_(ACCURACIES))
+    capturable: bool = False
+
+
+@attrs.frozen
+class Plan:
+    """What `GetSolution` may return in place of a bare `run`.
+
+    `kernels` are built by the target's runtime, several at once where it can, before the first `run`.
+    `prepare(w)` packs constant weights for `bind`; `run_prepared` then takes its result in place of `w`.
+    `launches` and `launches_prepared` take the arguments of the two runs and, instead of running,
+    return the target's native launch records, for command buffers.
+    """
+
+    run: Callable[..., Any]
+    kernels: Sequence[Any] = ()
+    prepare: Callable[[Any], Any] | None = None
+    run_prepared: Callable[..., Any] | None = None
+    launches: Callable[..., Any] | None = None
+    launches_prepared: Callable[..., Any] | None = None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Context:
+    """All that a solver may depend on, besides the problem."""
+
+    target: Any  # the family's own Target, with its hardware figures
+    threads: int
+    workspace_limit: int | None = None
+    deterministic: bool = False
+    accuracy: str = "standard"
+    exclude: frozenset[str] = frozenset()
+    # The solution of a sub-problem, from the find-db or the heuristic; it never measures.
+    find: Callable[[Problem], Solution]
+
+
+_DEFAULT_TRAITS = Traits()
+
+
+class Solver:
+    """A stateless way to solve some problems. Override `IsApplicable` and `GetSolution` at least.
+
+    `problem` is always canonical, and of exactly one of the types in `problem_type`.
+    """
+
+    name: ClassVar[str]
+    target: ClassVar[str] = "cpu"
+    problem_type: ClassVar[type[Problem] | tuple[type[Problem], ...]] = ConvProblem
+    algorithm: ClassVar[str] = "other"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    def IsApplicable(self, ctx: Context, problem: Any) -> bool | Refusal:
+        raise NotImplementedError(f"{self.name} does not define IsApplicable")
+
+    def GetSolution(self, ctx: Context, problem: Any, config: Config) -> Plan | Callable[..., Any]:
+        """Build the kernel. Called at `compile()` or the first call, never during selection."""
+        raise NotImplementedError(f"{self.name} does not define GetSolution")
+
+    def GetWti(self, ctx: Context, problem: Any) -> float:
+        """Ideal time over the default config's estimated time, computed without timing anything."""
+        return WTI_UNKNOWN
+
+    def IsDynamic(self) -> bool:
+        """Whether the kernels take sizes at run time. Other solvers are reached only by tuning."""
+        return True
+
+    def GetConfigs(self, ctx: Context, problem: Any) -> Iterable[Config]:
+        """The tuning space, default first. Selection reads no further than it must, so generators pay."""
+        return ({},)
+
+    def IsValidConfig(self, ctx: Context, problem: Any, config: Config) -> bool | Refusal:
+        """Judge any config, also one from a database or a user. By default: is it in `GetConfigs`?"""
+        if any(config == known for known in self.GetConfigs(ctx, problem)):
+            return True
+        return Refusal("not one of the solver's configs")
+
+    def GetWorkspaceSize(self, ctx: Context, problem: Any, config: Config) -> int:
+        """Bytes of scratch memory that `run` needs. Their contents are undefined on entry."""
+        return 0
+
+    def GetTraits(self, ctx: Context, problem: Any, config: Config) -> Traits:
+        return _DEFAULT_TRAITS

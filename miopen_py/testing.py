@@ -1,0 +1,140 @@
+"""Helpers for the tests of solver authors and of applications.
+
+With no handle given they use an empty in-memory find-db, ignore the environment (but for the kernel
+cache's place) and let a solver's exceptions through.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from miopen_py.api import explain, find_convolution
+from miopen_py.conv.problem import DIRECTIONS, DTYPES, ConvProblem
+from miopen_py.errors import NoSolution
+from miopen_py.handle import Handle
+from miopen_py.plugins import check_solver_class, problem_types
+from miopen_py.problem import Problem
+from miopen_py.registry import Registry
+from miopen_py.selection.screen import Option
+from miopen_py.solution import Solution
+from miopen_py.solver import Refusal, Solver
+from miopen_py.tuning.bench import Bench
+
+_SHAPES: list[dict] = [
+    {"n": 2, "c": 16, "k": 32, "size": (8, 8), "filter": 1},
+    {"n": 3, "c": 5, "k": 7, "size": (6, 9), "filter": 1},
+    {"n": 2, "c": 16, "k": 16, "size": (9, 7), "filter": 1, "stride": 2},
+    {"n": 1, "c": 8, "k": 8, "size": (5, 5), "filter": 1, "pad": 1},
+    {"n": 2, "c": 32, "k": 32, "size": (12, 12), "filter": 3, "pad": 1},
+    {"n": 1, "c": 19, "k": 21, "size": (11, 7), "filter": 3},
+    {"n": 2, "c": 3, "k": 16, "size": (17, 15), "filter": 7, "stride": 2, "pad": 3},
+    {
+        "n": 1,
+        "c": 8,
+        "k": 12,
+        "size": (13, 10),
+        "filter": (3, 2),
+        "stride": (2, 1),
+        "pad": (0, 2),
+        "dilation": 2,
+    },
+    {"n": 2, "c": 8, "k": 12, "size": (6, 6), "filter": 1, "groups": 2},
+    {"n": 2, "c": 16, "k": 32, "size": (7, 7), "filter": 3, "pad": 1, "groups": 4},
+    {"n": 2, "c": 20, "k": 20, "size": (9, 9), "filter": 3, "pad": 1, "groups": 20},
+    {"n": 2, "c": 6, "k": 10, "size": (70,), "filter": 9, "pad": 4},
+    {"n": 1, "c": 8, "k": 8, "size": (4, 5, 6), "filter": 3, "pad": 1},
+]
+
+
+def sample_problems() -> Iterator[ConvProblem]:
+    """Small convolutions in every direction, type and layout, plain and fused, with awkward sizes."""
+    for shape, direction, dtype, layout in itertools.product(_SHAPES, DIRECTIONS, DTYPES, ("NCHW", "NHWC")):
+        if dtype != "int8" or direction == "fwd":
+            yield (problem := ConvProblem(**shape, direction=direction, dtype=dtype, layout=layout))
+            if dtype != "int8" and direction == "fwd":
+                yield problem.fuse(bias=True, residual=True, activation="leakyrelu")
+
+
+@contextmanager
+def _session(handle: Handle | None, target: str = "cpu", *extra: type[Solver]) -> Iterator[Handle]:
+    if handle is not None:
+        yield handle
+        return
+    # Throwing the kernel cache away with the rest would make every test compile again.
+    cache_dir = Handle(target, ":memory:").cache_dir
+    registry = Registry.builtin(*extra) if extra else None
+    with Handle(target, ":memory:", registry=registry, cache_dir=cache_dir, environ={}) as isolated:
+        isolated._dispatcher.screen.reraise = True
+        yield isolated
+
+
+def assert_picks(
+    problem: Problem, name: str | type[Solver], handle: Handle | None = None, *, source: str | None = None
+) -> Solution:
+    """Fail, showing the `explain` table, unless that solver is picked (from that source)."""
+    __tracebackhide__ = True
+    expected = name if isinstance(name, str) else name.name
+    wanted = expected if source is None else f"{expected} from {source}"
+    with _session(handle) as session:
+        try:
+            solution = find_convolution(problem, session)
+        except NoSolution as error:
+            raise AssertionError(f"expected {wanted}, but {error}\n\n{explain(problem, session)}") from None
+        if solution.solver != expected or source not in (None, solution.source):
+            picked = f"{solution.solver} from {solution.source}"
+            raise AssertionError(
+                f"expected {wanted}, but the pick is {picked}\n\n{explain(problem, session)}"
+            )
+        return solution
+
+
+def check_solver(
+    cls: type[Solver], problems: Problem | Iterable[Problem] | None = None, handle: Handle | None = None
+) -> int:
+    """Run every config of a solver against the reference, on each problem that it accepts.
+
+    Output and workspace start as NaN, inputs must come back unchanged, and `bind` is checked too.
+    Returns the number of configs run, and fails if that is zero. By default: `sample_problems()`.
+    """
+    __tracebackhide__ = True
+    solver = check_solver_class(cls)()
+    listed = (
+        [problems] if isinstance(problems, Problem) else sample_problems() if problems is None else problems
+    )
+    checked = 0
+    refusals: dict[str, Problem] = {}
+    with _session(handle, cls.target, cls) as session:
+        screen = session._dispatcher.screen
+        for problem in listed:
+            canonical = problem.canonical()
+            verdicts: list[Option | Refusal]
+            if type(problem) not in problem_types(cls):
+                verdicts = [Refusal(f"it does not take a {type(problem).__name__}")]
+            elif (refusal := screen.refusal(solver, canonical)) is not None:
+                verdicts = [refusal]
+            else:
+                screen.wti(solver, canonical)
+                verdicts = list(screen.options(solver, canonical))
+            refusals |= {verdict.reason: problem for verdict in verdicts if isinstance(verdict, Refusal)}
+            if options := [verdict for verdict in verdicts if isinstance(verdict, Option)]:
+                _check_options(session, problem, options)
+                checked += len(options)
+    if not checked:
+        reasons = "".join(f"\n  {problem.label()}: {reason}" for reason, problem in refusals.items())
+        raise AssertionError(
+            f"{cls.name} was applicable to none of the problems, so nothing was checked{reasons}"
+        )
+    return checked
+
+
+def _check_options(handle: Handle, problem: Problem, options: list[Option]) -> None:
+    __tracebackhide__ = True
+    bench = Bench(handle._dispatcher.screen.ctx, problem)
+    for option, bound in itertools.product(options, (False, True) if problem.bindable else (False,)):
+        if fault := bench.check(option, bound=bound).fault:
+            raise AssertionError(
+                f"{option.solver.name} with the config {option.config} is wrong{' after bind' * bound} "
+                f"on {problem!r}: {fault}\n\n{explain(problem, handle)}"
+            )

@@ -1,0 +1,1 @@
+"""The only writer of measurements: checks and times candidates in a worker process."""

@@ -1,0 +1,229 @@
+"""The search for one problem: trials, a final among the closest, and the record."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from finddb import Outcome, Trial
+from miopen_py import provenance
+from miopen_py.problem import Problem
+from miopen_py.solver import WTI_NAIVE
+from miopen_py.tuning import publishing, timing
+from miopen_py.tuning.report import FailedTrial, Pick, ProblemReport
+from miopen_py.tuning.space import Name, Space, name_of
+from miopen_py.tuning.worker import Failure, Job
+
+if TYPE_CHECKING:
+    from miopen_py.handle import Handle
+
+_FINALISTS, _FINALIST_RATIO, _FINAL_S = 4, 1.25, 2.0
+# A trial that is running when the budget ends gets this long to finish.
+_GRACE_S = 0.5
+# The naive solver is left untried when its WTI predicts this long, and this many times the best.
+_NAIVE_SLOW_MS, _NAIVE_HOPELESS_RATIO = 20.0, 5.0
+
+
+@attrs.frozen
+class Limits:
+    budget_s: float
+    timeout_s: float
+    force: bool
+
+
+class Search:
+    def __init__(self, handle: Handle, problem: Problem, limits: Limits) -> None:
+        self._handle, self._store, self._worker = handle, handle._store, handle._worker
+        self.problem, self._limits = problem, limits
+        self._space = Space(handle._dispatcher.current_ranking(problem))
+        self._trials = self._store.trials(problem.key)
+        self._previous = self._store.record(problem.key)
+        solvers = {option.solver.name: option.solver for option in self._space.options.values()}
+        self._versions = {
+            name: provenance.versions(handle.target, solver) for name, solver in solvers.items()
+        }
+        # Trials that stand for this search; with `force`, only its own.
+        self._current = {
+            name: trial
+            for name, trial in self._trials.items()
+            if name in self._space.options and trial.versions == self._versions[name[0]] and not limits.force
+        }
+        self._skipped: dict[Name, str] = {}
+        self._measurements = 0
+        self._deadline = math.inf
+        self._complete = True
+
+    def pending(self, favourites: Sequence[Name] = ()) -> list[Name]:
+        """What lacks a current trial, most promising first."""
+        if self.problem.empty:
+            return []
+        earlier = (
+            [name_of(entry.solver, entry.config) for entry in self._previous.entries]
+            if self._previous
+            else []
+        )
+        ordered = self._space.ordered([*earlier[:_FINALISTS], *favourites])
+        untried = [name for name in ordered if name not in self._current]
+        return sorted(untried, key=lambda name: name != self._space.untuned and self._is_slow_naive(name))
+
+    def job(self, name: Name) -> Job:
+        return Job.of(self._space.options[name])
+
+    def run(self, favourites: Sequence[Name], on_trial: Callable[[str], None]) -> ProblemReport:
+        queue = deque(self.pending(favourites))
+        while queue:
+            name = queue.popleft()
+            if self._is_hopeless_naive(name):
+                continue
+            if not self._may_start(name):
+                self._complete = False
+                break
+            on_trial(name[0])
+            if self._try(name):
+                queue.extendleft(other for other in self._passed() if other != name)
+        if self._measurements or self._record_is_outdated():
+            self._publish(self._winner())
+        return self._report()
+
+    def _passed(self) -> dict[Name, float]:
+        """Times of the current trials that passed, fastest first."""
+        times = {
+            n: t.time_ms
+            for n, t in self._current.items()
+            if t.outcome == Outcome.PASSED and t.time_ms is not None
+        }
+        return dict(sorted(times.items(), key=lambda item: item[1]))
+
+    def _best_ms(self) -> float:
+        return next(iter(self._passed().values()), math.inf)
+
+    def _naive_estimate_ms(self) -> float:
+        return self._handle.target.ideal_ms(self.problem.canonical()) / WTI_NAIVE
+
+    def _is_slow_naive(self, name: Name) -> bool:
+        return self._space.wtis[name[0]] == WTI_NAIVE and self._naive_estimate_ms() > _NAIVE_SLOW_MS
+
+    def _is_hopeless_naive(self, name: Name) -> bool:
+        hopeless = (
+            self._is_slow_naive(name) and self._naive_estimate_ms() > _NAIVE_HOPELESS_RATIO * self._best_ms()
+        )
+        return hopeless and name != self._space.untuned
+
+    def _is_owed(self, name: Name) -> bool:
+        """Whatever the budget, the untuned pick is measured, and so are others until one passes."""
+        return name == self._space.untuned or not self._passed()
+
+    def _may_start(self, name: Name) -> bool:
+        if self._deadline == math.inf:
+            self._worker.start()
+            self._deadline = time.monotonic() + self._limits.budget_s
+            return self._limits.budget_s > 0 or self._is_owed(name)
+        return time.monotonic() < self._deadline or self._is_owed(name)
+
+    def _try(self, name: Name) -> bool:
+        """Run and save one trial. Returns whether it cast doubt on those that passed before it."""
+        job, timeout_s = self.job(name), self._limits.timeout_s
+        result = self._worker.load(self.problem)
+        if result is None:
+            if not self._is_owed(name):
+                timeout_s = min(timeout_s, max(self._deadline - time.monotonic(), 0) + _GRACE_S)
+            result = self._worker.request("measure", job, self._best_ms(), timeout_s=timeout_s)
+        if not isinstance(result, Failure):
+            fault = result.verdict.fault
+            self._save(name, Outcome.WRONG if fault else Outcome.PASSED, result.time_ms, fault)
+            return result.verdict.doubts_earlier
+        if result.kind == "skipped":
+            self._skipped[name] = result.detail
+        elif result.kind == "timed out" and timeout_s < self._limits.timeout_s:
+            self._complete = False  # the budget stopped it, which says nothing about the candidate
+        else:
+            self._save(name, Outcome(result.kind), None, result.detail)
+        return False
+
+    def _save(self, name: Name, outcome: Outcome, time_ms: float | None, detail: str) -> None:
+        job, store = self.job(name), self._store
+        versions = self._versions[job.solver]
+        facts = (job.solver, job.config, outcome, time_ms, job.workspace, versions, detail, time.time())
+        self._keep(name, Trial(store.hardware, self.problem.key, *facts))
+        self._measurements += 1
+        self._handle._counters.measurements += 1
+
+    def _keep(self, name: Name, trial: Trial) -> None:
+        self._trials[name] = self._current[name] = trial
+        self._store.save_trial(trial)
+
+    def _record_is_outdated(self) -> bool:
+        """As after a run that was killed between its last trial and its record."""
+        if self._previous is None:
+            return bool(self._passed())
+        changed = self._previous.basis != publishing.basis(self._trials)
+        return bool(self._passed()) and (changed or (self._complete and not self._previous.complete))
+
+    def _winner(self) -> Name | None:
+        """The incumbent keeps its place unless a finalist beats it by more than the noise."""
+        passed = self._passed()
+        if not passed:
+            return None
+        incumbent, noise = self._incumbent(), timing.noise([])
+        close = [name for name, time_ms in passed.items() if time_ms <= _FINALIST_RATIO * self._best_ms()]
+        finalists = close[:_FINALISTS]
+        if incumbent in close and incumbent not in finalists:
+            finalists.append(incumbent)
+        if len(finalists) > 1 and (measurements := self._race(finalists)):
+            noise = timing.noise(measurements)
+            for name, times in zip(finalists, measurements, strict=True):
+                self._keep(name, attrs.evolve(self._current[name], time_ms=min(times)))
+            passed = self._passed()
+        fastest = min(finalists, key=passed.__getitem__)
+        if incumbent in finalists and passed[incumbent] <= passed[fastest] * (1 + noise):
+            return incumbent
+        return fastest
+
+    def _incumbent(self) -> Name | None:
+        """What this handle would pick without the present search."""
+        recorded = [name_of(e.solver, e.config) for e in self._previous.entries] if self._previous else []
+        standing = [] if self._limits.force else [name for name in recorded if name in self._space.options]
+        return standing[0] if standing else self._space.untuned
+
+    def _race(self, finalists: Sequence[Name]) -> list[list[float]] | None:
+        limit_s = min(_FINAL_S, self._deadline - time.monotonic() + _GRACE_S)
+        one_round_s = sum(self._passed()[name] for name in finalists) / 1e3
+        if limit_s < 3 * one_round_s and self._limits.budget_s < math.inf:
+            return None
+        if self._worker.load(self.problem) is not None:
+            return None
+        jobs = [self.job(name) for name in finalists]
+        timeout_s = len(jobs) * self._limits.timeout_s + limit_s
+        result = self._worker.request("race", jobs, max(limit_s, 2.5 * one_round_s), timeout_s=timeout_s)
+        return None if isinstance(result, Failure) else result
+
+    def _publish(self, winner: Name | None) -> None:
+        store, key = self._store, self.problem.key
+        # Read again: another tuner, with other filters or solvers, may have added to both.
+        trials, previous = store.trials(key) | self._current, store.record(key)
+        complete = self._complete and not self._skipped
+        record = publishing.make_record(store.hardware, key, self._space, trials, previous, winner, complete)
+        if record.entries or previous is not None:
+            store.publish(record)
+
+    def _report(self) -> ProblemReport:
+        ranking = self._handle._dispatcher.ranking(self.problem)
+        best = next(ranking.by_wti() if self.problem.empty else ranking.recorded(), None)
+        tuned = untuned = None
+        if best is not None and (self.problem.empty or best.time_ms is not None or self._passed()):
+            tuned = Pick(best.option.solver.name, best.option.config, best.time_ms)
+        if (name := self._space.untuned) is not None:
+            job = self.job(name)
+            same = tuned is not None and (tuned.solver, tuned.config) == (job.solver, job.config)
+            untuned = tuned if same else Pick(job.solver, job.config, self._passed().get(name))
+        failed = {
+            n: (t.outcome.value, t.detail) for n, t in self._current.items() if t.outcome != Outcome.PASSED
+        }
+        failed |= {name: ("skipped", detail) for name, detail in self._skipped.items()}
+        failures = [FailedTrial(name[0], self.job(name).config, *failure) for name, failure in failed.items()]
+        return ProblemReport(self.problem, untuned, tuned, self._measurements, self._complete, failures)

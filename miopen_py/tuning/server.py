@@ -1,0 +1,172 @@
+"""The worker process's side: rebuilds the handle, then serves one request at a time.
+
+Replies are ("done", value), ("failed", Failure) or ("compiling", bool), each followed by the number of
+kernels compiled and the warnings raised since the last one.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import pickle
+import signal
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from miopen_py import calls
+from miopen_py.errors import Error, describe
+from miopen_py.errors import Warning as OurWarning
+from miopen_py.handle import Handle
+from miopen_py.problem import Problem
+from miopen_py.registry import Registry
+from miopen_py.selection.screen import Option
+from miopen_py.tuning.bench import Bench, Measurement
+from miopen_py.tuning.worker import Failure, Job
+
+
+class _ParentModules(importlib.abc.MetaPathFinder):
+    """The last resort for an import: modules that the parent loaded from files off its path."""
+
+    def __init__(self, files: dict[str, str | None]) -> None:
+        self._files = files
+
+    def find_spec(
+        self, name: str, path: Any = None, target: Any = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._files:
+            return None
+        if (file := self._files[name]) is None:
+            return importlib.machinery.ModuleSpec(name, None, is_package=True)
+        return importlib.util.spec_from_loader(name, importlib.machinery.SourceFileLoader(name, file))
+
+
+class Server:
+    def __init__(self, connection: Connection, raised: list[warnings.WarningMessage]) -> None:
+        self._connection, self._raised = connection, raised
+        self._handle: Handle | None = None
+        self._bench: Bench | None = None
+        self._unloadable: dict[str, str] = {}
+        self._reported_compiles = 0
+
+    @property
+    def handle(self) -> Handle:
+        assert self._handle is not None
+        return self._handle
+
+    @property
+    def bench(self) -> Bench:
+        assert self._bench is not None
+        return self._bench
+
+    def serve(self) -> None:
+        while True:
+            try:
+                request = self._connection.recv_bytes()
+            except (EOFError, OSError):
+                return
+            try:
+                method, arguments = pickle.loads(request)
+                self._reply("done", getattr(self, method)(*arguments))
+            except (Exception, SystemExit) as error:
+                self._reply("failed", self._failure(error))
+
+    def know_modules(self, files: dict[str, str | None]) -> None:
+        sys.meta_path.append(_ParentModules(files))
+
+    def open(self, arguments: dict[str, Any], pickled_solvers: dict[str, bytes]) -> None:
+        registry = Registry()
+        for name, pickled in pickled_solvers.items():
+            try:
+                registry.add(pickle.loads(pickled))
+            except (Exception, SystemExit) as error:
+                self._unloadable[name] = describe(error)
+        self._handle = Handle(**{**arguments, "mode": "fast", "registry": registry})
+        self._reported_compiles = self.handle.stats.compiles
+
+    def load(self, problem: Problem | None) -> None:
+        self._bench = None  # frees the last problem's operands first
+        if problem is not None:
+            self._bench = Bench(self.handle._dispatcher.screen.ctx, problem, self._compiling)
+
+    def precompile(self, work: Sequence[tuple[Problem, Job]]) -> None:
+        """Failures are left for the trials to find and report."""
+        kernels: list[Any] = []
+        for problem, job in work:
+            with suppress(Exception):
+                solver = self._option(job).solver
+                ctx = self.handle._dispatcher.screen.ctx
+                kernels += calls.build_plan(ctx, solver, problem.canonical(), job.config).kernels
+            self._reply("compiling", False)
+        with self._compiling(), suppress(Exception):
+            self.handle.target.runtime.compile(kernels)
+
+    def measure(self, job: Job, to_beat_ms: float) -> Measurement:
+        return self.bench.measure(self._option(job), to_beat_ms)
+
+    def race(self, jobs: Sequence[Job], limit_s: float) -> list[list[float]]:
+        return self.bench.race([self._option(job) for job in jobs], limit_s)
+
+    def _option(self, job: Job) -> Option:
+        for solver in self.handle.registry.solvers(self.handle.target.family):
+            if solver.name == job.solver:
+                return Option(solver, job.config, job.workspace, job.traits)
+        raise _Unloadable(self._unloadable.get(job.solver, "its class cannot be pickled"))
+
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        self._reply("compiling", True)
+        try:
+            yield
+        finally:
+            self._reply("compiling", False)
+
+    def _failure(self, error: BaseException) -> Failure:
+        if isinstance(error, _Unloadable):
+            return Failure("skipped", f"the worker process cannot load it: {error}")
+        if self._handle is None:
+            return Failure("crashed", describe(error), fatal=True)
+        runtime = self._handle.target.runtime
+        try:
+            runtime.synchronize()
+        except Exception:  # a GPU fault poisons its process
+            return Failure("crashed", describe(error), fatal=True)
+        if runtime.is_out_of_memory(error):
+            return Failure("skipped", f"out of memory: {describe(error)}")
+        return Failure("crashed", describe(error))
+
+    def _reply(self, kind: str, value: Any) -> None:
+        compiles = self._handle.stats.compiles if self._handle else 0
+        raised = [
+            (w.category if issubclass(w.category, OurWarning) else UserWarning, str(w.message))
+            for w in self._raised
+            if issubclass(w.category, UserWarning)
+        ]
+        self._raised.clear()
+        self._connection.send((kind, value, compiles - self._reported_compiles, raised))
+        self._reported_compiles = compiles
+
+
+class _Unloadable(Error):
+    pass
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """When the parent's end of the pipe closes, SIGIO ends our process group, even inside a hung kernel."""
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def main(channel: int, lifeline: int) -> None:
+    for descriptor in (channel, lifeline):
+        os.set_inheritable(descriptor, False)
+    _die_with_parent(lifeline)
+    with warnings.catch_warnings(record=True) as raised, suppress(ConnectionError):
+        Server(Connection(channel), raised).serve()

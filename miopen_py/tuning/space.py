@@ -1,0 +1,51 @@
+"""What there is to try for one problem, and in which order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from finddb import config_text
+from miopen_py.selection.ranking import Ranking
+from miopen_py.selection.screen import Option
+from miopen_py.solver import Refusal
+
+Name = tuple[str, str]  # a solver's name and a config's text
+
+
+def name_of(solver: str, config: Mapping[str, Any] | None) -> Name:
+    return solver, config_text(config)
+
+
+class Space:
+    """`options` are those that pass the filters; `defaults` has every applicable solver, filtered or not."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        screen, problem = ranking.screen, ranking.canonical
+        self.options: dict[Name, Option] = {}
+        self.defaults: dict[str, Name] = {}
+        self.wtis: dict[str, float] = {}
+        self._positions: dict[Name, int] = {}
+        for solver in ranking.solvers.values():
+            if screen.applicability(solver, problem) is not None:
+                continue
+            default = next(screen.configs(solver, problem), None)
+            if default is None or isinstance(default, Refusal):
+                continue
+            self.defaults[solver.name] = name_of(solver.name, default)
+            if screen.exclusion(solver) is None:
+                self.wtis[solver.name] = ranking.wti(solver)
+                admitted = [
+                    option for option in screen.options(solver, problem) if isinstance(option, Option)
+                ]
+                for position, option in enumerate(admitted):
+                    self.options.setdefault(name := name_of(solver.name, option.config), option)
+                    self._positions.setdefault(name, position)
+        pick = next(ranking.by_wti(), None)
+        self.untuned = name_of(pick.option.solver.name, pick.option.config) if pick else None
+
+    def ordered(self, favourites: Iterable[Name]) -> list[Name]:
+        """The untuned pick, then the favourites, then all solvers' first configs, their second, and so on."""
+        rest = sorted(self.options, key=lambda name: (self._positions[name], -self.wtis[name[0]]))
+        names = dict.fromkeys([self.untuned, *favourites, *rest])
+        return [name for name in names if name in self.options and name is not None]

@@ -1,0 +1,212 @@
+"""The tuner's side of the worker: a long-lived process, replaced after a crash, a hang or a device fault.
+
+It is a fresh interpreter, not a fork, and never imports the user's main module; classes defined there
+travel by value.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+import warnings
+import weakref
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
+
+from miopen_py.errors import Error
+from miopen_py.problem import Problem
+from miopen_py.solver import Traits
+
+if TYPE_CHECKING:
+    from miopen_py.handle import Handle
+    from miopen_py.selection.screen import Option
+
+# For starting, making operands and compiling, none of which is a candidate's own running time.
+PATIENCE_S = 1800.0
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[3:]; from miopen_py.tuning.server import main; "
+    "main(int(sys.argv[1]), int(sys.argv[2]))"
+)
+
+
+@attrs.frozen
+class Job:
+    """An option, with its solver by name."""
+
+    solver: str
+    config: dict[str, Any]
+    workspace: int
+    traits: Traits
+
+    @classmethod
+    def of(cls, option: Option) -> Job:
+        return cls(option.solver.name, option.config, option.workspace, option.traits)
+
+
+@attrs.frozen
+class Failure:
+    """`skipped` says nothing about the candidate, and is not stored."""
+
+    kind: Literal["crashed", "timed out", "skipped"]
+    detail: str
+    fatal: bool = False  # the process is of no further use
+
+
+class _Process:
+    def __init__(self) -> None:
+        import socket
+        import subprocess
+        from multiprocessing.connection import Connection
+
+        ours, theirs = socket.socketpair()
+        lifeline, held = os.pipe()
+        # OpenBLAS's threads would go on spinning after the reference, into the first measurement.
+        environ = {"OPENBLAS_THREAD_TIMEOUT": "4", **os.environ}
+        with theirs, open(lifeline, "rb"):
+            descriptors = (theirs.fileno(), lifeline)
+            self.child = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, *map(str, descriptors), *map(os.path.abspath, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # what a solver prints must not mix with our data
+                pass_fds=descriptors,
+                env=environ,
+                start_new_session=True,  # Ctrl-C is the tuner's to handle
+            )
+        self.connection = Connection(ours.detach())
+        self.owner = os.getpid()
+        self.end = weakref.finalize(self, _end, self.child, self.connection, held, self.owner)
+
+    def cause_of_death(self) -> str:
+        import subprocess
+
+        with suppress(subprocess.TimeoutExpired):
+            self.child.wait(2)
+        status = self.child.returncode
+        if status is not None and status < 0:
+            return f"the worker process was killed by signal {-status} ({signal.strsignal(-status)})"
+        return f"the worker process exited with status {status}"
+
+
+def _end(child: Any, connection: Any, lifeline: int, owner: int) -> None:
+    if os.getpid() == owner:
+        if child.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+    else:
+        child.returncode = 0  # a forked copy of us has nothing to wait for
+    connection.close()
+    os.close(lifeline)
+
+
+class Worker:
+    """Starts at the first request. One thread at a time may use it."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._arguments, self._counters = handle._arguments, handle._counters
+        self._registry, self._family = handle.registry, handle.target.family
+        self._process: _Process | None = None
+        self._solvers: list[Any] = []
+        self._loaded: Problem | None = None
+        self._warned: set[str] = set()
+
+    def start(self) -> None:
+        solvers = self._registry.solvers(self._family)
+        process = self._process
+        if (
+            process
+            and process.owner == os.getpid()
+            and process.child.poll() is None
+            and solvers is self._solvers
+        ):
+            return
+        import cloudpickle
+
+        self.stop()
+        self._process, self._solvers = _Process(), solvers
+        pickled = {}
+        for solver in solvers:
+            with suppress(Exception):  # its trials are then skipped, with that reason
+                pickled[solver.name] = cloudpickle.dumps(type(solver))
+        arguments = {name: value for name, value in self._arguments.items() if name != "registry"}
+        for request in (("know_modules", _module_files()), ("open", arguments, pickled)):
+            if isinstance(failure := self._exchange(*request, timeout_s=PATIENCE_S), Failure):
+                self.stop()
+                raise Error(f"the tuning worker could not start: {failure.detail}")
+
+    def load(self, problem: Problem) -> Failure | None:
+        """Have the problem's operands and reference ready."""
+        self.start()
+        if self._loaded != problem:
+            self._loaded = None
+            if (failure := self._exchange("load", problem, timeout_s=PATIENCE_S)) is not None:
+                return Failure("skipped", f"its operands could not be made: {failure.detail}")
+            self._loaded = problem
+        return None
+
+    def unload(self) -> None:
+        if self._process is not None and self._loaded is not None:
+            self._loaded = None
+            self._exchange("load", None, timeout_s=PATIENCE_S)
+
+    def request(self, method: str, *arguments: Any, timeout_s: float) -> Any:
+        """The server method's result, or a `Failure`. Compiling restarts the timeout."""
+        self.start()
+        return self._exchange(method, *arguments, timeout_s=timeout_s)
+
+    def _exchange(self, method: str, *arguments: Any, timeout_s: float) -> Any:
+        import cloudpickle
+
+        process = self._process
+        assert process is not None
+        try:
+            process.connection.send_bytes(cloudpickle.dumps((method, arguments)))
+            result = self._await_reply(process, timeout_s)
+        except (EOFError, OSError):
+            result = Failure("crashed", process.cause_of_death(), fatal=True)
+        except BaseException:  # a reply still to come would answer the next request
+            self.stop()
+            raise
+        if isinstance(result, Failure) and result.fatal:
+            self.stop()
+        return result
+
+    def _await_reply(self, process: _Process, timeout_s: float) -> Any:
+        allowed = timeout_s
+        while True:
+            deadline = time.monotonic() + allowed
+            while not process.connection.poll(min(max(deadline - time.monotonic(), 0), 60)):
+                if time.monotonic() >= deadline:
+                    return Failure("timed out", f"no result after {allowed:g} s", fatal=True)
+            kind, value, compiles, raised = process.connection.recv()
+            self._counters.compiles += compiles
+            for category, message in raised:
+                if message not in self._warned:
+                    self._warned.add(message)
+                    warnings.warn(message, category, stacklevel=2)
+            if kind != "compiling":
+                return value
+            allowed = PATIENCE_S if value else timeout_s
+
+    def stop(self) -> None:
+        process, self._process, self._loaded = self._process, None, None
+        if process is not None:
+            process.end()
+
+
+def _module_files() -> dict[str, str | None]:
+    """The source file of each loaded module; None for a bare parent of one."""
+    files: dict[str, str | None] = {}
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(".py") and name != "__main__":
+            files[name] = file
+    for name in list(files):
+        while name := name.rpartition(".")[0]:
+            files.setdefault(name, None)
+    return files

@@ -1,0 +1,1 @@
+"""Lists of problems: built-in networks, and the text that carries problems to and from files."""

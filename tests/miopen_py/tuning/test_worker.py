@@ -1,0 +1,64 @@
+"""Tuning from real scripts, which get interrupted and killed."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import miopen_py as mi
+import processes
+import toys
+
+SCRIPT = """
+    import os, sys, time
+    import miopen_py as mi, toys
+
+    def stall(x, y, workspace, marker=sys.argv[2]):
+        with open(marker + ".part", "w") as file:
+            file.write(str(os.getpid()))
+        os.replace(marker + ".part", marker)
+        time.sleep(3600)
+
+    class InMain(toys.solver("Base", 0.9)):
+        pass
+
+    print("the script ran", flush=True)
+    handle = toys.handle(InMain, toys.solver("Stalls", body=stall), db=sys.argv[1])
+    try:
+        mi.tune(toys.Axpy(), handle, timeout_s=3000)
+    except KeyboardInterrupt as interruption:
+        print(interruption)
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_tuner_keeps_finished_trials_and_leaves_no_worker(how, tmp_path):
+    db, marker = tmp_path / "find.db", tmp_path / "worker.pid"
+    enable_sigint = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    tuner = processes.start(enable_sigint, SCRIPT, arguments=[db, marker])
+    wait_for(lambda: marker.exists() or tuner.poll() is not None)
+    os.kill(tuner.pid, how)
+    output, errors = tuner.communicate(timeout=60)
+    assert output.count("the script ran") == 1, errors
+    assert ("Interrupted with 1 to go" in output) == (how == signal.SIGINT)
+    wait_for(lambda: is_gone(int(marker.read_text())))
+
+    handle = toys.handle(type("InMain", (toys.solver("Base", 0.9),), {}), db=db)
+    assert [trial.solver for trial in handle._store.trials(toys.Axpy().key).values()] == ["InMain"]
+    assert mi.find_convolution(toys.Axpy(), handle).source == "wti"
