@@ -70,7 +70,7 @@ class ToyTarget(mi.Target):
         return self._runtime
 
 
-def solver(name, wti=None, ms=1.0, *, configs=None, body=None, **members):
+def solver(name, /, wti=None, ms=1.0, *, configs=None, body=None, **members):
     """A solver class for `Axpy`. A config may give its own `ms`, `workspace`, `atomic` and `accuracy`."""
 
     def GetSolution(self, ctx, problem, config):
