@@ -48,6 +48,11 @@ def odd_lines(elements: int) -> int:
     return (ceil_div(elements, LINE) | 1) * LINE
 
 
+def pitch(channels: int, lanes: int) -> int:
+    """The stride between pixels in scratch."""
+    return round_up(channels, lanes) if channels <= 4 * LINE else odd_lines(channels)
+
+
 def dense_strides(extent: Sequence[int], pixel: int) -> tuple[Axes, int]:
     """The strides of a block in scratch, and its size in bytes with a vector to spare."""
     n, d, h, w = extent
@@ -138,18 +143,25 @@ class Algorithm(NamedTuple):
     scratch_bytes: int
 
 
-def blocked_plan(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm) -> mi.Plan:
+def blocked_plan(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, prepares: bool = True) -> mi.Plan:
+    """`prepares` says whether `bind` gains by keeping the weights as they are multiplied."""
     workspace = {} if blocking.shared == "none" else {blocking.shared: program.WORKSPACE}
     run = _program(ctx, blocking, algorithm, workspace, fills=list(workspace))
     constant = "input" if blocking.layer.is_exchanged else "weights"
     prepared_bytes = blocking.total_bytes(constant)
-    if not prepared_bytes:
+    if not (prepares and prepared_bytes):
         return mi.Plan(run, run.kernels, launches=run.launches)
     others = [operand for operand in workspace if operand != constant]
     run_prepared = _program(ctx, blocking, algorithm, {**workspace, constant: program.SECOND}, fills=others)
     fill = _program(ctx, blocking, algorithm, {constant: program.OUT}, fills=[constant], multiplies=False)
     prepare = preparer(fill, prepared_bytes)
     return mi.Plan(run, run.kernels, prepare, run_prepared, run.launches, run_prepared.launches)
+
+
+def blocked_program(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, shared_at: int) -> Program:
+    """For operands that are never constant. The shared one starts `shared_at` bytes into the workspace."""
+    workspace = {} if blocking.shared == "none" else {blocking.shared: program.WORKSPACE}
+    return _program(ctx, blocking, algorithm, workspace, fills=list(workspace), shared_at=shared_at)
 
 
 def preparer(fill: Program, nbytes: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -170,6 +182,7 @@ def _program(
     shared_slots: dict[str, int],
     fills: list[str],
     multiplies: bool = True,
+    shared_at: int = 0,
 ) -> Program:
     layer, boxes, blocks = blocking.layer, blocking.boxes, blocking.blocks
     boxes_innermost = _keeps_weights(blocking, shared_slots)
@@ -184,7 +197,7 @@ def _program(
         item = piece * blocking.chunks
         per_group = 0 if operand == "input" and layer.is_exchanged else items
         if slot is not None:
-            supplies.append(Supply(prepare, True, slot, 0, item, piece, True, per_group))
+            supplies.append(Supply(prepare, True, slot, shared_at, item, piece, True, per_group))
             continue
         is_reused = (is_outer or items == 1) and blocking.pieces(operand) < _tasks(blocking) * blocking.chunks
         is_kept = blocking.chunks == 1 or (is_reused and scratch + item <= room)

@@ -6,6 +6,9 @@ import miopen_py as mi
 
 TASK = 300.0
 ROW = 2.0
+TILE = 250.0
+# Per vector of a Winograd plane that stays in the L2 cache, and of one that does not.
+NEAR_TRANSFORM, FAR_TRANSFORM = 3.5, 8.0
 _CALL = 15_000.0  # Python's part of a call, and waking the pool
 _RUN = 8.0  # starting one run of a tile's sum, in steps of that sum
 _COPY, _TRANSPOSE = 3.0, 5.0  # per vector
@@ -23,6 +26,11 @@ def ceil_rows(rows: float) -> float:
 
 def move(vectors: float, is_copy: bool = True) -> float:
     return vectors * (_COPY if is_copy else _TRANSPOSE)
+
+
+def stream(lanes: int) -> float:
+    """Reading one vector from main memory while every core does."""
+    return lanes * 1.25
 
 
 def wti(ctx: mi.Context, problem: mi.Problem, cycles: float) -> float:

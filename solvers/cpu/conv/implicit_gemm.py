@@ -174,16 +174,12 @@ def _window(layer: Layer, box: Axes, chunk: int, lanes: int) -> tuple[Axes, int]
     """Fewer channels than a vector lie densely, so that a row of taps is one run of the sum."""
     depth = ceil_div(chunk, layer.fold)
     extent = [along.inputs(side) for along, side in zip(shape_of(layer).cells, box, strict=True)]
-    return cut.dense_strides(extent, depth if depth < lanes else _pitch(depth, lanes))
+    return cut.dense_strides(extent, depth if depth < lanes else cut.pitch(depth, lanes))
 
 
 def _sums(layer: Layer, box: Axes, block: int, lanes: int) -> tuple[Axes, int]:
     extent = [along.out_advance * side for along, side in zip(shape_of(layer).cells, box, strict=True)]
-    return cut.dense_strides(extent, _pitch(block, lanes))
-
-
-def _pitch(elements: int, lanes: int) -> int:
-    return round_up(elements, lanes) if elements <= 4 * cut.LINE else cut.odd_lines(elements)
+    return cut.dense_strides(extent, cut.pitch(block, lanes))
 
 
 def _tap_tables(

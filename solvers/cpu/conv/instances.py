@@ -19,20 +19,25 @@ class Instance(NamedTuple):
     shared: str
 
     def accepts(self, isa: Isa, layer: Layer) -> bool:
-        if not self.tile.fits(isa) or implicit_gemm.sharings(layer)[0] != self.shared != "none":
-            return False
-        # Another tile has to suit the filters at least as well as the processor's usual one.
-        vectors = round_up(layer.filters, isa.lanes) // isa.lanes
-        if self.tile.vectors == 1:
-            return vectors == 1
-        fills_registers = 2 * self.tile.rows * self.tile.vectors > isa.registers
-        return self.tile == default_tile(isa) or (fills_registers and vectors % self.tile.vectors == 0)
+        is_shared_well = self.shared in (implicit_gemm.sharings(layer)[0], "none")
+        return is_shared_well and suits(self.tile, isa, layer.filters)
 
 
-_TILES = (TileShape(8, 1), TileShape(6, 4), TileShape(8, 3), TileShape(6, 2), TileShape(4, 3))
+def suits(tile: TileShape, isa: Isa, filters: int) -> bool:
+    """Another tile has to suit the filters at least as well as the processor's usual one."""
+    if not tile.fits(isa):
+        return False
+    vectors = round_up(filters, isa.lanes) // isa.lanes
+    if tile.vectors == 1:
+        return vectors == 1
+    fills_registers = 2 * tile.rows * tile.vectors > isa.registers
+    return tile == default_tile(isa) or (fills_registers and vectors % tile.vectors == 0)
+
+
+TILES = (TileShape(8, 1), TileShape(6, 4), TileShape(8, 3), TileShape(6, 2), TileShape(4, 3))
 _INSTANCES = {
     f"tile{tile.rows}x{tile.vectors}_share_{shared}": Instance(tile, shared)
-    for tile in _TILES
+    for tile in TILES
     for shared in ("input", "weights", "none")
 }
 

@@ -171,7 +171,7 @@ class Layer(NamedTuple):
             advance=Axes.of(cut.out_advance for cut in cells),
             sums_stride=sums_stride or strides,
             in_place=sums_stride is None,
-            needs_scatter=sums_stride is not None or self.fusion is not None,
+            is_fused=self.fusion is not None,
             scatter=scatter_routine(self.out_dtype, self.fusion, self.is_exchanged),
             bias_group_stride=0 if self.is_exchanged else self.filters,
             bias_by_pixel=self.is_exchanged,

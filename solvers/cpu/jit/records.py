@@ -66,7 +66,7 @@ def read(address: Pointer, record: type[R]) -> R:
     def read_field(kind: Any) -> Any:
         if kind is Table:
             return Table.at(address.pointer(next(positions)))
-        if kind in (Pointer, Routine):
+        if kind in (Pointer, Pointer | int, Routine):
             return address.pointer(next(positions))
         if isinstance(kind, type) and issubclass(kind, tuple):
             return kind(*map(read_field, _field_types(kind)))

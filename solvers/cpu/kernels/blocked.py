@@ -7,6 +7,7 @@ multiplies, and the third multiplies them.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from solvers.cpu.jit import records
@@ -75,6 +76,15 @@ class Cut(NamedTuple):
         return Span(first, k.min(self.size, self.length - first))
 
 
+def box_at(k: Builder, cuts: Sequence[Cut], number: Int) -> Box:
+    """One of the boxes that a cut of each axis leaves."""
+    spans = []
+    for cut in reversed(cuts):
+        number, part = divmod(number, cut.parts)
+        spans.append(cut.span(k, part))
+    return Box(*map(Axes.of, zip(*reversed(spans), strict=True)))
+
+
 class Nest(NamedTuple):
     """A stage's parameters. The algorithm's own record follows it in memory."""
 
@@ -90,13 +100,6 @@ class Nest(NamedTuple):
     weights: Supply
     multiply: Routine
 
-    def box(self, k: Builder, number: Int) -> Box:
-        spans = []
-        for cut in (self.w, self.h, self.d, self.n):
-            number, part = divmod(number, cut.parts)
-            spans.append(cut.span(k, part))
-        return Box(*map(Axes.of, zip(*reversed(spans), strict=True)))
-
     def decode(self, k: Builder, task: Int) -> tuple[Int, Int, Int]:
         """The group, box and block of a task."""
         group, rest = divmod(task, self.boxes * self.filters.parts)
@@ -111,7 +114,7 @@ class Nest(NamedTuple):
             task.buffers,
             task.scratch,
             group,
-            self.box(k, box),
+            box_at(k, (self.n, self.d, self.h, self.w), box),
             self.filters.span(k, block),
             self.channels.span(k, chunk),
             k.select(chunk + 1 < self.channels.parts, k.int(0), 1),

@@ -8,10 +8,11 @@ from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels.blocked import read_step
-from solvers.cpu.kernels.multiply import Product
+from solvers.cpu.kernels.multiply import Product, Upcoming
 from solvers.cpu.kernels.tensors import Axes, Result, Source, Weights, list_offsets
 
 PHASE_WORDS = 6
+_ROWS_AHEAD = 12
 
 
 class Direct(NamedTuple):
@@ -57,6 +58,7 @@ def _multiply(k: Builder) -> None:
     a_stride = Axes.of(a * s for a, s in zip(source.advance, source.window_stride, strict=True))
     c_stride = Axes.of(a * s for a, s in zip(result.advance, result.sums_stride, strict=True))
     outputs = result.extent(k, box)
+    window_reach = a_stride.dot(Axes.of(n - 1 for n in box.cells)) + a_stride.w
     with k.loop(direct.phase_count) as number:
         *place, first_tap, tap_count = (direct.phases[number * PHASE_WORDS + i] for i in range(PHASE_WORDS))
         cells = Axes.of(k.ceil_div(e - p, a) for e, p, a in zip(outputs, place, result.advance, strict=True))
@@ -73,6 +75,7 @@ def _multiply(k: Builder) -> None:
             taps=direct.taps.address + 2 * first_tap,
             tap_count=tap_count,
             accumulate=k.min(step.channels.first, 1),
+            upcoming=Upcoming(window + _ROWS_AHEAD * a_stride.w, 4 * window_reach),
         )
         k.call(direct.multiply, product)
     with k.when(step.is_last_chunk > 0):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.jit import program
-from solvers.cpu.jit.builder import Builder, Index
+from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.elements import accumulator_of
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
@@ -20,6 +20,7 @@ from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.kernels.epilogue import Epilogue
 
 _QUAD = 4  # pixels transposed at a time: shuffles within 128 bits are the cheap ones
+_PREFETCH_ELEMENTS = 512
 
 
 class Block(NamedTuple):
@@ -56,6 +57,7 @@ class Scatter(NamedTuple):
     scratch: Pointer
     block: Block
     first_bias: Index = 0
+    slot: Index = program.OUT  # of the result
 
 
 def gather_routine(dtype: str) -> Routine:
@@ -83,9 +85,11 @@ def _gather(k: Builder, dtype: str) -> None:
     for is_interleaved in k.branch(k.equal(move.block.channel_stride, 1)):
         if is_interleaved:
             for at in _vectors(k, _joined(k, move.block)):
+                (source + at.upcoming).prefetch()
                 put(scratch + at.scratch, _load(source + at.tensor, at.lanes))
             continue
         for columns in _columns(k, move.block):
+            columns.prefetch(source)
             vectors = _transposed(columns.load(source))
             for i, vector in enumerate(vectors):
                 padded = k.select(k.first_lanes(columns.channels), vector, vector.constant(0))
@@ -95,7 +99,7 @@ def _gather(k: Builder, dtype: str) -> None:
 def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bool) -> None:
     move = k.arguments(Scatter)
     epilogue = Epilogue(move.buffers, dtype, fusion)
-    result = move.buffers.pointer(program.OUT, dtype) + move.offset
+    result = move.buffers.pointer(move.slot, dtype) + move.offset
     scratch = move.scratch.cast(accumulator_of(dtype))
 
     def write_vector(at: _VectorPlace) -> None:
@@ -103,8 +107,13 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
             first += move.first_bias
             return [first.broadcast(at.pixel) if bias_by_pixel else _load(first + at.channel, at.lanes)]
 
+        def residual(first: Pointer) -> list[Vec]:
+            (first + move.offset + at.upcoming).prefetch()
+            return [_load(first + move.offset + at.tensor, at.lanes)]
+
+        (result + at.upcoming).prefetch()
         total = _load(scratch + at.scratch, at.lanes)
-        (value,) = epilogue([total], bias, lambda first: [_load(first + move.offset + at.tensor, at.lanes)])
+        (value,) = epilogue([total], bias, residual)
         if at.lanes is None:
             result[at.tensor] = value
         else:
@@ -119,8 +128,13 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
                 return _transposed([first.broadcast(columns.pixel + i) for i in pixels])
             return _transposed([(first + columns.channel).load_first(columns.channels)] * len(pixels))
 
+        def residuals(first: Pointer) -> list[Vec]:
+            columns.prefetch(first + move.offset)
+            return columns.load(first + move.offset)
+
+        columns.prefetch(result)
         totals = _transposed([scratch[columns.scratch + i * move.block.scratch_pixel_stride] for i in pixels])
-        columns.store(result, epilogue(totals, biases, lambda first: columns.load(first + move.offset)))
+        columns.store(result, epilogue(totals, biases, residuals))
 
     for is_interleaved in k.branch(k.equal(move.block.channel_stride, 1)):
         if is_interleaved:
@@ -136,6 +150,7 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
 
 class _VectorPlace(NamedTuple):
     tensor: Int
+    upcoming: Int
     scratch: Int
     pixel: Int
     channel: Int
@@ -155,17 +170,28 @@ def _joined(k: Builder, block: Block) -> Block:
     )
 
 
+def _distance_ahead(k: Builder, block: Block) -> Int:
+    """From an element to the one that is moved about `_PREFETCH_ELEMENTS` later."""
+    pixels = k.ceil_div(_PREFETCH_ELEMENTS, k.max(block.channels, 2 * k.lanes))
+    rows = k.ceil_div(pixels, k.max(block.pixels, 1))
+    within_row = k.select(block.pixels > 1, pixels * block.pixel_stride, _PREFETCH_ELEMENTS)
+    return k.select((pixels >= block.pixels) & (block.rows > 1), rows * block.row_stride, within_row)
+
+
 def _vectors(k: Builder, block: Block) -> Iterator[_VectorPlace]:
     """Emit the body of a `for` once for whole vectors, and once for a pixel's remainder."""
     left = k.int(block.channels) % k.lanes
     whole = block.channels - left
+    ahead = _distance_ahead(k, block)
     with k.loop(block.rows) as row, k.loop(block.pixels) as pixel:
         tensor = row * block.row_stride + pixel * block.pixel_stride
         scratch = row * block.scratch_row_stride + pixel * block.scratch_pixel_stride
         with k.loop(whole, step=k.lanes) as channel:
-            yield _VectorPlace(tensor + channel, scratch + channel, pixel, channel, None)
+            yield _VectorPlace(
+                tensor + channel, tensor + channel + ahead, scratch + channel, pixel, channel, None
+            )
         with k.when(left > 0):
-            yield _VectorPlace(tensor + whole, scratch + whole, pixel, whole, left)
+            yield _VectorPlace(tensor + whole, tensor + whole + ahead, scratch + whole, pixel, whole, left)
 
 
 # Tensors whose channels are apart
@@ -179,11 +205,16 @@ class _Columns(NamedTuple):
 
     tensor: Int
     channel_offsets: list[Int]  # lanes past the last channel repeat it
+    upcoming: list[Int]
     scratch: Int
     pixel: Int
     pixels: int
     channel: Int
     channels: Int
+
+    def prefetch(self, tensor: Pointer) -> None:
+        for offset in self.upcoming:
+            (tensor + self.tensor + offset).prefetch()
 
     def load(self, tensor: Pointer) -> list[Vec]:
         pieces = [(tensor + self.tensor + offset).load(self.pixels) for offset in self.channel_offsets]
@@ -199,6 +230,7 @@ class _Columns(NamedTuple):
 
 def _columns(k: Builder, block: Block) -> Iterator[_Columns]:
     """Emit the body of a `for` once for four pixels at a time, and once for single pixels."""
+    turn, per_step = Variable(k.int(0)), k.lanes // _QUAD
     with k.loop(block.channels, step=k.lanes) as channel:
         count = k.min(block.channels - channel, k.lanes)
         offsets = [k.min(lane, count - 1) * block.channel_stride for lane in range(k.lanes)]
@@ -208,7 +240,10 @@ def _columns(k: Builder, block: Block) -> Iterator[_Columns]:
                 along_row = pixel if by_quads else pixel * block.pixel_stride
                 tensor = channel * block.channel_stride + row * block.row_stride + along_row
                 scratch = channel + row * block.scratch_row_stride + pixel * block.scratch_pixel_stride
-                yield _Columns(tensor, offsets, scratch, pixel, width, channel, count)
+                # The next channels' lines take turns, since a line lasts for several steps.
+                turn.value = (turn.value + per_step) % k.lanes
+                upcoming = [(k.lanes + turn.value + i) * block.channel_stride for i in range(per_step)]
+                yield _Columns(tensor, offsets, upcoming, scratch, pixel, width, channel, count)
 
 
 @contextmanager

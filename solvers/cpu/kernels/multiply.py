@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.isa import Isa
@@ -13,7 +13,7 @@ from solvers.cpu.jit.values import Int, Vec
 
 _UNROLL = 4
 _LINE_ELEMENTS = 16
-_PREFETCH_AHEAD = 256  # elements of B
+_LONGEST_PREFETCH_STEP = 128  # bytes; the hardware fills in every other line
 
 
 class TileShape(NamedTuple):
@@ -27,6 +27,13 @@ class TileShape(NamedTuple):
 
 def default_tile(isa: Isa) -> TileShape:
     return TileShape(6, isa.registers // 8)
+
+
+class Upcoming(NamedTuple):
+    """Memory that will be needed next. A product prefetches it evenly, at no cost in time."""
+
+    start: Pointer | int = 0
+    nbytes: Index = 0
 
 
 class Product(NamedTuple):
@@ -49,7 +56,11 @@ class Product(NamedTuple):
     taps: Pointer  # pairs of offsets, into A's rows and into B's panels
     tap_count: Index
     accumulate: Index  # 1 adds to C, 0 overwrites it
-    a_step: Index = 1  # between successive d; only a `strided` routine reads it
+    # Between successive d. Only a `strided` routine reads them, and its B then needs no packing.
+    a_step: Index = 1
+    b_step: Index = 0
+    upcoming: Upcoming = Upcoming()
+    also_upcoming: Upcoming = Upcoming()
 
 
 def multiply_routine(tile: TileShape, accumulator: str = "fp32", strided: bool = False) -> Routine:
@@ -88,6 +99,22 @@ def _pair_products(left: Vec, right: Vec) -> Vec:
     return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
 
 
+class _Stream:
+    """A cursor that crosses upcoming memory once during a whole product."""
+
+    def __init__(self, k: Builder, p: Product, tile: TileShape, upcoming: Upcoming) -> None:
+        tiles = k.ceil_div(p.rows, tile.rows) * k.ceil_div(p.columns, tile.vectors * k.lanes)
+        steps = k.max(tiles * p.tap_count * (p.depth // _UNROLL), 1)
+        self._step = k.min(k.ceil_div(upcoming.nbytes, steps), _LONGEST_PREFETCH_STEP)
+        # With nothing to fetch, stay on a line that is cached anyway.
+        start = k.select(upcoming.nbytes > 0, cast(Pointer, upcoming.start), k.argument)
+        self._cursor = Variable(start)
+
+    def advance(self) -> None:
+        self._cursor.value.prefetch()
+        self._cursor.value = self._cursor.value.plus_bytes(self._step)
+
+
 def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool) -> None:
     p = k.arguments(Product)
     p = p._replace(
@@ -95,7 +122,9 @@ def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool) -> N
         b=p.b.cast(accumulator),
         c=p.c.cast(accumulator),
         a_step=p.a_step if strided else 1,
+        b_step=p.b_step if strided else tile.vectors * k.lanes,
     )
+    streams = [_Stream(k, p, tile, upcoming) for upcoming in (p.upcoming, p.also_upcoming)]
     short = max(tile.rows * 2 // 3, 1)
     row = Variable(k.int(0))
     with k.while_(lambda: row.value < p.rows):
@@ -103,11 +132,11 @@ def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool) -> N
         left = p.rows - row.value
         for is_short in k.branch((left <= short) | ((left > tile.rows) & (left <= 2 * short))):
             height = short if is_short else tile.rows
-            _multiply_rows(k, p, row.value, TileShape(height, tile.vectors))
+            _multiply_rows(k, p, row.value, TileShape(height, tile.vectors), streams)
             row.value += height
 
 
-def _multiply_rows(k: Builder, p: Product, first: Int, shape: TileShape) -> None:
+def _multiply_rows(k: Builder, p: Product, first: Int, shape: TileShape, streams: list[_Stream]) -> None:
     """One row of tiles. Rows past the end repeat the last one."""
     indices = [k.min(first + i, p.rows - 1) for i in range(shape.rows)]
     a_rows = [p.a + p.a_rows.word(index) for index in indices]
@@ -125,14 +154,19 @@ def _multiply_rows(k: Builder, p: Product, first: Int, shape: TileShape) -> None
                 for index in indices:
                     for line in range(0, vectors * k.lanes, _LINE_ELEMENTS):
                         (c + p.c_rows.word(index) + line).prefetch()
-                sums = _sum_taps(k, p, a_rows, b, width, TileShape(shape.rows, vectors))
+                sums = _sum_taps(k, p, a_rows, b, TileShape(shape.rows, vectors), streams)
                 _store(k, p, c, first, indices, sums, columns)
 
         compute(shape.vectors)
 
 
 def _sum_taps(
-    k: Builder, p: Product, a_rows: list[Pointer], b: Pointer, width: int, shape: TileShape
+    k: Builder,
+    p: Product,
+    a_rows: list[Pointer],
+    b: Pointer,
+    shape: TileShape,
+    streams: list[_Stream],
 ) -> list[list[Vec]]:
     tile = Tile(k, shape, b.dtype)
     unrolled = p.depth - k.int(p.depth) % _UNROLL
@@ -140,11 +174,11 @@ def _sum_taps(
         a_offset, b_tap = p.taps.word(2 * tap), b + p.taps.word(2 * tap + 1)
 
         def update(d: Int) -> None:
-            tile.update([a + (a_offset + d * p.a_step) for a in a_rows], b_tap + d * width)
+            tile.update([a + (a_offset + d * p.a_step) for a in a_rows], b_tap + d * p.b_step)
 
         with k.loop(unrolled, step=_UNROLL) as d:
-            for ahead in range(0, _UNROLL * width, _LINE_ELEMENTS):
-                (b_tap + (d * width + _PREFETCH_AHEAD + ahead)).prefetch()
+            for stream in streams:
+                stream.advance()
             for u in range(_UNROLL):
                 update(d + u)
         with k.loop(p.depth, start=unrolled) as d:

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.pointer import Pointer
-from solvers.cpu.jit.values import Int
+from solvers.cpu.jit.values import Bool, Int
 from solvers.cpu.kernels.movers import Block, Gather, Scatter
 
 
@@ -31,6 +31,9 @@ class Axes(NamedTuple):
 
     def dot(self, other: Axes) -> int:
         return sum(left * right for left, right in zip(self, other, strict=True))
+
+    def where(self, k: Builder, condition: Bool, otherwise: Axes) -> Axes:
+        return Axes.of(k.select(condition, k.int(a), b) for a, b in zip(self, otherwise, strict=True))
 
 
 class Span(NamedTuple):
@@ -117,7 +120,7 @@ class Result(NamedTuple):
     advance: Axes
     sums_stride: Axes
     in_place: int  # whether sums are collected in the output itself, which is then fp32 or int32
-    needs_scatter: int
+    is_fused: int
     scatter: Routine
     bias_group_stride: int
     bias_by_pixel: int  # the bias runs along w, where a product has exchanged filters and pixels
@@ -129,6 +132,13 @@ class Result(NamedTuple):
         """The box's outputs that lie inside the tensor."""
         axes = zip(box.cells, self.advance, self.view.size, self.corner(box), strict=True)
         return Axes.of(k.min(n * a, size - first) for n, a, size, first in axes)
+
+    def placed(self, k: Builder, in_place: Bool) -> Result:
+        """The same result, with a choice at run time of collecting sums in the output itself."""
+        return self._replace(
+            in_place=cast(int, k.select(in_place, k.int(1), 0)),
+            sums_stride=self.view.stride.where(k, in_place, self.sums_stride),
+        )
 
     def sums(
         self, k: Builder, buffers: Pointer, group: Index, box: Box, filters: Span, spare: Pointer
@@ -147,9 +157,11 @@ class Result(NamedTuple):
         )
         tensor_strides = (view.stride.h, view.stride.w, view.channel_stride)
         block = Block(extent.h, extent.w, filters.length, *tensor_strides, stride.h, stride.w)
-        with k.when(self.needs_scatter > 0), k.loop(extent.n) as n, k.loop(extent.d) as d:
+        is_done = k.truth(self.in_place > 0) & (self.is_fused < 1)
+        with k.when(~is_done), k.loop(extent.n) as n, k.loop(extent.d) as d:
             offset = view.offset(group, corner, filters.first) + n * view.stride.n + d * view.stride.d
-            k.call(self.scatter, Scatter(buffers, offset, sums + (n * stride.n + d * stride.d), block, bias))
+            plane = sums + (n * stride.n + d * stride.d)
+            k.call(self.scatter, Scatter(buffers, offset, plane, block, bias, view.slot))
 
 
 class Weights(NamedTuple):

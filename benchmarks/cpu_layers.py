@@ -1,0 +1,120 @@
+"""Every layer of a workload against PyTorch (oneDNN), in both layouts.
+
+python -m benchmarks.cpu_layers resnet50 --direction fwd,bwd,wrw
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+from tabulate import tabulate
+
+import miopen_py as mi
+from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, peak_call, race, torch_call
+
+LAYOUTS = ("NHWC", "NCHW")
+RESULTS = Path(__file__).parent / "results" / "cpu"
+
+Row = dict[str, Any]
+
+
+def measure(problem: mi.ConvProblem, count: int, handle: mi.Handle, rounds: int) -> Row:
+    peak, peak_flops = peak_call(handle)
+    calls, picks = {"peak": peak}, {}
+    for layout in LAYOUTS:
+        laid_out = problem.replace(layout=layout)
+        operands = operands_of(laid_out)
+        calls[layout] = our_call(laid_out, handle, operands)
+        calls[f"torch {layout}"] = torch_call(laid_out, operands)
+        solution = mi.find_convolution(laid_out, handle)
+        picks[layout] = " ".join([solution.solver, *map(str, solution.config.values())])
+    times = race(calls, rounds)
+    return {
+        "layer": " ".join(problem.label().split()[2:-2]),
+        "count": count,
+        "is_3x3": set(problem.filter) == {3} and set(problem.stride) == {1} and problem.groups == 1,
+        "peak_ms": round(times.pop("peak") * problem.flops / peak_flops, 4),
+        "gflop": round(problem.flops / 1e9, 4),
+        "ms": {name: round(ms, 4) for name, ms in times.items()},
+        "picks": picks,
+    }
+
+
+def peer_ms(row: Row, layout: str) -> float:
+    """NHWC is held against PyTorch's faster layout, and NCHW against its NCHW."""
+    return min(row["ms"][f"torch {other}"] for other in (LAYOUTS if layout == "NHWC" else ["NCHW"]))
+
+
+def speedup(rows: list[Row], layout: str) -> float:
+    peer = sum(row["count"] * peer_ms(row, layout) for row in rows)
+    return peer / sum(row["count"] * row["ms"][layout] for row in rows)
+
+
+def table(rows: list[Row], style: str = "simple") -> str:
+    def columns(row: Row, layout: str) -> list[Any]:
+        ours = row["ms"][layout]
+        return [row["picks"][layout], ours, speedup([row], layout), f"{row['peak_ms'] / ours:.0%}"]
+
+    headers = ["Layer", "Count", "PyTorch NHWC ms", "PyTorch NCHW ms"]
+    headers += [header for layout in LAYOUTS for header in (f"{layout} pick", "ms", "Ratio", "Of peak")]
+    lines = [
+        [row["layer"], row["count"], *(row["ms"][f"torch {layout}"] for layout in LAYOUTS)]
+        + [cell for layout in LAYOUTS for cell in columns(row, layout)]
+        for row in rows
+    ]
+    return tabulate(lines, headers, tablefmt=style, floatfmt=".2f")
+
+
+def summary(rows: list[Row]) -> str:
+    def line(layout: str) -> str:
+        total = sum(row["count"] * row["ms"][layout] for row in rows)
+        slowest = min(speedup([row], layout) for row in rows)
+        return f"{layout}: {total:.1f} ms, {speedup(rows, layout):.2f}x, slowest layer {slowest:.2f}x"
+
+    return "; ".join(map(line, LAYOUTS))
+
+
+@click.command(help=__doc__)
+@click.argument("workloads", nargs=-1, required=True)
+@click.option("--direction", default="fwd", help="One or more of fwd, bwd and wrw, with commas.")
+@click.option("--batch", default=8)
+@click.option("--only", default="", help="Only the layers whose label contains this text.")
+@click.option("--rounds", default=5)
+@click.option("--tuned", is_flag=True, help="Tune first, rather than take the WTI picks.")
+@click.option("--page-faults", is_flag=True, help="Let malloc give memory back, as it does by default.")
+@click.option("--save", is_flag=True, help="Keep the rows for benchmarks.cpu_report.")
+def main(
+    workloads: list[str],
+    direction: str,
+    batch: int,
+    only: str,
+    rounds: int,
+    tuned: bool,
+    page_faults: bool,
+    save: bool,
+) -> None:
+    if not page_faults:
+        keep_freed_memory()
+    handle = mi.Handle(db=":memory:", threads=torch.get_num_threads())
+    for workload in workloads:
+        for each in direction.split(","):
+            counted = [(p.replace(n=batch, direction=each), n) for p, n in mi.load_workload(workload).items()]
+            counted = [(problem, count) for problem, count in counted if only in problem.label()]
+            if tuned:
+                mi.tune(
+                    [problem.replace(layout=layout) for problem, _ in counted for layout in LAYOUTS], handle
+                )
+            rows = [measure(problem, count, handle, rounds) for problem, count in counted]
+            name = f"{workload}-{each}-batch{batch}" + "-tuned" * tuned + "-page-faults" * page_faults
+            print(f"{table(rows)}\n{name}: {summary(rows)}\n", flush=True)
+            if save:
+                RESULTS.mkdir(parents=True, exist_ok=True)
+                (RESULTS / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+if __name__ == "__main__":
+    main()

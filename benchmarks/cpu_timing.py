@@ -1,0 +1,105 @@
+"""Timing CPU kernels beside PyTorch's on a noisy machine."""
+
+from __future__ import annotations
+
+import ctypes
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+import miopen_py as mi
+from solvers.cpu.jit.builder import Builder, Variable
+from solvers.cpu.jit.kernel import routine
+from solvers.cpu.jit.program import Program, Stage
+from solvers.cpu.jit.records import Task
+
+Call = Callable[[], Any]
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_PEAK_STEPS, _PEAK_SUMS, _PEAK_TASKS = 50_000, 12, 16
+_SHORTEST_BLOCK_S = 4e-3
+
+
+def keep_freed_memory() -> None:
+    """Time neither side on page faults, which cost PyTorch far more than they cost us."""
+    mallopt = ctypes.CDLL(None).mallopt
+    for option, value in ((_M_TRIM_THRESHOLD, 2**31 - 1), (_M_MMAP_THRESHOLD, 32 << 20), (_M_MMAP_MAX, 0)):
+        mallopt(option, value)
+
+
+def race(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
+    """The median time of each call in ms, over rounds in which all take turns.
+
+    A turn of a short call is a warm-up and then a block of repeats.
+    """
+    repeats = {}
+    for name, call in calls.items():
+        call()
+        repeats[name] = 1 if (first := _seconds(call, 1)) > 0.05 else int(_SHORTEST_BLOCK_S / first) + 2
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            if repeats[name] > 1:
+                call()
+            times[name].append(_seconds(call, max(repeats[name] - 1, 1)))
+    return {name: 1e3 * statistics.median(each) for name, each in times.items()}
+
+
+def _seconds(call: Call, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def operands_of(problem: mi.ConvProblem) -> tuple[np.ndarray, np.ndarray]:
+    inputs = problem.sample(np.random.default_rng(0))
+    return inputs[problem.operands[0].name], inputs[problem.operands[1].name]
+
+
+def our_call(problem: mi.ConvProblem, handle: mi.Handle, operands: tuple[np.ndarray, np.ndarray]) -> Call:
+    """The whole call: checks, allocation, packing and the kernel."""
+    solution = mi.find_convolution(problem, handle)
+    return lambda: solution(*operands)
+
+
+def torch_call(problem: mi.ConvProblem, operands: tuple[np.ndarray, np.ndarray]) -> Call:
+    """PyTorch's operator for the same fp32 problem, with every tensor in the problem's layout."""
+    p, result = problem, np.empty(problem.operands[2].shape, np.float32)
+    first, second, out = (torch.from_numpy(array) for array in (*operands, result))
+    geometry = [list(values) for values in (p.stride, p.pad, p.dilation, p.output_pad)]
+    if p.channels_last:
+        first, second, out = (tensor.movedim(-1, 1) for tensor in (first, second, out))
+        if p.rank == 1:  # PyTorch has channels last only from two dimensions up
+            first, second, out = (
+                tensor.movedim(1, -1).unsqueeze(1).movedim(-1, 1) for tensor in (first, second, out)
+            )
+            geometry = [[neutral, *values] for neutral, values in zip((1, 0, 1, 0), geometry, strict=True)]
+    settings = (None, *geometry[:3], p.transposed, geometry[3], p.groups)
+    if p.direction == "fwd":
+        return lambda: torch.convolution(first, second, *settings)
+    x, w = (out, second) if p.direction == "bwd" else (second, out)
+    wanted = [p.direction == "bwd", p.direction == "wrw", False]
+    return lambda: torch.ops.aten.convolution_backward(first, x, w, *settings, wanted)
+
+
+def _multiply_adds(k: Builder) -> None:
+    task = k.arguments(Task)
+    factor, term = task.scratch[0], task.scratch[k.lanes]
+    sums = [Variable(task.scratch[i]) for i in range(_PEAK_SUMS)]
+    with k.loop(_PEAK_STEPS):
+        for total in sums:
+            total.value = total.value * factor + term
+    task.scratch[0] = sum((total.value for total in sums), k.zero())
+
+
+def peak_call(handle: mi.Handle) -> tuple[Call, int]:
+    """Nothing but independent FMAs on every thread, and how many flops that is."""
+    target, nothing = handle.target, np.empty(0)
+    tasks = _PEAK_TASKS * target.threads
+    program = Program(target.runtime, [Stage(routine(_multiply_adds), (), tasks)], scratch_bytes=4096)
+    return lambda: program(*[nothing] * 4), 2 * tasks * _PEAK_STEPS * _PEAK_SUMS * target.lanes

@@ -1,0 +1,163 @@
+"""Cutting a layer for Winograd's algorithm, once its tiles are chosen."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import blocking as cut
+from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, odd_lines, round_up
+from solvers.cpu.conv.cook_toom import part_taps, products, transforms_of
+from solvers.cpu.conv.layer import Axis, Cells, Layer
+from solvers.cpu.jit.records import Table
+from solvers.cpu.kernels import winograd
+from solvers.cpu.kernels.multiply import default_tile, multiply_routine
+from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.kernels.transform import axis_maps, spare_elements
+from solvers.cpu.kernels.winograd import Planes, Sweep
+
+_MOST_SHARED_TILES = 128
+_LONGEST_CHUNK = 256  # summing in chunks also keeps the rounding errors small
+_L3_BYTES = 8 << 20
+
+
+class Tiling(NamedTuple):
+    """A layer, and the outputs of one tile along h and w (per phase, in a strided backward pass)."""
+
+    layer: Layer
+    h: int
+    w: int
+
+    @property
+    def tiles(self) -> tuple[tuple[Axis, int], ...]:
+        return (self.layer.axes[2], self.h), (self.layer.axes[3], self.w)
+
+    @property
+    def planes(self) -> int:
+        return math.prod(sum(products(tile, taps) for taps in part_taps(axis)) for axis, tile in self.tiles)
+
+    @property
+    def cells(self) -> tuple[Cells, ...]:
+        swept = (Cells.of(axis, tile * interleaving(axis)) for axis, tile in self.tiles)
+        return (*map(Cells.of, self.layer.axes[:2]), *swept)
+
+    @property
+    def tiles_per_cell(self) -> Axes:
+        return Axes(1, 1, *map(interleaving, self.layer.axes[2:]))
+
+
+def interleaving(axis: Axis) -> int:
+    """A dilated filter sees that many separate signals."""
+    return axis.dilation if axis.taps > 1 else 1
+
+
+def _sizes(tiling: Tiling, shared: str, tasks: int) -> tuple[int, int, int]:
+    """The most tiles of a box, filters of a block and channels of a chunk."""
+    layer, planes, d_taps = tiling.layer, tiling.planes, tiling.layer.axes[1].taps
+    tiles = math.prod(tiling.tiles_per_cell) * math.prod(along.number for along in tiling.cells)
+    if shared == "weights" or (shared == "none" and tiles > layer.filters):
+        # Each box reads all the transformed weights, so it grows with their distance.
+        is_near = 4 * planes * d_taps * layer.channels * layer.filters <= _L3_BYTES
+        rows = max(24 if is_near else 48, 1024 // planes) * min(d_taps, 2)
+        return max(min(rows, tiles // tasks), 12), 64, _LONGEST_CHUNK
+    # A piece of weights is multiplied as soon as it is transformed, while it is still near.
+    return _MOST_SHARED_TILES, 32 if tiles <= 64 else 64, 64 * max(32 // planes // d_taps, 1)
+
+
+def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> Blocking:
+    layer, cells, planes, lanes = tiling.layer, tiling.cells, tiling.planes, ctx.target.lanes
+    width, threads = default_tile(ctx.target.isa).vectors * lanes, cut.useful_threads(ctx, cycles)
+    per_cell, d_taps = math.prod(tiling.tiles_per_cell), layer.axes[1].taps
+    tasks = ceil_div(cut.wanted_tasks(threads, cycles), 2 * layer.groups)
+    rows, block, chunk = _sizes(tiling, shared, tasks)
+    box = cut.box_of(cells, max(rows // per_cell, 1))
+    blocks = ceil_div(min(tasks, 2 * threads), cut.count_boxes(cells, box))
+    block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
+    chunk = even_size(layer.channels, chunk, cut.LINE)
+    input_piece = 4 * planes * _input_planes(tiling, box, chunk, lanes).plane_stride
+    weights_piece = 4 * planes * d_taps * odd_lines(round_up(block, width) * chunk)
+    return Blocking(layer, cells, box, block, chunk, shared, input_piece, weights_piece, threads)
+
+
+def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorithm:
+    layer, cells, box, lanes = tiling.layer, blocking.cells, blocking.box, ctx.target.lanes
+    tile, d = default_tile(ctx.target.isa), layer.axes[1]
+    width = tile.vectors * lanes
+    h, w = _sweeps(tiling)
+    inputs, sums = (
+        _input_planes(tiling, box, blocking.chunk, lanes),
+        _sum_planes(tiling, box, blocking.block, lanes),
+    )
+
+    window = (1, 1, cells[2].inputs(inputs.unit_h), cells[3].inputs(inputs.unit_w))
+    window_stride, window_bytes = cut.dense_strides(window, cut.pitch(blocking.chunk, lanes))
+    outputs = (1, 1, cells[2].out_advance * sums.unit_h, cells[3].out_advance * sums.unit_w)
+    outputs_stride, outputs_bytes = cut.dense_strides(outputs, cut.pitch(blocking.block, lanes))
+    tap_stride = odd_lines(round_up(blocking.block, width) * blocking.chunk)
+
+    table_bytes = 8 * math.prod(box) * math.prod(tiling.tiles_per_cell)
+    spare_bytes = 4 * max(map(spare_elements, h[:3], w[:3]))
+    staging_bytes = max(window_bytes, outputs_bytes, 4 * layer.taps * tap_stride)
+    sizes = (table_bytes, table_bytes, 4 * tiling.planes * sums.plane_stride, spare_bytes, staging_bytes)
+    *offsets, scratch_bytes = itertools.accumulate(
+        (round_up(size, 4 * cut.LINE) for size in sizes), initial=0
+    )
+
+    d_taps = [(position * inputs.tile_stride.d, tap * tap_stride) for position, tap in d.phases[0]]
+    parameters = winograd.Winograd(
+        layer.source((cells[0], Cells(d.in_size, 1, 1, 1), *cells[2:]), window_stride),
+        layer.result(cells, outputs_stride),
+        layer.packed_weights(width, blocking.chunk * width, tap_stride),
+        h,
+        w,
+        inputs,
+        sums,
+        d.in_advance,
+        d.span,
+        d.taps,
+        Table(itertools.chain(*d_taps)),
+        multiply_routine(tile),
+        *offsets,
+    )
+    return Algorithm(
+        winograd.TRANSFORM_INPUT, winograd.TRANSFORM_WEIGHTS, winograd.MULTIPLY, parameters, scratch_bytes
+    )
+
+
+def _sweeps(tiling: Tiling) -> tuple[Sweep, Sweep]:
+    h, w = (
+        Sweep._make([*axis_maps(*transforms_of(axis, tile)), interleaving(axis)])
+        for axis, tile in tiling.tiles
+    )
+    # An identity is never called, so it need not be compiled.
+    return _sharing_code(h, w), _sharing_code(w, h)
+
+
+def _sharing_code(sweep: Sweep, other: Sweep) -> Sweep:
+    if sweep.outputs.rows * sweep.outputs.columns * sweep.inputs.columns > 1:
+        return sweep
+    identity = other.inputs._replace(rows=1, columns=1)
+    return Sweep(identity, identity, identity, 1)
+
+
+def _input_planes(tiling: Tiling, box: Axes, chunk: int, lanes: int) -> Planes:
+    layer = tiling.layer
+    touches = layer.dtype == "fp32" and layer.input.channel == 1 and layer.channels % lanes == 0
+    slices = Cells.of(layer.axes[1]).inputs(box.d)
+    return _planes(tiling, box._replace(d=slices), chunk, lanes, touches)
+
+
+def _sum_planes(tiling: Tiling, box: Axes, block: int, lanes: int) -> Planes:
+    return _planes(
+        tiling, box, block, lanes, tiling.layer.has_native_output and tiling.layer.filters % lanes == 0
+    )
+
+
+def _planes(tiling: Tiling, box: Axes, channels: int, lanes: int, touches_tensor: bool) -> Planes:
+    n, d, h, w = (cells * tiles for cells, tiles in zip(box, tiling.tiles_per_cell, strict=True))
+    pitch = cut.pitch(channels, lanes)
+    stride = Axes(d * h * w * pitch, h * w * pitch, w * pitch, pitch)
+    unit = (1, 1) if touches_tensor else (box.h, box.w)
+    return Planes(odd_lines(n * stride.n), stride, *unit, touches_tensor)

@@ -1,0 +1,201 @@
+"""Winograd's convolution over h and w: transform both operands, multiply plane by plane, transform back.
+
+A plane holds one of the products of every tile, so it is a matrix product over the channels and
+the taps along d. Its rows are tiles; a cell is one tile, or several interleaved by a dilation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from solvers.cpu.jit.builder import Builder, Index
+from solvers.cpu.jit.kernel import Routine, routines
+from solvers.cpu.jit.pointer import Pointer
+from solvers.cpu.jit.records import Table
+from solvers.cpu.jit.values import Bool
+from solvers.cpu.kernels.blocked import Step, read_step
+from solvers.cpu.kernels.multiply import Product, Upcoming
+from solvers.cpu.kernels.tensors import Axes, Box, Result, Source, View, Weights, list_offsets
+from solvers.cpu.kernels.transform import AxisMap, Grid, transform_grid
+
+
+class Sweep(NamedTuple):
+    """The transforms of one axis."""
+
+    inputs: AxisMap
+    weights: AxisMap
+    outputs: AxisMap
+    dilation: int
+
+
+class Planes(NamedTuple):
+    """Transformed tiles in memory, and how a box passes between them and its tensor."""
+
+    plane_stride: int
+    tile_stride: Axes
+    # Cells along h and w that are staged or scattered together.
+    unit_h: int
+    unit_w: int
+    touches_tensor: int  # a unit that lies inside the tensor needs no copy
+
+
+class Winograd(NamedTuple):
+    source: Source  # its cells along d are single slices of the input
+    result: Result
+    weights: Weights
+    h: Sweep
+    w: Sweep
+    inputs: Planes
+    sums: Planes
+    d_advance: int
+    d_span: int
+    d_tap_count: int
+    d_taps: Table
+    multiply: Routine
+    # Offsets into scratch, in bytes.
+    a_rows_at: int
+    c_rows_at: int
+    sums_at: int
+    spare_at: int
+    staging_at: int
+
+
+@contextmanager
+def _units(k: Builder, box: Box, planes: Planes) -> Iterator[tuple[Box, Axes]]:
+    """Loop over a box's units, and their positions in it."""
+    cells = box.cells
+    with (
+        k.loop(cells.n) as n,
+        k.loop(cells.d) as d,
+        k.loop(cells.h, step=planes.unit_h) as h,
+        k.loop(cells.w, step=planes.unit_w) as w,
+    ):
+        within = Axes.of((n, d, h, w))
+        first = Axes.of(corner + i for corner, i in zip(box.first, within, strict=True))
+        yield (
+            Box(first, Axes.of((1, 1, k.min(cells.h - h, planes.unit_h), k.min(cells.w - w, planes.unit_w)))),
+            within,
+        )
+
+
+@contextmanager
+def _tiles(
+    k: Builder,
+    p: Winograd,
+    unit: Box,
+    within: Axes,
+    advance: Axes,
+    pixels: Grid,
+    planes: Planes,
+    first_plane: Pointer,
+) -> Iterator[tuple[Grid, Grid]]:
+    """Loop over a unit's tiles, each as it lies among the pixels and across the planes."""
+    with (
+        k.loop(unit.cells.h) as h,
+        k.loop(p.h.dilation) as i,
+        k.loop(unit.cells.w) as w,
+        k.loop(p.w.dilation) as j,
+    ):
+        corner = pixels.start + ((h * advance.h + i) * pixels.h + (w * advance.w + j) * pixels.w)
+        tile = Axes.of(
+            (within.n, within.d, (within.h + h) * p.h.dilation + i, (within.w + w) * p.w.dilation + j)
+        )
+        across = Grid(
+            first_plane + planes.tile_stride.dot(tile),
+            p.w.inputs.rows * planes.plane_stride,
+            planes.plane_stride,
+        )
+        yield Grid(corner, pixels.h * p.h.dilation, pixels.w * p.w.dilation), across
+
+
+def _is_inside(k: Builder, view: View, corner: Axes, extent: Axes) -> Bool:
+    inside = k.truth(True)
+    for first, length, size in zip(corner, extent, view.size, strict=True):
+        inside &= k.truth(first >= 0) & (first + length <= size)
+    return inside
+
+
+def _transform_input(k: Builder) -> None:
+    step, p = read_step(k, Winograd)
+    source, view, box = p.source, p.source.view, step.box
+    window, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
+    slices = (box.cells.d - 1) * p.d_advance + p.d_span
+    box = Box(box.first._replace(d=box.first.d * p.d_advance), box.cells._replace(d=slices))
+    with _units(k, box, p.inputs) as (unit, within):
+        corner = source.corner(unit)
+        in_place = _is_inside(k, view, corner, source.extent(unit.cells)) & (p.inputs.touches_tensor > 0)
+        with k.when(~in_place):
+            source.stage(k, step.buffers, step.group, unit, step.channels, window)
+        own = view.at(step.buffers, view.offset(step.group, corner, step.channels.first))
+        stride = view.stride.where(k, in_place, source.window_stride)
+        pixels = Grid(k.select(in_place, own, window), stride.h, stride.w)
+        with _tiles(k, p, unit, within, source.advance, pixels, p.inputs, step.inputs) as (tile, across):
+            transform_grid(k, p.h.inputs, p.w.inputs, tile, across, step.channels.length, spare)
+
+
+def _transform_weights(k: Builder) -> None:
+    """The result is laid out [plane][tap along d][panel][channel][filter]."""
+    step, p = read_step(k, Winograd)
+    weights, h, w = p.weights, p.h.weights, p.w.weights
+    packed, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
+    weights.pack(k, step.buffers, step.group, step.filters, step.channels, packed)
+    tap, plane = weights.packed_tap_stride, _weights_plane_stride(p)
+    length = k.ceil_div(step.filters.length, weights.panel_width) * weights.packed_panel_stride
+    with k.loop(p.d_tap_count) as d:
+        source = Grid(packed + d * h.columns * w.columns * tap, w.columns * tap, tap)
+        transform_grid(k, h, w, source, Grid(step.weights + d * tap, w.rows * plane, plane), length, spare)
+
+
+def _weights_plane_stride(p: Winograd) -> Index:
+    return p.d_tap_count * p.weights.packed_tap_stride
+
+
+def _multiply(k: Builder) -> None:
+    step, p = read_step(k, Winograd)
+    a_rows, c_rows, sums = (step.scratch.plus_bytes(at) for at in (p.a_rows_at, p.c_rows_at, p.sums_at))
+    cells, a_stride = step.box.cells, p.inputs.tile_stride
+    tiles = cells._replace(h=cells.h * p.h.dilation, w=cells.w * p.w.dilation)
+    rows = list_offsets(
+        k, tiles, (a_rows, a_stride._replace(d=a_stride.d * p.d_advance)), (c_rows, p.sums.tile_stride)
+    )
+    with k.loop(p.h.inputs.rows * p.w.inputs.rows) as plane:
+        product = Product(
+            a=step.inputs + plane * p.inputs.plane_stride,
+            a_rows=a_rows,
+            b=step.weights + plane * _weights_plane_stride(p),
+            b_panel_stride=p.weights.packed_panel_stride,
+            c=sums + plane * p.sums.plane_stride,
+            c_rows=c_rows,
+            rows=rows,
+            columns=k.ceil_div(step.filters.length, k.lanes) * k.lanes,
+            depth=step.channels.length,
+            taps=p.d_taps.address,
+            tap_count=p.d_tap_count,
+            accumulate=k.min(step.channels.first, 1),
+            upcoming=Upcoming(step.inputs + (plane + 1) * p.inputs.plane_stride, 4 * p.inputs.plane_stride),
+            also_upcoming=Upcoming(
+                step.weights + (plane + 1) * _weights_plane_stride(p), 4 * _weights_plane_stride(p)
+            ),
+        )
+        k.call(p.multiply, product)
+    with k.when(step.is_last_chunk > 0):
+        _transform_output(k, step, p, sums)
+
+
+def _transform_output(k: Builder, step: Step, p: Winograd, sums: Pointer) -> None:
+    staging, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
+    view, advance = p.result.view, p.result.advance
+    with _units(k, step.box, p.sums) as (unit, within):
+        extent = Axes.of(n * a for n, a in zip(unit.cells, advance, strict=True))
+        in_place = _is_inside(k, view, p.result.corner(unit), extent) & (p.sums.touches_tensor > 0)
+        result = p.result.placed(k, in_place)
+        outputs = result.sums(k, step.buffers, step.group, unit, step.filters, staging)
+        pixels = Grid(outputs, result.sums_stride.h, result.sums_stride.w)
+        with _tiles(k, p, unit, within, advance, pixels, p.sums, sums) as (tile, across):
+            transform_grid(k, p.h.outputs, p.w.outputs, across, tile, step.filters.length, spare)
+        result.finish(k, step.buffers, step.group, unit, step.filters, outputs)
+
+
+TRANSFORM_INPUT, TRANSFORM_WEIGHTS, MULTIPLY = routines([_transform_input, _transform_weights, _multiply])
