@@ -164,6 +164,11 @@ def blocked_program(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, s
     return _program(ctx, blocking, algorithm, workspace, fills=list(workspace), shared_at=shared_at)
 
 
+def unshared_program(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm) -> Program:
+    """One that leaves the workspace to its caller."""
+    return _program(ctx, blocking, algorithm, {}, fills=[])
+
+
 def preparer(fill: Program, nbytes: int) -> Callable[[np.ndarray], np.ndarray]:
     """`Plan.prepare`, from a program that reads its second operand and writes `nbytes` of output."""
 

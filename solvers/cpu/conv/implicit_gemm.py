@@ -41,7 +41,7 @@ class Shape(NamedTuple):
 def shape_of(layer: Layer) -> Shape:
     cells = tuple(map(Cells.of, layer.axes))
     count = outputs = inputs = 1
-    in_place = layer.dtype == "fp32" and layer.input.channel == 1
+    in_place = layer.in_dtype == "fp32" and layer.input.channel == 1
     for axis, along in zip(layer.axes, cells, strict=True):
         reach = along.inputs(along.number)
         count, outputs, inputs = count * along.number, outputs * along.out_advance, inputs * reach

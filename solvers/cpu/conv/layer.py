@@ -94,6 +94,7 @@ class Strides(NamedTuple):
     channel: int
     filter: int = 0
     tap: int = 0
+    first: int = 0
 
 
 class Layer(NamedTuple):
@@ -119,8 +120,15 @@ class Layer(NamedTuple):
         return accumulator_of(self.dtype)
 
     @property
+    def in_dtype(self) -> str:
+        return self._dtype_of(self.input)
+
+    @property
     def out_dtype(self) -> str:
-        return "int32" if self.dtype == "int8" else self.dtype
+        return "int32" if self.dtype == "int8" else self._dtype_of(self.output)
+
+    def _dtype_of(self, tensor: Strides) -> str:
+        return "fp32" if tensor.slot == program.WORKSPACE else self.dtype
 
     @property
     def is_exchanged(self) -> bool:
@@ -151,12 +159,12 @@ class Layer(NamedTuple):
             Axes.of(map(operator.attrgetter(name), self.axes)) for name in ("in_size", "in_stride")
         )
         return Source(
-            View(self.input.slot, ITEMSIZE[self.dtype], sizes, strides, self.input.channel, self.input.group),
+            _view(self.input, self.in_dtype, sizes, strides),
             origin=Axes.of(axis.origin for axis in self.axes),
             advance=Axes.of(cut.in_advance for cut in cells),
             span=Axes.of(cut.span for cut in cells),
             window_stride=window_stride,
-            gather=gather_routine(self.dtype),
+            gather=gather_routine(self.in_dtype),
             fold=self.fold,
         )
 
@@ -165,9 +173,8 @@ class Layer(NamedTuple):
         sizes, strides = (
             Axes.of(map(operator.attrgetter(name), self.axes)) for name in ("out_size", "out_stride")
         )
-        out = self.output
         return Result(
-            View(out.slot, ITEMSIZE[self.out_dtype], sizes, strides, out.channel, out.group),
+            _view(self.output, self.out_dtype, sizes, strides),
             advance=Axes.of(cut.out_advance for cut in cells),
             sums_stride=sums_stride or strides,
             in_place=sums_stride is None,
@@ -178,11 +185,15 @@ class Layer(NamedTuple):
         )
 
     def packed_weights(self, panel_width: int, panel_stride: int, tap_stride: int) -> Weights:
-        w = self.weights
+        w, dtype = self.weights, self._dtype_of(self.weights)
         strides = (w.group, w.filter, w.channel, w.tap, panel_width, panel_stride, tap_stride)
         return Weights(
-            w.slot, ITEMSIZE[self.dtype], self.taps, *strides, gather_routine(self.dtype), self.fold
+            w.slot, ITEMSIZE[dtype], self.taps, *strides, gather_routine(dtype), self.fold, w.first
         )
+
+
+def _view(tensor: Strides, dtype: str, sizes: Axes, strides: Axes) -> View:
+    return View(tensor.slot, ITEMSIZE[dtype], sizes, strides, tensor.channel, tensor.group, tensor.first)
 
 
 @functools.lru_cache(maxsize=256)

@@ -99,12 +99,17 @@ def _pair_products(left: Vec, right: Vec) -> Vec:
     return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
 
 
+def _unroll(p: Product) -> int:
+    """With run-time steps, LLVM would keep an address for every unrolled load, and spill them."""
+    return _UNROLL if isinstance(p.a_step, int) else 1
+
+
 class _Stream:
     """A cursor that crosses upcoming memory once during a whole product."""
 
     def __init__(self, k: Builder, p: Product, tile: TileShape, upcoming: Upcoming) -> None:
         tiles = k.ceil_div(p.rows, tile.rows) * k.ceil_div(p.columns, tile.vectors * k.lanes)
-        steps = k.max(tiles * p.tap_count * (p.depth // _UNROLL), 1)
+        steps = k.max(tiles * p.tap_count * (p.depth // _unroll(p)), 1)
         self._step = k.min(k.ceil_div(upcoming.nbytes, steps), _LONGEST_PREFETCH_STEP)
         # With nothing to fetch, stay on a line that is cached anyway.
         start = k.select(upcoming.nbytes > 0, cast(Pointer, upcoming.start), k.argument)
@@ -169,17 +174,18 @@ def _sum_taps(
     streams: list[_Stream],
 ) -> list[list[Vec]]:
     tile = Tile(k, shape, b.dtype)
-    unrolled = p.depth - k.int(p.depth) % _UNROLL
+    unroll = _unroll(p)
+    unrolled = p.depth - k.int(p.depth) % unroll
     with k.loop(p.tap_count) as tap:
         a_offset, b_tap = p.taps.word(2 * tap), b + p.taps.word(2 * tap + 1)
 
         def update(d: Int) -> None:
             tile.update([a + (a_offset + d * p.a_step) for a in a_rows], b_tap + d * p.b_step)
 
-        with k.loop(unrolled, step=_UNROLL) as d:
+        with k.loop(unrolled, step=unroll) as d:
             for stream in streams:
                 stream.advance()
-            for u in range(_UNROLL):
+            for u in range(unroll):
                 update(d + u)
         with k.loop(p.depth, start=unrolled) as d:
             update(d)

@@ -59,9 +59,12 @@ class View(NamedTuple):
     stride: Axes
     channel_stride: int
     group_stride: int
+    first: int = 0
 
     def offset(self, group: Index, position: Axes, channel: Index) -> Index:
-        return group * self.group_stride + self.stride.dot(position) + channel * self.channel_stride
+        return (
+            self.first + group * self.group_stride + self.stride.dot(position) + channel * self.channel_stride
+        )
 
     def at(self, buffers: Pointer, offset: Index) -> Pointer:
         return buffers.pointer(self.slot).plus_bytes(offset * self.itemsize)
@@ -101,8 +104,8 @@ class Source(NamedTuple):
             with k.loop(extent.h) as h:
                 is_real = (h >= low.h) & (h < low.h + rows)
                 left, right = (k.select(is_real, k.int(edge), 0) for edge in (low.w, high.w))
-                _zero(k, plane + h * stride.h, left * stride.w)
-                _zero(k, plane + (h * stride.h + right * stride.w), (extent.w - right) * stride.w)
+                fill_zeros(k, plane + h * stride.h, left * stride.w)
+                fill_zeros(k, plane + (h * stride.h + right * stride.w), (extent.w - right) * stride.w)
             position = Axes.of((corner.n + n, corner.d + d, corner.h + low.h, corner.w + low.w))
             with _halves(k, channels, self.fold) as (half, part):
                 source = view.at(buffers, view.offset(group, position, part.first))
@@ -182,13 +185,15 @@ class Weights(NamedTuple):
     packed_tap_stride: int
     gather: Routine
     fold: int
+    first: int = 0
 
     def pack(
         self, k: Builder, buffers: Pointer, group: Index, filters: Span, channels: Span, packed: Pointer
     ) -> None:
         with _halves(k, channels, self.fold) as (half, part):
             offset = (
-                group * self.group_stride
+                self.first
+                + group * self.group_stride
                 + filters.first * self.filter_stride
                 + part.first * self.channel_stride
             )
@@ -250,6 +255,7 @@ def _halves(k: Builder, channels: Span, fold: int) -> Iterator[tuple[Int, Span]]
         yield half, Span(channels.first + half * depth, k.min(depth, channels.length - half * depth))
 
 
-def _zero(k: Builder, start: Pointer, elements: Index) -> None:
+def fill_zeros(k: Builder, start: Pointer, elements: Index) -> None:
+    """In whole vectors."""
     with k.loop(elements, step=k.lanes) as i:
         start[i] = k.zero()

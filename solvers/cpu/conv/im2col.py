@@ -1,0 +1,197 @@
+"""The convolution as an explicit GEMM, through columns in the workspace."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import costs, implicit_gemm
+from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
+from solvers.cpu.conv.blocking import LINE, ceil_div, round_up, unshared_program, useful_threads
+from solvers.cpu.conv.layer import Axis, Layer, Strides, activation_strides, layer_of
+from solvers.cpu.jit import program
+from solvers.cpu.jit.elements import ITEMSIZE
+from solvers.cpu.jit.program import Program, Stage
+from solvers.cpu.kernels import columns
+from solvers.cpu.kernels.columns import Columns, Reach, SpreadWeights
+from solvers.cpu.kernels.movers import gather_routine, scatter_routine
+from solvers.cpu.kernels.multiply import default_tile
+from solvers.cpu.kernels.tensors import Axes, View
+
+_PASS_ELEMENTS = 2 << 20  # columns that the L3 cache holds between two stages
+_MOST_PASSES = 128
+_MOST_IMAGE_ELEMENTS = 256 << 20
+_MOST_TAPS = 1 << 16
+_MOST_FOLDED_CHANNELS = 1024
+_FOLD_CYCLES = 2.5  # per vector
+
+_NEEDS_TAPS = mi.Refusal("a 1x1 filter needs no columns")
+_NEEDS_ONE_GROUP = mi.Refusal("needs a single group")
+_TOO_LARGE = mi.Refusal("the columns of one image would be too large")
+
+
+class _Form(NamedTuple):
+    """Columns of the "input" are unfolded and then multiplied; those of the "output", the reverse."""
+
+    side: str
+    pixels: tuple[int, ...]
+    channels: int
+    tap_stride: int
+    pixel_stride: int
+
+    @property
+    def image_elements(self) -> int:
+        return math.prod(self.pixels) * self.pixel_stride
+
+
+class CpuGemmIm2col(CpuConvSolver):
+    """Config: whose `columns` the workspace holds.
+
+    Columns of the output fill the vectors even when there are only a few filters.
+    """
+
+    algorithm = "gemm"
+
+    def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        if (refusal := float_data_refusal(problem)) is not None:
+            return refusal
+        if max(problem.filter) == 1:
+            return _NEEDS_TAPS
+        if problem.groups > 1:
+            return _NEEDS_ONE_GROUP
+        return bool(_forms(problem, ctx.target.lanes)) or _TOO_LARGE
+
+    def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
+        return costs.wti(ctx, problem, _forms(problem, ctx.target.lanes)[0][0])
+
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        yield {"columns": _forms(problem, ctx.target.lanes)[0][1].side}
+
+    def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
+        form = _forms(problem, ctx.target.lanes)[0][1]
+        spread = layer_of(problem).channels * form.pixel_stride if form.side == "output" else 0
+        return 4 * (_images_per_pass(problem, form) * form.image_elements + spread)
+
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        cycles, form = _forms(problem, ctx.target.lanes)[0]
+        layer, per_pass = layer_of(problem), _images_per_pass(problem, form)
+        stages: list[Stage] = []
+        scratch_bytes = 0
+        if form.side == "output":
+            first = per_pass * form.image_elements
+            spread = SpreadWeights(
+                layer.packed_weights(0, 0, form.tap_stride), form.channels, first, form.pixel_stride
+            )
+            stages.append(Stage(columns.SPREAD_WEIGHTS, spread, layer.channels))
+            scratch_bytes = 4 * columns.RUN * round_up(form.channels, LINE)
+        for first_image in range(0, problem.n, per_pass):
+            images = range(first_image, min(first_image + per_pass, problem.n))
+            product = _product(ctx, _product_layer(problem, form, images, per_pass))
+            move = _move_stage(problem, form, images)
+            stages += [move, *product.stages] if form.side == "input" else [*product.stages, move]
+            scratch_bytes = max(scratch_bytes, product.scratch_bytes)
+        run = Program(ctx.target.runtime, stages, scratch_bytes, parallel=useful_threads(ctx, cycles) > 1)
+        return mi.Plan(run, run.kernels, launches=run.launches)
+
+
+@functools.lru_cache(maxsize=256)
+def _forms(p: mi.ConvProblem, lanes: int) -> list[tuple[float, _Form]]:
+    """The possible forms with their cycles, fewest first."""
+    layer, forms = layer_of(p), []
+    read, written = (p.out_size, p.size) if p.direction == "bwd" else (p.size, p.out_size)
+
+    def form(side: str, pixels: tuple[int, ...], channels: int) -> _Form:
+        stride = channels if channels < lanes else round_up(channels, lanes)
+        return _Form(side, pixels, channels, stride, round_up(layer.taps * stride + lanes, LINE))
+
+    if p.direction == "fwd":
+        pixels, filters = p.n * math.prod(written), ceil_div(layer.filters, lanes)
+        cycles = costs.multiply(pixels, filters, layer.taps * layer.channels, layer.taps)
+        cycles += 2 * costs.move(pixels * layer.taps * ceil_div(layer.channels, lanes), p.channels_last)
+        cycles += costs.move(
+            (layer.taps * layer.channels + pixels * (not layer.has_native_output)) * filters, False
+        )
+        forms.append((cycles, form("input", written, layer.channels)))
+    if (p.direction == "bwd" or max(p.stride) == 1) and layer.filters <= _MOST_FOLDED_CHANNELS:
+        folded, pixels = form("output", read, layer.filters), p.n * math.prod(read)
+        vectors, filters = ceil_div(layer.taps * folded.tap_stride, lanes), ceil_div(layer.filters, lanes)
+        cycles = costs.multiply(pixels, vectors, layer.channels) + 2 * costs.move(
+            layer.channels * vectors, False
+        )
+        cycles += pixels * (layer.taps * filters * _FOLD_CYCLES + costs.move(vectors))
+        cycles += costs.move(p.n * math.prod(written) * filters, False)
+        if layer.dtype != "fp32" or not p.channels_last:
+            cycles += costs.move(pixels * ceil_div(layer.channels, lanes), p.channels_last)
+        forms.append((cycles, folded))
+    fitting = [entry for entry in forms if entry[1].image_elements <= _MOST_IMAGE_ELEMENTS]
+    return sorted(fitting) if layer.taps <= _MOST_TAPS else []
+
+
+def _images_per_pass(problem: mi.ConvProblem, form: _Form) -> int:
+    """Each pass packs the weights again, so large ones call for long passes."""
+    elements = max(_PASS_ELEMENTS, 4 * math.prod(problem.w_shape))
+    return min(max(elements // form.image_elements, ceil_div(problem.n, _MOST_PASSES), 1), problem.n)
+
+
+def _product(ctx: mi.Context, layer: Layer) -> Program:
+    tile = default_tile(ctx.target.isa)
+    blocking = implicit_gemm.blocking_of(ctx, layer, tile, "none")
+    return unshared_program(ctx, blocking, implicit_gemm.algorithm_of(blocking, tile, ctx.target.lanes))
+
+
+def _product_layer(p: mi.ConvProblem, form: _Form, images: range, per_pass: int) -> Layer:
+    layer, pixels = layer_of(p), math.prod(form.pixels)
+    in_workspace = Strides(program.WORKSPACE, 0, 1)
+    # Either way, the tensor that meets the GEMM has the columns' pixels.
+    channels = layer.filters if form.side == "input" else layer.channels
+    _, (image_stride, *_, pixel_stride) = activation_strides(channels, form.pixels, p.channels_last)
+    batch = Axis(len(images), len(images), form.image_elements, image_stride)
+    row = Axis(pixels, pixels, form.pixel_stride, pixel_stride)
+    if form.side == "input":
+        taps = Axis(layer.taps, 1, form.tap_stride, 0, layer.taps)
+        output = layer.output._replace(first=images.start * image_stride)
+        return layer._replace(axes=(Axis(), batch, taps, row), input=in_workspace, output=output)
+    batch, row = (
+        axis._replace(in_stride=axis.out_stride, out_stride=axis.in_stride) for axis in (batch, row)
+    )
+    return layer._replace(
+        axes=(Axis(), Axis(), batch, row),
+        filters=layer.taps * form.tap_stride,
+        taps=1,
+        input=layer.input._replace(first=images.start * image_stride),
+        weights=Strides(program.WORKSPACE, 0, form.pixel_stride, 1, first=per_pass * form.image_elements),
+        output=in_workspace,
+        fusion=None,
+    )
+
+
+def _move_stage(p: mi.ConvProblem, form: _Form, images: range) -> Stage:
+    """Unfolds the input of some images, or folds their output."""
+    unfolds = form.side == "input"
+    is_x = unfolds or p.direction == "bwd"
+    size = p.size if is_x else p.out_size
+    reaches = [Reach(1, 1, 1, 0, 0)] * (3 - p.rank)
+    for pixels, taps, stride, pad, dilation in zip(
+        form.pixels, p.filter, p.stride, p.pad, p.dilation, strict=True
+    ):
+        reaches.append(
+            Reach(pixels, taps, stride, dilation, -pad) if is_x else Reach(pixels, taps, 1, -dilation, pad)
+        )
+    channel_stride, (image_stride, *strides) = activation_strides(form.channels, size, p.channels_last)
+    picture = View(
+        program.FIRST if unfolds else program.OUT,
+        ITEMSIZE[p.dtype],
+        Axes.of((len(images), *(1, *size)[-3:])),
+        Axes.of((image_stride, *(0, *strides)[-3:])),
+        channel_stride,
+        group_stride=0,
+        first=images.start * image_stride,
+    )
+    move = gather_routine(p.dtype) if unfolds else scatter_routine(p.dtype, p.fusion)
+    parameters = Columns._make([picture, *reaches, form.channels, form.tap_stride, form.pixel_stride, move])
+    *rows, width = form.pixels if unfolds else size
+    tasks = len(images) * math.prod(rows) * ceil_div(width, columns.RUN)
+    return Stage(columns.UNFOLD if unfolds else columns.FOLD, parameters, tasks)
