@@ -1,0 +1,104 @@
+"""What the framework costs: lookups, the import, and the way to a first result.
+
+python benchmarks/framework.py
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tabulate import tabulate
+
+import miopen_py as mi
+from finddb import Entry, Record
+
+RECORDS, LOOKUPS, STARTS = 100_000, 2_000, 9
+
+FIRST_RESULT = """
+import time
+start = time.perf_counter()
+import miopen_py as mi
+imported = time.perf_counter()
+import numpy as np
+problem = mi.ConvProblem(n=8, c=64, k=64, size=(56, 56), filter=3, pad=1)
+mi.find_convolution(problem)(np.ones(problem.x_shape, np.float32), np.ones(problem.w_shape, np.float32))
+print(imported - start, time.perf_counter() - start)
+"""
+
+
+LAYERS = [*mi.load_workload("resnet50"), *mi.load_workload("resnet50", layout="NHWC")]
+
+
+def problems(batches: range) -> Iterator[mi.ConvProblem]:
+    return (layer.replace(n=n) for n in batches for layer in LAYERS)
+
+
+def fill(db: Path) -> list[mi.ConvProblem]:
+    """Records with an entry for each solver but naive, as tuning leaves them. Times are placeholders."""
+    handle, untuned = mi.Handle(db=db), mi.Handle(db=":memory:")
+    rankings = [mi.get_solutions(layer, untuned)[:-1] for layer in LAYERS]
+    entries = [
+        [Entry(s.solver, s.config, 1.0, s.workspace, "0" * 16) for s in ranking] for ranking in rankings
+    ]
+    recorded = list(itertools.islice(problems(range(1, RECORDS)), RECORDS))
+    with handle._store.user_database() as database:
+        database.save(
+            records=(
+                Record(handle._store.hardware, problem.key, ranked, skipped={"CpuNaive": []})
+                for problem, ranked in zip(recorded, itertools.cycle(entries))
+            )
+        )
+    return recorded
+
+
+def lookup_us(handle: mi.Handle, queries: list[mi.ConvProblem], source: str) -> float:
+    times = []
+    for problem in queries:
+        start = time.perf_counter()
+        solution = mi.find_convolution(problem, handle)
+        times.append(time.perf_counter() - start)
+        assert solution.source == source
+    return statistics.median(times) * 1e6
+
+
+def start_up_s(db: Path) -> list[float]:
+    def once() -> list[float]:
+        environ = {**os.environ, "MIOPEN_PY_DB": str(db)}
+        return list(
+            map(float, subprocess.check_output([sys.executable, "-c", FIRST_RESULT], env=environ).split())
+        )
+
+    once()  # warms the kernel cache
+    return [statistics.median(column) for column in zip(*(once() for _ in range(STARTS)), strict=True)]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        db = Path(directory, "find.db")
+        # Fresh copies, whose keys and hashes are not cached yet.
+        hits = [problem.replace() for problem in fill(db)[7 :: RECORDS // LOOKUPS - 1]]
+        misses = list(itertools.islice(problems(range(RECORDS, 2 * RECORDS)), LOOKUPS))
+        handle = mi.Handle(db=db)
+        hit, miss = lookup_us(handle, hits, "find-db"), lookup_us(handle, misses, "wti")
+        repeat = lookup_us(handle, misses[-1:] * 50_000, "wti")
+        imported, first_result = start_up_s(db)
+    rows = [
+        ("find_convolution, a repeat", f"{repeat:.2f} µs", "5 µs"),
+        (f"find_convolution, a hit among {RECORDS:,} records", f"{hit:.0f} µs", "200 µs"),
+        ("find_convolution, a miss", f"{miss:.0f} µs", "300 µs"),
+        ("import miopen_py", f"{imported:.2f} s", "0.3 s"),
+        ("From the import to the first result", f"{first_result:.2f} s", "1 s"),
+    ]
+    print(tabulate(rows, ["What", "Median", "Target"], tablefmt="github"))
+
+
+if __name__ == "__main__":
+    main()

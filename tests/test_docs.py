@@ -1,0 +1,46 @@
+"""Runs the manual's examples. The blocks of a page share a directory, and its Python blocks one script."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from processes import ROOT, environment
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^(<!-- needs: .*? -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, language):
+    return [code for needs, kind, code in BLOCK.findall(page.read_text()) if kind == language and not needs]
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") or blocks(p, "console")], ids=name)
+def test_examples_run(page, tmp_path):
+    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
+    lines = [line for block in blocks(page, "console") for line in block.splitlines()]
+    commands = [shlex.split(line, comments=True)[2:] for line in lines if line.startswith("$ miopen-py ")]
+    for arguments in [["example.py"], *(["-m", "miopen_py", *command] for command in commands)]:
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=tmp_path, env=environment(), capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{arguments}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    prose = BLOCK.sub("", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
