@@ -66,6 +66,7 @@ parameters = sa.Table(
     _target_id(),
     sa.Column("solver", sa.Text, primary_key=True),
     sa.Column("value", sa.Text, nullable=False),
+    sa.Column("origin", sa.Text, nullable=False),
 )
 
 # Learned rankers, as JSON.
