@@ -11,10 +11,11 @@ import numpy as np
 import miopen_py as mi
 from solvers.cpu.conv.layer import Cells, Layer
 from solvers.cpu.jit import program
+from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import blocked
-from solvers.cpu.kernels.blocked import Cut, Nest, Supply
+from solvers.cpu.kernels.blocked import Cut, Nest, Runs, Supply
 from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.runtime import aligned_empty
 
@@ -26,7 +27,7 @@ _LEAST_SCRATCH_BYTES = 512 << 10
 _WORTH_A_THREAD_CYCLES = 25_000
 _SHORTEST_TASK_CYCLES = 40_000
 _TASKS_PER_THREAD = 16
-_ROW_PREFERENCE = 8  # how much longer than high a box should be, since rows are what is contiguous
+_ROW_PREFERENCE = 32  # how much longer than high a box should be, since rows are what is contiguous
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -210,13 +211,27 @@ def _program(
         scratch += item if is_kept else piece
     cuts = [Cut.of(cut.number, side) for cut, side in zip(blocking.cells, blocking.box, strict=True)]
     cuts += [Cut.of(layer.filters, blocking.block), Cut.of(layer.channels, blocking.chunk)]
-    nest = Nest._make([*cuts, boxes, boxes_innermost, *supplies, algorithm.multiply])
+    nest = Nest._make(
+        [*cuts, boxes, boxes_innermost, *supplies, _runs(blocking, supplies[1]), algorithm.multiply]
+    )
     parameters = (nest, algorithm.parameters)
     sharing = {"input": blocked.SHARE_INPUTS, "weights": blocked.SHARE_WEIGHTS}
     stages = [Stage(sharing[operand], parameters, blocking.pieces(operand)) for operand in fills]
     if multiplies:
         stages.append(Stage(blocked.RUN_TASK, parameters, _tasks(blocking)))
     return Program(ctx.target.runtime, stages, scratch, parallel=blocking.threads > 1)
+
+
+def _runs(blocking: Blocking, supply: Supply) -> Runs:
+    layer, w = blocking.layer, blocking.layer.weights
+    if blocking.blocks * layer.groups == 1:
+        return Runs(w.slot, 0, 0)
+    if supply.is_shared:
+        return Runs(supply.slot, blocking.blocks * supply.item_stride, supply.item_stride)
+    itemsize = ITEMSIZE[layer.dtype]
+    return Runs(
+        w.slot, w.group * itemsize, blocking.block * w.filter * itemsize if w.filter > w.channel else 0
+    )
 
 
 def _tasks(blocking: Blocking) -> int:

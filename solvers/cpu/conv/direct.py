@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
 from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
-from solvers.cpu.conv.layer import layer_of
+from solvers.cpu.conv.layer import trimmed_layer_of
 from solvers.cpu.kernels.multiply import default_tile
 
 
@@ -18,18 +18,20 @@ class CpuDirect(CpuConvSolver):
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         refusal = float_data_refusal(problem)
-        return implicit_gemm.applicability(layer_of(problem)) if refusal is None else refusal
+        return implicit_gemm.applicability(trimmed_layer_of(problem)) if refusal is None else refusal
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        return costs.wti(ctx, problem, implicit_gemm.cycles(layer_of(problem), ctx.target.lanes))
+        return costs.wti(ctx, problem, implicit_gemm.cycles(trimmed_layer_of(problem), ctx.target.lanes))
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterable[mi.Config]:
-        return ({"shared": shared} for shared in implicit_gemm.sharings(layer_of(problem)))
+        return ({"shared": shared} for shared in implicit_gemm.sharings(trimmed_layer_of(problem)))
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return implicit_gemm.workspace_bytes(
-            ctx, layer_of(problem), default_tile(ctx.target.isa), config["shared"]
+            ctx, trimmed_layer_of(problem), default_tile(ctx.target.isa), config["shared"]
         )
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        return implicit_gemm.plan(ctx, layer_of(problem), default_tile(ctx.target.isa), config["shared"])
+        return implicit_gemm.plan(
+            ctx, trimmed_layer_of(problem), default_tile(ctx.target.isa), config["shared"]
+        )

@@ -22,6 +22,7 @@ _DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the
 _WEIGHTS_PIECE = 48 << 10
 _INPUT_PIECE = 48 << 10
 _SUMS = 32 << 10
+_SHORT_SUM = 64
 _MOST_ROWS = 768
 _FEWEST_ROWS = 48
 _MOST_TAPS = 1 << 16
@@ -149,7 +150,7 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     w = layer.axes[-1]
     taps_touch = blocking.chunks == 1 and window_stride.w == depth and w.dilation == 1 and not w.backward
     joined = w.taps if taps_touch else 1
-    phases, taps = _tap_tables(layer, window_stride, depth * width, joined)
+    phases, taps = tap_tables(layer, window_stride, depth * width, joined)
     table_bytes = round_up(8 * math.prod(box), 4 * cut.LINE)
     parameters = direct.Direct(
         source=layer.source(shape.cells, window_stride),
@@ -161,6 +162,8 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
         taps=taps,
         joined_taps=joined,
         multiply=multiply_routine(tile, layer.accumulator),
+        prefetch_lead=_prefetch_lead(blocking),
+        prefetches_residual=bool(layer.has_native_output and layer.fusion and layer.fusion.residual),
         a_rows_at=0,
         c_rows_at=table_bytes,
         sums_at=2 * table_bytes,
@@ -168,6 +171,14 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     return Algorithm(
         direct.STAGE_INPUT, direct.PACK_WEIGHTS, direct.MULTIPLY, parameters, 2 * table_bytes + sums_bytes
     )
+
+
+def _prefetch_lead(blocking: Blocking) -> int:
+    layer = blocking.layer
+    if not layer.has_native_output or layer.taps * layer.channels > _SHORT_SUM:
+        return 0
+    w = layer.axes[-1]
+    return 4 * cut.LINE if blocking.block >= _SHORT_SUM * 4 else 12 * w.out_advance * w.out_stride
 
 
 def _window(layer: Layer, box: Axes, chunk: int, lanes: int) -> tuple[Axes, int]:
@@ -182,9 +193,7 @@ def _sums(layer: Layer, box: Axes, block: int, lanes: int) -> tuple[Axes, int]:
     return cut.dense_strides(extent, cut.pitch(block, lanes))
 
 
-def _tap_tables(
-    layer: Layer, window_stride: Axes, packed_tap_stride: int, joined: int
-) -> tuple[Table, Table]:
+def tap_tables(layer: Layer, window_stride: Axes, packed_tap_stride: int, joined: int) -> tuple[Table, Table]:
     phases: list[int] = []
     taps: list[int] = []
     for phase in itertools.product(*(enumerate(axis.phases) for axis in layer.axes)):

@@ -9,7 +9,7 @@ import miopen_py as mi
 from solvers.cpu.conv import implicit_gemm
 from solvers.cpu.conv.base import CpuConvSolver
 from solvers.cpu.conv.blocking import round_up
-from solvers.cpu.conv.layer import Layer, layer_of
+from solvers.cpu.conv.layer import Layer, trimmed_layer_of
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.kernels.multiply import TileShape, default_tile
 
@@ -51,20 +51,20 @@ class _InstanceSolver(CpuConvSolver):
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if problem.direction != self.direction:
             return mi.Refusal(f"needs direction {self.direction}")
-        return implicit_gemm.applicability(layer_of(problem))
+        return implicit_gemm.applicability(trimmed_layer_of(problem))
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         return mi.WTI_CK
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        isa, layer = ctx.target.isa, layer_of(problem)
+        isa, layer = ctx.target.isa, trimmed_layer_of(problem)
         return ({"instance": name} for name, instance in _INSTANCES.items() if instance.accepts(isa, layer))
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
-        return implicit_gemm.workspace_bytes(ctx, layer_of(problem), *_INSTANCES[config["instance"]])
+        return implicit_gemm.workspace_bytes(ctx, trimmed_layer_of(problem), *_INSTANCES[config["instance"]])
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        return implicit_gemm.plan(ctx, layer_of(problem), *_INSTANCES[config["instance"]])
+        return implicit_gemm.plan(ctx, trimmed_layer_of(problem), *_INSTANCES[config["instance"]])
 
 
 class CpuCkFwd(_InstanceSolver):

@@ -223,6 +223,25 @@ def layer_of(problem: mi.ConvProblem) -> Layer:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def trimmed_layer_of(problem: mi.ConvProblem) -> Layer:
+    """Without the outermost taps that meet only padding, as in the last layers of a 3D network."""
+    layer = layer_of(problem)
+    for index, axis in enumerate(layer.axes):
+        if axis.taps == 1:
+            continue
+        x, y = (axis.out_size, axis.in_size) if axis.backward else (axis.in_size, axis.out_size)
+        first = max(-(((y - 1) * axis.stride - axis.pad) // axis.dilation), 0)
+        taps = min((x - 1 + axis.pad) // axis.dilation + 1, axis.taps) - first
+        if not 0 < taps < axis.taps:
+            break
+        axes, inner = list(layer.axes), layer.taps // axis.taps
+        axes[index] = axis._replace(taps=taps, pad=axis.pad - first * axis.dilation)
+        weights = layer.weights._replace(first=first * inner * layer.weights.tap)
+        return layer._replace(axes=_simplified(axes), taps=taps * inner, weights=weights)
+    return layer
+
+
 def activation_strides(channels: int, size: tuple[int, ...], channels_last: bool) -> tuple[int, list[int]]:
     """The stride of a channel, and those of the batch and the spatial axes."""
     strides = [channels if channels_last else 1]

@@ -11,7 +11,7 @@ from solvers.cpu.conv import costs, winograd_plan
 from solvers.cpu.conv.base import STANDARD, CpuConvSolver, float_data_refusal
 from solvers.cpu.conv.blocking import Blocking, blocked_plan, ceil_div
 from solvers.cpu.conv.cook_toom import MOST_POINTS, magnification, part_taps, products
-from solvers.cpu.conv.layer import Axis, Layer, layer_of
+from solvers.cpu.conv.layer import Axis, Layer, trimmed_layer_of
 from solvers.cpu.conv.winograd_plan import Tiling, interleaving
 
 # Each tile is a compile, so the heuristic keeps to a few. Tuning tries the best of them all.
@@ -25,7 +25,7 @@ _MOST_D_TAPS = 7
 _SHARINGS = ("weights", "input", "none")
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """One axis under one tile."""
 
     tile: int
@@ -54,23 +54,8 @@ class CpuWinograd(CpuConvSolver):
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if (refusal := float_data_refusal(problem)) is not None:
             return refusal
-        if max(problem.filter) == 1:
-            return _NEEDS_TAPS
-        layer = layer_of(problem)
-        _, d, h, w = layer.axes
-        if min(layer.channels, layer.filters) < 4 and layer.groups > 1:
-            return mi.Refusal("needs at least 4 channels and filters in a group")
-        if d.taps > _MOST_D_TAPS or (d.backward and d.stride > 1):
-            return mi.Refusal(
-                f"along the depth, needs at most {_MOST_D_TAPS} taps and, backward, a stride of 1"
-            )
-        if any(
-            axis.stride > 1 and (interleaving(axis) > 1 or axis.stride > min(axis.out_size, 8))
-            for axis in (h, w)
-        ):
-            return mi.Refusal("a stride must be small, and cannot be combined with a dilation")
-        if interleaving(h) * interleaving(w) > _MOST_TILES_PER_CELL:
-            return mi.Refusal(f"needs dilations whose product is at most {_MOST_TILES_PER_CELL}")
+        if (refusal := shape_refusal(trimmed_layer_of(problem))) is not None:
+            return refusal
         if not _usual_estimates(problem, ctx.target.lanes):
             return mi.Refusal(
                 f"needs between 2 and {MOST_POINTS - 1} taps to a stride, and at most 8 on both axes"
@@ -110,9 +95,26 @@ class CpuWinograd(CpuConvSolver):
 _NEEDS_TAPS = mi.Refusal("needs a filter larger than 1x1")
 
 
+def shape_refusal(layer: Layer) -> mi.Refusal | None:
+    if layer.taps == 1:
+        return _NEEDS_TAPS
+    _, d, h, w = layer.axes
+    if min(layer.channels, layer.filters) < 4 and layer.groups > 1:
+        return mi.Refusal("needs at least 4 channels and filters in a group")
+    if d.taps > _MOST_D_TAPS or (d.backward and d.stride > 1):
+        return mi.Refusal(f"along the depth, needs at most {_MOST_D_TAPS} taps and, backward, a stride of 1")
+    if any(
+        axis.stride > 1 and (interleaving(axis) > 1 or axis.stride > min(axis.out_size, 8)) for axis in (h, w)
+    ):
+        return mi.Refusal("a stride must be small, and cannot be combined with a dilation")
+    if interleaving(h) * interleaving(w) > _MOST_TILES_PER_CELL:
+        return mi.Refusal(f"needs dilations whose product is at most {_MOST_TILES_PER_CELL}")
+    return None
+
+
 def _is_squarish(problem: mi.ConvProblem, estimate: _Estimate) -> bool:
     """Unequal tiles pay only where the axes differ."""
-    _, _, h, w = layer_of(problem).axes
+    _, _, h, w = trimmed_layer_of(problem).axes
     return estimate.tile_h == estimate.tile_w or (h.out_size, h.taps, h.stride) != (
         w.out_size,
         w.taps,
@@ -123,16 +125,16 @@ def _is_squarish(problem: mi.ConvProblem, estimate: _Estimate) -> bool:
 def _cut(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> tuple[Tiling, Blocking, bool]:
     estimate = _estimate_of(ctx, problem, config)
     assert estimate is not None, "the config has not been validated"
-    tiling = Tiling(layer_of(problem), estimate.tile_h, estimate.tile_w)
+    tiling = Tiling(trimmed_layer_of(problem), estimate.tile_h, estimate.tile_w)
     blocking = winograd_plan.blocking_of(ctx, tiling, config["shared"], estimate.cycles)
     return tiling, blocking, estimate.prepares or config["shared"] == "weights"
 
 
 def _estimate_of(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> _Estimate | None:
-    layer = layer_of(problem)
+    layer = trimmed_layer_of(problem)
     tiles = (config["tile_h"], config["tile_w"])
     h, w = (
-        [side for side in _sides(axis, (tile,) if tile in _TILES else ()) if side.tile == tile]
+        [side for side in sides(axis, (tile,) if tile in _TILES else ()) if side.tile == tile]
         for axis, tile in zip(layer.axes[2:], tiles, strict=True)
     )
     return next(iter(_paired(layer, h, w, ctx.target.lanes, problem.constant_weights)), None)
@@ -145,15 +147,15 @@ def _usual_estimates(problem: mi.ConvProblem, lanes: int) -> list[_Estimate]:
 
 def _estimates(problem: mi.ConvProblem, lanes: int, tiles: tuple[int, ...]) -> list[_Estimate]:
     """Of every allowed pair of tiles, quickest first."""
-    layer = layer_of(problem)
-    h, w = (_sides(axis, tiles) for axis in layer.axes[2:])
+    layer = trimmed_layer_of(problem)
+    h, w = (sides(axis, tiles) for axis in layer.axes[2:])
     return sorted(_paired(layer, h, w, lanes, problem.constant_weights))
 
 
-def _sides(axis: Axis, tiles: tuple[int, ...]) -> list[_Side]:
+def sides(axis: Axis, tiles: tuple[int, ...]) -> list[Side]:
     cells, spread = ceil_div(axis.out_size, axis.out_advance), interleaving(axis)
     return [
-        _Side(tile, ceil_div(cells, tile * spread) * spread, count, error)
+        Side(tile, ceil_div(cells, tile * spread) * spread, count, error)
         for tile, count, error in _schemes(axis.taps, axis.stride, tiles)
     ]
 
@@ -169,7 +171,7 @@ def _schemes(taps: int, stride: int, tiles: tuple[int, ...]) -> list[tuple[int, 
 
 
 def _paired(
-    layer: Layer, along_h: list[_Side], along_w: list[_Side], lanes: int, is_bound: bool
+    layer: Layer, along_h: list[Side], along_w: list[Side], lanes: int, is_bound: bool
 ) -> list[_Estimate]:
     n, d, h_axis, w_axis = layer.axes
     channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)

@@ -76,7 +76,7 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
     blocks = ceil_div(min(tasks, 2 * threads), cut.count_boxes(cells, box))
     block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
     chunk = even_size(layer.channels, chunk, cut.LINE)
-    input_piece = 4 * planes * _input_planes(tiling, box, chunk, lanes).plane_stride
+    input_piece = 4 * planes * input_planes(tiling, box, chunk, lanes).plane_stride
     weights_piece = 4 * planes * d_taps * odd_lines(round_up(block, width) * chunk)
     return Blocking(layer, cells, box, block, chunk, shared, input_piece, weights_piece, threads)
 
@@ -87,7 +87,7 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
     width = tile.vectors * lanes
     h, w = _sweeps(tiling)
     inputs, sums = (
-        _input_planes(tiling, box, blocking.chunk, lanes),
+        input_planes(tiling, box, blocking.chunk, lanes),
         _sum_planes(tiling, box, blocking.block, lanes),
     )
 
@@ -132,17 +132,17 @@ def _sweeps(tiling: Tiling) -> tuple[Sweep, Sweep]:
         for axis, tile in tiling.tiles
     )
     # An identity is never called, so it need not be compiled.
-    return _sharing_code(h, w), _sharing_code(w, h)
+    return sharing_code(h, w), sharing_code(w, h)
 
 
-def _sharing_code(sweep: Sweep, other: Sweep) -> Sweep:
+def sharing_code(sweep: Sweep, other: Sweep) -> Sweep:
     if sweep.outputs.rows * sweep.outputs.columns * sweep.inputs.columns > 1:
         return sweep
     identity = other.inputs._replace(rows=1, columns=1)
     return Sweep(identity, identity, identity, 1)
 
 
-def _input_planes(tiling: Tiling, box: Axes, chunk: int, lanes: int) -> Planes:
+def input_planes(tiling: Tiling, box: Axes, chunk: int, lanes: int) -> Planes:
     layer = tiling.layer
     touches = layer.dtype == "fp32" and layer.input.channel == 1 and layer.channels % lanes == 0
     slices = Cells.of(layer.axes[1]).inputs(box.d)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, Self, cast
 
 if TYPE_CHECKING:
     from solvers.cpu.jit.builder import Builder
@@ -27,6 +27,12 @@ class Value:
     def like(self, ref: str) -> Value:
         """Another value of this kind."""
         return type(self)(self.k, self.type, ref)
+
+    def opaque(self) -> Self:
+        """This integer or address, hidden from the optimiser so that it stays one register."""
+        return cast(
+            Self, self.like(self.k.emit(f'call {self.type} asm "", "=r,0"({self}) nounwind memory(none)'))
+        )
 
 
 class Bool(Value):

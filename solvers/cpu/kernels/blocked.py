@@ -15,6 +15,7 @@ from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int
+from solvers.cpu.kernels.multiply import Upcoming
 from solvers.cpu.kernels.tensors import Axes, Box, Span
 
 R = TypeVar("R")
@@ -31,6 +32,8 @@ class Step(NamedTuple):
     is_last_chunk: Int
     inputs: Pointer
     weights: Pointer
+    has_shared_weights: Index
+    upcoming: Upcoming  # this step's share of what the next block's weights are made from
 
 
 def read_step(k: Builder, parameters: type[R]) -> tuple[Step, R]:
@@ -58,6 +61,14 @@ class Supply(NamedTuple):
     def piece(self, k: Builder, task: records.Task, item: Index, chunk: Index) -> Pointer:
         memory = k.select(self.is_shared > 0, task.buffer(self.slot), task.scratch)
         return memory.plus_bytes(self.start + item * self.item_stride + chunk * self.chunk_stride)
+
+
+class Runs(NamedTuple):
+    """Each block's weights as one run of memory. `block_bytes` is 0 where they are not, or are cached."""
+
+    slot: int
+    group_bytes: int
+    block_bytes: int
 
 
 class Cut(NamedTuple):
@@ -98,6 +109,7 @@ class Nest(NamedTuple):
     boxes_innermost: int  # successive tasks share their weights, rather than their input
     inputs: Supply
     weights: Supply
+    runs: Runs
     multiply: Routine
 
     def decode(self, k: Builder, task: Int) -> tuple[Int, Int, Int]:
@@ -120,7 +132,18 @@ class Nest(NamedTuple):
             k.select(chunk + 1 < self.channels.parts, k.int(0), 1),
             self.inputs.piece(k, task, group * self.inputs.items_per_group + box, chunk),
             self.weights.piece(k, task, group * self.weights.items_per_group + block, chunk),
+            self.weights.is_shared,
+            self._upcoming(k, task, group, box, block, chunk),
         )
+
+    def _upcoming(
+        self, k: Builder, task: records.Task, group: Int, box: Int, block: Int, chunk: Int
+    ) -> Upcoming:
+        runs, chunks, by_box = self.runs, self.channels.parts, self.boxes_innermost > 0
+        share = runs.block_bytes // k.select(by_box, k.int(self.boxes * chunks), chunks)
+        done = k.select(by_box, box * chunks + chunk, chunk)
+        start = group * runs.group_bytes + (block + 1) * runs.block_bytes + done * share
+        return Upcoming(task.buffer(runs.slot).plus_bytes(start), share)
 
 
 def _run_task(k: Builder) -> None:

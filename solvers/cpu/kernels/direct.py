@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.records import Table
@@ -27,6 +28,8 @@ class Direct(NamedTuple):
     taps: Table
     joined_taps: int  # neighbours along w that are read as one run of channels
     multiply: Routine
+    prefetch_lead: int  # elements of the output; a short sum does not last until its own lines arrive
+    prefetches_residual: int
     # Offsets into scratch, in bytes.
     a_rows_at: int
     c_rows_at: int
@@ -59,9 +62,11 @@ def _multiply(k: Builder) -> None:
     c_stride = Axes.of(a * s for a, s in zip(result.advance, result.sums_stride, strict=True))
     outputs = result.extent(k, box)
     window_reach = a_stride.dot(Axes.of(n - 1 for n in box.cells)) + a_stride.w
+    to_residual = step.buffers.word(program.RESIDUAL) // 4 - step.buffers.word(program.OUT) // 4
     with k.loop(direct.phase_count) as number:
         *place, first_tap, tap_count = (direct.phases[number * PHASE_WORDS + i] for i in range(PHASE_WORDS))
         cells = Axes.of(k.ceil_div(e - p, a) for e, p, a in zip(outputs, place, result.advance, strict=True))
+        rows = list_offsets(k, cells, (a_rows, a_stride), (c_rows, c_stride))
         product = Product(
             a=window,
             a_rows=a_rows,
@@ -69,13 +74,16 @@ def _multiply(k: Builder) -> None:
             b_panel_stride=direct.weights.packed_panel_stride,
             c=sums + result.sums_stride.dot(Axes.of(place)),
             c_rows=c_rows,
-            rows=list_offsets(k, cells, (a_rows, a_stride), (c_rows, c_stride)),
+            rows=rows,
             columns=step.filters.length,
             depth=k.ceil_div(step.channels.length, source.fold) * direct.joined_taps,
             taps=direct.taps.address + 2 * first_tap,
             tap_count=tap_count,
             accumulate=k.min(step.channels.first, 1),
             upcoming=Upcoming(window + _ROWS_AHEAD * a_stride.w, 4 * window_reach),
+            also_upcoming=step.upcoming,
+            c_lead=direct.prefetch_lead,
+            c_twin=to_residual * direct.prefetches_residual * step.is_last_chunk,
         )
         k.call(direct.multiply, product)
     with k.when(step.is_last_chunk > 0):

@@ -10,7 +10,7 @@ from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Vec
 from solvers.cpu.kernels.activations import activate
 
-Fetch = Callable[[Pointer], list[Vec]]
+Fetch = Callable[[Pointer], Vec]
 
 
 class Epilogue:
@@ -25,15 +25,14 @@ class Epilogue:
             for slot in (program.CONV_SCALE, program.RESIDUAL_SCALE)
         )
 
-    def __call__(self, sums: list[Vec], fetch_bias: Fetch, fetch_residual: Fetch) -> list[Vec]:
-        """Each fetch gets its operand's first element, and loads the vectors that match `sums`."""
+    def __call__(self, total: Vec, fetch_bias: Fetch, fetch_residual: Fetch) -> Vec:
+        """Each fetch gets its operand's first element, and loads the lanes that match `total`."""
         if self._fusion is None:
-            return sums
-        every_lane = [0] * sums[0].lanes
-        sums = [total * self._conv_scale.shuffle(every_lane) for total in sums]
+            return total
+        every_lane = [0] * total.lanes
+        total *= self._conv_scale.shuffle(every_lane)
         if self._fusion.bias:
-            sums = [total + bias for total, bias in zip(sums, fetch_bias(self._bias), strict=True)]
+            total += fetch_bias(self._bias)
         if self._fusion.residual:
-            scale, residuals = self._residual_scale.shuffle(every_lane), fetch_residual(self._residual)
-            sums = [total + scale * residual for total, residual in zip(sums, residuals, strict=True)]
-        return [activate(total, self._fusion, self._dtype) for total in sums]
+            total += self._residual_scale.shuffle(every_lane) * fetch_residual(self._residual)
+        return activate(total, self._fusion, self._dtype)

@@ -6,8 +6,8 @@ kernels between a gather and a scatter need not know of layouts, types or fusion
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import miopen_py as mi
@@ -18,8 +18,10 @@ from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.kernels.epilogue import Epilogue
+from solvers.cpu.kernels.transpose import QUAD, load_transposed
 
-_QUAD = 4  # pixels transposed at a time: shuffles within 128 bits are the cheap ones
+_LINE = 16
+_SEGMENT = 64
 _PREFETCH_ELEMENTS = 512
 
 
@@ -69,31 +71,39 @@ def scatter_routine(dtype: str, fusion: mi.Fusion | None = None, bias_by_pixel: 
     return routine(_scatter, dtype, fusion, bias_by_pixel and bool(fusion and fusion.bias))
 
 
+class _Place(NamedTuple):
+    """One vector of a tensor."""
+
+    tensor: Int
+    upcoming: Int
+    pixel: Int
+    channel: Int
+    lanes: Int | None  # where the vector is not whole
+
+
+def _load(place: Pointer, count: Int | None) -> Vec:
+    return place.load() if count is None else place.load_first(count)
+
+
 def _gather(k: Builder, dtype: str) -> None:
     move = k.arguments(Gather)
     source, scratch = move.source.cast(dtype), move.scratch.cast(accumulator_of(dtype))
 
-    def put(place: Pointer, value: Vec) -> None:
+    def put(offset: Int, value: Vec) -> None:
         if dtype != "int8":
-            place.store(value)
+            scratch[offset] = value
             return
         for is_high in k.branch(move.high_half > 0):
-            place.store(
-                place.load().binary("or", value.binary("shl", 16)) if is_high else value.binary("and", 0xFFFF)
-            )
+            low = scratch[offset] if is_high else value.binary("and", 0xFFFF)
+            scratch[offset] = low.binary("or", value.binary("shl", 16)) if is_high else low
 
     for is_interleaved in k.branch(k.equal(move.block.channel_stride, 1)):
-        if is_interleaved:
-            for at in _vectors(k, _joined(k, move.block)):
-                (source + at.upcoming).prefetch()
-                put(scratch + at.scratch, _load(source + at.tensor, at.lanes))
+        if not is_interleaved:
+            _gather_planar(k, move.block, source, put)
             continue
-        for columns in _columns(k, move.block):
-            columns.prefetch(source)
-            vectors = _transposed(columns.load(source))
-            for i, vector in enumerate(vectors):
-                padded = k.select(k.first_lanes(columns.channels), vector, vector.constant(0))
-                put(scratch + (columns.scratch + i * move.block.scratch_pixel_stride), padded)
+        for at, scratch_offset in _vectors(k, _joined(k, move.block)):
+            (source + at.upcoming).prefetch()
+            put(scratch_offset, _load(source + at.tensor, at.lanes))
 
 
 def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bool) -> None:
@@ -102,63 +112,33 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
     result = move.buffers.pointer(move.slot, dtype) + move.offset
     scratch = move.scratch.cast(accumulator_of(dtype))
 
-    def write_vector(at: _VectorPlace) -> None:
-        def bias(first: Pointer) -> list[Vec]:
-            first += move.first_bias
-            return [first.broadcast(at.pixel) if bias_by_pixel else _load(first + at.channel, at.lanes)]
+    def write(at: _Place, total: Vec, along_channels: bool) -> None:
+        def bias(first: Pointer) -> Vec:
+            place = first + (move.first_bias + (at.pixel if bias_by_pixel else at.channel))
+            return place.broadcast() if bias_by_pixel == along_channels else _load(place, at.lanes)
 
-        def residual(first: Pointer) -> list[Vec]:
+        def residual(first: Pointer) -> Vec:
             (first + move.offset + at.upcoming).prefetch()
-            return [_load(first + move.offset + at.tensor, at.lanes)]
+            return _load(first + move.offset + at.tensor, at.lanes)
 
         (result + at.upcoming).prefetch()
-        total = _load(scratch + at.scratch, at.lanes)
-        (value,) = epilogue([total], bias, residual)
+        value = epilogue(total, bias, residual)
         if at.lanes is None:
             result[at.tensor] = value
         else:
             (result + at.tensor).store_first(value, at.lanes)
 
-    def write_columns(columns: _Columns) -> None:
-        pixels = range(columns.pixels)
-
-        def biases(first: Pointer) -> list[Vec]:
-            first += move.first_bias
-            if bias_by_pixel:
-                return _transposed([first.broadcast(columns.pixel + i) for i in pixels])
-            return _transposed([(first + columns.channel).load_first(columns.channels)] * len(pixels))
-
-        def residuals(first: Pointer) -> list[Vec]:
-            columns.prefetch(first + move.offset)
-            return columns.load(first + move.offset)
-
-        columns.prefetch(result)
-        totals = _transposed([scratch[columns.scratch + i * move.block.scratch_pixel_stride] for i in pixels])
-        columns.store(result, epilogue(totals, biases, residuals))
-
     for is_interleaved in k.branch(k.equal(move.block.channel_stride, 1)):
-        if is_interleaved:
-            for at in _vectors(k, move.block if fusion and fusion.bias else _joined(k, move.block)):
-                write_vector(at)
-        else:
-            for columns in _columns(k, move.block):
-                write_columns(columns)
+        if not is_interleaved:
+            _scatter_planar(k, move.block, scratch, functools.partial(write, along_channels=False))
+            continue
+        for at, scratch_offset in _vectors(
+            k, move.block if fusion and fusion.bias else _joined(k, move.block)
+        ):
+            write(at, _load(scratch + scratch_offset, at.lanes), along_channels=True)
 
 
 # Tensors whose channels are adjacent
-
-
-class _VectorPlace(NamedTuple):
-    tensor: Int
-    upcoming: Int
-    scratch: Int
-    pixel: Int
-    channel: Int
-    lanes: Int | None  # where the vector is not whole
-
-
-def _load(place: Pointer, count: Int | None) -> Vec:
-    return place.load() if count is None else place.load_first(count)
 
 
 def _joined(k: Builder, block: Block) -> Block:
@@ -178,8 +158,11 @@ def _distance_ahead(k: Builder, block: Block) -> Int:
     return k.select((pixels >= block.pixels) & (block.rows > 1), rows * block.row_stride, within_row)
 
 
-def _vectors(k: Builder, block: Block) -> Iterator[_VectorPlace]:
-    """Emit the body of a `for` once for whole vectors, and once for a pixel's remainder."""
+def _vectors(k: Builder, block: Block) -> Iterator[tuple[_Place, Int]]:
+    """Emit the body of a `for` once for whole vectors, and once for a pixel's remainder.
+
+    Each comes with its offset in scratch.
+    """
     left = k.int(block.channels) % k.lanes
     whole = block.channels - left
     ahead = _distance_ahead(k, block)
@@ -187,94 +170,63 @@ def _vectors(k: Builder, block: Block) -> Iterator[_VectorPlace]:
         tensor = row * block.row_stride + pixel * block.pixel_stride
         scratch = row * block.scratch_row_stride + pixel * block.scratch_pixel_stride
         with k.loop(whole, step=k.lanes) as channel:
-            yield _VectorPlace(
-                tensor + channel, tensor + channel + ahead, scratch + channel, pixel, channel, None
-            )
+            yield _Place(tensor + channel, tensor + channel + ahead, pixel, channel, None), scratch + channel
         with k.when(left > 0):
-            yield _VectorPlace(tensor + whole, tensor + whole + ahead, scratch + whole, pixel, whole, left)
+            yield _Place(tensor + whole, tensor + whole + ahead, pixel, whole, left), scratch + whole
 
 
 # Tensors whose channels are apart
 
 
-class _Columns(NamedTuple):
-    """One vector's worth of channels, by one pixel or four adjacent ones.
-
-    Four pixels are held as four vectors: vector i has channels i, i + 4, ... side by side.
-    """
-
-    tensor: Int
-    channel_offsets: list[Int]  # lanes past the last channel repeat it
-    upcoming: list[Int]
-    scratch: Int
-    pixel: Int
-    pixels: int
-    channel: Int
-    channels: Int
-
-    def prefetch(self, tensor: Pointer) -> None:
-        for offset in self.upcoming:
-            (tensor + self.tensor + offset).prefetch()
-
-    def load(self, tensor: Pointer) -> list[Vec]:
-        pieces = [(tensor + self.tensor + offset).load(self.pixels) for offset in self.channel_offsets]
-        return [_concatenated(pieces[i :: self.pixels]) for i in range(self.pixels)]
-
-    def store(self, tensor: Pointer, vectors: Sequence[Vec]) -> None:
-        # In falling order, so that the last channel overwrites the lanes that repeat it.
-        for lane, offset in reversed(list(enumerate(self.channel_offsets))):
-            start = lane - lane % self.pixels
-            piece = vectors[lane % self.pixels].shuffle(range(start, start + self.pixels))
-            (tensor + self.tensor + offset).store(piece)
-
-
-def _columns(k: Builder, block: Block) -> Iterator[_Columns]:
-    """Emit the body of a `for` once for four pixels at a time, and once for single pixels."""
-    turn, per_step = Variable(k.int(0)), k.lanes // _QUAD
+def _gather_planar(k: Builder, block: Block, source: Pointer, put: Callable[[Int, Vec], None]) -> None:
+    """A vector of channels at a time, by four adjacent pixels where there are that many."""
+    turn, per_step = Variable(k.int(0)), k.lanes // QUAD
     with k.loop(block.channels, step=k.lanes) as channel:
         count = k.min(block.channels - channel, k.lanes)
         offsets = [k.min(lane, count - 1) * block.channel_stride for lane in range(k.lanes)]
-        for by_quads in k.branch(k.equal(block.pixel_stride, 1) & (block.pixels >= _QUAD)):
-            width = _QUAD if by_quads else 1
-            with k.loop(block.rows) as row, _overlapping_steps(k, block.pixels, width) as pixel:
+        for by_quads in k.branch(k.equal(block.pixel_stride, 1) & (block.pixels >= QUAD)):
+            width = QUAD if by_quads else 1
+            with k.loop(block.rows) as row, k.loop(block.pixels, step=width) as pixel:
+                pixel = k.min(pixel, block.pixels - width)  # the last quad overlaps the one before
                 along_row = pixel if by_quads else pixel * block.pixel_stride
-                tensor = channel * block.channel_stride + row * block.row_stride + along_row
-                scratch = channel + row * block.scratch_row_stride + pixel * block.scratch_pixel_stride
-                # The next channels' lines take turns, since a line lasts for several steps.
+                first = source + (channel * block.channel_stride + row * block.row_stride + along_row)
+                # The next channels take turns at being prefetched, since a line lasts several steps.
                 turn.value = (turn.value + per_step) % k.lanes
-                upcoming = [(k.lanes + turn.value + i) * block.channel_stride for i in range(per_step)]
-                yield _Columns(tensor, offsets, upcoming, scratch, pixel, width, channel, count)
+                for i in range(per_step):
+                    (first + (k.lanes + turn.value + i) * block.channel_stride).prefetch()
+                for i, vector in enumerate(load_transposed([first + offset for offset in offsets], width)):
+                    place = (
+                        channel + row * block.scratch_row_stride + (pixel + i) * block.scratch_pixel_stride
+                    )
+                    put(place, k.select(k.first_lanes(count), vector, vector.constant(0)))
 
 
-@contextmanager
-def _overlapping_steps(k: Builder, stop: Index, step: int) -> Iterator[Int]:
-    """A loop whose last step moves back so as to end at `stop`."""
-    with k.loop(stop, step=step) as index:
-        yield k.min(index, stop - step)
+def _scatter_planar(k: Builder, block: Block, scratch: Pointer, write: Callable[[_Place, Vec], None]) -> None:
+    """A vector of pixels at a time, by four channels.
 
-
-def _concatenated(pieces: Sequence[Vec]) -> Vec:
-    if len(pieces) == 1:
-        return pieces[0]
-    half = len(pieces) // 2
-    low, high = _concatenated(pieces[:half]), _concatenated(pieces[half:])
-    return low.shuffle(range(2 * low.lanes), high)
-
-
-def _transposed(vectors: list[Vec]) -> list[Vec]:
-    """Transpose each 4 x 4 block of four vectors. A single vector stays as it is."""
-    if len(vectors) == 1:
-        return vectors
-    lanes = vectors[0].lanes
-
-    def pick(first: Vec, second: Vec, from_first: tuple[int, ...], order: tuple[int, ...]) -> Vec:
-        pattern = [*from_first, *(lanes + lane for lane in from_first)]
-        return first.shuffle([quad + pattern[i] for quad in range(0, lanes, _QUAD) for i in order], second)
-
-    halves = ((0, 1), (2, 3))
-    upper, lower = (
-        [pick(a, b, half, (0, 2, 1, 3)) for half in halves] for a, b in (vectors[:2], vectors[2:])
-    )
-    return [
-        pick(up, low, half, (0, 1, 2, 3)) for up, low in zip(upper, lower, strict=True) for half in halves
-    ]
+    Planes that are a power of two apart share a cache set, so few are written at once. A line of
+    channels by a segment of pixels is finished while its scratch is still in the L1 cache.
+    """
+    touch = k.equal(block.row_stride, block.pixels * block.pixel_stride)
+    touch &= k.equal(block.scratch_row_stride, block.pixels * block.scratch_pixel_stride)
+    joined = k.select(touch, k.max(block.rows, 1), 1)
+    rows, pixels = block.rows // joined, block.pixels * joined
+    run = k.select(k.equal(block.pixel_stride, 1), k.min(pixels, k.lanes), 1)
+    offsets = [k.min(lane, run - 1) * block.scratch_pixel_stride for lane in range(k.lanes)]
+    ahead = k.select((pixels > _SEGMENT) | (rows < 2), k.int(_SEGMENT), block.row_stride)
+    for is_whole in k.branch(run >= k.lanes):
+        with (
+            k.loop(block.channels, step=_LINE) as line,
+            k.loop(rows) as row,
+            k.loop(pixels, step=_SEGMENT) as segment,
+            k.loop(k.min(line + _LINE, block.channels), start=line, step=QUAD) as quad,
+            k.loop(k.min(segment + _SEGMENT, pixels), start=segment, step=run) as pixel,
+        ):
+            pixel = k.min(pixel, pixels - run)  # the last vector overlaps the one before
+            first = scratch + (quad + row * block.scratch_row_stride + pixel * block.scratch_pixel_stride)
+            totals = load_transposed([first + offset for offset in offsets], QUAD)
+            # In falling order, so that the last channel overwrites what stands in for later ones.
+            for i in reversed(range(QUAD)):
+                channel = k.min(quad + i, block.channels - 1)
+                at = channel * block.channel_stride + row * block.row_stride + pixel * block.pixel_stride
+                write(_Place(at, at + ahead, pixel, channel, None if is_whole else run), totals[i])

@@ -61,6 +61,9 @@ class Product(NamedTuple):
     b_step: Index = 0
     upcoming: Upcoming = Upcoming()
     also_upcoming: Upcoming = Upcoming()
+    # Each tile prefetches its part of C, moved by `c_lead`; and again moved by `c_twin`, unless that is 0.
+    c_lead: Index = 0
+    c_twin: Index = 0
 
 
 def multiply_routine(tile: TileShape, accumulator: str = "fp32", strided: bool = False) -> Routine:
@@ -99,17 +102,12 @@ def _pair_products(left: Vec, right: Vec) -> Vec:
     return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
 
 
-def _unroll(p: Product) -> int:
-    """With run-time steps, LLVM would keep an address for every unrolled load, and spill them."""
-    return _UNROLL if isinstance(p.a_step, int) else 1
-
-
 class _Stream:
     """A cursor that crosses upcoming memory once during a whole product."""
 
     def __init__(self, k: Builder, p: Product, tile: TileShape, upcoming: Upcoming) -> None:
         tiles = k.ceil_div(p.rows, tile.rows) * k.ceil_div(p.columns, tile.vectors * k.lanes)
-        steps = k.max(tiles * p.tap_count * (p.depth // _unroll(p)), 1)
+        steps = k.max(tiles * p.tap_count * (p.depth // _UNROLL), 1)
         self._step = k.min(k.ceil_div(upcoming.nbytes, steps), _LONGEST_PREFETCH_STEP)
         # With nothing to fetch, stay on a line that is cached anyway.
         start = k.select(upcoming.nbytes > 0, cast(Pointer, upcoming.start), k.argument)
@@ -126,7 +124,7 @@ def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool) -> N
         a=p.a.cast(accumulator),
         b=p.b.cast(accumulator),
         c=p.c.cast(accumulator),
-        a_step=p.a_step if strided else 1,
+        a_step=k.max(p.a_step, 1) if strided else 1,
         b_step=p.b_step if strided else tile.vectors * k.lanes,
     )
     streams = [_Stream(k, p, tile, upcoming) for upcoming in (p.upcoming, p.also_upcoming)]
@@ -156,13 +154,23 @@ def _multiply_rows(k: Builder, p: Product, first: Int, shape: TileShape, streams
                     compute(vectors - 1)
                     continue
                 c = p.c + column
-                for index in indices:
-                    for line in range(0, vectors * k.lanes, _LINE_ELEMENTS):
-                        (c + p.c_rows.word(index) + line).prefetch()
+                _prefetch_tile(k, p, c, indices, vectors * k.lanes)
                 sums = _sum_taps(k, p, a_rows, b, TileShape(shape.rows, vectors), streams)
                 _store(k, p, c, first, indices, sums, columns)
 
         compute(shape.vectors)
+
+
+def _prefetch_tile(k: Builder, p: Product, c: Pointer, indices: list[Int], width: int) -> None:
+    def prefetch(distance: Index) -> None:
+        start = (c + distance).opaque()
+        for index in indices:
+            for line in range(0, width, _LINE_ELEMENTS):
+                (start + p.c_rows.word(index) + line).prefetch()
+
+    prefetch(p.c_lead)
+    with k.when(~k.equal(p.c_twin, 0)):
+        prefetch(p.c_lead + p.c_twin)
 
 
 def _sum_taps(
@@ -174,21 +182,23 @@ def _sum_taps(
     streams: list[_Stream],
 ) -> list[list[Vec]]:
     tile = Tile(k, shape, b.dtype)
-    unroll = _unroll(p)
-    unrolled = p.depth - k.int(p.depth) % unroll
+    unrolled = p.depth - k.int(p.depth) % _UNROLL
     with k.loop(p.tap_count) as tap:
-        a_offset, b_tap = p.taps.word(2 * tap), b + p.taps.word(2 * tap + 1)
-
-        def update(d: Int) -> None:
-            tile.update([a + (a_offset + d * p.a_step) for a in a_rows], b_tap + d * p.b_step)
-
-        with k.loop(unrolled, step=unroll) as d:
-            for stream in streams:
-                stream.advance()
-            for u in range(unroll):
-                update(d + u)
-        with k.loop(p.depth, start=unrolled) as d:
-            update(d)
+        start = p.taps.word(2 * tap)
+        a_offset, b_row = Variable(start), Variable(b + p.taps.word(2 * tap + 1))
+        for steps, depth in ((_UNROLL, unrolled), (1, p.depth)):
+            with k.while_(lambda: a_offset.value < start + depth * p.a_step):  # noqa: B023
+                if steps == _UNROLL:
+                    for stream in streams:
+                        stream.advance()
+                # Left to itself, LLVM rebuilds every row's address for each tap and each loop.
+                a_at, b_at = a_offset.value.opaque(), b_row.value.opaque()
+                for _ in range(steps):
+                    tile.update([a + a_at for a in a_rows], b_at)
+                    a_at, b_at = a_at + p.a_step, b_at + p.b_step
+                    if not isinstance(p.a_step, int):
+                        a_at, b_at = a_at.opaque(), b_at.opaque()
+                a_offset.value, b_row.value = a_at, b_at
     return tile.sums
 
 

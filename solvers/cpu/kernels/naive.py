@@ -96,7 +96,5 @@ def _naive(k: Builder, dtype: str, fusion: mi.Fusion | None) -> None:
         slides = list(zip((p.d, p.h, p.w), reversed(indices[:3]), strict=True))
         result = total(slides, offset(lambda loop: loop.sliding), offset(lambda loop: loop.fixed))
         out_at, bias_at = offset(lambda loop: loop.out), offset(lambda loop: loop.bias)
-        (value,) = epilogue(
-            [result], lambda bias: [(bias + bias_at).load(1)], lambda z: [(z + out_at).load(1)]
-        )
+        value = epilogue(result, lambda bias: (bias + bias_at).load(1), lambda z: (z + out_at).load(1))
         (task.buffer(program.OUT, out_dtype) + out_at).store(value)

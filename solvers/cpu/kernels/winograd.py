@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
-from solvers.cpu.jit.values import Bool
+from solvers.cpu.jit.values import Bool, Int
 from solvers.cpu.kernels.blocked import Step, read_step
 from solvers.cpu.kernels.multiply import Product, Upcoming
 from solvers.cpu.kernels.tensors import Axes, Box, Result, Source, View, Weights, list_offsets
@@ -62,6 +62,19 @@ class Winograd(NamedTuple):
     staging_at: int
 
 
+class Tiled(NamedTuple):
+    """What `transform_box` needs to turn a tensor's boxes into planes."""
+
+    source: Source
+    h: Sweep
+    w: Sweep
+    inputs: Planes
+    d_advance: int
+    d_span: int
+    spare_at: int
+    staging_at: int
+
+
 @contextmanager
 def _units(k: Builder, box: Box, planes: Planes) -> Iterator[tuple[Box, Axes]]:
     """Loop over a box's units, and their positions in it."""
@@ -83,7 +96,7 @@ def _units(k: Builder, box: Box, planes: Planes) -> Iterator[tuple[Box, Axes]]:
 @contextmanager
 def _tiles(
     k: Builder,
-    p: Winograd,
+    p: Winograd | Tiled,
     unit: Box,
     within: Axes,
     advance: Axes,
@@ -118,7 +131,11 @@ def _is_inside(k: Builder, view: View, corner: Axes, extent: Axes) -> Bool:
 
 
 def _transform_input(k: Builder) -> None:
-    step, p = read_step(k, Winograd)
+    transform_box(k, *read_step(k, Winograd))
+
+
+def transform_box(k: Builder, step: Step, p: Winograd | Tiled) -> None:
+    """Fill the step's `inputs` from its box and channels."""
     source, view, box = p.source, p.source.view, step.box
     window, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
     slices = (box.cells.d - 1) * p.d_advance + p.d_span
@@ -152,6 +169,17 @@ def _weights_plane_stride(p: Winograd) -> Index:
     return p.d_tap_count * p.weights.packed_tap_stride
 
 
+def _upcoming_weights(k: Builder, step: Step, p: Winograd, plane: Int, planes: int) -> Upcoming:
+    """Shared weights stream in a plane ahead. Others are still cached, so fetch the next block's."""
+    stride, share = _weights_plane_stride(p), step.upcoming.nbytes // planes
+    later = cast(Pointer, step.upcoming.start).plus_bytes(plane * share)
+    is_shared = step.has_shared_weights > 0
+    return Upcoming(
+        k.select(is_shared, step.weights + (plane + 1) * stride, later),
+        k.select(is_shared, k.int(4 * stride), k.int(share)),
+    )
+
+
 def _multiply(k: Builder) -> None:
     step, p = read_step(k, Winograd)
     a_rows, c_rows, sums = (step.scratch.plus_bytes(at) for at in (p.a_rows_at, p.c_rows_at, p.sums_at))
@@ -160,7 +188,8 @@ def _multiply(k: Builder) -> None:
     rows = list_offsets(
         k, tiles, (a_rows, a_stride._replace(d=a_stride.d * p.d_advance)), (c_rows, p.sums.tile_stride)
     )
-    with k.loop(p.h.inputs.rows * p.w.inputs.rows) as plane:
+    planes = p.h.inputs.rows * p.w.inputs.rows
+    with k.loop(planes) as plane:
         product = Product(
             a=step.inputs + plane * p.inputs.plane_stride,
             a_rows=a_rows,
@@ -175,9 +204,7 @@ def _multiply(k: Builder) -> None:
             tap_count=p.d_tap_count,
             accumulate=k.min(step.channels.first, 1),
             upcoming=Upcoming(step.inputs + (plane + 1) * p.inputs.plane_stride, 4 * p.inputs.plane_stride),
-            also_upcoming=Upcoming(
-                step.weights + (plane + 1) * _weights_plane_stride(p), 4 * _weights_plane_stride(p)
-            ),
+            also_upcoming=_upcoming_weights(k, step, p, plane, planes),
         )
         k.call(p.multiply, product)
     with k.when(step.is_last_chunk > 0):
