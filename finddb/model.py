@@ -59,6 +59,11 @@ class Entry:
     stamp: str = ""  # a digest of the versions that it was measured with
     algorithm: str = ""
 
+    @property
+    def order(self) -> tuple[bool, float]:
+        """Sorts the fastest first, and those with a negative time or none last."""
+        return self.time_ms is None or self.time_ms < 0, self.time_ms or 0.0
+
 
 @attrs.frozen
 class Record:
@@ -73,6 +78,7 @@ class Record:
     basis: str = ""  # a digest of the trials behind it
     origin: str = "tuned"
     published_at: float = 0.0
+    source_file: str = ""  # of a record read straight from a foreign file; never stored
 
 
 @attrs.frozen

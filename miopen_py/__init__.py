@@ -3,6 +3,7 @@
 from miopen_py import testing
 from miopen_py.api import explain, find_convolution, get_solutions, tune
 from miopen_py.conv.fusion import Fusion
+from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import ConvProblem, FusedConvProblem
 from miopen_py.dtypes import ITEM_SIZES, numpy_dtype
 from miopen_py.errors import (
@@ -21,10 +22,14 @@ from miopen_py.errors import (
 )
 from miopen_py.handle import Handle, Stats
 from miopen_py.host import HostRuntime
+from miopen_py.miopen.names import MiopenDevice, MiopenFile
+from miopen_py.miopen.problem import MiopenOnlyProblem
 from miopen_py.plugins import load_plugin
 from miopen_py.problem import Operand, Problem
 from miopen_py.registry import Registry, register
 from miopen_py.selection.explanation import Candidate, Explanation
+from miopen_py.selection.heuristic import Heuristic, Suggestion
+from miopen_py.selection.rules import SelectionRules
 from miopen_py.solution import BoundSolution, Solution
 from miopen_py.solver import (
     WTI_CK,
@@ -65,8 +70,13 @@ __all__ = [
     "FusedConvProblem",
     "Fusion",
     "Handle",
+    "Heuristic",
     "HostRuntime",
     "Identity",
+    "KeyFields",
+    "MiopenDevice",
+    "MiopenFile",
+    "MiopenOnlyProblem",
     "NoSolution",
     "Operand",
     "PerformanceWarning",
@@ -76,10 +86,12 @@ __all__ = [
     "Refusal",
     "Registry",
     "Runtime",
+    "SelectionRules",
     "Solution",
     "Solver",
     "SolverError",
     "Stats",
+    "Suggestion",
     "Target",
     "TargetRequest",
     "Traits",

@@ -74,6 +74,7 @@ class Handle:
         system_db: Where | None = None,
         mode: str = "fast",
         heuristic: str | None = None,
+        tunanet: Where | None = None,
         exclude: Iterable[str] | None = (),
         workspace_limit: int | None = None,
         deterministic: bool = False,
@@ -109,21 +110,19 @@ class Handle:
             "accuracy": settings.choice("accuracy", accuracy, ACCURACIES),
             "threads": settings.count("threads", threads, 1, settings.MOST_THREADS),
             "registry": DEFAULT if registry is None else registry,
-            "cache_dir": Path(os.path.expanduser(settings.location("cache_dir", cache_dir))).absolute(),
+            "cache_dir": _absolute(settings.location("cache_dir", cache_dir)),
         }
         system = None if system_db is None else settings.location("system_db", system_db)
-        bundle = Path(system).absolute() if system and os.path.isdir(system) else None
-        opened = _open(target, checked["threads"], checked["cache_dir"], bundle, environ)
-        checked["heuristic"] = settings.choice(
-            "heuristic", opened.default_heuristic if heuristic is None else heuristic, settings.HEURISTICS
-        )
-        store = Store(
-            opened.identity,
-            settings.location("db", db),
-            str(bundle / settings.BUNDLE_DB) if bundle else system,
-        )
+        if tunanet is not None:
+            tunanet = _absolute(settings.location("tunanet", tunanet))
+        opened = _open(target, checked["threads"], checked["cache_dir"], system, tunanet, environ)
+        store = Store(opened, settings.location("db", db), system)
         sources = {"target": target, "db": store.location.text, "system_db": system, "environ": environ}
-        self.__attrs_init__(opened, **checked, arguments=checked | sources, store=store, counters=Counters())
+        arguments = checked | sources | {"heuristic": heuristic, "tunanet": tunanet}
+        if heuristic is None:
+            heuristic = "tunanet" if tunanet is not None else opened.default_heuristic
+        checked["heuristic"] = settings.choice("heuristic", heuristic, settings.HEURISTICS)
+        self.__attrs_init__(opened, **checked, arguments=arguments, store=store, counters=Counters())
         object.__setattr__(self, "_dispatcher", Dispatcher(self))
         object.__setattr__(self, "_worker", Worker(self))
 
@@ -157,18 +156,30 @@ class Handle:
         return f"Handle({self.target.identity.name!r}, db={self.db!r}, mode={self.mode!r})"
 
 
+def _absolute(path: str) -> Path:
+    return Path(os.path.expanduser(path)).absolute()
+
+
 def _open(
-    target: str | Target, threads: int, cache_dir: Path, bundle: Path | None, environ: Mapping[str, str]
+    target: str | Target,
+    threads: int,
+    cache_dir: Path,
+    system_db: str | None,
+    tunanet: Path | None,
+    environ: Mapping[str, str],
 ) -> Target:
     if isinstance(target, Target):
         return target
     if not isinstance(target, str):
         raise BadSetting(f"target must be a name such as 'cpu', not {target!r}")
+    system = _absolute(system_db) if system_db and os.path.exists(_absolute(system_db)) else None
     request = TargetRequest(
         name=target.strip().lower(),
         threads=threads,
         cache_dir=cache_dir,
-        bundled_caches=(bundle / settings.BUNDLE_KERNELS,) if bundle else (),
+        bundled_caches=(system / settings.BUNDLE_KERNELS,) if system and system.is_dir() else (),
+        system_db=system,
+        tunanet=tunanet,
         environ=environ,
     )
     return open_target(request)

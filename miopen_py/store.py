@@ -7,7 +7,8 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
 
@@ -15,7 +16,9 @@ import finddb
 from finddb import Hardware, Location, Outcome, Record, Trial
 from miopen_py import changes
 from miopen_py.errors import DatabaseError, DatabaseWarning
-from miopen_py.target import Identity
+from miopen_py.miopen.in_place import FindDbFile, find_dbs_at
+from miopen_py.settings import BUNDLE_DB
+from miopen_py.target import Target
 
 if TYPE_CHECKING:
     from finddb.database import FindDb
@@ -79,17 +82,28 @@ class _Source:
             self._database.close()
 
 
+class _MiopenSource(_Source):
+    """A find-db file in MIOpen's format."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(Location(path), read_only=True)
+        self._database = cast("FindDb", FindDbFile(path))
+
+
 class Store:
     """Results that cannot be written wait in memory, serve from there, and go out with the next write."""
 
-    def __init__(self, identity: Identity, db: str, system_db: str | None) -> None:
-        self.hardware = Hardware(**attrs.asdict(identity))
+    def __init__(self, target: Target, db: str, system_db: str | None) -> None:
+        self.hardware = Hardware(**attrs.asdict(target.identity))
         self._user = _Source(Location.parse(db), read_only=False)
-        self._sources = [self._user]
+        user_file, system_file = target.rules.user_file, target.rules.system_file
+        self._sources = [_MiopenSource(user_file), self._user] if user_file else [self._user]
         if system_db is not None:
-            self._sources.append(_Source(Location.parse(system_db), read_only=True))
-        self._unsaved_trials: dict[str, dict[tuple[str, str], Trial]] = {}
-        self._unsaved_records: dict[str, Record] = {}
+            self._sources += _system_sources(Location.parse(system_db), self.hardware)
+        elif system_file is not None:
+            self._sources.append(_MiopenSource(system_file))
+        self._unsaved_trials: dict[tuple[str, str], dict[tuple[str, str], Trial]] = {}  # by hardware and key
+        self._unsaved_records: dict[tuple[str, str], Record] = {}
         self._next_write = 0.0
         self._writes = 0
         self.write_error: str | None = None
@@ -102,48 +116,51 @@ class Store:
         """Changes whenever a lookup might answer differently."""
         return self._writes, *[source.read(lambda db: db.generation(), None) for source in self._sources]
 
-    def lookup(self, key: str) -> tuple[list[Record], list[Trial]]:
+    def lookup(self, key: str, hardware: Hardware | None = None) -> tuple[list[Record], list[Trial]]:
         """The records that may serve, in order, and this hardware's wrong or crashed trials.
 
         A record of this very hardware hides all others; failing that, lenders come nearest first.
         """
-        records = [self._unsaved_records[key]] if key in self._unsaved_records else []
+        hardware = hardware or self.hardware
+        place = (hardware.name, key)
+        records = [self._unsaved_records[place]] if place in self._unsaved_records else []
         failures = [
             trial
-            for trial in self._unsaved_trials.get(key, {}).values()
+            for trial in self._unsaved_trials.get(place, {}).values()
             if trial.outcome in (Outcome.WRONG, Outcome.CRASHED)
         ]
         for source in self._sources:
-            found, failed = source.read(lambda db: db.lookup(self.hardware, key), ([], []))
+            found, failed = source.read(lambda db: db.lookup(hardware, key), ([], []))
             records += found
             failures += failed
             for record in records:
-                if record.hardware.name == self.hardware.name:
+                if record.hardware.name == hardware.name:
                     return [record], failures
-        return sorted(records, key=lambda record: self.hardware.distance(record.hardware)), failures
+        return sorted(records, key=lambda record: hardware.distance(record.hardware)), failures
 
-    def record(self, key: str) -> Record | None:
+    def record(self, key: str, hardware: Hardware | None = None) -> Record | None:
         """This very hardware's record."""
-        records, _ = self.lookup(key)
-        return records[0] if records and records[0].hardware.name == self.hardware.name else None
+        hardware = hardware or self.hardware
+        records, _ = self.lookup(key, hardware)
+        return records[0] if records and records[0].hardware.name == hardware.name else None
 
-    def trials(self, key: str) -> dict[tuple[str, str], Trial]:
+    def trials(self, key: str, hardware: Hardware | None = None) -> dict[tuple[str, str], Trial]:
         """By solver and config text; the user's hide the system's."""
+        hardware = hardware or self.hardware
         found = {}
         for source in reversed(self._sources):
-            for trial in source.read(lambda db: db.trials(self.hardware, key), []):
+            for trial in source.read(lambda db: db.trials(hardware, key), []):
                 found[trial.solver, finddb.config_text(trial.config)] = trial
-        return found | self._unsaved_trials.get(key, {})
+        return found | self._unsaved_trials.get((hardware.name, key), {})
 
-    def save_trial(self, trial: Trial) -> None:
-        self._unsaved_trials.setdefault(trial.key, {})[trial.solver, finddb.config_text(trial.config)] = trial
-        self._saved_something()
-
-    def publish(self, record: Record) -> None:
-        self._unsaved_records[record.key] = record
-        self._saved_something()
-
-    def _saved_something(self) -> None:
+    def save(self, result: Trial | Record) -> None:
+        """Keep a trial or publish a record, under the hardware that it names."""
+        place = (result.hardware.name, result.key)
+        if isinstance(result, Record):
+            self._unsaved_records[place] = result
+        else:
+            name = (result.solver, finddb.config_text(result.config))
+            self._unsaved_trials.setdefault(place, {})[name] = result
         if time.monotonic() >= self._next_write:
             self.flush()
         self._writes += 1
@@ -175,3 +192,13 @@ class Store:
     def close(self) -> None:
         for source in self._sources:
             source.close()
+
+
+def _system_sources(location: Location, hardware: Hardware) -> list[_Source]:
+    """`location` is a database of ours, a bundle, or MIOpen's file or directory."""
+    if (path := location.path) is not None:
+        if not os.path.exists(path / BUNDLE_DB) and (files := find_dbs_at(path, hardware)) is not None:
+            return [_MiopenSource(file) for file in files]
+        if os.path.isdir(path):
+            location = Location(path / BUNDLE_DB)
+    return [_Source(location, read_only=True)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from miopen_py.errors import Error
 from miopen_py.problem import Operand, Problem
+from miopen_py.selection.rules import SelectionRules
 
 
 @attrs.frozen(kw_only=True)
@@ -22,6 +23,8 @@ class TargetRequest:
     threads: int
     cache_dir: Path  # compiled kernels are kept below it; it may be missing or read-only
     bundled_caches: tuple[Path, ...] = ()  # read-only copies of such a directory, searched first
+    system_db: Path | None = None  # the handle's, if it was given one that is a file or directory
+    tunanet: Path | None = None  # the handle's argument
     environ: Mapping[str, str] = attrs.field(factory=dict, repr=False)
 
 
@@ -121,7 +124,8 @@ class Target(ABC):
 
     # What `Solver.target` names.
     family: ClassVar[str]
-    default_heuristic: ClassVar[str] = "wti"
+    default_heuristic: str = "wti"
+    rules: SelectionRules = SelectionRules()
 
     @property
     @abstractmethod
@@ -140,6 +144,16 @@ class Target(ABC):
     @property
     def selection_only(self) -> bool:
         return type(self).runtime is Target.runtime
+
+    @property
+    def device(self) -> str:
+        """Names the physical device among those of this machine."""
+        return self.family
+
+    @property
+    def peers(self) -> Sequence[str | Target]:
+        """Targets for all the identical local devices that tuning may use at once, if there are several."""
+        return ()
 
     def ideal_ms(self, problem: Problem) -> float:
         """The numerator of WTI: the larger of arithmetic at the peak and traffic at full bandwidth.

@@ -7,4 +7,5 @@ Each family is a module with `open_target(request)` and `SOLVERS`, imported only
 MIOPEN_PY_FAMILIES = {
     "cpu": (r"cpu", "cpu"),
     "gpu": (r"gpu(:\d+)?", "gpu, gpu:1"),
+    "rocm": (r"gfx.*", "gfx942, gfx90a:110, gfx1030_36"),
 }

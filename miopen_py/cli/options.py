@@ -38,14 +38,15 @@ class _Bytes(click.ParamType):
 
 
 _HANDLE_OPTIONS = {
-    "target": {"default": "cpu", "show_default": True, "help": "cpu, gpu or gpu:INDEX."},
+    "target": {"default": "cpu", "show_default": True, "help": "cpu, gpu, gpu:INDEX, gfx942, gfx90a:110..."},
     "db": {"metavar": "PATH", "help": "The find-db: a file, a URL or :memory:.  [default: $MIOPEN_PY_DB]"},
     "system_db": {
         "metavar": "PATH",
-        "help": "A read-only find-db behind it.  [default: $MIOPEN_PY_SYSTEM_DB]",
+        "help": "A read-only find-db behind it, ours or MIOpen's.  [default: $MIOPEN_PY_SYSTEM_DB]",
     },
     "mode": {"type": _choice(settings.MODES), "default": "fast", "help": "What a find-db miss leads to."},
     "heuristic": {"type": _choice(settings.HEURISTICS), "help": "What ranks solvers on a miss."},
+    "tunanet": {"metavar": "DIR", "help": "MIOpen's .tn.model files.  [default: $MIOPEN_SYSTEM_DB_PATH]"},
     "exclude": {"multiple": True, "metavar": "NAMES", "help": "Solvers or algorithms to leave out."},
     "workspace_limit": {"type": _Bytes(), "help": "The most scratch memory, such as 256MiB."},
     "deterministic": {"is_flag": True, "help": "Only solvers whose repeats are bit-identical."},

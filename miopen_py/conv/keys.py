@@ -1,6 +1,6 @@
 """MIOpen's find-db key, and our `+` suffixes to it.
 
-    Cin-[Din-]Hin-Win-FILTER-Cout-[Dout-]Hout-Wout-N-PAD-STRIDE-DILATION-0-LAYOUT-TYPE-DIRECTION[_gGROUPS]
+    Cin-[Din-]Hin-Win-FILTER-Cout-[Dout-]Hout-Wout-N-PAD-STRIDE-DILATION-BIAS-LAYOUT-TYPE-DIRECTION[_SUFFIXES]
 
 "In" is x in a forward key and y in the others.
 """
@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import re
 import reprlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
+from miopen_py.conv import fields
 from miopen_py.conv.fusion import ACTIVATIONS, Fusion
 from miopen_py.errors import BadProblem
 
@@ -23,14 +24,30 @@ CONSTANT = "+constant"
 LONGEST_KEY = 400
 EXAMPLE = "64-56-56-3x3-64-56-56-8-1x1-1x1-1x1-0-NCHW-FP32-F"
 
-_TYPES = {"fp32": "FP32", "fp16": "FP16", "bf16": "BF16", "int8": "INT8INT8INT32"}
-_DIRECTIONS = {"fwd": "F", "bwd": "B", "wrw": "W"}
-_LAYOUTS = {
-    (2, "NCHW"): "NCHW",
-    (2, "NHWC"): "NHWC-NHWC-NHWC",
-    (3, "NCHW"): "NCDHW",
-    (3, "NHWC"): "NDHWC-NDHWC-NDHWC",
+_TYPE_SIZES = {
+    "FP32": 4,
+    "FP16": 2,
+    "BF16": 2,
+    "INT8": 1,
+    "INT32": 4,
+    "INT64": 8,
+    "FP64": 8,
+    "FP8": 1,
+    "BF8": 1,
 }
+# By the number of spatial axes: the default, channels last, then the others.
+LAYOUTS = {2: ("NCHW", "NHWC", "CHWN", "NCHWc", "CHWNc"), 3: ("NCDHW", "NDHWC")}
+DIRECTION_LETTERS = {"fwd": "F", "bwd": "B", "wrw": "W"}
+
+Trio = tuple[str, str, str]  # one word each for x, w and y
+
+_DTYPES: dict[str, Trio] = {
+    "fp32": ("FP32", "FP32", "FP32"),
+    "fp16": ("FP16", "FP16", "FP16"),
+    "bf16": ("BF16", "BF16", "BF16"),
+    "int8": ("INT8", "INT8", "INT32"),
+}
+_TYPE = "|".join(_TYPE_SIZES)
 _KEY = re.compile(
     r"(?P<input>\d+(?:-\d+){2,3})-(?P<filter>\d+(?:x\d+){1,2})-(?P<output>\d+(?:-\d+){2,3})-(?P<n>\d+)"
     r"-(?P<pad>\d+(?:x\d+){1,2})-(?P<stride>\d+(?:x\d+){1,2})-(?P<dilation>\d+(?:x\d+){1,2})-(?P<bias>\d+)"
@@ -38,28 +55,108 @@ _KEY = re.compile(
     r"(?:_g(?P<groups>\d+))?(?P<casts>(?:_[a-z0-9]+)*)(?P<suffix>(?:\+[a-z]+)*)",
     re.IGNORECASE | re.ASCII,
 )
+_TYPES = re.compile(f"({_TYPE})(?:({_TYPE})({_TYPE}))?")
+_CASTS = re.compile(f"(?:_CI({_TYPE}))?(?:_CW({_TYPE}))?(?:_CO({_TYPE}))?(?:_CX(TF32))?")
+
+
+class KeyFields(NamedTuple):
+    """All that a key of MIOpen says, in forward terms. `str()` gives the key."""
+
+    n: int
+    c: int
+    k: int
+    size: tuple[int, ...]
+    out_size: tuple[int, ...]
+    filter: tuple[int, ...]
+    pad: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    direction: str
+    layouts: Trio
+    types: Trio
+    casts: Trio = ("", "", "")
+    arithmetic: str = ""  # "TF32" in newer releases
+    bias: int = 0
+
+    @classmethod
+    def parse(cls, key: str) -> KeyFields:
+        """Read a key in any case, passing over our own suffixes."""
+        return _fields(_match(key))
+
+    def __str__(self) -> str:
+        order = slice(None, None, 1 if self.direction == "fwd" else -1)
+        source, result = [(self.c, *self.size), (self.k, *self.out_size)][order]
+        layouts, types = self.layouts[order], self.types[order]
+        words = [
+            *source,
+            _crossed(self.filter),
+            *result,
+            self.n,
+            _crossed(self.pad),
+            _crossed(self.stride),
+            _crossed(self.dilation),
+            self.bias,
+            *(layouts[:1] if set(layouts) == {LAYOUTS[len(self.size)][0]} else layouts),
+            types[0] if len(set(types)) == 1 else "".join(types),
+            DIRECTION_LETTERS[self.direction] + (f"_g{self.groups}" if self.groups > 1 else ""),
+        ]
+        casts = zip("iwox", (*self.casts[order], self.arithmetic), strict=True)
+        return "-".join(map(str, words)) + "".join([f"_c{role}{cast}" for role, cast in casts if cast])
+
+    @property
+    def item_sizes(self) -> list[int]:
+        """Bytes per element of x, w and y."""
+        return [_TYPE_SIZES[word] for word in self.types]
+
+    def checked(self) -> KeyFields:
+        """Raises `BadProblem` for numbers that no convolution of MIOpen has."""
+        rank = len(self.filter)
+        for name in ("n", "c", "k", "groups", "bias"):
+            fields.integer(name, getattr(self, name), 0 if name in ("n", "bias") else 1)
+        for name in ("size", "out_size", "filter", "pad", "stride", "dilation"):
+            fields.axes(name, getattr(self, name), rank, 0 if name == "pad" else 1)
+        if self.c % self.groups or self.k % self.groups:
+            raise BadProblem(f"groups ({self.groups}) must divide both c ({self.c}) and k ({self.k})")
+        fields.check_elements("x", (self.n, self.c, *self.size))
+        fields.check_elements("w", (self.k, self.c // self.groups, *self.filter))
+        fields.check_elements("y", (self.n, self.k, *self.out_size))
+        return self
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of the nearest `ConvProblem`: it has the type and layout of x throughout."""
+        shape = ("n", "c", "k", "size", "filter", "pad", "stride", "dilation", "groups", "direction")
+        layout = {"NCDHW": "NCHW", "NDHWC": "NHWC"}.get(self.layouts[0], self.layouts[0])
+        return {
+            **{name: getattr(self, name) for name in shape},
+            "dtype": self.types[0].lower(),
+            "layout": layout,
+        }
+
+
+def types_of(dtype: str) -> Trio:
+    return _DTYPES[dtype]
+
+
+def layouts_of(layout: str, rank: int) -> Trio:
+    """From `ConvProblem.layout`."""
+    word = LAYOUTS[rank][layout == "NHWC"]
+    return word, word, word
+
+
+def layout_word(text: str, rank: int) -> str:
+    """MIOpen's spelling of a layout given in any case."""
+    return fields.choice(f"a {rank}D layout", text, LAYOUTS[rank])
 
 
 def miopen_key(problem: ConvProblem) -> str:
     """The key of an ordinary 2D or 3D problem."""
-    sides = [(problem.c, *problem.size), (problem.k, *problem.out_size)]
-    source, result = sides if problem.direction == "fwd" else reversed(sides)
+    p = problem
     # MIOpen names the first layout that fits the strides, and single elements fit NCHW.
-    single = problem.rank == 2 and max(*source, *result, *problem.filter) == 1
-    words = [
-        *source,
-        _crossed(problem.filter),
-        *result,
-        problem.n,
-        _crossed(problem.pad),
-        _crossed(problem.stride),
-        _crossed(problem.dilation),
-        0,
-        _LAYOUTS[problem.rank, "NCHW" if single else problem.layout],
-        _TYPES[problem.dtype],
-        _DIRECTIONS[problem.direction] + (f"_g{problem.groups}" if problem.groups > 1 else ""),
-    ]
-    return "-".join(map(str, words))
+    single = p.rank == 2 and max(p.c, p.k, *p.size, *p.out_size, *p.filter) == 1
+    shape = (p.n, p.c, p.k, p.size, p.out_size, p.filter, p.pad, p.stride, p.dilation, p.groups)
+    layouts = layouts_of("NCHW" if single else p.layout, p.rank)
+    return str(KeyFields(*shape, p.direction, layouts, _DTYPES[p.dtype]))
 
 
 def suffix(fusion: Fusion | None, constant_weights: bool) -> str:
@@ -73,53 +170,67 @@ def _crossed(values: tuple[int, ...]) -> str:
 
 @attrs.frozen
 class ParsedKey:
-    fields: dict[str, Any]  # arguments of ConvProblem
-    out_size: tuple[int, ...]
+    fields: KeyFields
     fusion: dict[str, Any] | None  # arguments of ConvProblem.fuse
+    constant_weights: bool
 
 
 def parse(key: str) -> ParsedKey:
-    """Read a key in any case. Raises `BadProblem` for one that `ConvProblem` cannot express."""
+    match = _match(key)
+    steps = match["suffix"].lower()
+    fusion = _fusion(steps.removesuffix(CONSTANT).split("+")[1:])
+    return ParsedKey(_fields(match), fusion, steps.endswith(CONSTANT))
+
+
+def _match(key: str) -> re.Match[str]:
     match = _KEY.fullmatch(key.strip()) if isinstance(key, str) and len(key) <= LONGEST_KEY else None
     if match is None:
         raise BadProblem(f"{reprlib.repr(key)} is not a find-db key such as {EXAMPLE}")
-    numbers = {
-        name: tuple(map(int, re.split("[-xX]", match[name])))
+    return match
+
+
+def _fields(match: re.Match[str]) -> KeyFields:
+    source, result, sides, pad, stride, dilation = (
+        tuple(map(int, match[name].lower().replace("x", "-").split("-")))
         for name in ("input", "output", "filter", "pad", "stride", "dilation")
-    }
-    source, result = numbers.pop("input"), numbers.pop("output")
-    rank = len(numbers["filter"])
+    )
+    rank = len(sides)
     if not len(source) == len(result) == rank + 1:
         raise BadProblem(f"the key's filter has {rank} sides, but its input or output size does not")
-    if int(match["bias"]):
-        raise BadProblem("the key's bias field must be 0")
-    if match["casts"]:
-        raise BadProblem(f"the key's dtype suffix {match['casts']} is not supported")
-    direction = _meaning("direction", match["direction"], _DIRECTIONS)
-    (c, *size), (k, *out_size) = (source, result) if direction == "fwd" else (result, source)
-    steps = match["suffix"].lower()
-    fields = {
-        "n": int(match["n"]),
-        "c": c,
-        "k": k,
-        "size": size,
-        **numbers,
-        "groups": int(match["groups"] or 1),
-        "dtype": _meaning("dtype", match["type"], _TYPES),
-        "layout": _meaning(
-            "layout", match["layout"], {name: word for (axes, name), word in _LAYOUTS.items() if axes == rank}
-        ),
-        "direction": direction,
-        "constant_weights": steps.endswith(CONSTANT),
-    }
-    return ParsedKey(fields, tuple(out_size), _fusion(steps.removesuffix(CONSTANT).split("+")[1:]))
+    if rank == 3 and match["layout"].upper() == "NCHW":
+        raise BadProblem("a 3D key labelled NCHW is obsolete: MIOpen never looks it up")
+    directions = {letter: name for name, letter in DIRECTION_LETTERS.items()}
+    direction = directions[fields.choice("the key's direction", match["direction"], directions)]
+    if not (types := _TYPES.fullmatch(match["type"].upper())):
+        raise BadProblem(
+            f"the key's dtype must be one or three of {', '.join(_TYPE_SIZES)}, not {match['type']}"
+        )
+    if not (casts := _CASTS.fullmatch(match["casts"].upper())):
+        raise BadProblem(f"the key's suffix {match['casts']} is not _g, _ci, _cw and _co, in that order")
 
+    def forward(words: Any) -> Any:
+        return tuple(words) if direction == "fwd" else tuple(words)[::-1]
 
-def _meaning(field: str, word: str, spellings: dict[str, str]) -> str:
-    for meaning, spelling in spellings.items():
-        if word.upper() == spelling:
-            return meaning
-    raise BadProblem(f"the key's {field} must be one of {', '.join(spellings.values())}, not {word}")
+    x, y = forward([source, result])
+    layouts = [layout_word(word, rank) for word in match["layout"].split("-")]
+    return KeyFields(
+        n=int(match["n"]),
+        c=x[0],
+        k=y[0],
+        size=x[1:],
+        out_size=y[1:],
+        filter=sides,
+        pad=pad,
+        stride=stride,
+        dilation=dilation,
+        groups=int(match["groups"] or 1),
+        direction=direction,
+        layouts=forward(layouts * (3 // len(layouts))),
+        types=forward(types.groups(types[1])),
+        casts=forward(casts.groups("")[:3]),
+        arithmetic=casts[4] or "",
+        bias=int(match["bias"]),
+    )
 
 
 def _fusion(steps: list[str]) -> dict[str, Any] | None:

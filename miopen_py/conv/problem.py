@@ -132,14 +132,16 @@ class ConvProblem(Problem):
 
     @classmethod
     def from_key(cls, key: str) -> ConvProblem:
-        """The problem that a find-db key names. Keys mark neither 1D nor transposition."""
+        """The problem that a find-db key names. Keys mark neither 1D nor transposition.
+
+        A key of MIOpen's with casts, FP8 or the like gives a `MiopenOnlyProblem`.
+        """
+        from miopen_py.miopen.problem import problem_of
+
         parsed = keys.parse(key)
-        problem = ConvProblem(**parsed.fields)
-        if problem.out_size != parsed.out_size:
-            raise BadProblem(
-                f"the key's output size {parsed.out_size} does not follow from its size, filter, pad, "
-                f"stride and dilation, which give {problem.out_size}"
-            )
+        problem = problem_of(parsed.fields)
+        if parsed.constant_weights:
+            problem = problem.replace(constant_weights=True)
         if parsed.fusion is None:
             return problem
         # Only forward problems fuse, so a fused backward key is a transposed forward one.

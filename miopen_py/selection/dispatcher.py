@@ -14,8 +14,10 @@ import attrs
 
 from miopen_py import changes
 from miopen_py.errors import NoSolution, PerformanceWarning
+from miopen_py.errors import Warning as OurWarning
 from miopen_py.problem import Problem
 from miopen_py.selection.explanation import explain
+from miopen_py.selection.heuristic import Heuristic
 from miopen_py.selection.ranking import Choice, Ranking
 from miopen_py.selection.screen import Screen, plain_config
 from miopen_py.solution import Solution
@@ -47,6 +49,7 @@ class Dispatcher:
             find=self.find_unmeasured,
         )
         self.screen = Screen(ctx)
+        self._heuristic = _open_heuristic(handle)
         self._picks: dict[Problem, Solution] = {}
         self._outdated_picks: dict[Problem, Solution] = {}
         self._unbuildable: dict[Problem, dict[str, Refusal]] = {}
@@ -79,7 +82,7 @@ class Dispatcher:
 
     def find_unmeasured(self, problem: Problem) -> Solution:
         ranking = self.ranking(problem)
-        choice = next(itertools.chain(ranking.recorded(), ranking.by_wti()), None)
+        choice = ranking.best()
         if choice is None:
             raise self._no_solution(ranking)
         return self._solution(problem, choice)
@@ -91,7 +94,7 @@ class Dispatcher:
         solver = self._named(ranking, name)
         wanted = None if config is None else plain_config(config)
         for choice in ranking.recorded():
-            if choice.option.solver is solver and wanted in (None, choice.option.config):
+            if choice.option.solver.name == solver.name and wanted in (None, choice.option.config):
                 return Solution(self.screen.ctx, problem, choice)
         option: Any = ranking.refusal(solver)
         if option is None and wanted is None:
@@ -105,7 +108,8 @@ class Dispatcher:
 
     def ranking(self, problem: Problem) -> Ranking:
         solvers = self._registry.solvers_for(self._target.family, type(problem))
-        return Ranking(self.screen, self._store, solvers, problem, self._unbuildable.get(problem, {}))
+        unbuildable = self._unbuildable.get(problem, {})
+        return Ranking(self.screen, self._store, solvers, problem, unbuildable, self._heuristic)
 
     def current_ranking(self, problem: Problem) -> Ranking:
         """The ranking after a look for changes by other processes."""
@@ -139,7 +143,7 @@ class Dispatcher:
             )
         if self._mode == "hybrid" and self._can_measure(problem):
             return self._measured(problem, force=False)
-        return self._nonempty(ranking, ranking.by_wti())
+        return self._nonempty(ranking, ranking.predicted())
 
     def _can_measure(self, problem: Problem) -> bool:
         return not (problem.empty or self._target.runtime.capturing())
@@ -193,6 +197,21 @@ class Dispatcher:
         by_lower_name = {known.lower(): solver for known, solver in ranking.solvers.items()}
         if solver := ranking.solvers.get(name) or by_lower_name.get(name.lower()):
             return solver
+        for choice in ranking.recorded():  # a target may keep recorded solvers that nobody registered
+            if choice.option.solver.name == name:
+                return choice.option.solver
         close = difflib.get_close_matches(name, ranking.solvers, n=1)
         hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(ranking.solvers) or 'none'}"
         raise NoSolution(f"no solver named {name!r} takes this problem on this target; {hint}")
+
+
+def _open_heuristic(handle: Handle) -> Heuristic | None:
+    """None for plain WTI."""
+    if handle.heuristic == "wti":
+        return None
+    heuristic = handle.target.rules.heuristic(handle.heuristic)
+    if isinstance(heuristic, Refusal):
+        message = f"the heuristic {handle.heuristic} is not available: {heuristic.reason}; using WTI"
+        warnings.warn(message, OurWarning, stacklevel=4)
+        return None
+    return heuristic

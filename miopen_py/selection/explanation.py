@@ -28,6 +28,7 @@ class Candidate:
     workspace: int | None = None
     rank: int | None = None  # 1 for the pick; None outside the ranking
     stale: bool = False
+    caveat: str = ""  # what is uncertain about `applicable`; `reason` repeats it
 
 
 @attrs.frozen(repr=False)
@@ -48,7 +49,7 @@ class Explanation:
         }
 
     def __str__(self) -> str:
-        pick = f"{self.solver} ({self.source})" if self.solver else "none"
+        pick = tables.printable(f"{self.solver} ({self.source})") if self.solver else "none"
         rows = [
             (
                 c.rank,
@@ -63,7 +64,7 @@ class Explanation:
         ]
         table = tables.render(rows, ["#", "solver", "applicable", "WTI", "ms", "workspace", "reason"])
         heading = [f"{self.problem.label()} on {self.target}", f"key:  {self.problem.key}", f"pick: {pick}"]
-        return "\n".join([*heading, *(f"note: {note}" for note in self.notes), "", table])
+        return "\n".join([*heading, *(f"note: {tables.printable(note)}" for note in self.notes), "", table])
 
     __repr__ = __str__
 
@@ -73,25 +74,46 @@ class Explanation:
 
 def explain(ranking: Ranking, mode: str) -> Explanation:
     recorded = list(ranking.recorded())
-    choices = recorded or list(ranking.by_wti())
+    choices = recorded or list(ranking.predicted())
+    source = choices[0].source if choices else None
     ranked = [_ranked(ranking, choice, choices[0], rank) for rank, choice in enumerate(choices, 1)]
     listed = {candidate.solver for candidate in ranked}
-    others = [
-        _unranked(ranking, s, bool(recorded)) for name, s in ranking.solvers.items() if name not in listed
-    ]
+    others = [_unranked(ranking, s, source) for name, s in ranking.solvers.items() if name not in listed]
     others.sort(key=lambda candidate: not candidate.applicable)
     return Explanation(
         ranking.problem,
         ranking.screen.ctx.target.identity.name,
         ranked[0].solver if ranked else None,
-        choices[0].source if choices else None,
+        source,
         ranked + others,
-        _notes(ranking, mode, bool(recorded)),
+        [
+            *ranking.screen.rules.scope(),
+            *_notes(ranking, mode, bool(recorded)),
+            *environment_notes(ranking),
+        ],
     )
 
 
+def environment_notes(ranking: Ranking) -> list[str]:
+    """Names each environment setting without which the pick would be another."""
+
+    def answer(of: Ranking) -> str:
+        best = of.best()
+        return f"{best.option.solver.name} ({best.source})" if best else "none"
+
+    return [
+        f"{setting} changed the answer: without it the pick is {otherwise}"
+        for setting, target in ranking.screen.rules.variations().items()
+        if (otherwise := answer(ranking.on(target))) != answer(ranking)
+    ]
+
+
 def _ranked(ranking: Ranking, choice: Choice, best: Choice, rank: int) -> Candidate:
-    if choice.entry is None:
+    if choice.entry is None and choice.source != "wti":
+        reason = (
+            f"picked: ranked first by {choice.source}" if rank == 1 else f"ranked lower by {choice.source}"
+        )
+    elif choice.entry is None:
         tie = "the same WTI as the pick, registered later"
         reason = "picked: the highest WTI" if rank == 1 else tie if choice.wti == best.wti else "a lower WTI"
     elif rank == 1:
@@ -104,8 +126,7 @@ def _ranked(ranking: Ranking, choice: Choice, best: Choice, rank: int) -> Candid
     return Candidate(
         solver=option.solver.name,
         algorithm=option.solver.algorithm,
-        applicable=True,
-        reason=reason,
+        **_applicable(ranking, option.solver, reason),
         wti=choice.wti,
         time_ms=choice.time_ms,
         config=dict(option.config),
@@ -115,7 +136,7 @@ def _ranked(ranking: Ranking, choice: Choice, best: Choice, rank: int) -> Candid
     )
 
 
-def _unranked(ranking: Ranking, solver: Solver, hit: bool) -> Candidate:
+def _unranked(ranking: Ranking, solver: Solver, source: str | None) -> Candidate:
     facts: dict[str, Any] = {"solver": solver.name, "algorithm": solver.algorithm}
     if (refusal := ranking.screen.applicability(solver, ranking.canonical)) is not None:
         return Candidate(**facts, applicable=False, reason=refusal.reason)
@@ -123,16 +144,24 @@ def _unranked(ranking: Ranking, solver: Solver, hit: bool) -> Candidate:
     option = refusal if (refusal := ranking.refusal(solver)) is not None else ranking.default_option(solver)
     facts["wti"] = None if isinstance(wti, Refusal) else wti
     if isinstance(option, Refusal):
-        return Candidate(**facts, applicable=True, reason=option.reason)
-    if hit:
+        return Candidate(**facts, **_applicable(ranking, solver, option.reason))
+    if source in ("find-db", "borrowed"):
         reason = "has no usable entry in the find-db record"
+    elif source not in ("wti", None):
+        reason = f"not ranked by {source}"
+    elif (skipped := ranking.screen.rules.skipped("wti")) is not None:
+        reason = skipped.reason
     elif isinstance(wti, Refusal):
         reason = wti.reason
     else:
         reason = f"{'its WTI is unknown' if wti < 0 else 'not dynamic'}, so only tuning can pick it"
-    return Candidate(
-        **facts, applicable=True, reason=reason, config=option.config, workspace=option.workspace
-    )
+    facts |= _applicable(ranking, solver, reason)
+    return Candidate(**facts, config=option.config, workspace=option.workspace)
+
+
+def _applicable(ranking: Ranking, solver: Solver, reason: str) -> dict[str, Any]:
+    caveat = ranking.screen.rules.caveat(solver)
+    return {"applicable": True, "reason": f"{reason} ({caveat})" if caveat else reason, "caveat": caveat}
 
 
 def _notes(ranking: Ranking, mode: str, hit: bool) -> list[str]:
@@ -140,6 +169,8 @@ def _notes(ranking: Ranking, mode: str, hit: bool) -> list[str]:
     if (record := next(ranking.records(), None)) is not None:
         if record.hardware.name != ranking.screen.ctx.target.identity.name:
             notes.append(f"the nearest record is borrowed from {record.hardware.name}")
+        if record.source_file:
+            notes.append(f"the record comes from {record.source_file}")
         if record.key != ranking.problem.key:
             notes.append(f"it has no record of its own, and uses that of {record.key}")
         if not record.complete:
@@ -149,7 +180,10 @@ def _notes(ranking: Ranking, mode: str, hit: bool) -> list[str]:
         verdicts = [(entry.solver, ranking.judge(entry)) for entry in record.entries]
         dropped = {solver: verdict.reason for solver, verdict in verdicts if isinstance(verdict, Refusal)}
         notes += [f"a recorded entry of {solver} is dropped: {reason}" for solver, reason in dropped.items()]
+    heuristic = None if hit else ranking.heuristic
+    if heuristic is not None and isinstance(suggested := ranking.suggested(heuristic), Refusal):
+        notes.append(f"{heuristic.name} declined, so WTI decides: {suggested.reason}")
     if mode == "normal" or (mode != "fast" and not hit):
         action = "raises an error" if mode == "frozen" else "measures"
         notes.append(f"in mode {mode}, finding this problem {action} instead")
-    return notes
+    return notes + ranking.screen.rules.notes(ranking.problem, hit)

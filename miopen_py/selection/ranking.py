@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -10,11 +11,13 @@ import attrs
 from finddb import Entry, Record, Trial
 from miopen_py import provenance
 from miopen_py.problem import Problem
+from miopen_py.selection.heuristic import Heuristic, Suggestion
 from miopen_py.selection.screen import Option, Screen
 from miopen_py.solver import WTI_UNKNOWN, Refusal, Solver
 
 if TYPE_CHECKING:
     from miopen_py.store import Store
+    from miopen_py.target import Target
 
 
 @attrs.frozen
@@ -29,7 +32,7 @@ class Choice:
 
 
 class Ranking:
-    """Both rankings are lazy, so that finding the best pays for no more than that."""
+    """The rankings are lazy, so that finding the best pays for no more than that."""
 
     def __init__(
         self,
@@ -38,11 +41,23 @@ class Ranking:
         solvers: Mapping[str, Solver],
         problem: Problem,
         unbuildable: Mapping[str, Refusal],
+        heuristic: Heuristic | None = None,
     ) -> None:
         self.screen, self.solvers, self.problem = screen, solvers, problem
         self.canonical = problem.canonical()
+        self.heuristic = heuristic
         self._store, self._unbuildable = store, unbuildable
-        self._records, self._failures = store.lookup(problem.key)
+        self._reads_db = screen.rules.skipped("find-db") is None
+        self._records, self._failures = store.lookup(problem.key) if self._reads_db else ([], [])
+
+    def on(self, target: Target) -> Ranking:
+        """The same question, put to a variation of the target."""
+        screen = Screen(attrs.evolve(self.screen.ctx, target=target))
+        return Ranking(screen, self._store, self.solvers, self.problem, self._unbuildable, self.heuristic)
+
+    def best(self) -> Choice | None:
+        """The pick, with nothing measured."""
+        return next(self.recorded(), None) or next(self.predicted(), None)
 
     def refusal(self, solver: Solver) -> Refusal | None:
         if solver.name in self._unbuildable:
@@ -73,7 +88,43 @@ class Ranking:
                 first_refusal = option
         return Refusal("it has no config for this problem") if first_refusal is None else first_refusal
 
+    def predicted(self) -> Iterator[Choice]:
+        """The ranking on a miss: the heuristic's, else by WTI."""
+        if self.heuristic is not None:
+            suggested = self.suggested(self.heuristic)
+            if not isinstance(suggested, Refusal):
+                return suggested
+        return self.by_wti()
+
+    def suggested(self, heuristic: Heuristic) -> Iterator[Choice] | Refusal:
+        """The heuristic's ranking, never empty; or why there is none."""
+        if (refusal := self.screen.rules.skipped(heuristic.name)) is not None:
+            return refusal
+        suggestions = heuristic.rank(self.screen.ctx, self.canonical)
+        if isinstance(suggestions, Refusal):
+            return suggestions
+        choices = self._followed(heuristic, suggestions)
+        if (best := next(choices, None)) is None:
+            return Refusal("none of the solvers that it knows is usable")
+        return itertools.chain([best], choices)
+
+    def _followed(self, heuristic: Heuristic, suggestions: Iterable[Suggestion]) -> Iterator[Choice]:
+        unseen = dict(self.solvers)
+        for suggestion in suggestions:
+            solver = unseen.pop(suggestion.solver, None)
+            if solver is None or self.refusal(solver) is not None:
+                continue
+            if heuristic.dynamic_only and not self.screen.is_dynamic(solver):
+                continue
+            option = None if suggestion.config is None else self._option(solver, suggestion.config)
+            if not isinstance(option, Option):
+                option = self.default_option(solver)
+            if isinstance(option, Option):
+                yield Choice(option, heuristic.name, self.wti(solver))
+
     def by_wti(self) -> Iterator[Choice]:
+        if self.screen.rules.skipped("wti") is not None:
+            return
         scored = []
         for solver in self.solvers.values():
             if (
@@ -90,16 +141,26 @@ class Ranking:
     def recorded(self) -> Iterator[Choice]:
         """Each solver's best surviving entry, from the first record that has any."""
         for record in self.records():
-            if self.overlooked_pick(record) is None:
-                choices = self._survivors(record)
-                if (best := next(choices, None)) is not None:
-                    yield best
-                    yield from choices
-                    return
+            choices = self._survivors(record)
+            best = next(choices, None)
+            if best is not None and (
+                self._outranks_skipped(best, record) or not self.overlooked_pick(record)
+            ):
+                yield best
+                yield from choices
+                return
+
+    def _outranks_skipped(self, choice: Choice, record: Record) -> bool:
+        """Proves, for less than a ranking costs, that no solver which the search skipped is the WTI pick."""
+        skipped = [self.solvers[name] for name in record.skipped if name in self.solvers]
+        return not skipped or (
+            self.screen.is_dynamic(choice.option.solver)
+            and all(self.refusal(solver) is not None or self.wti(solver) < choice.wti for solver in skipped)
+        )
 
     def records(self) -> Iterator[Record]:
         yield from self._records
-        if not self._records:
+        if self._reads_db and not self._records:
             for key in self.problem.fallback_keys:
                 yield from self._store.lookup(key)[0]
 
@@ -112,16 +173,22 @@ class Ranking:
         return None
 
     def judge(self, entry: Entry) -> Option | Refusal:
-        solver = self.solvers.get(entry.solver)
-        if solver is None:
-            return Refusal("not a registered solver")
+        rules = self.screen.rules
+        solver = rules.recorded_solver(entry.solver, entry.algorithm, self.solvers.get(entry.solver))
+        if isinstance(solver, Refusal):
+            return solver
         if (refusal := self.refusal(solver)) is not None:
             return refusal
-        if entry.config is None:
-            return self.default_option(solver)
-        if (trial := self.failure(solver, entry.config)) is not None:
+        if rules.trusts_recorded_workspace:
+            return self._option(solver, entry.config or {}, entry.workspace)
+        return self.default_option(solver) if entry.config is None else self._option(solver, entry.config)
+
+    def _option(
+        self, solver: Solver, config: Mapping[str, Any], workspace: int | None = None
+    ) -> Option | Refusal:
+        if (trial := self.failure(solver, config)) is not None:
             return Refusal(f"its trial's outcome was {trial.outcome}: {trial.detail}")
-        return self.screen.admit(solver, self.canonical, dict(entry.config))
+        return self.screen.admit(solver, self.canonical, dict(config), workspace=workspace)
 
     def _survivors(self, record: Record) -> Iterator[Choice]:
         own_hardware = record.hardware.name == self._store.hardware.name
@@ -131,9 +198,8 @@ class Ranking:
             if entry.solver not in seen and isinstance(option := self.judge(entry), Option):
                 seen.add(entry.solver)
                 source = "find-db" if own_hardware else "borrowed"
-                yield Choice(
-                    option, source, self.wti(option.solver), entry.time_ms if measured else None, entry
-                )
+                time_ms = entry.time_ms if measured and (entry.time_ms or 0) >= 0 else None
+                yield Choice(option, source, self.wti(option.solver), time_ms, entry)
 
     def is_stale(self, entry: Entry) -> bool:
         """Whether an entry of a registered solver was measured with other versions."""

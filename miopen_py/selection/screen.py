@@ -12,6 +12,7 @@ import attrs
 
 from miopen_py.errors import BadSetting, PluginWarning, describe
 from miopen_py.problem import Problem
+from miopen_py.selection.rules import SelectionRules
 from miopen_py.solver import ACCURACIES, Context, Refusal, Solver, Traits
 
 _JSON_SCALARS = frozenset([str, int, float, bool, type(None)])
@@ -43,6 +44,7 @@ class Screen:
 
     def __init__(self, ctx: Context, *, reraise: bool = False) -> None:
         self.ctx, self.reraise = ctx, reraise
+        self.rules: SelectionRules = ctx.target.rules
         self._accuracies = ACCURACIES[: ACCURACIES.index(ctx.accuracy) + 1]
         self._reported: set[str] = set()
 
@@ -59,7 +61,7 @@ class Screen:
     def exclusion(self, solver: Solver) -> Refusal | None:
         exclude = self.ctx.exclude
         excluded = exclude and (solver.name.lower() in exclude or solver.algorithm.lower() in exclude)
-        return _EXCLUDED if excluded else None
+        return _EXCLUDED if excluded else self.rules.disabled(solver)
 
     def refusal(self, solver: Solver, problem: Problem) -> Refusal | None:
         """Why no config of this solver can be used, if that is so."""
@@ -97,15 +99,21 @@ class Screen:
             yield config if isinstance(config, Refusal) else self.admit(solver, problem, config, validate)
 
     def admit(
-        self, solver: Solver, problem: Problem, config: dict[str, Any], validate: bool = True
+        self,
+        solver: Solver,
+        problem: Problem,
+        config: dict[str, Any],
+        validate: bool = True,
+        workspace: int | None = None,
     ) -> Option | Refusal:
-        """Judge one config of an applicable solver."""
+        """Judge one config of an applicable solver. A given `workspace` replaces the solver's figure."""
         ctx, step = self.ctx, "IsValidConfig"
         try:
             if validate and not (verdict := solver.IsValidConfig(ctx, problem, config)):
                 return verdict if isinstance(verdict, Refusal) else _INVALID_CONFIG
             step = "GetWorkspaceSize"
-            workspace = operator.index(solver.GetWorkspaceSize(ctx, problem, config))
+            if workspace is None:
+                workspace = operator.index(solver.GetWorkspaceSize(ctx, problem, config))
             if not 0 <= workspace < 2**63:
                 raise ValueError(f"it returned {workspace}")
             step = "GetTraits"

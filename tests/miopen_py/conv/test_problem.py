@@ -168,7 +168,7 @@ def test_an_impossible_problem_names_its_field(field, changes):
 
 def test_a_key_whose_sizes_disagree_is_refused():
     with pytest.raises(mi.BadProblem, match="output size"):
-        mi.ConvProblem.from_key("24-40-36-3x3-48-40-36-6-0x0-1x1-1x1-0-NCHW-FP32-F")
+        mi.ConvProblem.from_key("24-40-36-3x3-48-39-36-6-0x0-1x1-1x1-0-NCHW-FP32-F")
 
 
 def test_fusion_has_its_own_key_but_its_parameters_do_not():

@@ -1,0 +1,116 @@
+"""Serves lookups from one of MIOpen's find-db files as it is, with no import."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Hashable
+from functools import lru_cache
+from pathlib import Path
+
+import finddb
+from finddb import Hardware, Record, Trial
+from miopen_py.errors import DatabaseWarning
+from miopen_py.files import reading
+from miopen_py.files.skips import Skips
+from miopen_py.miopen import find_db
+from miopen_py.miopen.names import MiopenDevice, MiopenFile
+
+SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+class FindDbFile:
+    """Has the reading methods of `FindDb`. It reads at the first lookup, and again after a change."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._named = path, MiopenFile.named(path)
+        self._values: dict[str, tuple[int, str]] | None = None
+        self._read_at: Hashable = None
+
+    def generation(self) -> Hashable:
+        try:
+            status = os.stat(self._path)
+        except OSError as error:
+            raise finddb.Error(f"the find-db {self._path} cannot be used: {error.strerror}") from None
+        state = (status.st_ino, status.st_size, status.st_mtime_ns)
+        if state != self._read_at:
+            self._values, self._read_at = None, state
+        return state
+
+    def lookup(self, hardware: Hardware, key: str) -> tuple[list[Record], list[Trial]]:
+        if (found := self._loaded(hardware).get(key)) is None:
+            return [], []
+        skips = Skips()
+        entries = find_db.entries(found[1], str(self._path), found[0], skips)
+        skips.warn(DatabaseWarning)
+        origin = find_db.USER if self._named and self._named.user else find_db.SYSTEM
+        record = Record(hardware, key, entries, origin=origin, source_file=str(self._path))
+        return [record] if entries else [], []
+
+    def trials(self, hardware: Hardware, key: str) -> list[Trial]:
+        return []
+
+    def close(self) -> None:
+        self._values = None
+
+    def _loaded(self, hardware: Hardware) -> dict[str, tuple[int, str]]:
+        if (values := self._values) is None:
+            self._check_name(hardware)
+            values, skips = _read(self._path, self.generation())
+            if skips.counts and not values:
+                raise finddb.Error(f"{self._path} holds no find-db record ({skips.faults[0]})")
+            self._values = values
+            skips.warn(DatabaseWarning)
+        return values
+
+    def _check_name(self, hardware: Hardware) -> None:
+        named, wanted = self._named, MiopenDevice.parse(hardware.name)
+        if named is not None and named.kind == "perf":
+            raise finddb.Error(f"{self._path} is a perf-db, which ranks no solvers")
+        if wanted is None:
+            raise finddb.Error(f"{self._path} is not a database of {hardware.name}")
+        if named is not None and named.device is not None and not named.device.covers(wanted):
+            raise finddb.Error(
+                f"{self._path} belongs to the target {named.device.base_name}, not {hardware.name}"
+            )
+
+
+def find_dbs_at(path: Path, hardware: Hardware) -> list[Path] | None:
+    """The files that serve this hardware from a `system_db`, the user's first. None if it is not MIOpen's."""
+    if not os.path.isdir(path):
+        return [path] if _is_miopens(path) else None
+    if not (files := MiopenFile.within(path)):
+        return None
+    found = [MiopenFile.find_db_among(files, hardware.name, user=user) for user in (True, False)]
+    if not any(found):
+        others = sorted({file.device.base_name for file in files if file.device and file.kind == "find"})
+        message = f"{path} has no find-db of {hardware.name}" + f", only of {', '.join(others)}" * bool(
+            others
+        )
+        warnings.warn(message, DatabaseWarning, stacklevel=2)
+    return [file.path for file in found if file is not None]
+
+
+def _is_miopens(path: Path) -> bool:
+    named = MiopenFile.named(path)
+    if named is not None and path.suffix != ".db":  # which our own databases have too
+        return True
+    try:
+        with open(path, "rb") as stream:
+            start = next(reading.chunks(stream))
+    except (OSError, reading.Unreadable):
+        return False
+    return not start.startswith(SQLITE_MAGIC) and b"miopenConvolution" in start.replace(b"\0", b"")
+
+
+@lru_cache(maxsize=2)  # programs make many handles, and a shipped file takes seconds to unpack
+def _read(path: Path, generation: Hashable) -> tuple[dict[str, tuple[int, str]], Skips]:
+    name, skips = str(path), Skips()
+    try:
+        with open(path, "rb") as stream:
+            lines = reading.numbered_lines(reading.chunks(stream), name, skips)
+            found = find_db.values(lines, find_db.KEY, name, skips)
+            return {key: (number, value) for number, key, value in found}, skips
+    except (OSError, reading.Unreadable) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise finddb.Error(f"the find-db {path} cannot be used: {cause}") from None

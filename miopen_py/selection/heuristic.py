@@ -1,0 +1,31 @@
+"""A ranking that takes WTI's place on a find-db miss."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import attrs
+
+from miopen_py.solver import Config, Context, Refusal
+
+
+@attrs.frozen
+class Suggestion:
+    """With no config, or with one that a filter stops, the solver's default serves."""
+
+    solver: str
+    config: Config | None = None
+
+
+class Heuristic(ABC):
+    """Suggestions still pass every filter. If none does, or the heuristic declines, WTI decides."""
+
+    # What `Handle(heuristic=...)` and `Solution.source` call it.
+    name: ClassVar[str]
+    dynamic_only: ClassVar[bool] = True
+
+    @abstractmethod
+    def rank(self, ctx: Context, problem: Any) -> Iterable[Suggestion] | Refusal:
+        """Solvers for a canonical problem, best first and applicable or not; or why it declines."""

@@ -1,0 +1,6 @@
+"""What MIOpen 3.3.0 would pick on an AMD GPU: its solvers' rules, with none of its kernels."""
+
+from solvers.rocm.catalogue import SOLVERS
+from solvers.rocm.target import open_target
+
+__all__ = ["SOLVERS", "open_target"]
