@@ -24,14 +24,15 @@ from finddb.model import FORMAT_VERSION, DamagedRow, Error
 
 READ_WAIT_S = 1.0
 WRITE_WAIT_S = 20.0
+_READ_PAUSE_S, _WRITE_PAUSE_S = 0.005, 0.03
 
 T = TypeVar("T")
 
-_TROUBLE = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, ImportError, ValueError, DamagedRow)
+_TROUBLE = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, ValueError, DamagedRow)
 
 
 class Connections:
-    """One shared connection for reading, and a new one for each write transaction."""
+    """One shared connection for reading, and another for each write transaction."""
 
     def __init__(self, location: Location, read_only: bool) -> None:
         self.location, self._read_only = location, read_only
@@ -48,7 +49,13 @@ class Connections:
 
     def _create_engine(self) -> sa.Engine:
         if self.location.url:
-            return sa.create_engine(self.location.url, poolclass=sa.NullPool)
+            if not self.location.url.lower().startswith("postgres"):
+                raise ValueError("only SQLite files and postgresql:// URLs are supported")
+            try:
+                from finddb import postgres
+            except ImportError:
+                raise ValueError("it needs psycopg: pip install 'miopen-py[postgres]'") from None
+            return postgres.create_engine(self.location.url)
         path = self.location.path
         name = f"{path.as_uri()}?mode={'ro' if self._read_only else 'rw'}" if path else ":memory:"
 
@@ -71,7 +78,7 @@ class Connections:
 
         with self._lock:
             try:
-                return _patiently(attempt, READ_WAIT_S)
+                return _patiently(attempt, READ_WAIT_S, _READ_PAUSE_S)
             except self._trouble as error:
                 self.close()
                 raise self._error(error) from None
@@ -122,9 +129,7 @@ class Connections:
                 # Closing any other descriptor of a file drops SQLite's locks on it, so let SQLite create it.
                 sqlite3.connect(path).close()
             with self._lock if self.location.in_memory else nullcontext(), self.engine.begin() as connection:
-                if not self.location.url:
-                    _patiently(lambda: connection.exec_driver_sql("BEGIN IMMEDIATE"), WRITE_WAIT_S)
-                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {WRITE_WAIT_S * 1000:.0f}")
+                self._begin_write(connection)
                 if not self._has_tables(connection):
                     schema.metadata.create_all(connection)
                     connection.execute(
@@ -133,6 +138,16 @@ class Connections:
                 yield connection
         except self._trouble as error:
             raise self._error(error) from None
+
+    def _begin_write(self, connection: sa.Connection) -> None:
+        if self.location.url:
+            from finddb import postgres
+
+            postgres.begin_write(connection, WRITE_WAIT_S)
+        else:
+            driver: Any = connection.connection.driver_connection
+            _patiently(lambda: driver.execute("BEGIN IMMEDIATE"), WRITE_WAIT_S, _WRITE_PAUSE_S)
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {WRITE_WAIT_S * 1000:.0f}")
 
     def _has_tables(self, connection: sa.Connection) -> bool:
         """False for a blank database. Raises for one that is not ours to read or change."""
@@ -159,22 +174,26 @@ class Connections:
         cause = getattr(error, "orig", None) or error
         if self.location.path and os.path.isdir(self.location.path):
             cause = "it is a directory"
-        return Error(
-            f"the find-db {self.location} cannot be used: {str(cause).strip().partition(chr(10))[0]}"
-        )
+        first_line = self.location.without_password(str(cause)).strip().partition("\n")[0]
+        return Error(f"the find-db {self.location} cannot be used: {first_line}")
 
     def close(self) -> None:
         with self._lock:
             reader, self._reader = self._reader, None
             if reader is not None:
                 with suppress(*self._trouble):
+                    if self.location.url:
+                        reader.invalidate()  # closing would first roll back, and log it if that fails
                     reader.close()
+            if self.location.url:
+                self.engine.dispose()
 
     def __del__(self) -> None:
-        self.close()
+        if hasattr(self, "engine"):
+            self.close()
 
 
-def _patiently(attempt: Callable[[], T], wait_s: float) -> T:
+def _patiently(attempt: Callable[[], T], wait_s: float, pause_s: float) -> T:
     """Retry while SQLite is locked. Its own back-off sleeps so long that busy writers starve the rest."""
     deadline = time.monotonic() + wait_s
     while True:
@@ -184,7 +203,7 @@ def _patiently(attempt: Callable[[], T], wait_s: float) -> T:
             code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
             if code & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-        time.sleep(random.uniform(0.0005, 0.004))
+        time.sleep(random.uniform(0, pause_s))
 
 
 # No connection may cross a fork, so readers are closed just before one and reopen on demand.

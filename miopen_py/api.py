@@ -78,16 +78,18 @@ def tune(
     budget_s: float | None = None,
     timeout_s: float | None = None,
     force: bool = False,
+    scheduler: str | None = None,
     progress: bool | None = None,
 ) -> TuningReport:
     """Check and time whatever lacks a current trial, and publish the results in the find-db.
 
     `budget_s` limits each problem and `timeout_s` each trial. `force` measures everything again.
+    `scheduler` is the address of a Dask scheduler whose workers do the measuring.
     `progress` goes to standard error; by default only when that is a terminal.
     """
     handle = _resolve(handle)
     from miopen_py.tuning.tuner import Tuner
 
     many = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
-    tuner = Tuner(handle, budget_s=budget_s, timeout_s=timeout_s, force=force)
+    tuner = Tuner(handle, budget_s=budget_s, timeout_s=timeout_s, force=force, scheduler=scheduler)
     return tuner.tune([_checked(problem) for problem in many], progress)

@@ -1,5 +1,8 @@
 """Every error and warning that the library raises."""
 
+import importlib
+from types import ModuleType
+
 
 class Error(Exception):
     """The base of all miopen-py errors."""
@@ -47,6 +50,14 @@ class PerformanceWarning(Warning):
 
 class WorkloadWarning(Warning):
     """Part of a workload file was skipped."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise Error(f"{purpose} needs {error.name or module}: pip install 'miopen-py[{extra}]'") from None
 
 
 def describe(error: BaseException) -> str:

@@ -98,8 +98,6 @@ class Handle:
             cache_dir = environ.get("MIOPEN_PY_CACHE") or settings.default_cache_dir()
         if workspace_limit is not None:
             workspace_limit = settings.count("workspace_limit", workspace_limit, 0)
-        if threads is None:
-            threads = settings.usable_cpus()
         if not isinstance(registry, Registry | None):
             raise BadSetting(f"registry must be a miopen_py.Registry, not {registry!r}")
         checked: dict[str, Any] = {
@@ -108,7 +106,7 @@ class Handle:
             "workspace_limit": workspace_limit,
             "deterministic": settings.flag("deterministic", deterministic),
             "accuracy": settings.choice("accuracy", accuracy, ACCURACIES),
-            "threads": settings.count("threads", threads, 1, settings.MOST_THREADS),
+            "threads": settings.threads(threads),
             "registry": DEFAULT if registry is None else registry,
             "cache_dir": _absolute(settings.location("cache_dir", cache_dir)),
         }
@@ -118,7 +116,8 @@ class Handle:
         opened = _open(target, checked["threads"], checked["cache_dir"], system, tunanet, environ)
         store = Store(opened, settings.location("db", db), system)
         sources = {"target": target, "db": store.location.text, "system_db": system, "environ": environ}
-        arguments = checked | sources | {"heuristic": heuristic, "tunanet": tunanet}
+        # Defaults that depend on the machine or the target stay open, for handles made from these.
+        arguments = checked | sources | {"heuristic": heuristic, "tunanet": tunanet, "threads": threads}
         if heuristic is None:
             heuristic = "tunanet" if tunanet is not None else opened.default_heuristic
         checked["heuristic"] = settings.choice("heuristic", heuristic, settings.HEURISTICS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import hashlib
 import inspect
 import json
@@ -75,7 +76,7 @@ class _SourceWalk:
 
     def _function(self, function: Any) -> Iterator[str]:
         yield from self.parts((function.__code__, function.__defaults__))
-        for name in _names(function.__code__):
+        for name in _global_names(function.__code__):
             yield from self.parts(function.__globals__.get(name))
         for cell in function.__closure__ or ():
             try:
@@ -85,8 +86,9 @@ class _SourceWalk:
             yield from self.parts(contents)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _global_names(code: CodeType) -> Iterator[str]:
+    """The globals that code reads."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _global_names(constant)

@@ -78,7 +78,11 @@ def _rooted(directory: str) -> Path:
     return Path(directory.removeprefix("~"))
 
 
-def usable_cpus() -> int:
+def threads(value: Any) -> int:
+    return _usable_cpus() if value is None else count("threads", value, 1, MOST_THREADS)
+
+
+def _usable_cpus() -> int:
     """The CPUs in this process's affinity mask, capped by its container's quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):

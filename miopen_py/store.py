@@ -58,6 +58,11 @@ class _Source:
             self.warn(f"{error}; going on without it")
             return otherwise
 
+    def probe(self) -> None:
+        """See now whether a failure has passed."""
+        self._next_read = 0.0
+        self.read(lambda db: db.generation(), None)
+
     def _absent(self) -> bool:
         """Spares an untuned user the import of SQLAlchemy."""
         path = self.location.path
@@ -162,12 +167,17 @@ class Store:
             name = (result.solver, finddb.config_text(result.config))
             self._unsaved_trials.setdefault(place, {})[name] = result
         if time.monotonic() >= self._next_write:
-            self.flush()
+            self._write()
         self._writes += 1
         changes.announce()
 
     def flush(self) -> None:
-        """Try to write whatever waits. Afterwards `write_error` is None if nothing does."""
+        """Try again to write whatever waits. Afterwards `write_error` is None if nothing does."""
+        if self.write_error is not None:
+            self._user.probe()
+            self._write()
+
+    def _write(self) -> None:
         trials = [trial for of_key in self._unsaved_trials.values() for trial in of_key.values()]
         if not (trials or self._unsaved_records):
             return

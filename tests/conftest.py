@@ -20,3 +20,11 @@ def pytest_configure(config):
 def own_find_db(tmp_path, monkeypatch):
     monkeypatch.setenv("MIOPEN_PY_DB", str(tmp_path / "default.db"))
     monkeypatch.delenv("MIOPEN_PY_SYSTEM_DB", raising=False)
+
+
+@pytest.fixture
+def postgres():
+    import postgres_server
+
+    with postgres_server.running() as server:
+        yield server

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 import click
 
 from miopen_py import api, tables
 from miopen_py.cli import output
 from miopen_py.cli.options import with_handle, with_workload
 from miopen_py.errors import DatabaseError, Error
+from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
 from miopen_py.tuning.report import TuningInterrupted, TuningReport
 from miopen_py.workloads.workload import Workload
@@ -21,6 +25,10 @@ from miopen_py.workloads.workload import Workload
     "--timeout", type=click.FloatRange(min=0, min_open=True), metavar="SECONDS", help="For each trial."
 )
 @click.option("--force", is_flag=True, help="Measure again what already has a current trial.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the problems over a Dask scheduler's workers.")
+@click.option(
+    "--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the report as a page."
+)
 def tune(
     workload: Workload,
     handle: Handle,
@@ -28,17 +36,30 @@ def tune(
     budget: float | None,
     timeout: float | None,
     force: bool,
+    scheduler: str | None,
+    html: Path | None,
 ) -> None:
     """Check and time the solvers, and fill the find-db."""
+    # Better to fail now than after hours.
+    if html is not None and not os.access(html if html.exists() else html.absolute().parent, os.W_OK):
+        raise Error(f"cannot write {html}")
     if not handle.target.selection_only:
         with handle._store.user_database() as database:
-            database.check_writable()  # better now than after hours
+            database.check_writable()
     try:
-        report = api.tune(workload, handle, budget_s=budget, timeout_s=timeout, force=force, progress=True)
+        report = api.tune(
+            workload,
+            handle,
+            budget_s=budget,
+            timeout_s=timeout,
+            force=force,
+            scheduler=scheduler,
+            progress=True,
+        )
     except TuningInterrupted as interruption:
-        _show(interruption.report, as_json)
+        _show(interruption.report, as_json, html)
         raise
-    _show(report, as_json)
+    _show(report, as_json, html)
     if report.save_error:
         raise DatabaseError(f"some results were not saved: {report.save_error}")
     if report.unsolved:
@@ -46,9 +67,11 @@ def tune(
         raise Error(f"no solver passed for {unsolved}, such as {report.unsolved[0].key}; `explain` says why")
 
 
-def _show(report: TuningReport, as_json: bool) -> None:
+def _show(report: TuningReport, as_json: bool, html: Path | None) -> None:
     if as_json:
         output.show_json([problem.as_dict() for problem in report])
         click.echo(report.summary(), err=True)
     else:
         output.show(report)
+    if html is not None:
+        write_text(html, report.html())

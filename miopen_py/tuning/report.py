@@ -103,6 +103,12 @@ class TuningReport:
 
     __repr__ = __str__
 
+    def html(self) -> str:
+        """One self-contained page."""
+        from miopen_py.tuning.report_page import render
+
+        return render(self)
+
     def _failure_lines(self) -> list[str]:
         failures = [failure for report in self.problems for failure in report.failures]
         counts = Counter((failure.solver, failure.outcome) for failure in failures)

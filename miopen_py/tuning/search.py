@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from finddb import Outcome, Trial
+from finddb import Outcome, Record, Trial
 from miopen_py import provenance
 from miopen_py.problem import Problem
 from miopen_py.solver import WTI_NAIVE
@@ -29,6 +29,9 @@ _GRACE_S = 0.5
 _NAIVE_SLOW_MS, _NAIVE_HOPELESS_RATIO = 20.0, 5.0
 
 
+Result = Trial | Record
+
+
 @attrs.frozen
 class Limits:
     budget_s: float
@@ -37,7 +40,14 @@ class Limits:
 
 
 class Search:
-    def __init__(self, handle: Handle, problem: Problem, limits: Limits) -> None:
+    def __init__(
+        self,
+        handle: Handle,
+        problem: Problem,
+        limits: Limits,
+        on_result: Callable[[Result], None] = lambda result: None,
+    ) -> None:
+        self._on_result = on_result
         self._handle, self._store, self._worker = handle, handle._store, handle._worker
         self.problem, self._limits = problem, limits
         self._space = Space(handle._dispatcher.current_ranking(problem))
@@ -70,6 +80,9 @@ class Search:
         ordered = self._space.ordered([*earlier[:_FINALISTS], *favourites])
         untried = [name for name in ordered if name not in self._current]
         return sorted(untried, key=lambda name: name != self._space.untuned and self._is_slow_naive(name))
+
+    def worth_trying(self) -> list[Name]:
+        return [name for name in self.pending() if not self._is_hopeless_naive(name)]
 
     def job(self, name: Name) -> Job:
         return Job.of(self._space.options[name])
@@ -155,7 +168,8 @@ class Search:
 
     def _keep(self, name: Name, trial: Trial) -> None:
         self._trials[name] = self._current[name] = trial
-        self._store.save_trial(trial)
+        self._store.save(trial)
+        self._on_result(trial)
 
     def _record_is_outdated(self) -> bool:
         """As after a run that was killed between its last trial and its record."""
@@ -209,7 +223,8 @@ class Search:
         complete = self._complete and not self._skipped
         record = publishing.make_record(store.hardware, key, self._space, trials, previous, winner, complete)
         if record.entries or previous is not None:
-            store.publish(record)
+            store.save(record)
+            self._on_result(record)
 
     def _report(self) -> ProblemReport:
         ranking = self._handle._dispatcher.ranking(self.problem)

@@ -1,4 +1,4 @@
-"""Runs the searches of a workload, costliest first."""
+"""Tunes a workload, costliest problem first: here, on this machine's several devices, or on a cluster."""
 
 from __future__ import annotations
 
@@ -6,23 +6,24 @@ import math
 import os
 import threading
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 
 from miopen_py import settings
-from miopen_py.errors import Error
+from miopen_py.errors import BadSetting, Error
 from miopen_py.problem import Problem
+from miopen_py.tuning import peers
 from miopen_py.tuning.progress import Progress
 from miopen_py.tuning.report import ProblemReport, TuningInterrupted, TuningReport
-from miopen_py.tuning.search import Limits, Search
-from miopen_py.tuning.space import Name, name_of
+from miopen_py.tuning.search import Limits, Result
+from miopen_py.tuning.sequence import SearchSequence
+from miopen_py.tuning.station import Finished
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle
 
 DEFAULT_TIMEOUT_S = 120.0
-_NEIGHBOURS = 4
-_PROBLEMS_COMPILED_TOGETHER = 64
 
 # Two searches at once would spoil each other's times.
 _one_at_a_time = threading.RLock()
@@ -44,10 +45,13 @@ class Tuner:
         budget_s: float | None = None,
         timeout_s: float | None = None,
         force: bool = False,
+        scheduler: str | None = None,
     ) -> None:
-        self._handle, self._runtime = handle, handle.target.runtime
-        if self._runtime.capturing():
+        if handle.target.runtime.capturing():
             raise Error("nothing can be tuned while a graph is being captured")
+        if not (scheduler is None or (isinstance(scheduler, str) and scheduler.strip())):
+            raise BadSetting(f"scheduler must be an address such as tcp://host:8786, not {scheduler!r}")
+        self._handle, self._scheduler = handle, scheduler
         self._limits = Limits(
             math.inf if budget_s is None else settings.seconds("budget_s", budget_s, zero_allowed=True),
             DEFAULT_TIMEOUT_S
@@ -55,12 +59,12 @@ class Tuner:
             else settings.seconds("timeout_s", timeout_s, zero_allowed=False),
             settings.flag("force", force),
         )
-        self._finished: dict[str, ProblemReport] = {}
+        self._targets: set[str] = set()  # the hardware that stations measured on
 
     def tune_one(self, problem: Problem) -> None:
         """For a miss in a measuring mode. The worker stays, idle, for the next one."""
         with _one_at_a_time:
-            self._search([problem], Progress(1, shown=False))
+            list(SearchSequence(self._handle, self._limits).run([problem]))
             self._handle._worker.unload()
 
     def tune(self, problems: Sequence[Problem], shown: bool | None) -> TuningReport:
@@ -69,11 +73,13 @@ class Tuner:
         for problem in problems:
             unique.setdefault(problem.key, problem)
         costliest_first = sorted(unique.values(), key=lambda problem: (-problem.flops, -problem.traffic))
+        finished: dict[str, ProblemReport] = {}
         progress, interrupted = Progress(len(unique), shown), False
         with _one_at_a_time:
             try:
-                for first in range(0, len(unique), _PROBLEMS_COMPILED_TOGETHER):
-                    self._search(costliest_first[first : first + _PROBLEMS_COMPILED_TOGETHER], progress)
+                for done in self._reports(costliest_first, progress):
+                    finished[done.key] = done
+                    progress.finished(done)
             except KeyboardInterrupt:
                 interrupted = True
             finally:
@@ -81,43 +87,47 @@ class Tuner:
                 progress.close()
             handle._store.flush()
         report = TuningReport(
-            target=handle.target.identity.name,
-            problems=[self._finished[key] for key in unique if key in self._finished],
+            target=", ".join(sorted(filter(None, self._targets))) or handle.target.identity.name,
+            problems=[finished[key] for key in unique if key in finished],
             seconds=time.monotonic() - start,
             compiles=handle.stats.compiles - compiles,
-            unfinished=len(unique) - len(self._finished),
+            unfinished=len(unique) - len(finished),
             save_error=handle._store.write_error,
         )
         if interrupted:
             raise TuningInterrupted(report)
         return report
 
-    def _search(self, problems: Sequence[Problem], progress: Progress) -> None:
-        if self._runtime.parallel_compiles > 1:
-            progress.doing("compiling")
-            self._precompile(problems)
-        for problem in problems:
-            report = Search(self._handle, problem, self._limits).run(
-                self._favourites(problem), progress.doing
-            )
-            self._finished[problem.key] = report
-            progress.finished(report)
+    def _reports(self, problems: Sequence[Problem], progress: Progress) -> Iterator[ProblemReport]:
+        handle, limits = self._handle, self._limits
+        if self._scheduler is not None:
+            from miopen_py.tuning import cluster
 
-    def _precompile(self, problems: Sequence[Problem]) -> None:
-        # Under a budget most candidates may never run, so each problem gets one round of compiles.
-        most = None if self._limits.budget_s == math.inf else self._runtime.parallel_compiles
-        searches = [Search(self._handle, problem, self._limits) for problem in problems]
-        work = [(search.problem, search.job(name)) for search in searches for name in search.pending()[:most]]
-        if work:
-            self._handle._worker.request("precompile", work, timeout_s=self._limits.timeout_s)
+            return self._collect(cluster.spread(handle, problems, limits, self._scheduler))
+        if len(problems) > 1 and len(handle.target.peers) > 1:
+            return self._collect(peers.spread(handle, problems, limits))
+        return SearchSequence(handle, limits).run(problems, progress.doing)
 
-    def _favourites(self, problem: Problem) -> list[Name]:
-        """The winners of the finished problems that are closest in arithmetic and traffic."""
+    def _collect(self, events: Any) -> Iterator[ProblemReport]:
+        """Save what stations send, as it comes."""
+        store, counters = self._handle._store, self._handle._counters
+        arrived: dict[str, list[Result] | None] = {}  # by key; None once the problem is finished
 
-        def distance(report: ProblemReport) -> float:
-            pairs = ((problem.flops, report.problem.flops), (problem.traffic, report.problem.traffic))
-            return sum(abs(math.log((ours + 1) / (theirs + 1))) for ours, theirs in pairs)
+        def save(result: Result) -> None:
+            earlier = arrived.setdefault(result.key, [])
+            if earlier is not None and result not in earlier:
+                earlier.append(result)
+                store.save(result)
 
-        recent = list(self._finished.values())[-_PROBLEMS_COMPILED_TOGETHER:]
-        nearest = sorted(recent, key=distance)[:_NEIGHBOURS]
-        return [name_of(report.tuned.solver, report.tuned.config) for report in nearest if report.tuned]
+        with closing(events):
+            for event in events:
+                if not isinstance(event, Finished):
+                    save(event)
+                    continue
+                for result in event.results:
+                    save(result)
+                arrived[event.report.key] = None
+                counters.measurements += event.report.measurements
+                counters.compiles += event.compiles
+                self._targets.add(event.target)
+                yield event.report

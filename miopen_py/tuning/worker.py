@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # For starting, making operands and compiling, none of which is a candidate's own running time.
 PATIENCE_S = 1800.0
+_WAKE_S = 0.25
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[3:]; from miopen_py.tuning.server import main; "
@@ -58,7 +60,7 @@ class Failure:
 
 
 class _Process:
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str]) -> None:
         import socket
         import subprocess
         from multiprocessing.connection import Connection
@@ -66,7 +68,7 @@ class _Process:
         ours, theirs = socket.socketpair()
         lifeline, held = os.pipe()
         # OpenBLAS's threads would go on spinning after the reference, into the first measurement.
-        environ = {"OPENBLAS_THREAD_TIMEOUT": "4", **os.environ}
+        environ = {"OPENBLAS_THREAD_TIMEOUT": "4", **os.environ, **variables}
         with theirs, open(lifeline, "rb"):
             descriptors = (theirs.fileno(), lifeline)
             self.child = subprocess.Popen(
@@ -92,12 +94,16 @@ class _Process:
         return f"the worker process exited with status {status}"
 
 
+def _kill(child: Any) -> None:
+    if child.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
+
+
 def _end(child: Any, connection: Any, lifeline: int, owner: int) -> None:
     if os.getpid() == owner:
-        if child.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+        _kill(child)
     else:
         child.returncode = 0  # a forked copy of us has nothing to wait for
     connection.close()
@@ -108,14 +114,18 @@ class Worker:
     """Starts at the first request. One thread at a time may use it."""
 
     def __init__(self, handle: Handle) -> None:
-        self._arguments, self._counters = handle._arguments, handle._counters
+        self._arguments = {**handle._arguments, "threads": handle.threads}
+        self._counters = handle._counters
         self._registry, self._family = handle.registry, handle.target.family
         self._process: _Process | None = None
         self._solvers: list[Any] = []
         self._loaded: Problem | None = None
         self._warned: set[str] = set()
+        self._abandoned = False
+        self.variables: dict[str, str] = {}  # added to the process's environment
 
     def start(self) -> None:
+        self._check_wanted()
         solvers = self._registry.solvers(self._family)
         process = self._process
         if (
@@ -128,7 +138,7 @@ class Worker:
         import cloudpickle
 
         self.stop()
-        self._process, self._solvers = _Process(), solvers
+        self._process, self._solvers = _Process(self.variables), solvers
         pickled = {}
         for solver in solvers:
             with suppress(Exception):  # its trials are then skipped, with that reason
@@ -168,6 +178,7 @@ class Worker:
             process.connection.send_bytes(cloudpickle.dumps((method, arguments)))
             result = self._await_reply(process, timeout_s)
         except (EOFError, OSError):
+            self._check_wanted()
             result = Failure("crashed", process.cause_of_death(), fatal=True)
         except BaseException:  # a reply still to come would answer the next request
             self.stop()
@@ -180,7 +191,8 @@ class Worker:
         allowed = timeout_s
         while True:
             deadline = time.monotonic() + allowed
-            while not process.connection.poll(min(max(deadline - time.monotonic(), 0), 60)):
+            while not process.connection.poll(min(max(deadline - time.monotonic(), 0), _WAKE_S)):
+                self._check_wanted()
                 if time.monotonic() >= deadline:
                     return Failure("timed out", f"no result after {allowed:g} s", fatal=True)
             kind, value, compiles, raised = process.connection.recv()
@@ -192,6 +204,17 @@ class Worker:
             if kind != "compiling":
                 return value
             allowed = PATIENCE_S if value else timeout_s
+
+    def abandon(self) -> None:
+        """From any thread: kill the process, blaming no trial, and make every request raise."""
+        self._abandoned = True
+        if (process := self._process) is not None:
+            _kill(process.child)
+
+    def _check_wanted(self) -> None:
+        if self._abandoned:
+            self.stop()
+            raise Error("the tuning run is over")
 
     def stop(self) -> None:
         process, self._process, self._loaded = self._process, None, None
