@@ -1,0 +1,31 @@
+"""The GPU's convolution solvers. Equal WTIs go to the earlier one."""
+
+import miopen_py as mi
+from solvers.gpu.conv.depthwise import GpuDepthwise
+from solvers.gpu.conv.implicit_gemm import (
+    GpuCkBwd,
+    GpuCkFwd,
+    GpuGemm1x1,
+    GpuImplicitGemmBwd,
+    GpuImplicitGemmFwd,
+)
+from solvers.gpu.conv.naive import GpuNaive
+from solvers.gpu.conv.reshaped import GpuFewChannels, GpuMergedGroups
+from solvers.gpu.conv.vendor import GpuVendor
+from solvers.gpu.conv.weights import GpuWrwAtomic, GpuWrwTwoStage, GpuWrwV3
+
+SOLVERS: tuple[type[mi.Solver], ...] = (
+    GpuGemm1x1,
+    GpuDepthwise,
+    GpuFewChannels,
+    GpuMergedGroups,
+    GpuImplicitGemmFwd,
+    GpuImplicitGemmBwd,
+    GpuWrwV3,
+    GpuWrwTwoStage,
+    GpuCkFwd,
+    GpuCkBwd,
+    GpuWrwAtomic,
+    GpuVendor,
+    GpuNaive,
+)

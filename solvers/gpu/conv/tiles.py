@@ -1,0 +1,150 @@
+"""The tile instances of the matrix solvers. Depths are for 16-bit types, and scale with the type's size."""
+
+from functools import cache, partial
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.gpu.planning.instance import Tile
+
+gather = partial(Tile, "gather")
+box = partial(Tile, "box")
+
+
+class TileSet(NamedTuple):
+    """Each `common` tile is a kernel that untuned problems may compile; only tuning tries the others."""
+
+    common: tuple[Tile, ...]
+    others: tuple[Tile, ...] = ()
+
+    @property
+    def every(self) -> tuple[Tile, ...]:
+        return self.common + self.others
+
+
+@cache
+def scaled(tiles: tuple[Tile, ...], dtype: str) -> tuple[Tile, ...]:
+    """With the same bytes per row in another type."""
+    return tuple(tile._replace(block_k=tile.block_k * 2 // mi.ITEM_SIZES[dtype]) for tile in tiles)
+
+
+DATA = TileSet(
+    common=(
+        box(128, 128, 64, 4, 3),
+        box(128, 64, 64, 4, 3),
+        gather(128, 128, 64, 8, 3, "interwave"),
+        gather(64, 64, 64, 4, 4),
+        gather(128, 32, 32, 4, 4),
+    ),
+    others=(
+        box(128, 128, 64, 4, 5, persistent=1),
+        box(128, 256, 64, 8, 3, persistent=1),
+        box(256, 128, 64, 8, 3, persistent=1),
+        box(128, 64, 64, 4, 4, persistent=2),
+        box(64, 128, 64, 4, 4, persistent=2),
+        box(128, 256, 64, 8, 4),
+        box(256, 128, 64, 8, 4),
+        box(128, 128, 64, 4, 6),
+        box(128, 128, 64, 4, 2),
+        box(128, 128, 32, 4, 4),
+        box(256, 64, 64, 4, 2),
+        box(64, 128, 64, 4, 3),
+        box(64, 64, 64, 4, 6),
+        box(128, 32, 32, 4, 4),
+        box(64, 64, 32, 4, 2, strip=4),
+        gather(128, 256, 64, 8, 4),
+        gather(128, 128, 64, 4, 3),
+        gather(128, 64, 64, 4, 3),
+        gather(64, 128, 64, 4, 3),
+        gather(64, 32, 128, 4, 4),
+    ),
+)
+
+POINTWISE = TileSet(
+    common=(
+        box(128, 128, 64, 4, 5, persistent=1),
+        box(128, 64, 64, 4, 3),
+        box(64, 128, 64, 4, 3),
+        gather(64, 64, 64, 4, 4),
+    )
+)
+
+# Full-precision fp32 keeps its operands in registers, which leaves room for fewer sums.
+EXACT_FP32 = TileSet(
+    common=(gather(128, 64, 64, 8, 3), gather(64, 64, 64, 4, 3), gather(64, 32, 32, 4, 3)),
+    others=(
+        gather(128, 128, 64, 8, 3),
+        box(128, 128, 64, 8, 3),
+        box(128, 64, 64, 4, 2),
+        box(64, 64, 64, 4, 3),
+    ),
+)
+
+WEIGHTS = TileSet(
+    common=(
+        box(128, 128, 64, 4, 6),
+        box(64, 64, 128, 4, 3),
+        box(64, 64, 64, 4, 3, strip=1),
+        gather(128, 128, 64, 4, 3),
+        gather(64, 64, 64, 4, 4),
+    ),
+    others=(
+        box(128, 256, 64, 8, 4),
+        box(128, 128, 64, 8, 6),
+        box(128, 128, 64, 4, 3),
+        box(128, 64, 64, 4, 4),
+        box(64, 128, 64, 4, 4),
+        box(128, 128, 32, 4, 6),
+        box(128, 128, 64, 8, 3, strip=1),
+        gather(128, 256, 64, 8, 4),
+        gather(128, 128, 64, 8, 3, "interwave"),
+        gather(128, 64, 64, 4, 4),
+        gather(32, 32, 64, 4, 3),
+    ),
+)
+
+# The original weight-gradient kernel has one loader, and the shallowest pipeline that overlaps at all.
+ORIGINAL_WEIGHTS = TileSet(
+    common=(gather(64, 64, 64, 4, 3),),
+    others=(gather(128, 128, 64, 4, 3), gather(128, 64, 64, 4, 3), gather(32, 32, 64, 4, 3)),
+)
+
+FEW_CHANNELS = {
+    "fwd": TileSet(
+        common=(gather(128, 64, 32, 4, 4),),
+        others=(
+            gather(256, 64, 32, 4, 4),
+            gather(128, 32, 32, 4, 4),
+            box(256, 64, 32, 4, 4),
+            box(128, 64, 32, 4, 4),
+            box(128, 128, 32, 4, 4),
+            box(128, 64, 64, 4, 3),
+        ),
+    ),
+    "bwd": TileSet(
+        common=(box(128, 32, 64, 4, 3), gather(128, 32, 32, 4, 4)),
+        others=(box(64, 32, 32, 4, 2, strip=8), box(64, 32, 32, 2, 2, strip=4), gather(256, 32, 64, 4, 2)),
+    ),
+    "wrw": TileSet(
+        common=(box(64, 32, 64, 4, 2, strip=2), gather(64, 32, 128, 4, 3)),
+        others=(box(64, 32, 32, 4, 2, strip=4), box(64, 32, 64, 4, 3, strip=1), box(64, 32, 128, 4, 3)),
+    ),
+}
+
+_MERGED_DATA = TileSet(
+    common=(box(64, 32, 32, 2, 2, strip=4), box(128, 32, 32, 4, 4), gather(128, 32, 32, 4, 4)),
+    others=(box(128, 32, 32, 4, 2, strip=4), box(128, 64, 64, 4, 3), gather(128, 64, 64, 4, 3)),
+)
+MERGED_GROUPS = {
+    "fwd": _MERGED_DATA,
+    "bwd": _MERGED_DATA,
+    "wrw": TileSet(
+        common=(box(64, 64, 64, 4, 2, strip=2), gather(64, 64, 64, 4, 4)),
+        others=(
+            box(64, 64, 64, 4, 3, strip=1),
+            box(64, 64, 32, 4, 3, strip=1),
+            box(64, 64, 64, 4, 4),
+            box(32, 32, 32, 2, 2, strip=4),
+            box(32, 32, 64, 4, 2, strip=1),
+        ),
+    ),
+}

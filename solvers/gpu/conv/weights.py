@@ -1,0 +1,50 @@
+"""Grouped backward weights, after Composable Kernel: three ways to combine the slices of split-K."""
+
+from collections.abc import Iterable
+
+import miopen_py as mi
+from solvers.gpu.conv import tiles
+from solvers.gpu.conv.gemm import CkStyle, GemmSolver
+from solvers.gpu.planning.instance import Instance
+
+
+class _WeightGemm(GemmSolver):
+    problem_type = mi.ConvProblem
+
+    def problem_refusal(self, problem: mi.ConvProblem) -> mi.Refusal | None:
+        return None if problem.direction == "wrw" else mi.Refusal("needs direction wrw")
+
+    def tile_set(self, problem: mi.ConvProblem) -> tiles.TileSet:
+        return tiles.WEIGHTS
+
+
+class GpuWrwAtomic(CkStyle, _WeightGemm):
+    """The original: every slice is added atomically into zeroed sums."""
+
+    def tile_set(self, problem: mi.ConvProblem) -> tiles.TileSet:
+        return tiles.ORIGINAL_WEIGHTS
+
+    def is_atomic(self, instance: Instance) -> bool:
+        return True
+
+
+class GpuWrwV3(_WeightGemm):
+    """The universal GEMM: a direct store at split 1, and atomic adds above it."""
+
+    def is_atomic(self, instance: Instance) -> bool:
+        return instance.split > 1
+
+    def splits(
+        self, ctx: mi.Context, problem: mi.ConvProblem, waves: float, resident: int, thorough: bool
+    ) -> Iterable[int]:
+        # Untuned gradients are repeatable, unless the workspace for two stages may be lacking.
+        if not thorough and ctx.workspace_limit is None:
+            return (1,)
+        return super().splits(ctx, problem, waves, resident, thorough)
+
+
+class GpuWrwTwoStage(_WeightGemm):
+    """Slices are stored as fp32 partial sums, then added in a fixed order and rounded once."""
+
+    def partial_sums(self, problem: mi.ConvProblem, instance: Instance) -> int:
+        return instance.split

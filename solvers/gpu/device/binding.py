@@ -1,0 +1,117 @@
+"""Loaded kernels, and the per-call path that puts a call's addresses among their arguments."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from solvers.gpu.device import cuda_driver
+from solvers.gpu.device.launch import (
+    BoundLaunch,
+    Descriptor,
+    Fixed,
+    Integer,
+    Launch,
+    Pointer,
+    is_constant,
+    leaves,
+    map_leaves,
+    with_scales,
+)
+from solvers.gpu.kernels.epilogue import Epilogue
+
+_SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters; ours leave them unused
+
+
+class Parameters:
+    """A launch's arguments as the C values that the kernel takes, in order."""
+
+    def __init__(self, launch: Launch, metadata: Any, filters_offset: int) -> None:
+        self.values: list[Any] = []
+        self.pointers: list[tuple[ctypes.c_void_p, int, int]] = []
+        self.tensor_maps: list[tuple[Any, ctypes.c_void_p, int, int]] = []
+        self.scales: list[ctypes.c_float] = []
+        for argument in launch.ordered_arguments():
+            first = len(self.values)
+            for _, leaf in leaves(argument):
+                if not is_constant(leaf):
+                    self.values += self._convert(leaf, metadata, filters_offset)
+            if isinstance(argument, Epilogue):
+                self.scales = self.values[first : first + 2]
+        self.values += [ctypes.c_void_p() for _ in range(_SCRATCH_POINTERS)]
+
+    def _convert(self, leaf: Any, metadata: Any, filters_offset: int) -> list[Any]:
+        if isinstance(leaf, Pointer):
+            self.pointers.append((address := ctypes.c_void_p(), *leaf.locate(filters_offset)))
+            return [address]
+        if isinstance(leaf, Descriptor):
+            chosen = metadata.tensordesc_meta[len(self.tensor_maps)]
+            words = cuda_driver.tensor_map(leaf, chosen["block_size"], chosen["swizzle"])
+            self.tensor_maps.append((words, ctypes.c_void_p(), *leaf.pointer.locate(filters_offset)))
+            return [words, *map(ctypes.c_int32, leaf.shape), *map(ctypes.c_int64, leaf.strides)]
+        if isinstance(leaf, Integer):
+            return [(ctypes.c_int64 if leaf.wide else ctypes.c_int32)(leaf.value)]
+        return [(ctypes.c_float if isinstance(leaf, float) else ctypes.c_int32)(leaf)]
+
+
+class CudaKernel:
+    """Launched through the driver: Triton's launcher takes several times as long, and a C compiler."""
+
+    def __init__(self, binary: Any) -> None:
+        self.metadata = binary.metadata
+        self._function = cuda_driver.load_function(binary.kernel, binary.name, binary.metadata.shared)
+
+    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
+        metadata, function = self.metadata, self._function
+        parameters = Parameters(launch, metadata, filters_offset)
+        table = (ctypes.c_void_p * len(parameters.values))(*map(ctypes.addressof, parameters.values))
+        config = cuda_driver.launch_config(
+            launch.programs, 32 * launch.warps, metadata.shared, metadata.launch_pdl
+        )
+        config_pointer = ctypes.byref(config)
+        launch_kernel = cuda_driver.library().cuLaunchKernelEx
+        replace_address = cuda_driver.library().cuTensorMapReplaceAddress if parameters.tensor_maps else None
+        lock = threading.Lock()  # the driver has copied the parameters when the launch returns
+
+        def call(buffers: Sequence[Any], scales: Sequence[float], stream: int) -> None:
+            with lock:
+                for pointer, buffer, offset in parameters.pointers:
+                    pointer.value = buffers[buffer].data_ptr() + offset
+                for words, base, buffer, offset in parameters.tensor_maps:
+                    if (address := buffers[buffer].data_ptr() + offset) != base.value:
+                        base.value = address
+                        cuda_driver.check(replace_address(words, base))  # type: ignore[misc]
+                if parameters.scales:
+                    parameters.scales[0].value, parameters.scales[1].value = scales
+                config.stream = stream
+                if status := launch_kernel(config_pointer, function, table, None):
+                    cuda_driver.check(status)
+
+        return call
+
+
+class PortableKernel:
+    """Launched by Triton, on cards that are not NVIDIA's. These have no copy engine."""
+
+    def __init__(self, binary: Any) -> None:
+        self.metadata = binary.metadata
+        self._binary = binary
+
+    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
+        runner = self._binary[launch.programs, 1, 1]
+        template = map_leaves(_plain_value, tuple(launch.ordered_arguments()))
+
+        def call(buffers: Sequence[Any], scales: Sequence[float], stream: int) -> None:
+            def resolve(argument: Any) -> Any:
+                if isinstance(argument, Pointer):
+                    buffer, offset = argument.locate(filters_offset)
+                    return buffers[buffer].data_ptr() + offset
+                return with_scales(argument, scales) if isinstance(argument, Epilogue) else argument
+
+            runner(*map(resolve, template), False, stream=stream)
+
+        return call
+
+
+def _plain_value(leaf: Any) -> Any:
+    return leaf.value if isinstance(leaf, Integer | Fixed) else leaf

@@ -1,0 +1,46 @@
+"""Compiling a kernel for a card, which need not be present."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from solvers.gpu.device.hardware import Hardware
+from solvers.gpu.device.launch import Kernel
+
+
+@cache
+def source_digest(folder: str) -> str:
+    """Of the Python files in one folder of this package."""
+    sources = sorted(Path(__file__).parent.parent.glob(f"{folder}/*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class Build:
+    """One kernel for one architecture."""
+
+    def __init__(self, kernel: Kernel, hardware: Hardware) -> None:
+        names = kernel.function.arg_names
+        self.source = ASTSource(
+            kernel.function,
+            signature=dict(zip(names, (*kernel.signature, "constexpr"), strict=True)),
+            constexprs={**dict(kernel.constants), (len(names) - 1,): hardware.overlaps_launches},
+            attrs={path: [["tt.divisibility", multiple]] for path, multiple in kernel.multiples},
+        )
+        self._options = {**dict(kernel.options), "enable_fp_fusion": True}
+        if hardware.compute_capability:
+            self._target = GPUTarget("cuda", hardware.compute_capability, hardware.warp_size)
+            self._options["launch_pdl"] = hardware.overlaps_launches
+        else:
+            self._target = GPUTarget("hip", hardware.architecture, hardware.warp_size)
+            self._options.pop("maxnreg", None)
+        # Triton's own hash of a function depends on which others the process has hashed before.
+        inputs = (triton.__version__, self._target, self._options, source_digest("kernels"), kernel)
+        self.name = f"{self.source.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}"
+
+    def compile(self) -> Any:
+        return triton.compile(self.source, target=self._target, options=self._options)

@@ -1,0 +1,64 @@
+"""A runtime without a card: with TRITON_INTERPRET=1, kernels run slowly on tensors in host memory."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from solvers.gpu.device.launch import (
+    BoundLaunch,
+    Descriptor,
+    Integer,
+    Launch,
+    Pointer,
+    map_leaves,
+    with_scales,
+)
+from solvers.gpu.device.tensors import TORCH_TYPES, TensorRuntime
+from solvers.gpu.kernels.epilogue import Epilogue
+
+_INTERPRETING = threading.Lock()  # the interpreter keeps its state in globals
+
+
+class InterpreterRuntime(TensorRuntime):
+    def __init__(self) -> None:
+        super().__init__(torch.device("cpu"))
+
+    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
+        def call(buffers: Sequence[Any], scales: Sequence[float], stream: int) -> None:
+            def value_of(leaf: Any) -> Any:
+                if isinstance(leaf, Pointer):
+                    buffer, offset = leaf.locate(filters_offset)
+                    raw = buffers[buffer].detach().view(-1).view(torch.uint8)
+                    return raw[offset:].view(TORCH_TYPES[leaf.dtype])
+                if isinstance(leaf, Descriptor):
+                    return TensorDescriptor(value_of(leaf.pointer), leaf.shape, leaf.strides, list(leaf.box))
+                return leaf.value if isinstance(leaf, Integer) else leaf
+
+            arguments = [launch.arguments[name] for name in launch.function.arg_names[:-1]]
+            values = [
+                with_scales(value, scales) if isinstance(value, Epilogue) else map_leaves(value_of, value)
+                for value in arguments
+            ]
+            with _INTERPRETING, np.errstate(all="ignore"):
+                launch.function[(launch.programs,)](*values, OVERLAP=False)
+
+        return call
+
+    def submit(
+        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scales: Sequence[float]
+    ) -> None:
+        for launch in launches:
+            launch(buffers, scales, 0)
+
+    def timer(self, call: Callable[[], Any]) -> Callable[[], float]:
+        def measure() -> float:
+            start = time.perf_counter()
+            call()
+            return (time.perf_counter() - start) * 1e3
+
+        return measure

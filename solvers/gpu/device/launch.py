@@ -1,0 +1,145 @@
+"""A kernel launch as data: made once per solution, and bound to tensors at each call."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import attrs
+import triton.language as tl
+
+from solvers.gpu.kernels.epilogue import Epilogue
+
+_TRITON_TYPES = {"fp32": "fp32", "fp16": "fp16", "bf16": "bf16", "int8": "i8", "int32": "i32"}
+ALIGNMENT = 16  # bytes: of every buffer, and of the widest access
+
+# A value inside a tuple argument that is compiled into the kernel.
+Fixed = tl.constexpr
+# Takes the call's buffers, the epilogue's two scales and a stream.
+BoundLaunch = Callable[[Sequence[Any], Sequence[float], int], None]
+
+
+class Buffer(IntEnum):
+    """The tensors of a call. The first four are in the order of `run`'s arguments."""
+
+    FIRST = 0
+    SECOND = 1
+    OUT = 2
+    WORKSPACE = 3
+    PACKED_FILTERS = 4  # the end of the workspace, or what `prepare` made
+    BIAS = 5
+    RESIDUAL = 6
+
+
+@attrs.frozen
+class Pointer:
+    buffer: Buffer
+    offset: int  # bytes
+    dtype: str
+
+    def locate(self, filters_offset: int) -> tuple[int, int]:
+        """The buffer's number and the offset in it, given where the packed filters start."""
+        return int(self.buffer), self.offset + (filters_offset if self.buffer is Buffer.PACKED_FILTERS else 0)
+
+
+@attrs.frozen
+class Descriptor:
+    """A tensor as the copy engine sees it, and the box that one copy moves."""
+
+    pointer: Pointer
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+
+
+@attrs.frozen
+class Integer:
+    """A run-time number of which the compiler may know a power-of-two factor. Plain ints are 32-bit."""
+
+    value: int
+    multiple_of: int = 1
+    wide: bool = False
+
+
+@attrs.frozen(cache_hash=True)
+class Kernel:
+    """All that a compiled kernel depends on. Launches with equal kernels share one binary."""
+
+    function: Any
+    signature: tuple[Any, ...]
+    constants: tuple[tuple[tuple[int, ...], Any], ...]  # by path into the arguments
+    multiples: tuple[tuple[tuple[int, ...], int], ...]
+    options: tuple[tuple[str, int], ...]
+
+
+@attrs.frozen
+class Launch:
+    """`arguments` are by name. They leave out OVERLAP, every kernel's last, which depends on the card."""
+
+    function: Any
+    programs: int
+    arguments: Mapping[str, Any]
+    warps: int = 4
+    stages: int = 1
+    register_limit: int | None = None
+
+    def ordered_arguments(self) -> list[Any]:
+        return [
+            Fixed(self.arguments[name]) if name.isupper() else self.arguments[name]
+            for name in self.function.arg_names[:-1]
+        ]
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        arguments = tuple(self.ordered_arguments())
+        flat = list(leaves(arguments))
+        options = {"num_warps": self.warps, "num_stages": self.stages, "maxnreg": self.register_limit}
+        return Kernel(
+            self.function,
+            signature=map_leaves(_triton_type, arguments),
+            constants=tuple((path, getattr(leaf, "value", None)) for path, leaf in flat if is_constant(leaf)),
+            multiples=tuple((path, _multiple(leaf)) for path, leaf in flat if _multiple(leaf) > 1),
+            options=tuple((name, value) for name, value in options.items() if value is not None),
+        )
+
+
+def map_leaves(function: Any, tree: Any) -> Any:
+    """Applies a function throughout nested tuples, keeping their types."""
+    if not isinstance(tree, tuple):
+        return function(tree)
+    mapped = [map_leaves(function, branch) for branch in tree]
+    return type(tree)(*mapped) if hasattr(tree, "_fields") else tuple(mapped)
+
+
+def with_scales(epilogue: Epilogue, scales: Sequence[float]) -> Epilogue:
+    return Epilogue(float(scales[0]), float(scales[1]), epilogue.activation, epilogue.parameters)
+
+
+def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if isinstance(tree, tuple):
+        for index, branch in enumerate(tree):
+            yield from leaves(branch, (*path, index))
+    else:
+        yield path, tree
+
+
+def is_constant(leaf: Any) -> bool:
+    return leaf is None or isinstance(leaf, Fixed)
+
+
+def _multiple(leaf: Any) -> int:
+    if isinstance(leaf, Integer):
+        return leaf.multiple_of
+    return ALIGNMENT if isinstance(leaf, Pointer) else 1
+
+
+def _triton_type(leaf: Any) -> str:
+    if is_constant(leaf):
+        return "constexpr"
+    if isinstance(leaf, Pointer):
+        return "*" + _TRITON_TYPES[leaf.dtype]
+    if isinstance(leaf, Descriptor):
+        return f"tensordesc<{_TRITON_TYPES[leaf.pointer.dtype]}{list(leaf.box)}>"
+    if isinstance(leaf, Integer):
+        return "i64" if leaf.wide else "i32"
+    return "fp32" if isinstance(leaf, float) else "i32"

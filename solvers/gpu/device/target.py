@@ -1,0 +1,95 @@
+"""The `gpu` target: which card, its figures, and its runtime."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+import triton
+
+import miopen_py as mi
+from solvers.gpu.device.cache import KernelCache
+from solvers.gpu.device.card import CardRuntime
+from solvers.gpu.device.compiler import source_digest
+from solvers.gpu.device.hardware import H100, Hardware
+from solvers.gpu.device.interpreter import InterpreterRuntime
+from solvers.gpu.device.tensors import TensorRuntime
+from solvers.gpu.planning.estimate import ideal_seconds
+
+
+class GpuTarget(mi.Target):
+    family = "gpu"
+
+    def __init__(
+        self,
+        hardware: Hardware,
+        runtime: TensorRuntime,
+        identity: mi.Identity,
+        device: str = "gpu",
+        peers: Sequence[str] = (),
+    ) -> None:
+        self.hardware = hardware
+        self._runtime = runtime
+        self._identity = identity
+        self._device = device
+        self._peers = peers
+
+    @property
+    def identity(self) -> mi.Identity:
+        return self._identity
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def peers(self) -> Sequence[str]:
+        return self._peers
+
+    @property
+    def runtime(self) -> TensorRuntime:
+        return self._runtime
+
+    @cached_property
+    def versions(self) -> Mapping[str, str]:
+        return {
+            "torch": str(torch.__version__),  # and with it the vendor's libraries
+            "triton": triton.__version__,
+            "kernels": source_digest("kernels") + source_digest("planning"),
+        }
+
+    def ideal_ms(self, problem: mi.Problem) -> float:
+        return ideal_seconds(problem, self.hardware) * 1e3 if isinstance(problem, mi.ConvProblem) else 0.0
+
+
+def open_gpu(request: mi.TargetRequest) -> GpuTarget:
+    name = re.fullmatch(r"gpu(?::(\d+))?", request.name.strip().lower())
+    if name is None:
+        raise mi.BadSetting(f"the target {request.name!r} must be gpu, or gpu:N for card number N")
+    if triton.knobs.runtime.interpret:
+        return GpuTarget(H100, InterpreterRuntime(), mi.Identity(name="gpu:Triton interpreter"))
+    if not torch.cuda.is_available():
+        built_for_gpus = torch.version.cuda or torch.version.hip
+        cause = "PyTorch finds none" if built_for_gpus else "this build of PyTorch is for CPUs only"
+        raise mi.Error(f"the gpu target needs a card, but {cause}")
+    index = int(name[1]) if name[1] else torch.cuda.current_device()
+    if index >= torch.cuda.device_count():
+        raise mi.BadSetting(f"there is no card {index}: the last is gpu:{torch.cuda.device_count() - 1}")
+    hardware = _hardware(index)
+    cache = KernelCache(request.cache_dir / "gpu", [bundle / "gpu" for bundle in request.bundled_caches])
+    identity = mi.Identity(
+        name=f"gpu:{hardware.model}:{hardware.multiprocessors}",
+        architecture=f"gpu:{hardware.architecture}",
+        model=hardware.model,
+        units=hardware.multiprocessors,
+    )
+    cards = () if name[1] else range(torch.cuda.device_count())
+    alike = [f"gpu:{card}" for card in cards if _hardware(card) == hardware]
+    device = f"gpu:{torch.cuda.get_device_properties(index).uuid}"
+    return GpuTarget(
+        hardware, CardRuntime(index, hardware, cache), identity, device, alike if len(alike) > 1 else ()
+    )
+
+
+def _hardware(index: int) -> Hardware:
+    return Hardware.of(torch.cuda.get_device_properties(index), is_amd=torch.version.hip is not None)

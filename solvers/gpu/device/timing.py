@@ -1,0 +1,68 @@
+"""Timing by graph replay, which leaves the host's launch costs out."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+
+_SAMPLE_MS = 0.4  # a graph repeats its call until it lasts about this long
+_MOST_REPEATS = 20
+_LONG_CALL_MS = 5.0  # launch costs do not matter beyond this
+
+
+class GraphTimers:
+    """All its graphs take their temporaries from one pool, so only one of them may run at a time."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._lock = threading.Lock()
+        self._latest: Any = None  # PyTorch cannot reuse a pool once its last graph has gone
+
+    def timer(self, call: Callable[[], Any]) -> Callable[[], float]:
+        estimate = self._elapsed_ms(call)
+        if estimate > _LONG_CALL_MS:
+            return lambda: self._elapsed_ms(call)
+        repeats = max(1, min(_MOST_REPEATS, round(_SAMPLE_MS / max(estimate / 2, 1e-3))))
+        graph = self._record(call, repeats)
+        if graph is None:
+            return lambda: self._elapsed_ms(call)
+
+        def measure() -> float:
+            # The first replay keeps the card busy while the host queues the second.
+            return self._elapsed_ms(graph.replay, lead_in=graph.replay) / repeats
+
+        measure.keeps_operands_alive = call  # type: ignore[attr-defined]
+        return measure
+
+    def _elapsed_ms(self, call: Callable[[], Any], lead_in: Callable[[], Any] = lambda: None) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        with self._lock, torch.cuda.device(self._device):
+            lead_in()
+            start.record()
+            call()
+            end.record()
+            end.synchronize()
+        return float(start.elapsed_time(end))
+
+    def _record(self, call: Callable[[], Any], repeats: int) -> Any | None:
+        """None if the call cannot be recorded, as when a plug-in synchronises."""
+        graph = torch.cuda.CUDAGraph()
+        with self._lock, torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            graph.capture_begin(self._latest and self._latest.pool(), capture_error_mode="thread_local")
+            try:
+                try:
+                    for _ in range(repeats):
+                        call()
+                finally:
+                    graph.capture_end()
+            except RuntimeError:
+                self._latest = None
+                return None
+            self._latest = graph
+        return graph
+
+    @cached_property
+    def _stream(self) -> Any:
+        return torch.cuda.Stream(self._device)

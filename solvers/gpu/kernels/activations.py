@@ -1,0 +1,105 @@
+"""The activations of fused problems, on fp32 tiles. All of them keep NaN."""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+
+class Parameters(NamedTuple):
+    alpha: float
+    beta: float
+    gamma: float
+    threshold: float  # `power` gives zero for bases up to this
+
+
+@triton.jit
+def _clamp(x: tl.tensor, high: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(x, 0.0, tl.PropagateNan.ALL), high, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def identity(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return x
+
+
+@triton.jit
+def logistic(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return 1 / (1 + tl.exp(-x))
+
+
+@triton.jit
+def tanh(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    x *= parameters.alpha
+    decay = tl.exp(-2 * tl.abs(x))
+    magnitude = (1 - decay) / (1 + decay)
+    series = x * (1 - x * x * (1 / 3 - x * x * (2 / 15)))  # the quotient cancels near zero
+    return parameters.beta * tl.where(tl.abs(x) < 0.1, series, tl.where(x < 0, -magnitude, magnitude))
+
+
+@triton.jit
+def relu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return tl.maximum(x, 0.0, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def softrelu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return tl.maximum(x, 0.0) + tl.log(1 + tl.exp(-tl.abs(x)))
+
+
+@triton.jit
+def absolute(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return tl.abs(x)
+
+
+@triton.jit
+def power(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    base = parameters.alpha + parameters.beta * x
+    return tl.where(base <= parameters.threshold, 0, tl.exp2(parameters.gamma * tl.log2(tl.abs(base))))
+
+
+@triton.jit
+def clippedrelu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return _clamp(x, parameters.alpha)
+
+
+@triton.jit
+def leakyrelu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return tl.where(x > 0, x, parameters.alpha * x)
+
+
+@triton.jit
+def elu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return tl.where(x > 0, x, parameters.alpha * (tl.exp(x) - 1))
+
+
+@triton.jit
+def gelu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+
+
+@triton.jit
+def silu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return x * logistic(x, parameters)
+
+
+@triton.jit
+def hardswish(x: tl.tensor, parameters: Parameters) -> tl.tensor:
+    return x * _clamp(x + 3, 6.0) * (1 / 6)
+
+
+BY_NAME: dict[str | None, Any] = {
+    None: identity,
+    "logistic": logistic,
+    "tanh": tanh,
+    "relu": relu,
+    "softrelu": softrelu,
+    "abs": absolute,
+    "power": power,
+    "clippedrelu": clippedrelu,
+    "leakyrelu": leakyrelu,
+    "elu": elu,
+    "gelu": gelu,
+    "silu": silu,
+    "hardswish": hardswish,
+}

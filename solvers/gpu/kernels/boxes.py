@@ -1,0 +1,68 @@
+"""Moving boxes of pixels by channels with the copy engine (TMA), which pads and clips at the edges."""
+
+# ruff: noqa: RUF005
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+
+class Box(NamedTuple):
+    """The extents of a box, and the order of its descriptors' axes. All fields are constants."""
+
+    images: Any
+    extents: tuple[Any, ...]
+    images_inner: Any  # (space, images, channels) in place of (images, space, channels)
+    channels_first: Any  # (images, channels, space)
+
+
+@triton.jit
+def _corner(box: Box, image: tl.tensor, position: tl.tuple, channel: tl.tensor) -> tl.tuple:
+    if box.channels_first:
+        corner = (image, channel) + position
+    elif box.images_inner:
+        corner = position + (image, channel)
+    else:
+        corner = (image,) + position + (channel,)
+    return corner
+
+
+@triton.jit
+def load_matrix(descriptor: tl.tensor, corner: tl.tuple) -> tl.tensor:
+    """A box with all axes but the last merged."""
+    values = descriptor.load(corner)
+    COLUMNS: tl.constexpr = values.shape[len(corner) - 1]
+    return values.reshape(values.numel // COLUMNS, COLUMNS)
+
+
+@triton.jit
+def load_box(
+    descriptor: tl.tensor, box: Box, image: tl.tensor, position: tl.tuple, channel: tl.tensor
+) -> tl.tensor:
+    """A tile of pixels by channels."""
+    values = load_matrix(descriptor, _corner(box, image, position, channel))
+    return tl.trans(values) if box.channels_first else values
+
+
+@triton.jit
+def store_box(
+    descriptor: tl.tensor,
+    box: Box,
+    image: tl.tensor,
+    position: tl.tuple,
+    channel: tl.tensor,
+    values: tl.tensor,
+) -> None:
+    rounded = (tl.trans(values) if box.channels_first else values).to(descriptor.dtype)
+    descriptor.store(_corner(box, image, position, channel), rounded.reshape(descriptor.block_shape))
+
+
+@triton.jit
+def touching(
+    start: tl.tensor, step: tl.tensor, count: tl.tensor, EXTENT: tl.constexpr, size: tl.tensor
+) -> tl.tuple:
+    """Of `count` boxes `step` apart: the first that is not wholly padding, and the number of such."""
+    first = tl.cdiv(tl.maximum(1 - EXTENT - start, 0), step)
+    end = tl.minimum(tl.cdiv(tl.maximum(size - start, 0), step), count)
+    return first, tl.maximum(end - first, 0)

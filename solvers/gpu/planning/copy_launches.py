@@ -1,0 +1,78 @@
+"""The launches that carry out staging."""
+
+import math
+
+import miopen_py as mi
+from solvers.gpu.device.launch import Buffer, Integer, Launch
+from solvers.gpu.kernels.indexing import Divisor
+from solvers.gpu.kernels.repack import Skew, clear, overlap_add, repack
+from solvers.gpu.planning import arguments
+from solvers.gpu.planning.staging import Copy
+from solvers.gpu.planning.views import View, ceil_div, next_power_of_two
+
+_CLEAR_BLOCK = 2048
+_SMALL_COPY = 1 << 20  # elements: below this, small tiles keep more multiprocessors busy
+
+
+def clear_launch(view: View) -> Launch:
+    count = Integer(view.span, math.gcd(view.span, 4), wide=True)
+    return Launch(
+        clear,
+        ceil_div(view.span, _CLEAR_BLOCK),
+        {"result": arguments.pointer(view), "count": count, "BLOCK": _CLEAR_BLOCK},
+    )
+
+
+def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
+    source, result = copy.source, copy.result
+    slices, rows, channels = _tile(copy)
+    column_blocks = ceil_div(result.channels, channels)
+    programs = ceil_div(result.outer * result.plane, rows) * column_blocks
+    shared = {
+        "source": arguments.pointer(source),
+        "result": arguments.pointer(result),
+        **arguments.epilogue_arguments(fusion, result),
+        "source_layout": arguments.layout(source, in_order=source.sizes == result.sizes and not copy.margin),
+        "result_layout": arguments.layout(result, in_order=True),
+        "column_blocks": Divisor.of(column_blocks),
+        "positions": arguments.divisors(*result.sizes),
+        "margin": copy.margin,
+        "BLOCK_ROWS": rows,
+        "BLOCK_CHANNELS": channels,
+    }
+    if copy.windows:
+        overlaps = ceil_div(source.channels // channels, copy.windows.stride)
+        return Launch(
+            overlap_add, programs, {**shared, "stride": Divisor.of(copy.windows.stride), "OVERLAPS": overlaps}
+        )
+    own = {"skew": _skew(copy), "slices": copy.slices, "slice_stride": arguments.slice_stride(source)}
+    return Launch(repack, programs, {**shared, **own, "BLOCK_SLICES": slices})
+
+
+def _tile(copy: Copy) -> tuple[int, int, int]:
+    """Slices, rows and channels."""
+    result = copy.result
+    if copy.windows:
+        channels = copy.windows.pixel_channels
+        return 1, max(1024 // channels, 16), channels
+    channels = (
+        64
+        if result.channels > 16
+        else 16
+        if result.channels > 8
+        else max(next_power_of_two(result.channels), 4)
+    )
+    if copy.slices > 16:
+        return 16, 64 // channels, channels
+    if copy.slices > 1:
+        return 2, 512 // channels, channels
+    elements = 1024 if result.span < _SMALL_COPY or channels < 16 else 4096
+    return 1, elements // channels, channels
+
+
+def _skew(copy: Copy) -> Skew | None:
+    if copy.diagonal is None:
+        return None
+    merged, group_filters, group_channels = copy.diagonal
+    sign = 1 if copy.result.buffer is Buffer.OUT else -1
+    return Skew(Divisor.of(group_filters), Divisor.of(merged), sign * group_channels)

@@ -1,0 +1,132 @@
+"""Rewrites that trade a copy through the workspace for a convolution that the kernels run faster."""
+
+import math
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.gpu.device.launch import Buffer
+from solvers.gpu.planning.views import ROLES, Conv, Sides, View, next_power_of_two, round_up
+
+_REGION_ALIGNMENT = 256
+
+
+class Diagonal(NamedTuple):
+    """Filters of `merged` neighbouring groups, as the diagonal blocks of one larger group."""
+
+    merged: int
+    group_filters: int
+    group_channels: int
+
+
+class Windows(NamedTuple):
+    """A tensor each of whose pixels is a window of another's row, flattened into channels."""
+
+    stride: int
+    pixel_channels: int
+
+
+class Copy(NamedTuple):
+    source: View
+    result: View
+    margin: int = 0  # pixels of padding before each row of the staged tensor
+    diagonal: Diagonal | None = None
+    windows: Windows | None = None  # of the source, to add up
+    slices: int = 1  # if above 1, the source is that many partial sums
+
+
+class Staging:
+    """A convolution on its way to a kernel, with the copies that come before and after.
+
+    With `partial_sums`, the kernel writes that many fp32 slices of the result, which the last copy adds up.
+    """
+
+    def __init__(self, conv: Conv, partial_sums: int = 0) -> None:
+        self.conv = conv
+        self.filter_copy: Copy | None = None
+        self.input_copies: list[Copy] = []
+        self.output_copy: Copy | None = None
+        self.filter_bytes = 0
+        self.scratch_bytes = 0
+        self._partial_sums = partial_sums
+
+    @property
+    def workspace(self) -> int:
+        return self.filter_bytes + self.scratch_bytes
+
+    @property
+    def copies(self) -> list[Copy]:
+        return [copy for copy in (self.filter_copy, *self.input_copies, self.output_copy) if copy]
+
+    def make_channels_last(self, role: str) -> None:
+        """Stages an operand, unless it is already, with channels last and padded to whole vectors."""
+        view = getattr(self.conv, role)
+        if view.buffer <= Buffer.OUT:
+            paddable = self.conv.groups == 1
+            channels = round_up(view.channels, view.full_vector) if paddable else view.channels
+            self._stage(role, view.sizes, channels)
+
+    def finish(self) -> None:
+        """Gives partial sums a place, if no rewrite has."""
+        if self._partial_sums:
+            self.make_channels_last(ROLES[self.conv.direction][2])
+
+    def merge_groups(self, merged: int) -> None:
+        """Makes one group of several, with zero weights between them, so that they fill a tile."""
+        if merged > 1:
+            w, groups = self.conv.w, self.conv.groups
+            diagonal = Diagonal(merged, w.outer // groups, w.channels)
+            self._stage("w", w.sizes, merged * w.channels, diagonal=diagonal)
+            self.conv = self.conv._replace(groups=groups // merged)
+
+    def fold_rows(self) -> None:
+        """Makes each row of the filter one tap with many channels: those of a window of pixels.
+
+        In a channels-last copy of x that includes its padding, a window is contiguous, and neighbouring
+        windows are overlapping views. Backward data writes the windows apart, and then adds them up.
+        """
+        conv = self.conv
+        x, w, stride, pad = conv.x, conv.w, conv.stride[-1], conv.pad[-1]
+        channels = max(next_power_of_two(x.channels), x.full_vector // math.gcd(stride, x.full_vector))
+        window = round_up(w.sizes[-1] * channels, x.full_vector)
+        window_pixels = window // channels
+        sizes = (*x.sizes[:-1], conv.y.sizes[-1])
+
+        w = self._stage("w", (*w.sizes[:-1], window_pixels), channels)
+        w = w._replace(sizes=(*w.sizes[:-1], 1), channels=window, strides=(*w.strides[:-1], window))
+        if conv.direction == "bwd":
+            x = self._stage("x", sizes, window, margin=pad, windows=Windows(stride, channels))
+        else:
+            width = (sizes[-1] - 1) * stride + window_pixels
+            x = self._stage("x", (*x.sizes[:-1], width), channels, margin=pad)
+            x = x._replace(sizes=sizes, channels=window, strides=(*x.strides[:-1], stride * channels))
+        self.conv = conv._replace(x=x, w=w, stride=(*conv.stride[:-1], 1), pad=(*conv.pad[:-1], 0))
+
+    def _stage(
+        self,
+        role: str,
+        sizes: Sides,
+        channels: int,
+        margin: int = 0,
+        diagonal: Diagonal | None = None,
+        windows: Windows | None = None,
+    ) -> View:
+        view = getattr(self.conv, role)
+        is_output = view.buffer is Buffer.OUT
+        is_filter = role == "w" and not is_output
+        dtype = "fp32" if is_output and self._partial_sums else view.dtype
+        buffer = Buffer.PACKED_FILTERS if is_filter else Buffer.WORKSPACE
+        staged = View.dense(buffer, dtype, view.outer, sizes, channels)
+        slices = max(self._partial_sums, 1) if is_output else 1
+        nbytes = round_up(slices * staged.span * mi.ITEM_SIZES[dtype], _REGION_ALIGNMENT)
+        if is_filter:
+            self.filter_bytes = nbytes
+            self.filter_copy = Copy(view, staged, margin, diagonal)
+        else:
+            staged = staged._replace(offset=self.scratch_bytes)
+            self.scratch_bytes += nbytes
+            if is_output:
+                self.output_copy = Copy(staged, view, margin, diagonal, windows, slices)
+            else:
+                self.input_copies.append(Copy(view, staged, margin))
+        self.conv = self.conv.with_view(role, staged)
+        return staged

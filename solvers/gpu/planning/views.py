@@ -1,0 +1,178 @@
+"""A convolution as three strided views, which rewrites can replace one at a time."""
+
+import math
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.gpu.device.launch import ALIGNMENT, Buffer
+
+Sides = tuple[int, ...]
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def row_major_strides(sizes: Sides, innermost: int = 1) -> Sides:
+    strides = [innermost]
+    for size in sizes[:0:-1]:
+        strides.append(strides[-1] * size)
+    return tuple(strides[::-1])
+
+
+class View(NamedTuple):
+    """A tensor whose axes are outer (images or filters), space and channels. Strides count elements."""
+
+    buffer: Buffer
+    offset: int  # bytes
+    dtype: str
+    outer: int
+    sizes: Sides
+    channels: int
+    outer_stride: int
+    strides: Sides
+    channel_stride: int
+
+    @classmethod
+    def dense(
+        cls, buffer: Buffer, dtype: str, outer: int, sizes: Sides, channels: int, channels_last: bool = True
+    ) -> "View":
+        plane = math.prod(sizes)
+        if channels_last or plane == 1:
+            strides, channel_stride = row_major_strides(sizes, channels), 1
+        else:
+            strides, channel_stride = row_major_strides(sizes), plane
+        return cls(buffer, 0, dtype, outer, sizes, channels, plane * channels, strides, channel_stride)
+
+    @property
+    def plane(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last."""
+        return self.outer * self.outer_stride
+
+    @property
+    def nbytes(self) -> int:
+        return self.outer * self.plane * self.channels * mi.ITEM_SIZES[self.dtype]
+
+    @property
+    def full_vector(self) -> int:
+        """Elements in the widest access."""
+        return ALIGNMENT // mi.ITEM_SIZES[self.dtype]
+
+    @property
+    def channels_last(self) -> bool:
+        return self.channel_stride == 1
+
+    @property
+    def has_dense_planes(self) -> bool:
+        return self.strides == row_major_strides(self.sizes, self.strides[-1])
+
+    def channel_vector(self, groups: int = 1) -> int:
+        """How many channels one aligned access can take."""
+        if not self.channels_last:
+            return 1
+        return self._vector(math.gcd(self.channels // groups, self.outer_stride, *self.strides))
+
+    def pixel_vector(self) -> int:
+        """How many pixels one aligned access can take, when they are visited in order."""
+        if self.channels_last or self.strides[-1] != 1 or not self.has_dense_planes:
+            return 1
+        return self._vector(math.gcd(self.plane, self.channel_stride))
+
+    def _vector(self, factor: int) -> int:
+        # Narrower vectors gain little, and each width is a kernel to compile.
+        vector = math.gcd(factor, self.full_vector)
+        return vector if 2 * vector >= self.full_vector else 1
+
+
+# The operands that each direction reads, in the order of `run`'s arguments, and the one that it writes.
+ROLES = {"fwd": ("x", "w", "y"), "bwd": ("y", "w", "x"), "wrw": ("y", "x", "w")}
+
+
+class Conv(NamedTuple):
+    """A view's channels may be padded with zeros beyond those of the view that it meets."""
+
+    direction: str
+    x: View
+    w: View
+    y: View
+    groups: int
+    stride: Sides
+    pad: Sides
+    dilation: Sides
+
+    @classmethod
+    def of(cls, problem: mi.ConvProblem) -> "Conv":
+        roles = ROLES[problem.direction]
+        last = problem.channels_last
+
+        def view(role: str, outer: int, sizes: Sides, channels: int) -> View:
+            buffer = Buffer(roles.index(role))
+            dtype = problem.out_dtype if buffer is Buffer.OUT else problem.dtype
+            return View.dense(buffer, dtype, outer, sizes, channels, last)
+
+        return cls(
+            problem.direction,
+            view("x", problem.n, problem.size, problem.c),
+            view("w", problem.k, problem.filter, problem.c // problem.groups),
+            view("y", problem.n, problem.out_size, problem.k),
+            problem.groups,
+            problem.stride,
+            problem.pad,
+            problem.dilation,
+        )
+
+    @property
+    def source(self) -> View:
+        """The images that forward or backward data reads."""
+        return self.x if self.direction == "fwd" else self.y
+
+    @property
+    def result(self) -> View:
+        return getattr(self, ROLES[self.direction][2])
+
+    @property
+    def rank(self) -> int:
+        return len(self.stride)
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel of x meets only the same pixel of y."""
+        return self.w.plane == 1 and max(self.stride) == 1 and not any(self.pad)
+
+    def with_view(self, role: str, view: View) -> "Conv":
+        x, w, y = (view if name == role else getattr(self, name) for name in "xwy")
+        return self._replace(x=x, w=w, y=y)
+
+    def subsampled(self) -> "Conv":
+        """A strided 1x1 convolution that reads x, as a pointwise one on the pixels that it uses."""
+        if self.direction == "bwd" or self.w.plane > 1 or any(self.pad) or max(self.stride) == 1:
+            return self
+        strides = tuple(stride * step for stride, step in zip(self.x.strides, self.stride, strict=True))
+        return self._replace(x=self.x._replace(sizes=self.y.sizes, strides=strides), stride=(1,) * self.rank)
+
+    def flattened(self) -> "Conv":
+        """A pointwise convolution with its pixels along one axis, across images too where strides allow."""
+        x, w, y = self.x, self.w, self.y
+        if not (self.is_pointwise and x.has_dense_planes and y.has_dense_planes):
+            return self
+        outer, plane = x.outer, x.plane
+        if x.outer_stride == plane * x.strides[-1] and y.outer_stride == plane * y.strides[-1]:
+            outer, plane = 1, outer * plane
+        x, y = (
+            View(*view[:3], outer, (plane,), view.channels, view.span // outer, view.strides[-1:], view[-1])
+            for view in (x, y)
+        )
+        w = w._replace(sizes=(1,), strides=w.strides[-1:])
+        return Conv(self.direction, x, w, y, self.groups, (1,), (0,), (1,))
