@@ -48,11 +48,13 @@ class CpuTarget(mi.Target):
         """Like all counts of cycles, summed over the threads."""
         return problem.traffic / MEMORY_BYTES_PER_CYCLE
 
-    def ideal_cycles(self, problem: mi.Problem) -> float:
-        return max(problem.flops / (2 * self.macs_per_cycle), self.traffic_cycles(problem))
+    def arithmetic_cycles(self, problem: mi.Problem) -> float:
+        return problem.flops / (2 * self.macs_per_cycle)
 
     def ideal_ms(self, problem: mi.Problem) -> float:
-        return self.ideal_cycles(problem) / (self.threads * CYCLES_PER_MS)
+        return max(self.arithmetic_cycles(problem), self.traffic_cycles(problem)) / (
+            self.threads * CYCLES_PER_MS
+        )
 
 
 def open_target(request: mi.TargetRequest) -> CpuTarget:

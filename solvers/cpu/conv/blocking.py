@@ -23,7 +23,7 @@ LINE = 16  # elements of scratch in a cache line
 LARGEST_PIECE_BYTES = 8 << 20
 
 _TOTAL_SCRATCH_BYTES = 24 << 20
-_LEAST_SCRATCH_BYTES = 512 << 10
+_LEAST_SCRATCH_BYTES = 1 << 20
 _WORTH_A_THREAD_CYCLES = 25_000
 _SHORTEST_TASK_CYCLES = 40_000
 _TASKS_PER_THREAD = 16
@@ -40,6 +40,8 @@ def round_up(value: int, unit: int) -> int:
 
 def even_size(length: int, largest: int, unit: int = 1) -> int:
     """The size of the fewest equal parts of whole units that are at most `largest`, or one unit."""
+    if largest >= length + -length % unit:
+        return length
     units = ceil_div(length, unit)
     return min(ceil_div(units, ceil_div(units, max(largest // unit, 1))) * unit, length)
 
@@ -63,6 +65,11 @@ def dense_strides(extent: Sequence[int], pixel: int) -> tuple[Axes, int]:
     return Axes(d * h * row, h * row, row, pixel), 4 * (round_up(n * d * h * row, LINE) + LINE)
 
 
+def scratch_room(ctx: mi.Context) -> int:
+    """The bytes of scratch that each thread should keep to."""
+    return max(_TOTAL_SCRATCH_BYTES // ctx.threads, _LEAST_SCRATCH_BYTES)
+
+
 def useful_threads(ctx: mi.Context, cycles: float) -> int:
     return max(min(ctx.threads, int(cycles / _WORTH_A_THREAD_CYCLES)), 1)
 
@@ -76,21 +83,22 @@ def wanted_tasks(threads: int, cycles: float) -> int:
 
 def box_of(cells: Sequence[Cells], target: int) -> Axes:
     """About `target` cells, in a shape that reads little of its neighbours' input."""
-    overlaps = [max(cut.span - cut.in_advance, 0) / cut.in_advance for cut in cells]
+    overlaps = [max(cut.span / cut.in_advance - 1, 0) for cut in cells]
     overlaps[-1] = max(overlaps[-1], 0.25) * _ROW_PREFERENCE
-    sides = []
+    inner, sides = math.prod([cut.number for cut in cells]), []
     for index, cut in enumerate(cells):
-        side = target // math.prod(inner.number for inner in cells[index + 1 :])
+        inner //= cut.number
+        side = target // inner
         if overlaps[index] and side < cut.number:
             shares = [overlap for overlap in overlaps[index:] if overlap]
             side = max(side, round(overlaps[index] * (target / math.prod(shares)) ** (1 / len(shares))))
-        sides.append(even_size(cut.number, min(side, target)))
-        target = max(target // sides[-1], 1)
+        sides.append(even_size(cut.number, min(side, target)) if side > 1 else 1)
+        target = target // sides[-1] or 1
     return Axes(*sides)
 
 
 def count_boxes(cells: Sequence[Cells], box: Axes) -> int:
-    return math.prod(ceil_div(cut.number, side) for cut, side in zip(cells, box, strict=True))
+    return math.prod([-(-cut.number // side) for cut, side in zip(cells, box, strict=True)])
 
 
 class Blocking(NamedTuple):
@@ -193,7 +201,7 @@ def _program(
     layer, boxes, blocks = blocking.layer, blocking.boxes, blocking.blocks
     boxes_innermost = _keeps_weights(blocking, shared_slots)
     scratch = round_up(algorithm.scratch_bytes, 4 * LINE)
-    room = max(_TOTAL_SCRATCH_BYTES // ctx.threads, _LEAST_SCRATCH_BYTES)
+    room = scratch_room(ctx)
     supplies = []
     for operand, prepare, items, is_outer in (
         ("input", algorithm.prepare_input, boxes, not boxes_innermost),

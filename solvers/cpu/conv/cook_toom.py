@@ -29,8 +29,9 @@ _POINTS: dict[int, tuple[tuple[float, ...], float]] = {
     10: ((0.4375, 0.75, 1.25, 2.5), 20.0),
     11: ((0.25, 0.5625, 1.0, 1.25, 2.5), 30.0),
     12: ((0.375, 0.6875, 1.0, 1.25, 3.5), 45.0),
+    13: ((0.1875, 0.5, 0.75, 1.125, 1.5, 3.0), 75.0),
+    14: ((0.375, 0.625, 0.875, 1.125, 1.625, 3.0), 120.0),
 }
-MOST_POINTS = max(_POINTS)
 
 
 class Transforms(NamedTuple):
@@ -50,12 +51,19 @@ def magnification(tile: int, taps: int) -> float:
     """Of rounding errors, against the plain sum. Those of two axes multiply."""
     if min(tile, taps) <= 1:
         return 1.0
-    return _POINTS[tile + taps - 1][1] if tile + taps - 1 <= MOST_POINTS else math.inf
+    return _POINTS[tile + taps - 1][1] if tile + taps - 1 in _POINTS else math.inf
 
 
 def part_taps(axis: Axis) -> list[int]:
     """The length of each unstrided part of the filter."""
     return [len(range(first, axis.taps, axis.stride)) for first in range(min(axis.stride, axis.taps))]
+
+
+@functools.lru_cache(maxsize=256)
+def scheme(taps: int, stride: int, tile: int) -> tuple[int, float]:
+    """The products and the magnification of one tile of a strided filter."""
+    parts = part_taps(Axis(taps=taps, stride=stride))
+    return sum(products(tile, part) for part in parts), magnification(tile, parts[0])
 
 
 def transforms_of(axis: Axis, tile: int) -> Transforms:

@@ -1,40 +1,53 @@
-"""The cost model behind WTI, in cycles of one core. `benchmarks/cpu_layers.py` shows how well it ranks."""
+"""The cost model behind WTI, in cycles of one core.
+
+The constants were fitted to the times of 260 layers on an AVX2 processor, under every config.
+"""
 
 from __future__ import annotations
 
 import miopen_py as mi
 
 TASK = 300.0
-ROW = 2.0
-TILE = 250.0
-# Per vector of a Winograd plane that stays in the L2 cache, and of one that does not.
-NEAR_TRANSFORM, FAR_TRANSFORM = 3.5, 8.0
+ROW = 4.0  # listing one row of a product
+TILE = 150.0  # finding one Winograd tile
+
+# Per vector.
+NEAR_TRANSFORM, FAR_TRANSFORM = 6.0, 8.0  # into a Winograd plane that stays in the L2 cache, or does not
+PER_PLANE = 0.025  # added for each plane, since more of them crowd the caches
+FOLD = 8.0  # adding a column to the output
+_COPY, _TRANSPOSE = 5.0, 8.0
+_REREAD = 0.015
+
+_STREAM = 1.25  # per element
+_RUN = 2.0  # starting one run of a tile's sum, in steps of that sum
+_LONE_VECTOR = 0.7
+_L2_ELEMENTS = 96 << 10
 _CALL = 15_000.0  # Python's part of a call, and waking the pool
-_RUN = 8.0  # starting one run of a tile's sum, in steps of that sum
-_COPY, _TRANSPOSE = 3.0, 5.0  # per vector
-_SUMS_IN_FLIGHT = 8  # two FMA units, four cycles deep
 
 
 def multiply(rows: float, vectors: float, depth: float, runs: float = 1) -> float:
     """A product of rows x depth by depth x vectors, whose depth comes in `runs` parts."""
-    return max(max(rows, 4) * vectors, ceil_rows(rows) * _SUMS_IN_FLIGHT) * (depth + _RUN * runs / 2) / 2
-
-
-def ceil_rows(rows: float) -> float:
-    return -(-rows // 6)
+    rows = max(rows + rows % 2, 4)
+    # A last panel of a single vector has too few sums to keep the FMA units busy.
+    return rows * (vectors + vectors % 2 * _LONE_VECTOR) * (depth + _RUN * runs) / 2
 
 
 def move(vectors: float, is_copy: bool = True) -> float:
     return vectors * (_COPY if is_copy else _TRANSPOSE)
 
 
-def stream(lanes: int) -> float:
-    """Reading one vector from main memory while every core does."""
-    return lanes * 1.25
+def stream(vectors: float, lanes: int) -> float:
+    """Reading from main memory while every core does."""
+    return vectors * lanes * _STREAM
+
+
+def rereading(vectors: float, lanes: int) -> float:
+    """What each row of a product pays for weights that do not stay in the L2 cache."""
+    return vectors * _REREAD if vectors * lanes > _L2_ELEMENTS else 0.0
 
 
 def wti(ctx: mi.Context, problem: mi.Problem, cycles: float) -> float:
     """From a kernel's cycles, summed over the threads. It cannot outrun its operands' traffic."""
-    ideal: float = ctx.target.ideal_cycles(problem)
-    estimate = max(cycles, ctx.target.traffic_cycles(problem)) + 0.1 * cycles + _CALL
-    return max((ideal + _CALL) / estimate, mi.WTI_COMPUTED_MIN)
+    traffic: float = ctx.target.traffic_cycles(problem)
+    ideal: float = max(ctx.target.arithmetic_cycles(problem), traffic)
+    return max((ideal + _CALL) / (max(cycles, traffic) + 0.1 * cycles + _CALL), mi.WTI_COMPUTED_MIN)

@@ -25,8 +25,7 @@ _PASS_ELEMENTS = 2 << 20  # columns that the L3 cache holds between two stages
 _MOST_PASSES = 128
 _MOST_IMAGE_ELEMENTS = 256 << 20
 _MOST_TAPS = 1 << 16
-_MOST_FOLDED_CHANNELS = 1024
-_FOLD_CYCLES = 2.5  # per vector
+_MOST_CHANNELS = 4096
 
 _NEEDS_TAPS = mi.Refusal("a 1x1 filter needs no columns")
 _NEEDS_ONE_GROUP = mi.Refusal("needs a single group")
@@ -38,6 +37,7 @@ class _Form(NamedTuple):
 
     side: str
     pixels: tuple[int, ...]
+    taps: int
     channels: int
     tap_stride: int
     pixel_stride: int
@@ -62,21 +62,25 @@ class CpuGemmIm2col(CpuConvSolver):
             return _NEEDS_TAPS
         if problem.groups > 1:
             return _NEEDS_ONE_GROUP
-        return bool(_forms(problem, ctx.target.lanes)) or _TOO_LARGE
+        form = _form_of(problem, ctx.target.lanes)
+        fits = form.taps <= _MOST_TAPS and form.image_elements <= _MOST_IMAGE_ELEMENTS
+        return (fits and form.channels <= _MOST_CHANNELS) or _TOO_LARGE
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        return costs.wti(ctx, problem, _forms(problem, ctx.target.lanes)[0][0])
+        lanes = ctx.target.lanes
+        return costs.wti(ctx, problem, _cycles(problem, _form_of(problem, lanes), lanes))
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        yield {"columns": _forms(problem, ctx.target.lanes)[0][1].side}
+        yield {"columns": _form_of(problem, ctx.target.lanes).side}
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
-        form = _forms(problem, ctx.target.lanes)[0][1]
+        form = _form_of(problem, ctx.target.lanes)
         spread = layer_of(problem).channels * form.pixel_stride if form.side == "output" else 0
         return 4 * (_images_per_pass(problem, form) * form.image_elements + spread)
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        cycles, form = _forms(problem, ctx.target.lanes)[0]
+        form = _form_of(problem, ctx.target.lanes)
+        cycles = _cycles(problem, form, ctx.target.lanes)
         layer, per_pass = layer_of(problem), _images_per_pass(problem, form)
         stages: list[Stage] = []
         scratch_bytes = 0
@@ -98,36 +102,36 @@ class CpuGemmIm2col(CpuConvSolver):
 
 
 @functools.lru_cache(maxsize=256)
-def _forms(p: mi.ConvProblem, lanes: int) -> list[tuple[float, _Form]]:
-    """The possible forms with their cycles, fewest first."""
-    layer, forms = layer_of(p), []
-    read, written = (p.out_size, p.size) if p.direction == "bwd" else (p.size, p.out_size)
+def _form_of(p: mi.ConvProblem, lanes: int) -> _Form:
+    taps, backward = math.prod(p.filter), p.direction == "bwd"
+    if backward or (p.k < min(p.c, 2 * lanes) and max(p.stride) == 1):
+        side, pixels, channels = ("output", p.out_size, p.c) if backward else ("output", p.size, p.k)
+    else:
+        side, pixels, channels = "input", p.out_size, p.c
+    stride = channels if channels < lanes else round_up(channels, lanes)
+    return _Form(side, pixels, taps, channels, stride, round_up(taps * stride + lanes, LINE))
 
-    def form(side: str, pixels: tuple[int, ...], channels: int) -> _Form:
-        stride = channels if channels < lanes else round_up(channels, lanes)
-        return _Form(side, pixels, channels, stride, round_up(layer.taps * stride + lanes, LINE))
 
-    if p.direction == "fwd":
-        pixels, filters = p.n * math.prod(written), ceil_div(layer.filters, lanes)
-        cycles = costs.multiply(pixels, filters, layer.taps * layer.channels, layer.taps)
-        cycles += 2 * costs.move(pixels * layer.taps * ceil_div(layer.channels, lanes), p.channels_last)
-        cycles += costs.move(
-            (layer.taps * layer.channels + pixels * (not layer.has_native_output)) * filters, False
+def _cycles(p: mi.ConvProblem, form: _Form, lanes: int) -> float:
+    pixels, per_tap = p.n * math.prod(form.pixels), ceil_div(form.channels, lanes)
+    others = p.c + p.k - form.channels
+    converted = pixels * ceil_div(others, lanes) * (p.dtype != "fp32" or not p.channels_last)
+    if form.side == "input":
+        filters, depth = ceil_div(others, lanes), form.taps * form.channels
+        unfolding = 2 * costs.move(pixels * form.taps * per_tap, p.channels_last)
+        return (
+            costs.multiply(pixels, filters, depth, form.taps)
+            + unfolding
+            + costs.move(depth * filters + converted, False)
         )
-        forms.append((cycles, form("input", written, layer.channels)))
-    if (p.direction == "bwd" or max(p.stride) == 1) and layer.filters <= _MOST_FOLDED_CHANNELS:
-        folded, pixels = form("output", read, layer.filters), p.n * math.prod(read)
-        vectors, filters = ceil_div(layer.taps * folded.tap_stride, lanes), ceil_div(layer.filters, lanes)
-        cycles = costs.multiply(pixels, vectors, layer.channels) + 2 * costs.move(
-            layer.channels * vectors, False
-        )
-        cycles += pixels * (layer.taps * filters * _FOLD_CYCLES + costs.move(vectors))
-        cycles += costs.move(p.n * math.prod(written) * filters, False)
-        if layer.dtype != "fp32" or not p.channels_last:
-            cycles += costs.move(pixels * ceil_div(layer.channels, lanes), p.channels_last)
-        forms.append((cycles, folded))
-    fitting = [entry for entry in forms if entry[1].image_elements <= _MOST_IMAGE_ELEMENTS]
-    return sorted(fitting) if layer.taps <= _MOST_TAPS else []
+    vectors = ceil_div(form.taps * form.tap_stride, lanes)
+    outputs = p.n * math.prod(p.size if p.direction == "bwd" else p.out_size) * per_tap
+    folding = pixels * form.taps * per_tap * costs.FOLD + costs.move(pixels * vectors)
+    return (
+        costs.multiply(pixels, vectors, others)
+        + folding
+        + costs.move(2 * others * vectors + outputs + converted, False)
+    )
 
 
 def _images_per_pass(problem: mi.ConvProblem, form: _Form) -> int:

@@ -67,6 +67,9 @@ class Axis(NamedTuple):
         return -((tap * self.dilation - self.pad) // self.stride)
 
 
+_NO_AXIS = Axis()
+
+
 class Cells(NamedTuple):
     """How an algorithm cuts one axis. See `kernels.tensors`."""
 
@@ -78,9 +81,16 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, axis: Axis, merged: int = 1) -> Cells:
         """Cells that are each `merged` of the axis's own."""
-        in_advance, out_advance = axis.in_advance, axis.out_advance * merged
-        span = axis.span + (merged - 1) * in_advance
-        return cls(-(-axis.out_size // out_advance), in_advance * merged, out_advance, span)
+        if axis.backward:
+            in_advance, out_advance, span = 1, axis.out_advance * merged, axis.span
+        else:
+            in_advance, out_advance, span = axis.stride, merged, (axis.taps - 1) * axis.dilation + 1
+        return cls(
+            -(-axis.out_size // out_advance),
+            in_advance * merged,
+            out_advance,
+            span + (merged - 1) * in_advance,
+        )
 
     def inputs(self, cells: int) -> int:
         return (cells - 1) * self.in_advance + self.span
@@ -268,4 +278,4 @@ def _simplified(axes: list[Axis]) -> tuple[Axis, ...]:
                 size *= kept.pop().in_size
                 axis = Axis(size, size, axis.in_stride, axis.out_stride)
         kept.append(axis)
-    return (*[Axis()] * (4 - len(kept)), *kept)
+    return (_NO_AXIS,) * (4 - len(kept)) + tuple(kept)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, odd_lines, round_up
-from solvers.cpu.conv.cook_toom import part_taps, products, transforms_of
+from solvers.cpu.conv.cook_toom import scheme, transforms_of
 from solvers.cpu.conv.layer import Axis, Cells, Layer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import winograd
@@ -19,33 +18,28 @@ from solvers.cpu.kernels.transform import axis_maps, spare_elements
 from solvers.cpu.kernels.winograd import Planes, Sweep
 
 _MOST_SHARED_TILES = 128
-_LONGEST_CHUNK = 256  # summing in chunks also keeps the rounding errors small
+_FEWEST_TILES = 12
+_LONGEST_CHUNK = 256
+_ERROR_BUDGET = 1400.0
 _L3_BYTES = 8 << 20
 
 
-class Tiling(NamedTuple):
+class Tiling:
     """A layer, and the outputs of one tile along h and w (per phase, in a strided backward pass)."""
 
-    layer: Layer
-    h: int
-    w: int
-
-    @property
-    def tiles(self) -> tuple[tuple[Axis, int], ...]:
-        return (self.layer.axes[2], self.h), (self.layer.axes[3], self.w)
-
-    @property
-    def planes(self) -> int:
-        return math.prod(sum(products(tile, taps) for taps in part_taps(axis)) for axis, tile in self.tiles)
-
-    @property
-    def cells(self) -> tuple[Cells, ...]:
-        swept = (Cells.of(axis, tile * interleaving(axis)) for axis, tile in self.tiles)
-        return (*map(Cells.of, self.layer.axes[:2]), *swept)
-
-    @property
-    def tiles_per_cell(self) -> Axes:
-        return Axes(1, 1, *map(interleaving, self.layer.axes[2:]))
+    def __init__(self, layer: Layer, h: int, w: int) -> None:
+        n_axis, d_axis, h_axis, w_axis = layer.axes
+        self.layer, self.h, self.w = layer, h, w
+        self.tiles = (h_axis, h), (w_axis, w)
+        self.tiles_per_cell = Axes(1, 1, interleaving(h_axis), interleaving(w_axis))
+        swept = Cells.of(h_axis, h * self.tiles_per_cell.h), Cells.of(w_axis, w * self.tiles_per_cell.w)
+        self.cells = (Cells.of(n_axis), Cells.of(d_axis), *swept)
+        (h_products, h_error), (w_products, w_error) = (
+            scheme(a.taps, a.stride, tile) for a, tile in self.tiles
+        )
+        self.planes = h_products * w_products
+        # A sum's rounding error grows with the root of its length, and the transforms magnify it.
+        self.longest_sum = max(int((_ERROR_BUDGET / (h_error * w_error)) ** 2), cut.LINE)
 
 
 def interleaving(axis: Axis) -> int:
@@ -60,10 +54,16 @@ def _sizes(tiling: Tiling, shared: str, tasks: int) -> tuple[int, int, int]:
     if shared == "weights" or (shared == "none" and tiles > layer.filters):
         # Each box reads all the transformed weights, so it grows with their distance.
         is_near = 4 * planes * d_taps * layer.channels * layer.filters <= _L3_BYTES
-        rows = max(24 if is_near else 48, 1024 // planes) * min(d_taps, 2)
-        return max(min(rows, tiles // tasks), 12), 64, _LONGEST_CHUNK
+        rows = max(32 if is_near else 48, 1024 // planes) * min(d_taps, 2)
+        return min(rows, tiles // tasks), 64, _LONGEST_CHUNK
     # A piece of weights is multiplied as soon as it is transformed, while it is still near.
     return _MOST_SHARED_TILES, 32 if tiles <= 64 else 64, 64 * max(32 // planes // d_taps, 1)
+
+
+def _scratch_per_plane(sizes: tuple[int, ...], d_taps: int, shared: str) -> int:
+    """A box's sums, and one piece of each operand that is not shared."""
+    rows, block, chunk = sizes
+    return rows * block + chunk * (rows * (shared != "input") + block * d_taps * (shared != "weights"))
 
 
 def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> Blocking:
@@ -72,7 +72,13 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
     per_cell, d_taps = math.prod(tiling.tiles_per_cell), layer.axes[1].taps
     tasks = ceil_div(cut.wanted_tasks(threads, cycles), 2 * layer.groups)
     rows, block, chunk = _sizes(tiling, shared, tasks)
-    box = cut.box_of(cells, max(rows // per_cell, 1))
+    chunk, room = min(chunk, tiling.longest_sum), cut.scratch_room(ctx) // (4 * planes)
+    least = (max(_FEWEST_TILES, per_cell), width, cut.LINE)
+    sizes = tuple(map(max, (rows, block, chunk), least))
+    while sizes != least and _scratch_per_plane(sizes, d_taps, shared) > room:
+        sizes = tuple(max(size * 3 // 4, lowest) for size, lowest in zip(sizes, least, strict=True))
+    rows, block, chunk = sizes
+    box = cut.box_of(cells, rows // per_cell)
     blocks = ceil_div(min(tasks, 2 * threads), cut.count_boxes(cells, box))
     block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
     chunk = even_size(layer.channels, chunk, cut.LINE)
@@ -117,6 +123,7 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
         d.in_advance,
         d.span,
         d.taps,
+        d.taps if d.taps * blocking.chunk <= tiling.longest_sum else 1,
         Table(itertools.chain(*d_taps)),
         multiply_routine(tile),
         *offsets,

@@ -52,6 +52,7 @@ class Winograd(NamedTuple):
     d_advance: int
     d_span: int
     d_tap_count: int
+    d_taps_per_sum: int  # fewer than all, where one long sum would round too much
     d_taps: Table
     multiply: Routine
     # Offsets into scratch, in bytes.
@@ -169,6 +170,12 @@ def _weights_plane_stride(p: Winograd) -> Index:
     return p.d_tap_count * p.weights.packed_tap_stride
 
 
+def _share(p: Winograd, tap: Int, upcoming: Upcoming) -> Upcoming:
+    """The part of a plane's prefetching that falls to the sum that starts at this tap."""
+    each = upcoming.nbytes // p.d_tap_count
+    return Upcoming(cast(Pointer, upcoming.start).plus_bytes(tap * each), each * p.d_taps_per_sum)
+
+
 def _upcoming_weights(k: Builder, step: Step, p: Winograd, plane: Int, planes: int) -> Upcoming:
     """Shared weights stream in a plane ahead. Others are still cached, so fetch the next block's."""
     stride, share = _weights_plane_stride(p), step.upcoming.nbytes // planes
@@ -189,7 +196,7 @@ def _multiply(k: Builder) -> None:
         k, tiles, (a_rows, a_stride._replace(d=a_stride.d * p.d_advance)), (c_rows, p.sums.tile_stride)
     )
     planes = p.h.inputs.rows * p.w.inputs.rows
-    with k.loop(planes) as plane:
+    with k.loop(planes) as plane, k.loop(p.d_tap_count, step=p.d_taps_per_sum) as tap:
         product = Product(
             a=step.inputs + plane * p.inputs.plane_stride,
             a_rows=a_rows,
@@ -200,11 +207,13 @@ def _multiply(k: Builder) -> None:
             rows=rows,
             columns=k.ceil_div(step.filters.length, k.lanes) * k.lanes,
             depth=step.channels.length,
-            taps=p.d_taps.address,
-            tap_count=p.d_tap_count,
-            accumulate=k.min(step.channels.first, 1),
-            upcoming=Upcoming(step.inputs + (plane + 1) * p.inputs.plane_stride, 4 * p.inputs.plane_stride),
-            also_upcoming=_upcoming_weights(k, step, p, plane, planes),
+            taps=p.d_taps.address + 2 * tap,
+            tap_count=p.d_taps_per_sum,
+            accumulate=k.min(step.channels.first + tap, 1),
+            upcoming=_share(
+                p, tap, Upcoming(step.inputs + (plane + 1) * p.inputs.plane_stride, 4 * p.inputs.plane_stride)
+            ),
+            also_upcoming=_share(p, tap, _upcoming_weights(k, step, p, plane, planes)),
         )
         k.call(p.multiply, product)
     with k.when(step.is_last_chunk > 0):

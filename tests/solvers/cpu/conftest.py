@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,8 +96,8 @@ class Bench:
 
 
 @pytest.fixture(scope="session")
-def make_bench(tmp_path_factory):
-    cache_dir = tmp_path_factory.mktemp("kernels")
+def make_bench():
+    cache_dir = Path(os.environ["MIOPEN_PY_CACHE"])
     return lambda **options: Bench(cache_dir, **options)
 
 

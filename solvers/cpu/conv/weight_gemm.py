@@ -1,0 +1,167 @@
+"""Plans and costs of the universal GEMM for backward weights."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import blocking as cut
+from solvers.cpu.conv import costs, split_k
+from solvers.cpu.conv.blocking import Algorithm, ceil_div, even_size, round_up
+from solvers.cpu.conv.implicit_gemm import shape_of
+from solvers.cpu.conv.layer import Cells, Layer
+from solvers.cpu.conv.split_k import Split
+from solvers.cpu.jit.records import Table
+from solvers.cpu.kernels import weight_gemm
+from solvers.cpu.kernels.multiply import TileShape, multiply_routine
+from solvers.cpu.kernels.tensors import Axes
+
+_MOST_ROWS = 512
+_MOST_COLUMNS = 256
+_MOST_DEPTH = 256
+_DY_PIECE = 48 << 10  # a share of the L2 cache, in elements
+_CHEAP_DEPTH = 768
+_XP = 0
+_YP = 0
+
+
+def is_pointwise(layer: Layer) -> bool:
+    return all(axis.is_plain for axis in layer.axes)
+
+
+def exchanged(layer: Layer) -> Layer:
+    """A pointwise layer with the roles of x and dy exchanged: its rows are filters."""
+    w = layer.weights
+    return layer._replace(
+        axes=tuple(
+            axis._replace(in_stride=axis.out_stride, out_stride=axis.in_stride) for axis in layer.axes
+        ),
+        channels=layer.filters,
+        filters=layer.channels,
+        input=layer.output,
+        output=layer.input,
+        weights=w._replace(channel=w.filter, filter=w.channel, tap=0),
+    )
+
+
+def _reads_x_in_place(layer: Layer) -> bool:
+    if layer.dtype != "fp32" or any(axis.pad for axis in layer.axes):
+        return False
+    return layer.input.channel != 1 or layer.axes[-1].in_stride <= _XP
+
+
+def _reads_dy_in_place(layer: Layer, lanes: int) -> bool:
+    is_native = layer.dtype == "fp32" and layer.output.channel == 1 and layer.filters % lanes == 0
+    return is_native and layer.axes[-1].out_stride <= _YP
+
+
+class Estimate(NamedTuple):
+    cycles: float
+    chunk: int
+    block: int
+    split_k: int
+
+
+def estimate(ctx: mi.Context, layer: Layer, tile: TileShape) -> Estimate:
+    lanes, sums = ctx.target.lanes, shape_of(layer).cell_count * layer.groups * layer.channels * layer.taps
+    threads = cut.useful_threads(ctx, sums * ceil_div(layer.filters, lanes))
+    return _estimate(layer, lanes, tile.vectors * lanes, threads)
+
+
+@functools.lru_cache(maxsize=256)
+def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
+    shape, rows = shape_of(layer), layer.channels * layer.taps
+    depth, vectors = shape.cell_count, ceil_div(layer.filters, lanes)
+    work = layer.groups * costs.multiply(
+        rows, vectors, depth, depth / min(_MOST_DEPTH, 4 * layer.axes[-1].out_size)
+    )
+
+    unit = 1 if layer.taps * cut.LINE > _MOST_ROWS else cut.LINE if layer.taps > 1 else 3 * lanes
+    chunk = even_size(layer.channels, _MOST_ROWS // layer.taps, unit)
+    block = even_size(layer.filters, min(_MOST_COLUMNS, 4 * _DY_PIECE // layer.taps), width)
+    while True:
+        chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
+        tasks = layer.groups * chunks * blocks
+        # With a short sum, smaller blocks make more tasks at less cost than slices do.
+        is_enough = tasks * max(depth // _CHEAP_DEPTH, 1) >= 2 * threads or threads == 1
+        if not is_enough and block > width and block > chunk * layer.taps:
+            block = even_size(layer.filters, block // 2 + width - 1, width)
+        elif not is_enough and chunk > unit:
+            chunk = even_size(layer.channels, chunk // 2 + unit - 1, unit)
+        else:
+            break
+    split = split_k.best_split(layer, threads, tasks, depth, _CHEAP_DEPTH)
+
+    moves = costs.move(split * rows * vectors, layer.weights.filter == 1)
+    if not _reads_x_in_place(layer):
+        moves += costs.move(blocks * shape.inputs * ceil_div(layer.channels, lanes), layer.input.channel == 1)
+    if not _reads_dy_in_place(layer, lanes):
+        moves += costs.move(chunks * depth * vectors, layer.output.channel == 1)
+    return Estimate(work + layer.groups * moves + tasks * split * costs.TASK, chunk, block, split)
+
+
+def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan:
+    lanes, cells = ctx.target.lanes, shape_of(layer).cells
+    cycles, chunk, block, _ = estimate(ctx, layer, tile)
+    depth = min(_MOST_DEPTH, _DY_PIECE // block)
+    while True:
+        box = split_k.box_for(cells, depth, slices)
+        x, x_bytes = _factor(layer, cells, box, chunk, lanes, _reads_x_in_place(layer))
+        if depth == 1 or x_bytes <= cut.LARGEST_PIECE_BYTES // 4:
+            break
+        depth //= 2
+    dy_layer = split_k.reading_dy(layer)
+    dy_cells = tuple(map(Cells.of, dy_layer.axes))
+    dy, dy_bytes = _factor(dy_layer, dy_cells, box, block, lanes, _reads_dy_in_place(layer, lanes))
+
+    split = Split(layer, cells, box, chunk, block, slices)
+    result, channel_stride, tap_stride, sums_bytes = split.result(lanes, may_be_in_place=True)
+    a_channel = layer.input.channel if x.reads_in_place else 1
+    a_taps = tap_offsets(layer, x.source.window_stride)
+    table_bytes = round_up(16 * math.prod(box), 4 * cut.LINE)
+    parameters = weight_gemm.WeightGemm(
+        slices=split.slices,
+        x=x,
+        dy=dy,
+        result=result,
+        rows_per_channel=layer.taps,
+        a_rows=Table(c * a_channel + tap for c in range(chunk) for tap in a_taps),
+        c_rows=Table(
+            c * channel_stride + tap * tap_stride for c in range(chunk) for tap in range(layer.taps)
+        ),
+        run_axis=split_k.run_axis(box),
+        panel_width=tile.vectors * lanes,
+        multiply=multiply_routine(tile, strided=True),
+        sums_at=table_bytes,
+    )
+    routines = weight_gemm.STAGE_X, weight_gemm.STAGE_DY, weight_gemm.MULTIPLY
+    blocking = split.blocking("none", x_bytes, dy_bytes, cut.useful_threads(ctx, cycles))
+    return split_k.split_plan(
+        ctx, split, blocking, Algorithm(*routines, parameters, table_bytes + sums_bytes)
+    )
+
+
+def tap_offsets(layer: Layer, window_stride: Axes) -> list[int]:
+    """Of each tap from a cell's corner, in the order of the weights."""
+    along_axes = (
+        [tap * axis.dilation * stride for tap in range(axis.taps)]
+        for axis, stride in zip(layer.axes, window_stride, strict=True)
+    )
+    return list(map(sum, itertools.product(*along_axes)))
+
+
+def _factor(
+    layer: Layer, cells: tuple[Cells, ...], box: Axes, channels: int, lanes: int, in_place: bool
+) -> tuple[weight_gemm.Factor, int]:
+    """The input of `layer`, and the size of its window."""
+    if in_place:
+        stride, nbytes = Axes.of(axis.in_stride for axis in layer.axes), 0
+    else:
+        extent = [along.inputs(side) for along, side in zip(cells, box, strict=True)]
+        stride, nbytes = cut.dense_strides(
+            extent, channels if channels < lanes else cut.pitch(channels, lanes)
+        )
+    return weight_gemm.Factor(layer.source(cells, stride), in_place), nbytes

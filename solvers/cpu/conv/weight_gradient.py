@@ -1,0 +1,93 @@
+"""Backward weights by the universal GEMM: a dynamic solver, and its twin that lists every instance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import miopen_py as mi
+from solvers.cpu.conv import costs, implicit_gemm, split_k, weight_gemm
+from solvers.cpu.conv.base import CpuConvSolver
+from solvers.cpu.conv.instances import TILES, suits
+from solvers.cpu.conv.layer import Layer
+from solvers.cpu.conv.weight_gemm import Estimate
+from solvers.cpu.kernels.multiply import TileShape, default_tile
+
+
+class _WeightGemmSolver(CpuConvSolver):
+    algorithm = "implicit_gemm"
+
+    def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        if problem.direction != "wrw":
+            return split_k.NEEDS_WRW
+        return implicit_gemm.applicability(split_k.gradient_layer(problem))
+
+    def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
+        return split_k.partials_bytes(split_k.gradient_layer(problem), config["split_k"])
+
+
+class CpuGemmWrw(_WeightGemmSolver):
+    """Config: what the `vectors` run along, and `split_k`. Only a 1x1 filter can take "channels"."""
+
+    def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
+        return costs.wti(ctx, problem, _forms(ctx, problem)[0][0].cycles)
+
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        forms = _forms(ctx, problem)
+        yield from ({"vectors": vectors, "split_k": estimate.split_k} for estimate, vectors in forms)
+        estimate, vectors = forms[0]
+        for split in split_k.nearby_splits(_layer(problem, vectors), estimate.split_k):
+            yield {"vectors": vectors, "split_k": split}
+
+    def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        choices = [vectors for _, vectors in _forms(ctx, problem)]
+        if config.keys() != {"vectors", "split_k"} or config["vectors"] not in choices:
+            return mi.Refusal(f"needs split_k, and vectors as {' or '.join(choices)}")
+        return split_k.split_validity(split_k.gradient_layer(problem), config["split_k"])
+
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        layer = _layer(problem, config["vectors"])
+        return weight_gemm.plan(ctx, layer, default_tile(ctx.target.isa), config["split_k"])
+
+
+class CpuCkWrw(_WeightGemmSolver):
+    """In the style of Composable Kernel. Config: the `instance`, which names a tile, and `split_k`."""
+
+    def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
+        return mi.WTI_CK
+
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        layer = split_k.gradient_layer(problem)
+        for name, tile in _instances(ctx, problem).items():
+            split = weight_gemm.estimate(ctx, layer, tile).split_k
+            yield {"instance": name, "split_k": split}
+            if split_k.split_validity(layer, 2 * split):
+                yield {"instance": name, "split_k": 2 * split}
+
+    def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        names = list(_instances(ctx, problem))
+        if config.keys() != {"instance", "split_k"} or config["instance"] not in names:
+            return mi.Refusal(f"needs split_k, and instance as one of {', '.join(names)}")
+        return split_k.split_validity(split_k.gradient_layer(problem), config["split_k"])
+
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        tile = _instances(ctx, problem)[config["instance"]]
+        return weight_gemm.plan(ctx, split_k.gradient_layer(problem), tile, config["split_k"])
+
+
+def _instances(ctx: mi.Context, problem: mi.ConvProblem) -> dict[str, TileShape]:
+    filters = problem.k // problem.groups
+    return {f"tile{tile.rows}x{tile.vectors}": tile for tile in TILES if suits(tile, ctx.target.isa, filters)}
+
+
+def _layer(problem: mi.ConvProblem, vectors: str) -> Layer:
+    layer = split_k.gradient_layer(problem)
+    return weight_gemm.exchanged(layer) if vectors == "channels" else layer
+
+
+def _forms(ctx: mi.Context, problem: mi.ConvProblem) -> list[tuple[Estimate, str]]:
+    """The estimate of each choice of `vectors`, quickest first."""
+    layer, tile = split_k.gradient_layer(problem), default_tile(ctx.target.isa)
+    forms = [(weight_gemm.estimate(ctx, layer, tile), "filters")]
+    if weight_gemm.is_pointwise(layer):
+        forms.append((weight_gemm.estimate(ctx, weight_gemm.exchanged(layer), tile), "channels"))
+    return sorted(forms)

@@ -1,0 +1,171 @@
+"""Plans and costs of Winograd's algorithm for backward weights."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import blocking as cut
+from solvers.cpu.conv import costs, split_k
+from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, odd_lines, round_up
+from solvers.cpu.conv.cook_toom import transforms_of
+from solvers.cpu.conv.layer import Axis, Cells, Layer
+from solvers.cpu.conv.split_k import Split
+from solvers.cpu.conv.winograd_plan import Tiling, input_planes, interleaving, sharing_code
+from solvers.cpu.conv.winograd_tiles import Side
+from solvers.cpu.jit.records import Table
+from solvers.cpu.kernels import weight_winograd
+from solvers.cpu.kernels.multiply import default_tile, multiply_routine
+from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.kernels.transform import Matrix, axis_maps, spare_elements
+from solvers.cpu.kernels.winograd import Planes, Sweep, Tiled
+
+_MOST_TILES = 128  # in a box
+_SUMS = 1 << 20  # elements in a task
+_SHARED_SIDE = 64
+_SHARED_BLOCK = 64
+_CHEAP_DEPTH = 96
+_MOST_SHARED_BYTES = 64 << 20
+
+
+class Estimate(NamedTuple):
+    cycles: float
+    tile_h: int
+    tile_w: int
+    shared: str
+    split_k: int
+    chunk: int
+    block: int
+
+
+def estimate(layer: Layer, h: Side, w: Side, shared: str, lanes: int, threads: int) -> Estimate:
+    n, d, _, _ = layer.axes
+    planes, tiles = h.products * w.products, n.out_size * d.out_size * h.tiles * w.tiles
+    channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)
+    side = _SHARED_SIDE if shared == "dy" else math.isqrt(_SUMS // (planes * d.taps))
+    chunk, block = (
+        even_size(layer.channels, side, cut.LINE),
+        even_size(layer.filters, _SHARED_BLOCK if shared == "dy" else side, 2 * lanes),
+    )
+    chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
+    tasks = layer.groups * chunks * blocks
+    split = split_k.best_split(layer, threads, tasks, tiles, _CHEAP_DEPTH)
+
+    rows = planes * d.taps * layer.channels
+    boxes = max(tiles / _MOST_TILES, split)
+    cycles = costs.multiply(rows, filters, tiles, 2 * boxes)
+    passes = 1 if min(h.products, w.products) == 1 else 2
+    redone = (1, 1) if shared == "dy" else (blocks, chunks)
+    vectors = tiles * (redone[0] * channels * d.stride * (1 + (d.taps > 1) / 2) + redone[1] * filters)
+    cycles += (
+        vectors * planes * (costs.FAR_TRANSFORM + passes)
+        + tiles * (chunks * redone[0] + blocks * redone[1]) * costs.TILE / 2
+    )
+    if layer.dtype != "fp32" or layer.input.channel != 1:
+        cycles += costs.move(vectors * h.tile * w.tile, False)
+    finishing = costs.NEAR_TRANSFORM if shared == "dy" else costs.FAR_TRANSFORM
+    cycles += split * filters * (rows * finishing + costs.move(layer.taps * layer.channels, False))
+    total = layer.groups * cycles + tasks * split * costs.TASK
+    return Estimate(total, h.tile, w.tile, shared, split, chunk, block)
+
+
+class _Operand(NamedTuple):
+    """x or dy, as the input of a layer."""
+
+    tiling: Tiling
+    cells: tuple[Cells, ...]
+    planes: Planes
+    window_stride: Axes
+    window_bytes: int
+
+    @classmethod
+    def of(
+        cls, tiling: Tiling, layer: Layer, cells: tuple[Cells, ...], box: Axes, channels: int, lanes: int
+    ) -> _Operand:
+        # The tiling keeps the filter's h and w, which decide how tiles interleave.
+        tiling = Tiling(layer._replace(axes=(*layer.axes[:2], *tiling.layer.axes[2:])), tiling.h, tiling.w)
+        planes = input_planes(tiling, box, channels, lanes)
+        window = (1, 1, cells[2].inputs(planes.unit_h), cells[3].inputs(planes.unit_w))
+        stride, nbytes = cut.dense_strides(window, cut.pitch(channels, lanes))
+        return cls(Tiling(layer, tiling.h, tiling.w), cells, planes, stride, nbytes)
+
+    def tiled(self, sweeps: tuple[Sweep, Sweep], spare_at: int, staging_at: int) -> Tiled:
+        layer, (n, _, h, w) = self.tiling.layer, self.cells
+        d = layer.axes[1]
+        source = layer.source((n, Cells(d.in_size, 1, 1, 1), h, w), self.window_stride)
+        return Tiled(source, *sweeps, self.planes, d.in_advance, d.span, spare_at, staging_at)
+
+
+class Cut(NamedTuple):
+    tiling: Tiling
+    split: Split
+    x: _Operand
+    dy: _Operand
+    blocking: Blocking
+
+    @property
+    def workspace_bytes(self) -> int:
+        return split_k.shared_offset(self.split) + self.blocking.workspace_bytes
+
+
+def cut_of(ctx: mi.Context, layer: Layer, chosen: Estimate) -> Cut:
+    tiling, lanes = Tiling(layer, chosen.tile_h, chosen.tile_w), ctx.target.lanes
+    cells, planes = tiling.cells, tiling.planes
+    box = split_k.box_for(cells, _MOST_TILES // math.prod(tiling.tiles_per_cell), chosen.split_k)
+    split = Split(layer, cells, box, chosen.chunk, chosen.block, chosen.split_k)
+    dy_cells = tuple(Cells(along.number, *[along.out_advance] * 3) for along in cells)
+    x = _Operand.of(tiling, layer, cells, box, chosen.chunk, lanes)
+    dy = _Operand.of(tiling, split_k.reading_dy(layer), dy_cells, box, chosen.block, lanes)
+    x_bytes, dy_bytes = (4 * planes * operand.planes.plane_stride for operand in (x, dy))
+    shared = "weights" if chosen.shared == "dy" else "none"
+    blocking = split.blocking(shared, x_bytes, dy_bytes, cut.useful_threads(ctx, chosen.cycles))
+    return Cut(tiling, split, x, dy, blocking)
+
+
+def plan(ctx: mi.Context, layer_cut: Cut) -> mi.Plan:
+    tiling, split, x, dy, blocking = layer_cut
+    lanes, tile, d = ctx.target.lanes, default_tile(ctx.target.isa), split.layer.axes[1]
+    h, w = (_sweep(*along) for along in tiling.tiles)
+    h, w = sharing_code(h, w), sharing_code(w, h)
+    sums_pitch = cut.pitch(split.block, lanes)
+    sums_plane = odd_lines(split.chunk * sums_pitch)
+    result, channel_stride, tap_stride, finished_bytes = split.result(lanes)
+
+    spare_bytes = 4 * max(map(spare_elements, h[:3], w[:3]))
+    staging_bytes = max(x.window_bytes, dy.window_bytes, finished_bytes)
+    sizes = (16 * split.box.d, 4 * d.taps * tiling.planes * sums_plane, spare_bytes, staging_bytes)
+    sums_at, spare_at, staging_at, scratch_bytes = itertools.accumulate(
+        round_up(size, 4 * cut.LINE) for size in sizes
+    )
+    parameters = weight_winograd.WeightWinograd(
+        slices=split.slices,
+        x=x.tiled((h, w), spare_at, staging_at),
+        dy=dy.tiled((h._replace(inputs=h.outputs), w._replace(inputs=w.outputs)), spare_at, staging_at),
+        h=h.weights,
+        w=w.weights,
+        d_taps=d.taps,
+        d_dilation=d.dilation,
+        a_rows=Table(range(split.chunk)),
+        c_rows=Table(range(0, split.chunk * sums_pitch, sums_pitch)),
+        panel_width=tile.vectors * lanes,
+        multiply=multiply_routine(tile, strided=True),
+        sums_plane_stride=sums_plane,
+        result=result,
+        channel_stride=channel_stride,
+        tap_stride=tap_stride,
+        sums_at=sums_at,
+        finished_at=staging_at,
+    )
+    routines = weight_winograd.TRANSFORM_X, weight_winograd.TRANSFORM_DY, weight_winograd.MULTIPLY
+    return split_k.split_plan(ctx, split, blocking, Algorithm(*routines, parameters, scratch_bytes))
+
+
+def _sweep(axis: Axis, tile: int) -> Sweep:
+    inputs, weights, outputs = transforms_of(axis, tile)
+    return Sweep._make([*axis_maps(inputs, _transposed(weights), _transposed(outputs)), interleaving(axis)])
+
+
+def _transposed(matrix: Matrix) -> Matrix:
+    return tuple(zip(*matrix, strict=True))
