@@ -42,6 +42,9 @@ class Hardware:
     model: str = ""
     units: int = 1
 
+    def can_use(self, other: Hardware) -> bool:
+        return other.name == self.name or bool(self.architecture and other.architecture == self.architecture)
+
     def distance(self, other: Hardware) -> tuple[bool, bool, float, str]:
         """Sorts lenders, nearest first."""
         ratio = abs(math.log(max(other.units, 1) / max(self.units, 1)))
@@ -80,6 +83,11 @@ class Record:
     published_at: float = 0.0
     source_file: str = ""  # of a record read straight from a foreign file; never stored
 
+    @property
+    def slot(self) -> tuple[str, ...]:
+        """A database holds one item of a kind in each slot."""
+        return self.hardware.name, self.key
+
 
 @attrs.frozen
 class Trial:
@@ -95,3 +103,36 @@ class Trial:
     versions: Mapping[str, str] = attrs.field(factory=dict)
     detail: str = ""
     measured_at: float = 0.0
+
+    @property
+    def slot(self) -> tuple[str, ...]:
+        return self.hardware.name, self.key, self.solver, config_text(self.config)
+
+
+@attrs.frozen
+class Parameters:
+    """A solver's tuning parameters as opaque text. They come with no time, and rank nothing."""
+
+    hardware: Hardware
+    key: str
+    solver: str
+    value: str
+    origin: str
+
+    @property
+    def slot(self) -> tuple[str, ...]:
+        return self.hardware.name, self.key, self.solver
+
+
+@attrs.frozen
+class Model:
+    """A learned ranker, as JSON text."""
+
+    hardware: Hardware
+    kind: str
+    body: str
+    fitted_at: float
+
+    @property
+    def slot(self) -> tuple[str, ...]:
+        return self.hardware.name, self.kind

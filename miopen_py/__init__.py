@@ -1,7 +1,7 @@
 """Picks, tunes and runs the fastest correct convolution."""
 
 from miopen_py import testing
-from miopen_py.api import explain, find_convolution, get_solutions, tune
+from miopen_py.api import explain, find_convolution, get_solutions, learn, tune
 from miopen_py.conv.fusion import Fusion
 from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import ConvProblem, FusedConvProblem
@@ -104,6 +104,7 @@ __all__ = [
     "explain",
     "find_convolution",
     "get_solutions",
+    "learn",
     "load_plugin",
     "load_workload",
     "numpy_dtype",

@@ -15,6 +15,7 @@ from miopen_py.solution import Solution
 from miopen_py.solver import Config, Solver
 
 if TYPE_CHECKING:
+    from miopen_py.learning.training import LearningReport
     from miopen_py.tuning.report import TuningReport
 
 
@@ -93,3 +94,11 @@ def tune(
     many = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
     tuner = Tuner(handle, budget_s=budget_s, timeout_s=timeout_s, force=force, scheduler=scheduler)
     return tuner.tune([_checked(problem) for problem in many], progress)
+
+
+def learn(handle: Handle | None = None) -> LearningReport:
+    """Fit a ranker to the target's records and store it in the find-db, for `heuristic="learned"`."""
+    handle = _resolve(handle)
+    from miopen_py.learning import training
+
+    return training.learn(handle)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -107,6 +107,15 @@ class Problem(ABC):
     def canonical_name(self, operand: str) -> str:
         """What the canonical problem calls one of this problem's operands."""
         return operand
+
+    def features(self) -> Mapping[str, float | str]:
+        """What a learned ranker may know: categories, and sizes that are never negative."""
+        return {"flops": self.flops, "bytes": self.traffic}
+
+    @property
+    def layer(self) -> Hashable:
+        """Shared by twins, such as one layer at several batch sizes: a ranker is never scored on a twin."""
+        return self.key
 
     def label(self) -> str:
         """A short description for tables."""

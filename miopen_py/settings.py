@@ -12,7 +12,7 @@ from typing import Any
 from miopen_py.errors import BadSetting
 
 MODES = ("fast", "hybrid", "frozen", "normal")
-HEURISTICS = ("wti", "tunanet")
+HEURISTICS = ("wti", "tunanet", "learned")
 MOST_THREADS = 1024
 
 # A bundle is a directory with these two in it.

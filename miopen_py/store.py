@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import attrs
 
 import finddb
-from finddb import Hardware, Location, Outcome, Record, Trial
+from finddb import Hardware, Location, Model, Outcome, Record, Trial
 from miopen_py import changes
 from miopen_py.errors import DatabaseError, DatabaseWarning
 from miopen_py.miopen.in_place import FindDbFile, find_dbs_at
@@ -58,6 +58,9 @@ class _Source:
             self.warn(f"{error}; going on without it")
             return otherwise
 
+    def models(self) -> list[Model]:
+        return self.read(lambda db: list(db.scan(Model)), [])
+
     def probe(self) -> None:
         """See now whether a failure has passed."""
         self._next_read = 0.0
@@ -94,6 +97,9 @@ class _MiopenSource(_Source):
         super().__init__(Location(path), read_only=True)
         self._database = cast("FindDb", FindDbFile(path))
 
+    def models(self) -> list[Model]:
+        return []
+
 
 class Store:
     """Results that cannot be written wait in memory, serve from there, and go out with the next write."""
@@ -116,6 +122,17 @@ class Store:
     @property
     def location(self) -> Location:
         return self._user.location
+
+    @property
+    def others(self) -> list[Location]:
+        """The read-only databases."""
+        return [source.location for source in self._sources if source is not self._user]
+
+    def model(self, kind: str) -> str | None:
+        """The learned model of this hardware, or of the nearest that lends."""
+        models = [model for source in self._sources for model in source.models() if model.kind == kind]
+        usable = [model for model in models if self.hardware.can_use(model.hardware)]
+        return min(usable, key=lambda model: self.hardware.distance(model.hardware)).body if usable else None
 
     def generation(self) -> Hashable:
         """Changes whenever a lookup might answer differently."""

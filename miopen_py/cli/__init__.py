@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from miopen_py.cli import database, running, selecting, tuning
+from miopen_py.cli import bundling, database, learning, running, selecting, tuning
 from miopen_py.cli.output import ReportingGroup
 from miopen_py.version import __version__
 
@@ -18,5 +18,13 @@ def main() -> None:
     """
 
 
-for command in (selecting.find, selecting.explain, running.run, tuning.tune, database.db):
+for command in (
+    selecting.find,
+    selecting.explain,
+    running.run,
+    tuning.tune,
+    bundling.bundle,
+    learning.learn,
+    database.db,
+):
     main.add_command(command)

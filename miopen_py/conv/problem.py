@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from miopen_py.conv import fields, keys, reference
+from miopen_py.conv.features import features
 from miopen_py.conv.fusion import Fusion
 from miopen_py.errors import BadProblem
 from miopen_py.problem import Operand, Problem
@@ -316,6 +317,13 @@ class ConvProblem(Problem):
 
     def tolerance(self, accuracy: str) -> float:
         return _TF32_TOLERANCE if (self.dtype, accuracy) == ("fp32", "tf32") else _TOLERANCES[self.dtype]
+
+    def features(self) -> Mapping[str, float | str]:
+        return features(self)
+
+    @property
+    def layer(self) -> Hashable:
+        return self.c, self.k, self.size, self.filter, self.stride, self.groups
 
     def label(self) -> str:
         def sides(values: tuple[int, ...]) -> str:

@@ -49,7 +49,7 @@ class Dispatcher:
             find=self.find_unmeasured,
         )
         self.screen = Screen(ctx)
-        self._heuristic = _open_heuristic(handle)
+        self._heuristic = _open_heuristic(handle, self.screen)
         self._picks: dict[Problem, Solution] = {}
         self._outdated_picks: dict[Problem, Solution] = {}
         self._unbuildable: dict[Problem, dict[str, Refusal]] = {}
@@ -120,6 +120,8 @@ class Dispatcher:
         token = changes.token
         state = (self._store.generation(), *self._registry.solvers(self._target.family))
         if state != self._state:
+            if self._heuristic is not None:
+                self._heuristic.refresh()
             self._forget_picks()
         self._state, self._token, self._next_poll = state, token, monotonic() + POLL_INTERVAL_S
 
@@ -205,10 +207,14 @@ class Dispatcher:
         raise NoSolution(f"no solver named {name!r} takes this problem on this target; {hint}")
 
 
-def _open_heuristic(handle: Handle) -> Heuristic | None:
+def _open_heuristic(handle: Handle, screen: Screen) -> Heuristic | None:
     """None for plain WTI."""
     if handle.heuristic == "wti":
         return None
+    if handle.heuristic == "learned":
+        from miopen_py.learning.heuristic import Stored
+
+        return Stored(screen, handle.registry, handle._store)
     heuristic = handle.target.rules.heuristic(handle.heuristic)
     if isinstance(heuristic, Refusal):
         message = f"the heuristic {handle.heuristic} is not available: {heuristic.reason}; using WTI"

@@ -26,6 +26,9 @@ class Heuristic(ABC):
     name: ClassVar[str]
     dynamic_only: ClassVar[bool] = True
 
+    def refresh(self) -> None:  # noqa: B027
+        """Called when the find-db has changed."""
+
     @abstractmethod
     def rank(self, ctx: Context, problem: Any) -> Iterable[Suggestion] | Refusal:
         """Solvers for a canonical problem, best first and applicable or not; or why it declines."""

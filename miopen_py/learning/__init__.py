@@ -1,0 +1,1 @@
+"""A ranker fitted to a target's records. Fitting needs LightGBM; ranking needs NumPy alone."""

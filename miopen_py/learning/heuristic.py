@@ -1,0 +1,59 @@
+"""`heuristic="learned"`: the ranker that the find-db holds for this hardware, or for the nearest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from miopen_py.learning.ranker import KIND, Ranker
+from miopen_py.problem import Problem
+from miopen_py.selection.heuristic import Heuristic, Suggestion
+from miopen_py.selection.screen import Screen
+from miopen_py.solver import Context, Refusal
+
+if TYPE_CHECKING:
+    from miopen_py.registry import Registry
+    from miopen_py.store import Store
+
+
+class Learned(Heuristic):
+    name = KIND
+    dynamic_only = False
+
+    def __init__(self, screen: Screen, registry: Registry, ranker: Ranker | Refusal) -> None:
+        self._screen, self._registry, self._ranker = screen, registry, ranker
+
+    def rank(self, ctx: Context, problem: Problem) -> Iterable[Suggestion] | Refusal:
+        if isinstance(self._ranker, Refusal):
+            return self._ranker
+        solvers = self._registry.solvers_for(ctx.target.family, type(problem))
+        return self._ranker.rank(self._screen, solvers, problem)
+
+
+class Stored(Learned):
+    """Reads the ranker at the first miss, and again after the find-db has changed."""
+
+    def __init__(self, screen: Screen, registry: Registry, store: Store) -> None:
+        super().__init__(screen, registry, _parsed(None))
+        self._store = store
+        self._text: str | None = None
+        self._current = False
+
+    def refresh(self) -> None:
+        self._current = False
+
+    def rank(self, ctx: Context, problem: Problem) -> Iterable[Suggestion] | Refusal:
+        if not self._current:
+            if (text := self._store.model(KIND)) != self._text:
+                self._ranker, self._text = _parsed(text), text
+            self._current = True
+        return super().rank(ctx, problem)
+
+
+def _parsed(text: str | None) -> Ranker | Refusal:
+    if text is None:
+        return Refusal("the find-db holds no ranker for this target; `miopen-py learn` fits one")
+    try:
+        return Ranker.from_json(text)
+    except ValueError as error:
+        return Refusal(f"the stored ranker cannot be used ({error}); run `miopen-py learn` again")
