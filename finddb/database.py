@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import importlib
-import itertools
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import attrs
 import sqlalchemy as sa
 
-from finddb import rows, schema
+from finddb import rows
 from finddb.connections import Connections
 from finddb.location import Location
-from finddb.model import Hardware, Outcome, Record, Trial
-from finddb.schema import header, records, targets, trials
+from finddb.model import DamagedRow, Hardware, Outcome, Record, Trial
+from finddb.schema import header, parameters, records, targets, trials
+from finddb.transaction import BATCH, Transaction
 
-_BATCH = 2000
 _FAILURES = (Outcome.WRONG, Outcome.CRASHED)
+_RECORDS = rows.KINDS[Record]
+
+T = TypeVar("T")
 
 
 @attrs.frozen
@@ -26,6 +29,7 @@ class TargetSummary:
     records: int
     partial_records: int
     trials: dict[str, int]  # by outcome
+    parameters: int
 
 
 class FindDb:
@@ -55,7 +59,7 @@ class FindDb:
             found = self._lookup.fetch(
                 connection, key=key, name=hardware.name, architecture=hardware.architecture or None
             )
-            published = [rows.read_record(row) for row in found if row[0] is not None]
+            published = [_RECORDS.read(row) for row in found if row[0] is not None]
             return published, len(published) < len(found)
 
         published, any_failed = self._connections.read(query, ([], False))
@@ -67,59 +71,81 @@ class FindDb:
         return published, failed
 
     def trials(self, hardware: Hardware, key: str) -> list[Trial]:
-        statement = (
-            sa.select(*rows.TRIAL_COLUMNS)
-            .select_from(trials.join(targets))
-            .where(trials.c.key == key, targets.c.name == hardware.name)
-        )
-        return self._connections.read(
-            lambda c: [rows.read_trial(row) for row in c.execute(statement).all()], []
-        )
+        return list(self.scan(Trial, hardware.name, key=key))
 
     def records(self, target: str | None = None) -> Iterator[Record]:
-        """Every record, or those of one target's name, by key. No lock is held between batches."""
-        statement = sa.select(*rows.RECORD_COLUMNS).select_from(records.join(targets))
+        return self.scan(Record, target)
+
+    def scan(
+        self,
+        kind: type[T],
+        target: str | None = None,
+        *,
+        key: str | None = None,
+        on_damage: Callable[[DamagedRow], None] | None = None,
+    ) -> Iterator[T]:
+        """Every item of a kind, or those of one target's name, by key. No lock is held between batches."""
+        stored = rows.KINDS[kind]
+        order = list(stored.table.primary_key)
+        statement = stored.select().add_columns(*order).order_by(*order).limit(BATCH)
         if target is not None:
             statement = statement.where(targets.c.name == target)
-        statement = statement.order_by(records.c.key, targets.c.name).limit(_BATCH)
+        if key is not None:
+            statement = statement.where(stored.table.c.key == key)
 
-        def fetch(page: sa.Select[Any]) -> list[Record]:
-            return self._connections.read(lambda c: [rows.read_record(r) for r in c.execute(page).all()], [])
+        def read(row: Sequence[Any]) -> list[T]:
+            try:
+                return [stored.read(row[: -len(order)])]
+            except DamagedRow as error:
+                if on_damage is None:
+                    raise DamagedRow(f"in the find-db {self.location}, {error}") from None
+                on_damage(error)
+                return []
 
-        batch = fetch(statement)
-        while batch:
-            yield from batch
-            key, name = batch[-1].key, batch[-1].hardware.name
-            batch = fetch(
-                statement.where(records.c.key >= key, (records.c.key > key) | (targets.c.name > name))
-            )
+        page = statement
+        while batch := self._fetch(page):
+            yield from (item for row in batch for item in read(row))
+            if len(batch) < BATCH:
+                return
+            page = statement.where(sa.tuple_(*order) > tuple(batch[-1][-len(order) :]))
+
+    def _fetch(self, statement: sa.Executable) -> Sequence[Any]:
+        return self._connections.read(lambda connection: connection.execute(statement).all(), [])
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """For changes that bear on picks. Other writers wait until it ends."""
+        with self._connections.write() as connection:
+            yield (transaction := Transaction(connection))
+            transaction.announce()
 
     def save(self, *, trials: Collection[Trial] = (), records: Iterable[Record] = ()) -> None:
         """Store all or nothing, replacing earlier results of the same things."""
         with self._connections.write() as connection:
-            _upsert(connection, schema.trials, trials, rows.trial_row)
-            published = _upsert(connection, schema.records, records, rows.record_row)
-            if published or any(trial.outcome in _FAILURES for trial in trials):
-                _announce(connection)
+            transaction = Transaction(connection)
+            transaction.put(Trial, trials)
+            if transaction.put(Record, records) or any(trial.outcome in _FAILURES for trial in trials):
+                transaction.announce()
 
-    def remove(self, hardware: Hardware, keys: Iterable[str]) -> tuple[int, int]:
+    def remove(self, hardware: Hardware, keys: Sequence[str]) -> tuple[int, int]:
         """Delete the records and trials of these keys; returns how many of each there were."""
         if self.generation() is None:
             return 0, 0
-        target_id = sa.select(targets.c.id).where(targets.c.name == hardware.name).scalar_subquery()
-        counts = [0, 0]
-        with self._connections.write() as connection:
-            for batch in _batches(keys):
-                for index, table in enumerate((records, trials)):
-                    doomed = table.delete().where(table.c.key.in_(batch), table.c.target_id == target_id)
-                    counts[index] += connection.execute(doomed).rowcount
-            _announce(connection)
-        return counts[0], counts[1]
+        with self.transaction() as transaction:
+            return transaction.delete(Record, hardware, keys), transaction.delete(Trial, hardware, keys)
 
     def check_writable(self) -> None:
         """Create the database if need be, and prove that a write goes through."""
-        with self._connections.write() as connection:
-            _announce(connection)
+        with self.transaction():
+            pass
+
+    def structural_damage(self) -> list[str]:
+        """What SQLite finds wrong with its file, and rows of no target. A server guards against both."""
+        if self.location.url:
+            return []
+        faults = [row[0] for row in self._fetch(sa.text("PRAGMA integrity_check")) if row[0] != "ok"]
+        orphans = Counter(row[0] for row in self._fetch(sa.text("PRAGMA foreign_key_check")))
+        return faults + [f"{count} rows of {table} belong to no target" for table, count in orphans.items()]
 
     def summary(self) -> list[TargetSummary]:
         def query(connection: sa.Connection) -> list[TargetSummary]:
@@ -132,14 +158,16 @@ class FindDb:
                 return counts
 
             published, tried = tally(records, "complete"), tally(trials, "outcome")
+            tuned = tally(parameters, "origin")
             return [
                 TargetSummary(
                     name,
                     sum(published.get(name, {}).values()),
                     published.get(name, {}).get(False, 0),
                     {outcome.value: tried.get(name, {}).get(outcome.value, 0) for outcome in Outcome},
+                    sum(tuned.get(name, {}).values()),
                 )
-                for name in sorted({*published, *tried})
+                for name in sorted({*published, *tried, *tuned})
             ]
 
         return self._connections.read(query, [])
@@ -170,56 +198,11 @@ def _lookup_statement() -> sa.ClauseElement:
     """Records, then a row of NULLs for each failed trial, so that the usual lookup is one query."""
     key, name = sa.bindparam("key", None, sa.Text), sa.bindparam("name", None, sa.Text)
     lends = targets.c.architecture == sa.bindparam("architecture", None, sa.Text)
-    published = (
-        sa.select(*rows.RECORD_COLUMNS)
-        .select_from(records.join(targets))
-        .where(records.c.key == key, (targets.c.name == name) | lends)
-    )
+    published = _RECORDS.select().where(records.c.key == key, (targets.c.name == name) | lends)
     failed = (
-        sa.select(*[sa.null() for _ in rows.RECORD_COLUMNS])
+        sa.select(*[sa.null() for _ in published.selected_columns])
         .select_from(trials.join(targets))
         .where(trials.c.key == key, targets.c.name == name)
         .where(trials.c.outcome != sa.literal_column(f"'{Outcome.PASSED}'"))
     )
     return sa.union_all(published, failed)
-
-
-def _announce(connection: sa.Connection) -> None:
-    connection.execute(header.update().values(generation=header.c.generation + 1))
-
-
-def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
-    iterator = iter(items)
-    while batch := list(itertools.islice(iterator, _BATCH)):
-        yield batch
-
-
-def _insert(connection: sa.Connection, table: sa.Table) -> Any:
-    return importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
-
-
-def _target_id(connection: sa.Connection, hardware: Hardware) -> int:
-    find = sa.select(targets.c.id).where(targets.c.name == hardware.name)
-    if (found := connection.scalar(find)) is not None:
-        return found
-    connection.execute(_insert(connection, targets).values(attrs.asdict(hardware)).on_conflict_do_nothing())
-    return connection.execute(find).scalar_one()
-
-
-def _upsert(
-    connection: sa.Connection,
-    table: sa.Table,
-    items: Iterable[Any],
-    to_row: Callable[[Any, int], dict[str, Any]],
-) -> int:
-    insert = _insert(connection, table)
-    others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    statement = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
-    ids: dict[Hardware, int] = {}
-    count = 0
-    for batch in _batches(items):
-        for hardware in {item.hardware for item in batch} - ids.keys():
-            ids[hardware] = _target_id(connection, hardware)
-        connection.execute(statement, [to_row(item, ids[item.hardware]) for item in batch])
-        count += len(batch)
-    return count

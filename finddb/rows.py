@@ -1,26 +1,37 @@
-"""Converts records and trials to rows and back. Damaged rows raise `DamagedRow`."""
+"""Converts what is stored to rows and back. Damaged rows raise `DamagedRow`."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
+import sqlalchemy as sa
 
 from finddb import schema
-from finddb.model import DamagedRow, Entry, Hardware, Outcome, Record, Trial, config_text
+from finddb.model import DamagedRow, Entry, Hardware, Model, Outcome, Parameters, Record, Trial, config_text
 
 _HARDWARE_COLUMNS = [schema.targets.c[field.name] for field in attrs.fields(Hardware)]
-RECORD_COLUMNS = [*_HARDWARE_COLUMNS, *(column for column in schema.records.c if column.name != "target_id")]
-TRIAL_COLUMNS = [*_HARDWARE_COLUMNS, *(column for column in schema.trials.c if column.name != "target_id")]
-
 _NONE = type(None)
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def record_row(record: Record, target_id: int) -> dict[str, Any]:
+@attrs.frozen
+class Kind:
+    """How one type of item is stored. `read` takes a row of `select()`."""
+
+    table: sa.Table
+    to_row: Callable[[Any, int], dict[str, Any]]
+    read: Callable[[Sequence[Any]], Any]
+
+    def select(self) -> sa.Select[Any]:
+        own = [column for column in self.table.c if column.name != "target_id"]
+        return sa.select(*_HARDWARE_COLUMNS, *own).select_from(self.table.join(schema.targets))
+
+
+def _record_row(record: Record, target_id: int) -> dict[str, Any]:
     entries = [[e.solver, e.config, e.time_ms, e.workspace, e.stamp, e.algorithm] for e in record.entries]
     return {
         "key": record.key,
@@ -34,7 +45,7 @@ def record_row(record: Record, target_id: int) -> dict[str, Any]:
     }
 
 
-def trial_row(trial: Trial, target_id: int) -> dict[str, Any]:
+def _trial_row(trial: Trial, target_id: int) -> dict[str, Any]:
     return {
         "key": trial.key,
         "target_id": target_id,
@@ -50,8 +61,23 @@ def trial_row(trial: Trial, target_id: int) -> dict[str, Any]:
     }
 
 
-def read_record(row: Sequence[Any]) -> Record:
-    """From a row of `RECORD_COLUMNS`."""
+def _plain_row(item: Parameters | Model, target_id: int) -> dict[str, Any]:
+    row = attrs.asdict(item, recurse=False)
+    del row["hardware"]
+    return {**row, "target_id": target_id}
+
+
+def _plain_reader(kind: type, *types: type) -> Callable[[Sequence[Any]], Any]:
+    def read(row: Sequence[Any]) -> Any:
+        try:
+            return kind(_hardware(row), *map(_typed, row[4:], types))
+        except TypeError as error:
+            raise DamagedRow(f"the {kind.__name__.lower()} row of {row[4]} is damaged ({error})") from None
+
+    return read
+
+
+def _read_record(row: Sequence[Any]) -> Record:
     key, entries, skipped, complete, basis, origin, published_at = row[4:]
     try:
         tried = _typed(json.loads(skipped), dict)
@@ -69,8 +95,7 @@ def read_record(row: Sequence[Any]) -> Record:
         raise DamagedRow(f"the record of {key} is damaged ({error})") from None
 
 
-def read_trial(row: Sequence[Any]) -> Trial:
-    """From a row of `TRIAL_COLUMNS`."""
+def _read_trial(row: Sequence[Any]) -> Trial:
     key, solver, config, outcome, time_ms, workspace, versions, detail, measured_at = row[4:]
     try:
         if outcome == Outcome.PASSED and time_ms is None:
@@ -111,3 +136,11 @@ def _typed(value: Any, *types: type) -> Any:
     if type(value) not in types:
         raise TypeError(f"expected {types[0].__name__}, found {type(value).__name__}")
     return value
+
+
+KINDS: dict[type, Kind] = {
+    Record: Kind(schema.records, _record_row, _read_record),
+    Trial: Kind(schema.trials, _trial_row, _read_trial),
+    Parameters: Kind(schema.parameters, _plain_row, _plain_reader(Parameters, str, str, str, str)),
+    Model: Kind(schema.models, _plain_row, _plain_reader(Model, str, str, float)),
+}

@@ -1,24 +1,38 @@
-"""`db stats`, `db show` and `db remove`."""
+"""The `db` group, with `db stats`, `db show` and `db remove`."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import click
 
 from miopen_py import tables
-from miopen_py.cli import output
+from miopen_py.cli import exchanging, output, reconciling
 from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.conv.keys import KeyFields
 from miopen_py.handle import Handle
 from miopen_py.problem import Problem
 from miopen_py.solver import Refusal
 from miopen_py.workloads.workload import Workload
 
+if TYPE_CHECKING:
+    from finddb.database import FindDb
+
 
 @click.group()
 def db() -> None:
     """Inspect and edit the find-db."""
+
+
+for command in (
+    exchanging.import_,
+    exchanging.export,
+    reconciling.merge,
+    reconciling.diff,
+    reconciling.check,
+):
+    db.add_command(command)
 
 
 @db.command()
@@ -34,8 +48,8 @@ def stats(handle: Handle, as_json: bool) -> None:
         totals = {"db": handle.db, "format_version": FORMAT_VERSION, "records": records, "trials": trials}
         output.show_json({**totals, "targets": [attrs.asdict(target) for target in targets]})
         return
-    rows = [(t.target, t.records, t.partial_records, *t.trials.values()) for t in targets]
-    table = [tables.render(rows, ["target", "records", "partial", *Outcome])] if rows else []
+    rows = [(t.target, t.records, t.partial_records, *t.trials.values(), t.parameters) for t in targets]
+    table = [tables.render(rows, ["target", "records", "partial", *Outcome, "parameters"])] if rows else []
     counts = f"{tables.counted(records, 'record')}, {tables.counted(trials, 'trial')}"
     output.show(*table, f"{handle.db} (format {FORMAT_VERSION}): {counts}.")
 
@@ -48,7 +62,10 @@ def show(workload: Workload, handle: Handle, as_json: bool, with_trials: bool) -
     """Show each problem's record, best entry first."""
     with handle._store.user_database() as database:
         database.generation()  # an unreadable database is an error here, not an empty one
-    described = [_describe(handle, problem, with_trials) for problem in workload]
+        described = [
+            {**_describe(handle, problem, with_trials), "parameters": _parameters(database, handle, problem)}
+            for problem in workload
+        ]
     if as_json:
         output.show_json(described)
     else:
@@ -84,6 +101,17 @@ def _describe(handle: Handle, problem: Problem, with_trials: bool) -> dict[str, 
     }
 
 
+def _parameters(database: FindDb, handle: Handle, problem: Problem) -> dict[str, str]:
+    """From an imported perf-db, by solver."""
+    from finddb import Parameters
+    from miopen_py.miopen import perf_db
+
+    key = perf_db.key_of(KeyFields.parse(problem.key))
+    return {
+        item.solver: item.value for item in database.scan(Parameters, handle.target.identity.name, key=key)
+    }
+
+
 def _as_text(problem: Problem, found: dict[str, Any]) -> str:
     def row(item: dict[str, Any], note: str) -> tuple[Any, ...]:
         cost = (tables.milliseconds(item["time_ms"]), tables.size(item["workspace"]))
@@ -97,6 +125,7 @@ def _as_text(problem: Problem, found: dict[str, Any]) -> str:
         row(e, f"dropped: {e['dropped']}" if e["dropped"] else "stale" * e["stale"]) for e in found["entries"]
     ]
     rows += [row(t, f"trial {t['outcome']}: {t['detail']}".removesuffix(": ")) for t in found["trials"]]
+    rows += [(solver, "", "", value, "perf-db") for solver, value in found["parameters"].items()]
     table = "\n" + tables.render(rows, ["solver", "ms", "workspace", "config", "note"]) if rows else ""
     return tables.printable(f"{problem.key} ({problem.label()}): {status}") + table
 

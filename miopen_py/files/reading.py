@@ -34,6 +34,10 @@ class Unreadable(Exception):
     """The rest of an input cannot be read. The message is the cause alone."""
 
 
+def cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:
     """The content, unpacked if it is gzip, bzip2, xz or a zip of one file."""
     gathered = b""
@@ -46,7 +50,7 @@ def chunks(stream: IO[bytes]) -> Iterator[bytes]:
                 gathered = b""
     except _TROUBLE as error:
         yield gathered
-        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+        raise Unreadable(cause(error)) from None
     yield gathered
 
 

@@ -22,6 +22,10 @@ class Skips:
         if len(self.faults) < MOST_REPORTED:
             self.faults.append(f"{name}, line {line}: {message}")
 
+    def absorb(self, other: Skips) -> None:
+        self.counts += other.counts
+        self.faults += other.faults[: MOST_REPORTED - len(self.faults)]
+
     def summary(self) -> str:
         counted = ", ".join(f"{cause} ({count})" for cause, count in self.counts.most_common())
         return f"Skipped {self.counts.total()}: {counted}." if self.counts else ""

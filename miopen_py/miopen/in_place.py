@@ -78,7 +78,7 @@ class FindDbFile:
 def find_dbs_at(path: Path, hardware: Hardware) -> list[Path] | None:
     """The files that serve this hardware from a `system_db`, the user's first. None if it is not MIOpen's."""
     if not os.path.isdir(path):
-        return [path] if _is_miopens(path) else None
+        return [path] if is_miopen_file(path) else None
     if not (files := MiopenFile.within(path)):
         return None
     found = [MiopenFile.find_db_among(files, hardware.name, user=user) for user in (True, False)]
@@ -91,16 +91,18 @@ def find_dbs_at(path: Path, hardware: Hardware) -> list[Path] | None:
     return [file.path for file in found if file is not None]
 
 
-def _is_miopens(path: Path) -> bool:
-    named = MiopenFile.named(path)
-    if named is not None and path.suffix != ".db":  # which our own databases have too
+def is_miopen_file(path: Path) -> bool:
+    """By its name, else by how it starts."""
+    if MiopenFile.named(path) is not None and path.suffix != ".db":  # which our own databases have too
         return True
     try:
         with open(path, "rb") as stream:
             start = next(reading.chunks(stream))
     except (OSError, reading.Unreadable):
         return False
-    return not start.startswith(SQLITE_MAGIC) and b"miopenConvolution" in start.replace(b"\0", b"")
+    if start.startswith(SQLITE_MAGIC):
+        return b"perf_db" in start and b"finddb_header" not in start
+    return b"miopenConvolution" in start.replace(b"\0", b"")
 
 
 @lru_cache(maxsize=2)  # programs make many handles, and a shipped file takes seconds to unpack
@@ -112,5 +114,4 @@ def _read(path: Path, generation: Hashable) -> tuple[dict[str, tuple[int, str]],
             found = find_db.values(lines, find_db.KEY, name, skips)
             return {key: (number, value) for number, key, value in found}, skips
     except (OSError, reading.Unreadable) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise finddb.Error(f"the find-db {path} cannot be used: {cause}") from None
+        raise finddb.Error(f"the find-db {path} cannot be used: {reading.cause(error)}") from None

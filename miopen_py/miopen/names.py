@@ -24,8 +24,8 @@ _VERSIONED = rf"(?:{_BACKEND})?(?:\.(?P<version>.+))?"
 _ENDINGS: list[tuple[str, Literal["find", "perf"], bool]] = [
     (rf"(?:{_BACKEND})?\.fdb\.txt", "find", False),
     (rf"{_VERSIONED}\.ufdb\.txt", "find", True),
-    (r"\.db(?:\.txt)?|\.cd\.pdb\.txt", "perf", False),
-    (rf"{_VERSIONED}\.(?:udb|updb)\.txt|(?:_\d\.\d\.\d)?\.udb", "perf", True),
+    (r"\.db(?:\.txt)?", "perf", False),
+    (rf"{_VERSIONED}\.udb\.txt|(?:_\d\.\d\.\d)?\.udb", "perf", True),
 ]
 
 
@@ -91,13 +91,18 @@ class MiopenFile:
 
     @classmethod
     def find_db_among(cls, files: list[MiopenFile], base_name: str, *, user: bool) -> MiopenFile | None:
-        """The one that MIOpen would read: HIP's before OpenCL's, and of the latest release."""
+        """The one that MIOpen would read."""
         fitting = [
             file
             for file in files
             if (file.kind, file.user) == ("find", user) and file.device and file.device.base_name == base_name
         ]
-        return max(fitting, key=lambda f: (not f.opencl, f.version, not f.compressed), default=None)
+        return max(fitting, key=lambda file: file.preference, default=None)
+
+    @property
+    def preference(self) -> tuple[bool, tuple[int, ...], bool]:
+        """Greater for HIP's file than for OpenCL's, and for that of a later release."""
+        return not self.opencl, self.version, not self.compressed
 
     @property
     def compressed(self) -> bool:

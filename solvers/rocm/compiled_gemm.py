@@ -110,6 +110,13 @@ class ConvMlirIgemmWrWXdlops(_Mlir):
     id = 105
     needs = (needs.WEIGHTS, needs.XDL_GPU)
 
+    def workspace(self, case: Case) -> int:
+        """FP16 sums in FP32, unless the GEMM must be padded. The tiles are inferred from gfx90a's records."""
+        sides = (case.k // case.groups, case.w.channels * case.w.area, case.n * case.y.area)
+        tiles = ((4, 64, 16), (8, 64, 8), (16, 16, 16), (32, 64, 4))
+        unpadded = any(not any(map(int.__mod__, sides, tile)) for tile in tiles)
+        return 4 * case.w.elements if unpadded and case.type == "FP16" else 0
+
 
 SOLVERS = (
     ConvHipImplicitGemmV4R1Fwd,

@@ -1,0 +1,82 @@
+"""`db import` and `db export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import attrs
+import click
+
+from miopen_py import tables
+from miopen_py.cli import output
+from miopen_py.cli.options import with_handle
+from miopen_py.errors import BadSetting, DatabaseWarning
+from miopen_py.handle import Handle
+from miopen_py.miopen.names import MiopenDevice
+
+
+def given_target(handle: Handle) -> str | None:
+    """The name of the handle's target, unless `--target` was left at its default."""
+    source = click.get_current_context().get_parameter_source("target")
+    return None if source is click.core.ParameterSource.DEFAULT else handle.target.identity.name
+
+
+def given_gfx_target(handle: Handle) -> str | None:
+    target = given_target(handle)
+    return target if target and MiopenDevice.parse(target) else None
+
+
+def _required_gfx_target(handle: Handle) -> str | None:
+    if given_target(handle) != given_gfx_target(handle):
+        raise BadSetting(f"MIOpen's files belong to gfx targets, not to {handle.target.identity.name}")
+    return given_target(handle)
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@with_handle
+def import_(files: tuple[str, ...], handle: Handle, as_json: bool) -> None:
+    """Read MIOpen's find-dbs and perf-dbs, or directories of them."""
+    from miopen_py.upkeep.importing import import_files
+
+    with handle._store.user_database() as database:
+        results = import_files(
+            database, [Path(file).expanduser() for file in files], _required_gfx_target(handle)
+        )
+    for result in results:
+        result.skips.warn(DatabaseWarning)
+    if as_json:
+        counts = attrs.filters.exclude("skips")
+        output.show_json([{**attrs.asdict(r, filter=counts), "skipped": r.skips.counts} for r in results])
+        return
+    rows = [(r.file, r.target, r.records, r.entries, r.parameters, r.skips.counts.total()) for r in results]
+    table = tables.render(rows, ["file", "target", "records", "entries", "parameters", "skipped"])
+    skipped = [tables.printable(f"{r.file}: {r.skips.summary()}") for r in results if r.skips.counts]
+    total = tables.counted(sum(result.records for result in results), "record")
+    output.show(table, *skipped, f"Imported {total} into {handle.db}.")
+
+
+@click.command()
+@click.argument("path")
+@with_handle
+@click.option(
+    "--user", metavar="VERSION", help="Name them as user databases of this MIOpen: 3.3.0.abc123def."
+)
+@click.option("--sqlite", is_flag=True, help="Write perf-dbs as SQLite, not as text.")
+def export(path: str, handle: Handle, as_json: bool, user: str | None, sqlite: bool) -> None:
+    """Write gfx records for MIOpen, into a directory or one file."""
+    from miopen_py.upkeep import exporting
+
+    with handle._store.user_database() as database:
+        results = exporting.export(
+            database, Path(path).expanduser(), _required_gfx_target(handle), user, sqlite
+        )
+    if as_json:
+        output.show_json([attrs.asdict(result) for result in results])
+        return
+    lines = [
+        f"Wrote {tables.counted(result.records, 'record')} to {result.file}."
+        + (f" The file that was there is now {result.backup}." if result.backup else "")
+        for result in results
+    ]
+    output.show("\n".join(map(tables.printable, lines)))

@@ -1,0 +1,1 @@
+"""Work on whole databases: import, export, merge, compare and check."""

@@ -1,0 +1,72 @@
+"""Where two databases differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from finddb import Parameters, Record
+from finddb.database import FindDb
+
+ONLY_FIRST, ONLY_SECOND = "only in the first", "only in the second"
+WINNER, ENTRIES, PARAMETERS = "another winner", "other entries", "other parameters"
+
+
+@attrs.frozen
+class Difference:
+    """`first` and `second` are each side's entries, best first; a perf-db's have `parameters` and no time."""
+
+    target: str
+    key: str
+    change: str
+    first: list[dict[str, Any]]
+    second: list[dict[str, Any]]
+
+
+def differences(first: FindDb, second: FindDb, target: str | None = None) -> Iterator[Difference]:
+    """Databases of one target each are compared by key, even if the two targets differ."""
+    names = [[s.target for s in side.summary() if target in (None, s.target)] for side in (first, second)]
+    pairs = [(name, name) for name in sorted({*names[0], *names[1]})]
+    if len(names[0]) == len(names[1]) == 1:
+        pairs = [(names[0][0], names[1][0])]
+    for one, other in pairs:
+        label = one if one == other else f"{one} / {other}"
+        for kind in (Record, Parameters):
+            yield from _compared(label, first.scan(kind, one), second.scan(kind, other))
+
+
+def _compared(target: str, first: Iterable[Any], second: Iterable[Any]) -> Iterator[Difference]:
+    unmatched = {item.slot[1:]: item for item in first}
+    for item in second:
+        if (found := _difference(target, unmatched.pop(item.slot[1:], None), item)) is not None:
+            yield found
+    yield from (Difference(target, item.key, ONLY_FIRST, _listed(item), []) for item in unmatched.values())
+
+
+def _difference(
+    target: str, ours: Record | Parameters | None, theirs: Record | Parameters
+) -> Difference | None:
+    second = _listed(theirs)
+    if ours is None:
+        return Difference(target, theirs.key, ONLY_SECOND, [], second)
+    if (first := _listed(ours)) == second:
+        return None
+    winners = [[(entry["solver"], entry.get("config")) for entry in side[:1]] for side in (first, second)]
+    change = PARAMETERS if isinstance(ours, Parameters) else ENTRIES if winners[0] == winners[1] else WINNER
+    return Difference(target, ours.key, change, first, second)
+
+
+def _listed(item: Record | Parameters) -> list[dict[str, Any]]:
+    if isinstance(item, Parameters):
+        return [{"solver": item.solver, "parameters": item.value}]
+    return [
+        {
+            "solver": entry.solver,
+            "config": entry.config,
+            "time_ms": entry.time_ms,
+            "workspace": entry.workspace,
+        }
+        for entry in item.entries
+    ]
