@@ -1,0 +1,118 @@
+"""Which Winograd tiles a layer can take, and what each would cost."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.blocking import ceil_div
+from solvers.cpu.conv.cook_toom import scheme
+from solvers.cpu.conv.layer import Axis, Layer
+from solvers.cpu.conv.winograd_plan import interleaving
+
+_MOST_MAGNIFICATION = 125.0  # with short sums, leaves errors near a third of fp32's bound
+_MOST_PRODUCTS = 32  # along one axis
+_MOST_PLANES = 225
+_MOST_STRIDE = 8
+_MOST_TILES_PER_CELL = 1024
+_MOST_D_TAPS = 7
+
+_NEEDS_TAPS = mi.Refusal("needs a filter larger than 1x1")
+_NEEDS_CHANNELS = mi.Refusal("needs at least 4 channels and filters in a group")
+
+
+class Side(NamedTuple):
+    """One axis under one tile."""
+
+    tile: int
+    tiles: int
+    products: int
+    magnification: float
+
+
+class Estimate(NamedTuple):
+    cycles: float
+    tile_h: int
+    tile_w: int
+    shared: str
+    prepares: bool  # whether reading transformed weights beats transforming them again
+
+
+def shape_refusal(layer: Layer) -> mi.Refusal | None:
+    if layer.taps == 1:
+        return _NEEDS_TAPS
+    if layer.groups > 1 and min(layer.channels, layer.filters) < 4:
+        return _NEEDS_CHANNELS
+    _, d, h, w = layer.axes
+    if d.taps > _MOST_D_TAPS or (d.backward and d.stride > 1):
+        return mi.Refusal(f"along the depth, needs at most {_MOST_D_TAPS} taps and, backward, a stride of 1")
+    for axis in (h, w):
+        if axis.stride > 1 and (interleaving(axis) > 1 or axis.stride > min(axis.out_size, _MOST_STRIDE)):
+            return mi.Refusal("a stride must be small, and cannot be combined with a dilation")
+    if interleaving(h) * interleaving(w) > _MOST_TILES_PER_CELL:
+        return mi.Refusal(f"needs dilations whose product is at most {_MOST_TILES_PER_CELL}")
+    return None
+
+
+def sides(axis: Axis, tiles: tuple[int, ...]) -> list[Side]:
+    cells, spread = ceil_div(axis.out_size, axis.out_advance), interleaving(axis)
+    return [
+        Side(tile, ceil_div(cells, tile * spread) * spread, count, error)
+        for tile, count, error in _schemes(axis.taps, axis.stride, tiles)
+    ]
+
+
+@functools.lru_cache(maxsize=256)
+def _schemes(taps: int, stride: int, tiles: tuple[int, ...]) -> list[tuple[int, int, float]]:
+    schemes = [(tile, *scheme(taps, stride, tile)) for tile in (tiles if taps > stride else (1,))]
+    return [each for each in schemes if each[1] <= _MOST_PRODUCTS]
+
+
+def _pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[tuple[Side, Side]]:
+    """Equal tiles, and the one pair with the fewest products."""
+    if not along_h or len(along_h) != len(along_w):
+        return itertools.product(along_h, along_w)
+    fewest = tuple(min(along, key=lambda side: side.tiles * side.products) for along in (along_h, along_w))
+    return {*zip(along_h, along_w, strict=True), (fewest[0], fewest[1])}
+
+
+def estimates(
+    layer: Layer, along_h: list[Side], along_w: list[Side], lanes: int, is_bound: bool
+) -> list[Estimate]:
+    """Of every allowed pair of tiles, quickest first."""
+    n, d, h_axis, w_axis = layer.axes
+    channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)
+    slices, depth = n.out_size * d.out_size, d.taps * layer.channels
+    fixed = costs.TASK
+    if layer.dtype != "fp32" or layer.input.channel != 1 or layer.channels % lanes:
+        inputs = n.in_size * d.in_size * h_axis.in_size * w_axis.in_size
+        fixed += costs.move(inputs * channels, layer.input.channel == 1)
+    if not layer.has_native_output or layer.filters % lanes:
+        fixed += costs.move(slices * h_axis.out_size * w_axis.out_size * filters, layer.output.channel == 1)
+    packing = costs.move(depth * filters * h_axis.taps * w_axis.taps, False)
+    moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
+    found = []
+    for (tile_h, tiles_h, products_h, error_h), (tile_w, tiles_w, products_w, error_w) in _pairs(
+        along_h, along_w
+    ):
+        planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
+        if error_h * error_w > _MOST_MAGNIFICATION or planes > _MOST_PLANES or tile_h == tile_w == 1:
+            continue
+        weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
+        multiplying = planes * costs.multiply(tiles, filters, depth, d.taps + 1)
+        if not shares_input:  # every box reads all the weights
+            multiplying += costs.rereading(weights, lanes) * tiles
+        unbound = (
+            multiplying + packing + weights * (costs.NEAR_TRANSFORM if shares_input else costs.FAR_TRANSFORM)
+        )
+        bound = max(multiplying, costs.stream(weights, lanes))
+        transform = costs.FAR_TRANSFORM + costs.PER_PLANE * planes
+        cycles = min(bound, unbound) if is_bound else unbound
+        cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
+        shared = "input" if shares_input else "weights"
+        found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound))
+    return sorted(found)

@@ -1,0 +1,106 @@
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import miopen_py as mi
+import processes
+from solvers.cpu.jit.kernel import routine
+from solvers.cpu.jit.program import FIRST, OUT, LaunchList, Program, Stage
+from solvers.cpu.jit.records import Task
+
+CONVOLUTION = """
+    import os, threading
+    import numpy as np
+    import miopen_py as mi
+    problem = mi.ConvProblem(n=2, c=32, k=32, size=(40, 40), filter=3)
+    solution = mi.find_convolution(problem, mi.Handle(db=":memory:", threads=2))
+    x, w = np.ones(problem.x_shape, np.float32), np.ones(problem.w_shape, np.float32)
+    def is_right():
+        return np.allclose(solution(x, w), 288, rtol=1e-4)
+    def threads():
+        return len(os.listdir("/proc/self/task"))
+"""
+
+
+def add_mirrored(k, count):
+    """out[i] += first[count - 1 - i] + 1, so a stage needs all of the one before."""
+    task = k.arguments(Task)
+    out, first = task.buffer(OUT, "word"), task.buffer(FIRST, "word")
+    out.set_word(task.number, out.word(task.number) + first.word(count - 1 - task.number) + 1)
+
+
+def check_scratch(k):
+    """Counts the tasks whose scratch was not left by the task that they are told left it."""
+    task = k.arguments(Task)
+    with k.when((task.previous >= 0) & ~k.equal(task.scratch.word(0), task.previous)):
+        task.buffer(OUT).atomic_update("add", 0, 1)
+    task.scratch.set_word(0, task.number)
+    task.buffer(OUT).atomic_update("add", 1, 1)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("tasks", [1, 3, 1000])
+def test_a_launch_list_runs_each_task_once_and_in_stages(make_bench, threads, tasks):
+    runtime = make_bench(threads=threads).ctx.target.runtime
+    program = Program(runtime, [Stage(routine(add_mirrored, tasks), (), tasks)])
+    arrays = [np.arange(tasks), *(np.zeros(tasks, np.int64) for _ in range(6))]
+    replay = LaunchList(
+        [launch for a, b in itertools.pairwise(arrays) for launch in program.launches(a, a, b, a)]
+    )
+    for repeat in range(100):
+        arrays[0][:] = np.arange(tasks) * repeat
+        for array in arrays[1:]:
+            array.fill(0)
+        replay()
+        assert np.array_equal(arrays[-1], arrays[0] + 6)
+
+
+def test_a_task_knows_which_one_last_used_its_scratch(make_bench):
+    runtime = make_bench(threads=4).ctx.target.runtime
+    program = Program(runtime, [Stage(routine(check_scratch), (), 500)] * 4, scratch_bytes=8)
+    counts = np.zeros(2, np.int64)
+    for _ in range(50):
+        program(counts, counts, counts, counts)
+    assert counts.tolist() == [0, 50 * 4 * 500]
+
+
+def test_many_threads_each_get_their_own_answer():
+    problem = mi.ConvProblem(n=2, c=32, k=48, size=(30, 30), filter=3, pad=1)
+    solution = mi.find_convolution(problem, mi.Handle(db=":memory:", threads=2))
+    together = threading.Barrier(8)
+
+    def worst_error(seed):
+        inputs = problem.sample(np.random.default_rng(seed))
+        expected = problem.reference(inputs)["out"]
+        together.wait()
+        errors = (np.abs(solution(inputs["x"], inputs["w"]) - expected).max() for _ in range(30))
+        return max(errors) / np.abs(expected).max()
+
+    with ThreadPoolExecutor(8) as executor:
+        assert max(executor.map(worst_error, range(8))) < 1e-4
+
+
+@pytest.mark.parametrize("prelude", ["", "import torch; torch.set_num_threads(2); torch.ones(1 << 20).sum()"])
+def test_a_child_forked_during_a_call_gets_workers_of_its_own(prelude):
+    forks = """
+        assert is_right()
+        def keep_busy():
+            while True:
+                solution(x, w)
+        threading.Thread(target=keep_busy, daemon=True).start()
+        for _ in range(5):
+            if (child := os.fork()) == 0:
+                os._exit(0 if is_right() and threads() == 2 else 1)
+            print(os.waitpid(child, 0)[1])
+    """
+    # The script also has to exit cleanly while a daemon thread is inside a kernel.
+    assert processes.run(prelude, CONVOLUTION, forks).split() == ["0"] * 5
+
+
+def test_beside_pytorch_no_threads_are_added():
+    prelude = "import torch; torch.set_num_threads(2); torch.ones(1 << 20).sum()"
+    counts = "before = threads(); print(is_right(), threads() - before)"
+    assert processes.run(prelude, CONVOLUTION, counts).split() == ["True", "0"]

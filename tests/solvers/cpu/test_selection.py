@@ -1,0 +1,109 @@
+"""Which solver a problem gets, and what choosing costs."""
+
+import numpy as np
+import pytest
+
+import miopen_py as mi
+import processes
+from miopen_py.testing import assert_picks
+from solvers import cpu
+
+LARGE_3X3 = mi.ConvProblem(n=8, c=128, k=128, size=(28, 28), filter=3, pad=1)
+NETWORKS = ("resnet50", "resnext50", "mobilenetv2", "vgg16", "unet", "resnet3d", "audio")
+
+
+def handle(**settings):
+    return mi.Handle(db=":memory:", threads=2, **settings)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(
+    ("changes", "solver"),
+    [
+        ({}, "CpuWinograd"),
+        ({"direction": "bwd"}, "CpuWinograd"),
+        ({"dtype": "bf16"}, "CpuWinograd"),
+        ({"filter": 1, "pad": 0}, "CpuGemm1x1"),
+        ({"filter": 1, "pad": 0, "stride": 2, "direction": "bwd"}, "CpuGemm1x1"),
+        ({"c": 3, "size": (224, 224)}, "CpuDirect"),
+        (
+            {"c": 3, "k": 64, "size": (224, 224), "filter": 7, "stride": 2, "direction": "bwd"},
+            "CpuGemmIm2col",
+        ),
+        ({"dtype": "int8"}, "CpuCkFwd"),
+    ],
+)
+def test_picks(changes, solver, layout):
+    assert_picks(LARGE_3X3.replace(**changes, layout=layout), solver, handle(), source="wti")
+
+
+def test_strict_accuracy_leaves_the_direct_sum():
+    assert_picks(LARGE_3X3, "CpuDirect", handle(accuracy="strict"))
+
+
+@pytest.mark.parametrize(
+    ("direction", "solver"), [("fwd", "CpuCkFwd"), ("bwd", "CpuCkBwd"), ("wrw", "CpuCkWrw")]
+)
+def test_an_instance_solver_beats_only_naive_which_is_the_last_resort(direction, solver):
+    problem = LARGE_3X3.replace(n=1, direction=direction)
+    *estimated, instance, naive = mi.get_solutions(problem, handle())
+    assert [(s.solver, s.wti) for s in (instance, naive)] == [(solver, mi.WTI_CK), ("CpuNaive", mi.WTI_NAIVE)]
+    others = [solution.solver for solution in estimated]
+    assert_picks(problem, solver, handle(exclude=others))
+    assert_picks(problem.replace(c=2, k=2), "CpuNaive", handle(registry=mi.Registry([cpu.CpuNaive])))
+    with pytest.warns(mi.PerformanceWarning):
+        assert_picks(problem, "CpuNaive", handle(exclude=[*others, solver]))
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize(
+    "settings", [{}, {"workspace_limit": 0}, {"accuracy": "strict", "deterministic": True}]
+)
+def test_no_ordinary_layer_lands_on_naive(network, settings):
+    limited = handle(**settings)
+    for problem in set(mi.load_workload(network)):
+        for direction in ("fwd", "bwd") if "workspace_limit" in settings else ("fwd", "bwd", "wrw"):
+            assert mi.find_convolution(problem.replace(direction=direction), limited).solver != "CpuNaive"
+
+
+def test_selection_loads_no_llvm():
+    script = """
+        import sys
+        import miopen_py as mi
+        handle = mi.Handle(db=":memory:")
+        solutions = [mi.find_convolution(problem, handle) for problem in mi.load_workload("resnet50")]
+        print(handle.stats.compiles, "llvmlite.binding" in sys.modules)
+    """
+    assert processes.run(script).split() == ["0", "False"]
+
+
+def test_unseen_shapes_share_their_kernels(bench):
+    rng, kernels = np.random.default_rng(0), set()
+    for _ in range(200):
+        (c, k), taps = rng.integers(3, 400, 2).tolist(), int(rng.choice([1, 3, 3, 5, 7]))
+        problem = mi.ConvProblem(
+            n=int(rng.integers(1, 9)),
+            size=rng.integers(7, 100, 2).tolist(),
+            filter=taps,
+            pad=taps // 2,
+            stride=int(rng.integers(1, 3)),
+            layout=str(rng.choice(["NCHW", "NHWC"])),
+            **({"c": c, "k": c, "groups": c} if rng.random() < 0.1 else {"c": c, "k": k}),
+        )
+        solver, config = max(
+            bench.candidates(problem, configs=1), key=lambda pair: pair[0].GetWti(bench.ctx, problem)
+        )
+        kernels.update(solver.GetSolution(bench.ctx, problem, config).kernels)
+    assert len(kernels) <= 30
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+def test_a_config_with_a_wild_value_is_refused(bench, direction):
+    for problem in (LARGE_3X3, LARGE_3X3.replace(filter=1, pad=0), LARGE_3X3.replace(groups=128)):
+        problem = problem.replace(direction=direction)
+        for solver, config in bench.candidates(problem, configs=1):
+            assert not solver.IsValidConfig(bench.ctx, problem, {**config, "extra": 1})
+            for name in config:
+                for value in (-1, 0, 10**12, 2.5, "x", None):
+                    wild = {**config, name: value}
+                    assert not solver.IsValidConfig(bench.ctx, problem, wild), f"{solver.name} accepts {wild}"
