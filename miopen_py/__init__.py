@@ -22,6 +22,7 @@ from miopen_py.errors import (
 )
 from miopen_py.handle import Handle, Stats
 from miopen_py.host import HostRuntime
+from miopen_py.miopen.commands import driver_command
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
 from miopen_py.miopen.problem import MiopenOnlyProblem
 from miopen_py.plugins import load_plugin
@@ -101,6 +102,7 @@ __all__ = [
     "Workload",
     "WorkloadWarning",
     "__version__",
+    "driver_command",
     "explain",
     "find_convolution",
     "get_solutions",

@@ -2,58 +2,49 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import os
+from pathlib import Path
 
 import click
 
-from miopen_py import api, tables
+from miopen_py import api
 from miopen_py.cli import output
 from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
-from miopen_py.solution import Solution
+from miopen_py.miopen.commands import driver_command
 from miopen_py.workloads.workload import Workload
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
 @with_workload
 @with_handle
-def find(workload: Workload, handle: Handle, as_json: bool) -> None:
-    """Show the pick for each unique problem."""
-    picks = [(api.find_convolution(problem, handle), count) for problem, count in workload.items()]
+@click.option("--fix", type=_FILE, help="Write a script that has MIOpen retune the misses and suspect hits.")
+@click.option("--html", "page", type=_FILE, help="Write a page with every layer's explanation.")
+def find(workload: Workload, handle: Handle, as_json: bool, fix: Path | None, page: Path | None) -> None:
+    """Show the pick for each unique problem; on a gfx target, with an audit."""
+    from miopen_py.audit import html, script, text
+    from miopen_py.audit.findings import Audit
+
+    if fix and not handle.target.rules.mirrors:
+        raise click.UsageError("--fix writes MIOpenDriver commands, for a gfx --target; here, use `tune`")
+    source = Path(click.get_current_context().params["workload"]).expanduser()
+    for path in filter(None, [fix, page]):
+        if os.path.realpath(path) == os.path.realpath(source):
+            raise click.UsageError(f"{path} is the workload, and would be overwritten")
+    audit = Audit(workload, handle)
+    if fix:
+        write_text(fix, script.render(audit), executable=True)
+    if page:
+        write_text(page, html.render(audit))
     if as_json:
-        fields = ("solver", "source", "wti", "time_ms", "workspace", "config")
-        output.show_json(
-            [
-                {"key": s.problem.key, "count": count, **{f: getattr(s, f) for f in fields}}
-                for s, count in picks
-            ]
-        )
-        return
-    rows = [
-        (
-            s.problem.label(),
-            count,
-            s.solver,
-            s.source,
-            tables.wti(s.wti),
-            tables.milliseconds(s.time_ms),
-            tables.size(s.workspace),
-        )
-        for s, count in picks
-    ]
-    table = tables.render(rows, ["problem", "count", "solver", "source", "WTI", "ms", "workspace"])
-    output.show(table, _summary(picks, handle))
-
-
-def _summary(picks: list[tuple[Solution, int]], handle: Handle) -> str:
-    sources = Counter(solution.source for solution, _ in picks)
-    calls = tables.counted(sum(count for _, count in picks), "call")
-    text = f"{tables.counted(len(picks), 'unique problem')} ({calls}) on {handle.target.identity.name}: "
-    text += ", ".join(f"{count} from {source}" for source, count in sources.most_common()) + "."
-    if all(solution.time_ms is not None for solution, _ in picks):
-        total = sum((solution.time_ms or 0) * count for solution, count in picks)
-        text += f" Recorded time of all calls: {tables.milliseconds(total)} ms."
-    return text
+        output.show_json([layer.as_dict() for layer in audit.layers])
+        if handle.target.rules.mirrors or workload.skips.counts:
+            click.echo(text.overview(audit), err=True)
+    else:
+        output.show(*text.paragraphs(audit))
 
 
 @click.command()
@@ -61,8 +52,18 @@ def _summary(picks: list[tuple[Solution, int]], handle: Handle) -> str:
 @with_handle
 def explain(workload: Workload, handle: Handle, as_json: bool) -> None:
     """Show every solver, and why it lost."""
-    explanations = [(api.explain(problem, handle), count) for problem, count in workload.items()]
+    explanations = [api.explain(problem, handle) for problem in workload]
+    commands = [driver_command(problem) for problem in workload]
     if as_json:
-        output.show_json([{**explanation.as_dict(), "count": count} for explanation, count in explanations])
+        output.show_json(
+            [
+                {**explanation.as_dict(), "count": count, "command": command}
+                for explanation, command, (_, count) in zip(
+                    explanations, commands, workload.items(), strict=True
+                )
+            ]
+        )
+    elif handle.target.rules.mirrors:
+        output.show(*(part for pair in zip(explanations, commands, strict=True) for part in pair))
     else:
-        output.show(*(explanation for explanation, _ in explanations))
+        output.show(*explanations)

@@ -19,6 +19,10 @@ class Skips:
 
     def fault(self, cause: str, name: str, line: int, message: object) -> None:
         self.counts[cause] += 1
+        self.remark(name, line, message)
+
+    def remark(self, name: str, line: int, message: object) -> None:
+        """For a line that was used all the same."""
         if len(self.faults) < MOST_REPORTED:
             self.faults.append(f"{name}, line {line}: {message}")
 

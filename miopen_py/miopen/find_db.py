@@ -17,6 +17,7 @@ from miopen_py.files.skips import Skips
 
 # Values of `Record.origin`.
 SYSTEM, USER = "miopen-system", "miopen-user"
+LONGEST_PLAUSIBLE_MS = 100_000
 
 STAGES = {"F": "Fwd", "B": "BwdData", "W": "BwdWeights"}
 # Each name maps to itself, so that millions of entries share a few strings.

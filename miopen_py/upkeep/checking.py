@@ -14,12 +14,12 @@ from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
 from miopen_py.handle import Handle
 from miopen_py.miopen import find_db
+from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
 from miopen_py.miopen.names import MiopenDevice
 from miopen_py.selection.ranking import Ranking
 from miopen_py.solver import Refusal
 
 DAMAGE = "damage"
-LONGEST_PLAUSIBLE_MS = 100_000
 
 
 @attrs.frozen

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import unicodedata
 from typing import Any
 
 import attrs
@@ -12,49 +11,59 @@ import attrs
 from miopen_py.conv import fields, keys
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
+from miopen_py.files import typography
 from miopen_py.workloads.workload import directions
 
 _FIELDS = attrs.fields_dict(ConvProblem).keys()
 _REQUIRED = ("n", "c", "k", "size", "filter")
 _FUSION_FIELDS = ("bias", "residual", "activation", "alpha", "beta", "gamma")
 _NOTES = ("kind", "name", "comment")
-# What word processors and spreadsheets make of a key's characters.
-_TYPOGRAPHY = {
-    **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
-    **dict.fromkeys([0x200B, 0xFEFF, 0x1A], ""),
-    **dict.fromkeys([0x2018, 0x2019], "'"),
-    **dict.fromkeys([0x201C, 0x201D], '"'),
-    0xD7: "x",
-}
-_SEPARATORS = re.compile(r"""[\s,;|"'`]+""")
+_SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]]+""")
 _KEY_LIKE = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d[\d.]*(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"""(?<![^\s"';|])\d{1,3}(,\d{3}){1,3}(?![^\s"';|])""")
+_TRAILING_COMMA = re.compile(r",\s*(?=[}\]]|$)")
 
 
-def parse_line(line: str) -> list[tuple[ConvProblem, int]] | None:
-    """The line's problems with their counts: none for a blank or a comment, and None for other text."""
-    line = unicodedata.normalize("NFKC", line).translate(_TYPOGRAPHY).strip()
-    if line.startswith("{"):
-        return _from_json(line.removesuffix(","))
+def parse_line(line: str) -> list[tuple[ConvProblem, int]]:
+    """The line's problems with their counts; none for a comment or other text."""
+    line = typography.plain(line).strip()
+    if line.lstrip("[ ").startswith("{"):
+        return [counted for described in _objects(line) for counted in _from_json(described)]
     # In MIOpen's find-db files, entries follow the key after "=".
-    words = [word for word in _SEPARATORS.split(re.split("[#=]", line, maxsplit=1)[0]) if word]
+    text = _THOUSANDS.sub(lambda match: match[0].replace(",", ""), re.split("[#=]", line, maxsplit=1)[0])
+    words = _SEPARATORS.split(text)
     found = [word for word in words if _KEY_LIKE.search(word[: keys.LONGEST_KEY])]
-    if not found:
-        return None if words else []
-    others = [word for word in words if word not in found]
-    counts = [word for word in others if re.fullmatch(r"[-+]?\d[\d.]*", word)]
+    counts = [word for word in words if _NUMBER.fullmatch(word)] if found else []
     if counts and (len(counts) > 1 or len(found) > 1):
         raise BadProblem("it is unclear which number counts which key: give one key and one count a line")
-    if counts and not re.fullmatch(r"\d{1,10}(\.0)?", counts[0]):
-        raise BadProblem(f"the count must be a whole number, not {counts[0][:20]}")
-    count = fields.integer("the count", int(float(counts[0])), 1) if counts else 1
+    count = fields.integer("the count", _tidied(counts[0]), 1) if counts else 1
     return [(ConvProblem.from_key(word), count) for word in found]
 
 
-def _from_json(line: str) -> list[tuple[ConvProblem, int]]:
+def _objects(text: str) -> list[dict[str, Any]]:
+    """One JSON object or an array of them, perhaps with the bracket of a longer array."""
     try:
-        given: dict[str, Any] = {name.strip().lower(): value for name, value in json.loads(line).items()}
-    except (ValueError, RecursionError) as error:
-        raise BadProblem(f"not a JSON object on one line ({error})") from None
+        found = json.loads(f"[{_TRAILING_COMMA.sub('', text).strip('[] ')}]")
+        return [{name.strip().lower(): _tidied(value) for name, value in one.items()} for one in found]
+    except (ValueError, RecursionError, AttributeError) as error:
+        raise BadProblem(f"not a JSON object ({error})") from None
+
+
+def _tidied(value: Any) -> Any:
+    """Spreadsheets write 8 as 8.0, "8" or 8E+00, and pad their words. "1.000" stays text: it is ambiguous."""
+    if isinstance(value, list):
+        return [_tidied(item) for item in value]
+    if isinstance(value, str):
+        value = value.strip()
+        if re.fullmatch(r"[-+]?\d{1,15}(\.(?!\d{3}$)\d{1,15})?(e[-+]?\d\d?)?", value, re.IGNORECASE):
+            value = float(value)
+        elif value.lower() in ("true", "false"):
+            return value.lower() == "true"
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _from_json(given: dict[str, Any]) -> list[tuple[ConvProblem, int]]:
     count = fields.integer("count", given.pop("count", 1), 1)
     if "key" in given:
         return [(ConvProblem.from_key(given["key"]), count)]

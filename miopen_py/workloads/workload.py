@@ -8,12 +8,20 @@ from typing import Any
 
 from miopen_py.conv.problem import DIRECTIONS
 from miopen_py.errors import BadProblem
+from miopen_py.files.skips import Skips
+from miopen_py.miopen.log import Log
 
 
 class Workload(list[Any]):
-    """Unique problems in order of first appearance; `counts[problem]` says how often each occurs."""
+    """Unique problems in order of first appearance; `counts[problem]` says how often each occurs.
 
-    def __init__(self, counted: Iterable[tuple[Any, int]] = ()) -> None:
+    `skips` counts what its file held besides, and `log` has what MIOpen said there about the problems.
+    """
+
+    def __init__(
+        self, counted: Iterable[tuple[Any, int]] = (), skips: Skips | None = None, log: Log | None = None
+    ) -> None:
+        self.skips, self.log = skips or Skips(), log or Log()
         self.counts: Counter[Any] = Counter()
         for problem, count in counted:
             self.counts[problem] += count
@@ -37,7 +45,8 @@ class Workload(list[Any]):
             changes = [{**changes[0], "direction": one} for one in directions(direction)]
         if not changes[0]:
             return self
-        return Workload((_changed(problem, change), n) for change in changes for problem, n in self.items())
+        counted = ((_changed(problem, change), n) for change in changes for problem, n in self.items())
+        return Workload(counted, self.skips, self.log)
 
 
 def directions(text: Any) -> Iterable[Any]:

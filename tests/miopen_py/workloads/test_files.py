@@ -73,10 +73,10 @@ def test_a_file_as_people_save_it(content, tmp_path):
     [
         ("", "holds no problem"),
         ("\0\1\2" * 50, "holds no problem"),
-        (f"{A.key}\n{A.key[:-4]}", "line 2: .*not a find-db key"),
-        (f"{A.key}\n\n{A.key.replace('FP32', 'FP63')}", "line 3: .*dtype"),
+        (f"Layers\n{A.key[:-4]}", "line 2: .*not a find-db key"),
+        (f"\n\n{A.key.replace('FP32', 'FP63')}", "line 3: .*dtype"),
         (f"1, {A.key}, 2", "unclear which number"),
-        (f"{A.key} 1.5", "whole number"),
+        (f"{A.key} 1.5", "must be an integer"),
         ('{"n": 1, "c": 1, "k": 1, "size": 4, "filter": 1, "strides": 2}', "unknown field 'strides'"),
         ('{"n": 1}', "field c is missing"),
         ('{"n": ' + "[" * 60_000, "not a JSON object"),

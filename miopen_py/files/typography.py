@@ -1,0 +1,23 @@
+"""Undoes what terminals, word processors and spreadsheets do to plain text."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+_COLOUR = re.compile(r"(?:\x1b|\\u001b|\^\[|#033)\[[0-9;?]{0,40}[A-Za-z]")
+_CHARACTERS = {
+    **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
+    **dict.fromkeys([0x200B, 0xFEFF, 0x1A], ""),
+    **dict.fromkeys([0x2018, 0x2019], "'"),
+    **dict.fromkeys([0x201C, 0x201D], '"'),
+    0xD7: "x",
+}
+
+
+def uncoloured(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", uncoloured(text)).translate(_CHARACTERS)

@@ -1,0 +1,85 @@
+"""Prints a problem as a MIOpenDriver command."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from miopen_py.conv import keys
+from miopen_py.conv.fusion import Fusion
+from miopen_py.conv.problem import ConvProblem
+from miopen_py.miopen import driver
+from miopen_py.miopen.problem import MiopenOnlyProblem
+
+# Depth has long flags, since its short ones are special to shells.
+_AXES = {
+    "size": ("--in_d", "-H", "-W"),
+    "filter": ("--fil_d", "-y", "-x"),
+    "pad": ("--pad_d", "-p", "-q"),
+    "stride": ("--conv_stride_d", "-u", "-v"),
+    "dilation": ("--dilation_d", "-l", "-j"),
+    "output_pad": ("--trans_output_pad_d", "-Y", "-X"),
+}
+_BASE_WORDS = {types[0]: word for word, types in driver.CONVOLUTIONS.items()}
+
+
+def driver_command(problem: ConvProblem) -> str:
+    """The command that runs this problem, or the nearest one where the driver has no flag for something.
+
+    No word of it needs quoting in a shell.
+    """
+    fusion = problem.fusion
+    words = _fused(problem, fusion) if fusion and _driver_fuses(problem, fusion) else _convolution(problem)
+    return " ".join(map(str, ["MIOpenDriver", *words]))
+
+
+def _shape(problem: ConvProblem) -> Iterator[Any]:
+    yield from ("-n", problem.n, "-c", problem.c)
+    for field, flags in _AXES.items():
+        sides = getattr(problem, field)
+        if len(sides) == 1:
+            sides = (0 if "pad" in field else 1, *sides)
+        if field != "output_pad" or any(sides):
+            yield from (word for pair in zip(flags[-len(sides) :], sides, strict=True) for word in pair)
+        if field == "size":
+            yield from ("-k", problem.k)
+
+
+def _convolution(problem: ConvProblem) -> Iterator[Any]:
+    rank = max(problem.rank, 2)
+    if isinstance(problem, MiopenOnlyProblem):
+        layouts, casts = problem.key_fields.layouts, problem.key_fields.casts
+    else:
+        layouts, casts = keys.layouts_of(problem.layout, rank), ("", "", "")
+    yield _BASE_WORDS.get(problem.dtype.upper(), "conv")
+    yield from _shape(problem)
+    if rank == 3:
+        yield from ("--spatial_dim", 3)
+    for tensor, layout in zip(("in", "fil", "out"), layouts, strict=True):
+        if layout != keys.LAYOUTS[rank][0]:
+            yield from (f"--{tensor}_layout", layout.removesuffix("c"))
+    if layouts[0].endswith("c"):
+        yield from ("-Z", 1, "-L", 4)
+    for tensor, cast in zip(("in", "wei", "out"), casts, strict=True):
+        if cast:
+            yield from (f"--{tensor}_cast_type", cast.lower())
+    yield from ("-m", "trans" if problem.transposed else "conv", "-g", problem.groups)
+    yield from ("-F", driver.DIRECTION_BITS[problem.direction], "-t", 1)
+
+
+def _driver_fuses(problem: ConvProblem, fusion: Fusion) -> bool:
+    plain_2d = problem.rank < 3 and not (problem.channels_last or problem.transposed)
+    return plain_2d and not fusion.residual and fusion.activation in (None, *driver.ACTIVATION_MODES)
+
+
+def _fused(problem: ConvProblem, fusion: Fusion) -> Iterator[Any]:
+    activates = fusion.activation is not None or not fusion.bias
+    modes = {steps: mode for mode, steps in driver.FUSION_MODES.items()}
+    suffixes = {dtype: suffix for suffix, dtype in driver.FUSED_TYPES.items()}
+    yield from ("CBAInfer" + suffixes[problem.dtype], "-F", modes[fusion.bias, activates])
+    yield from (*_shape(problem), "-g", problem.groups)
+    if activates:
+        yield from ("-m", driver.ACTIVATION_MODES.index(fusion.activation or "pasthru"))
+    for name, value in fusion.arguments().items():
+        if name in ("alpha", "beta", "gamma"):
+            yield from (f"--{name}", value)

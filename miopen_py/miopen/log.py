@@ -1,0 +1,175 @@
+"""What a log says beyond its commands: the device, and each problem's solver, time and workspace."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import attrs
+
+from miopen_py.conv.keys import LONGEST_KEY
+from miopen_py.conv.problem import ConvProblem
+from miopen_py.errors import BadProblem
+from miopen_py.miopen.names import MiopenDevice, MiopenFile
+
+_MOST_WRITERS = 65_536
+_MOST_LISTED = 16
+
+_TIME = r"(?P<time>\d{1,12}(?:\.\d{1,20})?(?:e[-+]?\d{1,2})?)"
+_STAGE = r"(?P<stage>Forward|Backward Data|Backward Weights)"
+_DIRECTIONS = {
+    "FW": "fwd",
+    "BWD": "bwd",
+    "BWrW": "wrw",
+    "Forward": "fwd",
+    "Backward Data": "bwd",
+    "Backward Weights": "wrw",
+}
+_CHOSEN = re.compile(
+    rf"(?P<stage>FW|BWD|BWrW) Chosen Algorithm: (?P<solver>.{{1,200}}?) ?, (?P<bytes>\d{{1,19}}), {_TIME}"
+)
+_SOLUTION = re.compile(rf"{_STAGE} Conv\. Algorithm: -?\d+, Solution: \d+/(?P<solver>\S{{1,200}})")
+_ELAPSED = re.compile(rf"GPU Kernel Time {_STAGE} Conv\. Elapsed: {_TIME} ms")
+_FAILED = re.compile(r"(?P<stage>Forward|Backward) Convolution(?P<part> Data| Weights)? FAILED")
+_REFUSED = re.compile(
+    r"Solver <(?P<solver>.{1,200}?)>, workspace required: (?P<required>\d{1,19}), "
+    r"provided ptr: \S{1,20} size: (?P<provided>\d{1,19})"
+)
+_DEVICE = re.compile(r"Raw device name: (gfx[\w:+-]{1,40})")
+_DATABASE = re.compile(r"gfx[\w.-]{1,120}\.u?fdb\.txt")
+_VERSION = re.compile(r"MIOpen version (\d[\w.-]{0,60})")
+_FIND_MODE = re.compile(r"MIOPEN_FIND_MODE = (\w{1,30})")
+# What tells apart the ranks and threads whose lines are interleaved.
+_WRITER = re.compile(
+    r"\[(?:rank|default|\d{1,9},)\d{1,9}\]|pid=\d+|^ *\d{1,9}:(?= )|\b\d{1,9}(?= MIOpen[(:])"
+)
+
+
+@attrs.define
+class Observed:
+    """What happened to one problem. Where the log says it twice, the later line counts."""
+
+    solver: str | None = None  # a name, or an id in digits
+    time_ms: float | None = None
+    workspace: int | None = None
+    measured: bool | None = None  # False after a fallback, which makes its times up; None if unclear
+    refusals: dict[str, tuple[int, int]] = attrs.field(factory=dict)  # solver -> bytes required, provided
+    failed: bool = False
+
+
+class Log:
+    """Lines that name no problem are taken to be about the latest one of the same rank or thread."""
+
+    def __init__(self) -> None:
+        self.devices: list[MiopenDevice] = []
+        self.version: str | None = None
+        self.find_mode: str | None = None
+        self.observed: dict[str, Observed] = defaultdict(Observed)  # by key
+        self.mentioned: dict[str, ConvProblem] = {}  # by key alone, as in "Looking for key"
+        # Whose commands these are is worked out only when a line needs it, as most logs have none that do.
+        self._recent: deque[tuple[str, Sequence[ConvProblem]]] = deque(maxlen=4096)
+        self._latest: dict[tuple[str, ...], Sequence[ConvProblem]] = {}
+
+    def note_problems(self, prefix: str, problems: Sequence[ConvProblem]) -> None:
+        self._recent.append((prefix, problems))
+
+    def read(self, line: str) -> bool:
+        """Whether the line said anything of use."""
+        if "Chosen Algorithm" in line:
+            return self._read_choice(_CHOSEN.search(line))
+        if " Conv" in line and self._read_driver_result(line):
+            return True
+        if "workspace required" in line and (match := _REFUSED.search(line)):
+            for seen in self._subjects(line):
+                if len(seen.refusals) < _MOST_LISTED:
+                    seen.refusals[match["solver"]] = int(match["required"]), int(match["provided"])
+            return True
+        if "Fallback]" in line or "[EvaluateInvokers]" in line:
+            for seen in self._subjects(line):
+                seen.measured = "Fallback]" not in line
+            return True
+        named_key = "-N" in line and self._read_key(line)
+        return ("gfx" in line and self._read_device(line)) or self._read_settings(line) or named_key
+
+    def _read_choice(self, match: re.Match[str] | None) -> bool:
+        if match is None:
+            return False
+        for seen in self._subjects(match.string, match["stage"]):
+            seen.solver, seen.workspace, seen.time_ms = (
+                match["solver"],
+                int(match["bytes"]),
+                float(match["time"]),
+            )
+        return True
+
+    def _read_driver_result(self, line: str) -> bool:
+        if match := _SOLUTION.search(line):
+            for seen in self._subjects(line, match["stage"]):
+                seen.solver = match["solver"]
+        elif match := _ELAPSED.search(line):
+            for seen in self._subjects(line, match["stage"]):
+                seen.time_ms, seen.measured = float(match["time"]), True
+        elif match := _FAILED.search(line):
+            for seen in self._subjects(line, match["stage"] + (match["part"] or "")):
+                seen.failed = True
+        return match is not None
+
+    def _read_key(self, line: str) -> bool:
+        words = (word.partition("=")[0] for word in line.split() if "-N" in word)
+        problem = next(filter(None, (_problem(word) for word in words if len(word) < LONGEST_KEY)), None)
+        if problem is not None:
+            self.mentioned.setdefault(problem.key, problem)
+            self.note_problems(line, (problem,))
+        return problem is not None
+
+    def _read_device(self, line: str) -> bool:
+        device = None
+        if match := _DEVICE.search(line):
+            device = MiopenDevice.parse(match[1])
+        elif match := _DATABASE.search(line):
+            device = _owner(match[0])
+        if device is not None and not any(map(device.covers, self.devices)):
+            self.devices = [*(known for known in self.devices if not known.covers(device)), device][
+                :_MOST_LISTED
+            ]
+        return device is not None
+
+    def _read_settings(self, line: str) -> bool:
+        if match := _VERSION.search(line):
+            self.version = match[1].rstrip(".")
+        elif match := _FIND_MODE.search(line):
+            self.find_mode = match[1]
+        return match is not None
+
+    def _subjects(self, line: str, stage: str | None = None) -> list[Observed]:
+        if len(self._latest) > _MOST_WRITERS:
+            self._latest.clear()
+        while self._recent:
+            prefix, problems = self._recent.popleft()
+            self._latest[_writer(prefix)] = self._latest[()] = problems
+        problems = self._latest.get(_writer(line), ())
+        if stage is not None and not (len(problems) == 1 and problems[0].transposed):
+            problems = [problem for problem in problems if problem.direction == _DIRECTIONS.get(stage)]
+        return [self.observed[problems[0].key]] if len(problems) == 1 else []
+
+
+def _writer(line: str) -> tuple[str, ...]:
+    start = line[: line.find("MIOpen") + len("MIOpen(")] if "MIOpen" in line else line[:100]
+    return tuple(_WRITER.findall(start))
+
+
+@lru_cache(maxsize=16384)
+def _problem(word: str) -> ConvProblem | None:
+    with suppress(BadProblem):
+        return ConvProblem.from_key(word.strip("\"',.:;"))
+    return None
+
+
+@lru_cache(maxsize=64)
+def _owner(file_name: str) -> MiopenDevice | None:
+    named = MiopenFile.named(Path(file_name))
+    return named.device if named else None
