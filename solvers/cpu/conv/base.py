@@ -25,3 +25,7 @@ def float_data_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
     if problem.direction == "wrw":
         return NEEDS_DATA_DIRECTION
     return NEEDS_FLOAT if problem.dtype == "int8" else None
+
+
+def is_pointwise(problem: mi.ConvProblem) -> bool:
+    return max(problem.filter) == 1 and not any(problem.pad)

@@ -1,4 +1,4 @@
-"""The direct convolution, for any filter."""
+"""The direct convolution, for any filter but the plain 1x1."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from collections.abc import Iterable
 
 import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
-from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
+from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, is_pointwise
 from solvers.cpu.conv.layer import trimmed_layer_of
 from solvers.cpu.kernels.multiply import default_tile
+
+_IS_A_GEMM = mi.Refusal("a 1x1 filter without padding is a plain GEMM")
 
 
 class CpuDirect(CpuConvSolver):
@@ -17,6 +19,8 @@ class CpuDirect(CpuConvSolver):
     algorithm = "direct"
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        if is_pointwise(problem):
+            return _IS_A_GEMM
         refusal = float_data_refusal(problem)
         return implicit_gemm.applicability(trimmed_layer_of(problem)) if refusal is None else refusal
 

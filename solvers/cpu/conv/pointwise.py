@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
-from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
+from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, is_pointwise
 from solvers.cpu.conv.layer import Layer, layer_of
 from solvers.cpu.kernels.multiply import default_tile
 
@@ -23,7 +23,7 @@ class CpuGemm1x1(CpuConvSolver):
     algorithm = "gemm"
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
-        if max(problem.filter) > 1 or any(problem.pad):
+        if not is_pointwise(problem):
             return _NEEDS_POINTWISE
         refusal = float_data_refusal(problem)
         return implicit_gemm.applicability(layer_of(problem)) if refusal is None else refusal

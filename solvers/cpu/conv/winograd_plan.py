@@ -81,27 +81,28 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
     box = cut.box_of(cells, rows // per_cell)
     blocks = ceil_div(min(tasks, 2 * threads), cut.count_boxes(cells, box))
     block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
-    chunk = even_size(layer.channels, chunk, cut.LINE)
-    input_piece = 4 * planes * input_planes(tiling, box, chunk, lanes).plane_stride
-    weights_piece = 4 * planes * d_taps * odd_lines(round_up(block, width) * chunk)
+    chunk = even_size(layer.channels, chunk * layer.fold, cut.LINE * layer.fold)
+    depth = ceil_div(chunk, layer.fold)
+    input_piece = 4 * planes * input_planes(tiling, box, depth, lanes).plane_stride
+    weights_piece = 4 * planes * d_taps * odd_lines(round_up(block, width) * depth)
     return Blocking(layer, cells, box, block, chunk, shared, input_piece, weights_piece, threads)
 
 
 def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorithm:
     layer, cells, box, lanes = tiling.layer, blocking.cells, blocking.box, ctx.target.lanes
     tile, d = default_tile(ctx.target.isa), layer.axes[1]
-    width = tile.vectors * lanes
+    width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
     h, w = _sweeps(tiling)
     inputs, sums = (
-        input_planes(tiling, box, blocking.chunk, lanes),
+        input_planes(tiling, box, depth, lanes),
         _sum_planes(tiling, box, blocking.block, lanes),
     )
 
     window = (1, 1, cells[2].inputs(inputs.unit_h), cells[3].inputs(inputs.unit_w))
-    window_stride, window_bytes = cut.dense_strides(window, cut.pitch(blocking.chunk, lanes))
+    window_stride, window_bytes = cut.dense_strides(window, cut.pitch(depth, lanes))
     outputs = (1, 1, cells[2].out_advance * sums.unit_h, cells[3].out_advance * sums.unit_w)
     outputs_stride, outputs_bytes = cut.dense_strides(outputs, cut.pitch(blocking.block, lanes))
-    tap_stride = odd_lines(round_up(blocking.block, width) * blocking.chunk)
+    tap_stride = odd_lines(round_up(blocking.block, width) * depth)
 
     table_bytes = 8 * math.prod(box) * math.prod(tiling.tiles_per_cell)
     spare_bytes = 4 * max(map(spare_elements, h[:3], w[:3]))
@@ -115,7 +116,7 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
     parameters = winograd.Winograd(
         layer.source((cells[0], Cells(d.in_size, 1, 1, 1), *cells[2:]), window_stride),
         layer.result(cells, outputs_stride),
-        layer.packed_weights(width, blocking.chunk * width, tap_stride),
+        layer.packed_weights(width, depth * width, tap_stride),
         h,
         w,
         inputs,
@@ -123,9 +124,9 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
         d.in_advance,
         d.span,
         d.taps,
-        d.taps if d.taps * blocking.chunk <= tiling.longest_sum else 1,
+        d.taps if d.taps * depth <= tiling.longest_sum else 1,
         Table(itertools.chain(*d_taps)),
-        multiply_routine(tile),
+        multiply_routine(tile, layer.accumulator),
         *offsets,
     )
     return Algorithm(
@@ -135,7 +136,9 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
 
 def _sweeps(tiling: Tiling) -> tuple[Sweep, Sweep]:
     h, w = (
-        Sweep._make([*axis_maps(*transforms_of(axis, tile)), interleaving(axis)])
+        Sweep._make(
+            [*axis_maps(*transforms_of(axis, tile), exact=tiling.layer.dtype == "int8"), interleaving(axis)]
+        )
         for axis, tile in tiling.tiles
     )
     # An identity is never called, so it need not be compiled.

@@ -29,10 +29,12 @@ class Value:
         return type(self)(self.k, self.type, ref)
 
     def opaque(self) -> Self:
-        """This integer or address, hidden from the optimiser so that it stays one register."""
-        return cast(
-            Self, self.like(self.k.emit(f'call {self.type} asm "", "=r,0"({self}) nounwind memory(none)'))
-        )
+        """This value, hidden from the optimiser so that it stays in one register."""
+        return self._through_register("r")
+
+    def _through_register(self, kind: str) -> Self:
+        ref = self.k.emit(f'call {self.type} asm "", "={kind},0"({self}) nounwind memory(none)')
+        return cast(Self, self.like(ref))
 
 
 class Bool(Value):
@@ -108,6 +110,10 @@ class Vec(Value):
     @property
     def is_float(self) -> bool:
         return self.element == "float"
+
+    def opaque(self) -> Self:
+        isa = self.k.isa
+        return self._through_register("v" if isa.is_x86 else "w") if self.lanes <= isa.native_lanes else self
 
     def constant(self, number: Vec | float) -> Vec:
         """`number` as a vector of this type."""

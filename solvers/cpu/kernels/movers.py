@@ -101,9 +101,16 @@ def _gather(k: Builder, dtype: str) -> None:
         if not is_interleaved:
             _gather_planar(k, move.block, source, put)
             continue
-        for at, scratch_offset in _vectors(k, _joined(k, move.block)):
+        block = _joined(k, move.block)
+        for at, scratch_offset in _vectors(k, block):
             (source + at.upcoming).prefetch()
-            put(scratch_offset, _load(source + at.tensor, at.lanes))
+            if at.lanes is None or dtype == "fp32":
+                put(scratch_offset, _load(source + at.tensor, at.lanes))
+                continue
+            # Narrow types have no quick masked load, so read on into the row's later pixels.
+            for has_room in k.branch((block.pixels - 1 - at.pixel) * block.pixel_stride >= k.lanes):
+                value = source[at.tensor] if has_room else _load(source + at.tensor, at.lanes)
+                put(scratch_offset, k.select(k.first_lanes(at.lanes), value, value.constant(0)))
 
 
 def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bool) -> None:

@@ -84,7 +84,10 @@ class Tile:
         for element, sums in zip(a_elements, self._sums, strict=True):
             scalar = element.broadcast()
             for total, column in zip(sums, columns, strict=True):
-                total.value += scalar * column if scalar.is_float else _pair_products(scalar, column)
+                if scalar.is_float:
+                    total.value += scalar * column
+                else:  # LLVM may reorder integer sums, and would then run out of registers
+                    total.value = (total.value + _pair_products(scalar, column)).opaque()
 
     @property
     def sums(self) -> list[list[Vec]]:

@@ -1,4 +1,4 @@
-"""Applies a small constant matrix along one axis of fp32 data, a vector of channels at a time."""
+"""Applies a small constant matrix along one axis of some data, a vector of channels at a time."""
 
 from __future__ import annotations
 
@@ -46,10 +46,16 @@ class Grid(NamedTuple):
     w: Index
 
 
-def axis_maps(first: Matrix, second: Matrix, third: Matrix) -> tuple[AxisMap, ...]:
-    """The three matrices of one bilinear algorithm, which are compiled together."""
+def axis_maps(first: Matrix, second: Matrix, third: Matrix, exact: bool = False) -> tuple[AxisMap, ...]:
+    """The three matrices of one bilinear algorithm, which are compiled together.
+
+    An `exact` algorithm takes pairs of int16 and gives int32. Its second matrix may hold halves:
+    that matrix is doubled, and the results of the third are halved.
+    """
+    if exact:
+        second = tuple(tuple(2 * entry for entry in row) for row in second)
     matrices = (first, second, third)
-    compiled = routines([_first, _second, _third], *matrices)
+    compiled = routines([_first, _second, _third], matrices, exact)
     return tuple(AxisMap(apply, len(m), len(m[0])) for apply, m in zip(compiled, matrices, strict=True))
 
 
@@ -75,28 +81,27 @@ def transform_grid(
         k.call(w.apply, Transform(source.start, source.w, 0, target.start, target.w, 0, 1, length))
 
 
-def _first(k: Builder, *matrices: Matrix) -> None:
-    _transform(k, matrices[0])
+def _first(k: Builder, matrices: tuple[Matrix, ...], exact: bool) -> None:
+    _transform(k, matrices[0], "i16" if exact else "float")
 
 
-def _second(k: Builder, *matrices: Matrix) -> None:
-    _transform(k, matrices[1])
+def _second(k: Builder, matrices: tuple[Matrix, ...], exact: bool) -> None:
+    _transform(k, matrices[1], "i16" if exact else "float")
 
 
-def _third(k: Builder, *matrices: Matrix) -> None:
-    _transform(k, matrices[2])
+def _third(k: Builder, matrices: tuple[Matrix, ...], exact: bool) -> None:
+    _transform(k, matrices[2], "i32" if exact else "float")
 
 
-def _transform(k: Builder, matrix: Matrix) -> None:
-    t = k.arguments(Transform)
+def _transform(k: Builder, matrix: Matrix, kind: str) -> None:
+    t, lanes = k.arguments(Transform), k.lanes * (2 if kind == "i16" else 1)
     with k.loop(t.lines) as line, k.loop(t.length, step=k.lanes) as element:
-        source, target = (
-            t.source + (line * t.source_line + element),
-            t.target + (line * t.target_line + element),
-        )
-        values = [source[j * t.source_step] for j in range(len(matrix[0]))]
+        source = t.source + (line * t.source_line + element)
+        target = t.target + (line * t.target_line + element)
+        values = [source[j * t.source_step].convert("bitcast", kind, lanes) for j in range(len(matrix[0]))]
         for i, value in _times(*_with_paired_columns(matrix, values)):
-            target[i * t.target_step] = value
+            value = value.binary("ashr", 1) if kind == "i32" else value
+            target[i * t.target_step] = value.convert("bitcast", "float", k.lanes)
 
 
 def _mirrored(first: Sequence[float], second: Sequence[float]) -> bool:

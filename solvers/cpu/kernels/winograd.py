@@ -141,6 +141,7 @@ def transform_box(k: Builder, step: Step, p: Winograd | Tiled) -> None:
     window, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
     slices = (box.cells.d - 1) * p.d_advance + p.d_span
     box = Box(box.first._replace(d=box.first.d * p.d_advance), box.cells._replace(d=slices))
+    depth = k.ceil_div(step.channels.length, source.fold)
     with _units(k, box, p.inputs) as (unit, within):
         corner = source.corner(unit)
         in_place = _is_inside(k, view, corner, source.extent(unit.cells)) & (p.inputs.touches_tensor > 0)
@@ -150,7 +151,7 @@ def transform_box(k: Builder, step: Step, p: Winograd | Tiled) -> None:
         stride = view.stride.where(k, in_place, source.window_stride)
         pixels = Grid(k.select(in_place, own, window), stride.h, stride.w)
         with _tiles(k, p, unit, within, source.advance, pixels, p.inputs, step.inputs) as (tile, across):
-            transform_grid(k, p.h.inputs, p.w.inputs, tile, across, step.channels.length, spare)
+            transform_grid(k, p.h.inputs, p.w.inputs, tile, across, depth, spare)
 
 
 def _transform_weights(k: Builder) -> None:
@@ -206,7 +207,7 @@ def _multiply(k: Builder) -> None:
             c_rows=c_rows,
             rows=rows,
             columns=k.ceil_div(step.filters.length, k.lanes) * k.lanes,
-            depth=step.channels.length,
+            depth=k.ceil_div(step.channels.length, p.source.fold),
             taps=p.d_taps.address + 2 * tap,
             tap_count=p.d_taps_per_sum,
             accumulate=k.min(step.channels.first + tap, 1),

@@ -28,11 +28,27 @@ def test_int8_is_exact(bench, random_problems):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_int8_at_the_ends_of_its_range(bench, layout):
-    problem = mi.ConvProblem(n=1, c=4001, k=20, size=(5, 5), filter=3, dtype="int8", layout=layout)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"n": 1, "c": 333, "k": 70, "size": (9, 8)},
+        {"n": 3, "c": 33, "k": 37, "size": (21, 30)},
+        {"n": 1, "c": 80, "k": 64, "size": (4, 7, 9), "groups": 2},
+    ],
+)
+def test_int8_winograd_is_exact(bench, shape, layout):
+    problem = mi.ConvProblem(**shape, filter=3, pad=1, dtype="int8", layout=layout)
+    assert next(bench.candidates(problem))[1]["instance"].startswith("winograd")
+    bench.check(problem, only=lambda solver: solver.name != "CpuNaive")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("channels", [3072, 14_001])
+def test_int8_at_the_ends_of_its_range(bench, channels, layout):
+    problem = mi.ConvProblem(n=1, c=channels, k=32, size=(8, 8), filter=3, dtype="int8", layout=layout)
     inputs = {"x": np.full(problem.x_shape, -128, np.int8), "w": np.full(problem.w_shape, -128, np.int8)}
     for solver, config in bench.candidates(problem):
-        assert (bench.run(solver, config, problem, inputs) == 4001 * 9 * 128 * 128).all()
+        assert (bench.run(solver, config, problem, inputs) == channels * 9 * 128 * 128).all()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
