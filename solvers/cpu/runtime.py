@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -12,7 +13,7 @@ import miopen_py as mi
 from solvers.cpu.jit import pool, scheduler
 from solvers.cpu.jit.cache import KernelCache
 from solvers.cpu.jit.kernel import Kernel
-from solvers.cpu.jit.program import address_of
+from solvers.cpu.jit.program import LaunchList, address_of
 
 _CACHE_LINE = 64
 _WORTH_ALIGNING_BYTES = 16 << 10
@@ -37,6 +38,23 @@ class CpuRuntime(mi.HostRuntime):
     def pool(self) -> pool.Pool:
         self.compile([scheduler.LEAD.kernel])
         return pool.pool(self.threads, self.cache)
+
+    def record(self, steps: Sequence[mi.Step]) -> Callable[[], None]:
+        """Native steps in a row become one launch list; a step that is Python runs between two lists."""
+        parts: list[Callable[[], object]] = []
+        for is_native, group in itertools.groupby(steps, lambda step: step.launches is not None):
+            if is_native:
+                parts.append(
+                    LaunchList([launch for step in group if step.launches for launch in step.launches()])
+                )
+            else:
+                parts += [step.run for step in group]
+
+        def replay() -> None:
+            for part in parts:
+                part()
+
+        return replay
 
     def allocator(self, operand: mi.Operand) -> Callable[[], np.ndarray]:
         if operand.nbytes < _WORTH_ALIGNING_BYTES:

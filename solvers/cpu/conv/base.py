@@ -15,6 +15,7 @@ class CpuConvSolver(mi.Solver):
     """Deterministic, fused through the epilogue, and run from a native launch list."""
 
     problem_type = (mi.ConvProblem, mi.FusedConvProblem)
+    defers_workspace = True
     traits = STRICT
 
     def GetTraits(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Traits:

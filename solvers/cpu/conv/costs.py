@@ -16,12 +16,13 @@ NEAR_TRANSFORM, FAR_TRANSFORM = 6.0, 8.0  # into a Winograd plane that stays in 
 PER_PLANE = 0.025  # added for each plane, since more of them crowd the caches
 FOLD = 8.0  # adding a column to the output
 _COPY, _TRANSPOSE = 5.0, 8.0
-_REREAD = 0.015
+_REREAD_L3, _REREAD_MEMORY = 0.015, 0.1
 
 _STREAM = 1.25  # per element
 _RUN = 2.0  # starting one run of a tile's sum, in steps of that sum
 _LONE_VECTOR = 0.7
 _L2_ELEMENTS = 96 << 10
+L3_ELEMENTS = 2 << 20  # the share that can be counted on
 _CALL = 15_000.0  # Python's part of a call, and waking the pool
 
 
@@ -43,7 +44,8 @@ def stream(vectors: float, lanes: int) -> float:
 
 def rereading(vectors: float, lanes: int) -> float:
     """What each row of a product pays for weights that do not stay in the L2 cache."""
-    return vectors * _REREAD if vectors * lanes > _L2_ELEMENTS else 0.0
+    elements = vectors * lanes
+    return vectors * (_REREAD_MEMORY if elements > L3_ELEMENTS else _REREAD_L3 * (elements > _L2_ELEMENTS))
 
 
 def wti(ctx: mi.Context, problem: mi.Problem, cycles: float) -> float:

@@ -8,7 +8,6 @@ import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
 from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, is_pointwise
 from solvers.cpu.conv.layer import trimmed_layer_of
-from solvers.cpu.kernels.multiply import default_tile
 
 _IS_A_GEMM = mi.Refusal("a 1x1 filter without padding is a plain GEMM")
 
@@ -31,11 +30,7 @@ class CpuDirect(CpuConvSolver):
         return ({"shared": shared} for shared in implicit_gemm.sharings(trimmed_layer_of(problem)))
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
-        return implicit_gemm.workspace_bytes(
-            ctx, trimmed_layer_of(problem), default_tile(ctx.target.isa), config["shared"]
-        )
+        return implicit_gemm.workspace_bytes(ctx, trimmed_layer_of(problem), config["shared"])
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        return implicit_gemm.plan(
-            ctx, trimmed_layer_of(problem), default_tile(ctx.target.isa), config["shared"]
-        )
+        return implicit_gemm.plan(ctx, trimmed_layer_of(problem), config["shared"])

@@ -18,10 +18,8 @@ from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import columns
 from solvers.cpu.kernels.columns import Columns, Reach, SpreadWeights
 from solvers.cpu.kernels.movers import gather_routine, scatter_routine
-from solvers.cpu.kernels.multiply import default_tile
 from solvers.cpu.kernels.tensors import Axes, View
 
-_PASS_ELEMENTS = 2 << 20  # columns that the L3 cache holds between two stages
 _MOST_PASSES = 128
 _MOST_IMAGE_ELEMENTS = 256 << 20
 _MOST_TAPS = 1 << 16
@@ -135,13 +133,13 @@ def _cycles(p: mi.ConvProblem, form: _Form, lanes: int) -> float:
 
 
 def _images_per_pass(problem: mi.ConvProblem, form: _Form) -> int:
-    """Each pass packs the weights again, so large ones call for long passes."""
-    elements = max(_PASS_ELEMENTS, 4 * math.prod(problem.w_shape))
+    """A pass's columns should stay in the L3 cache; but each pass packs the weights again."""
+    elements = max(costs.L3_ELEMENTS, 4 * math.prod(problem.w_shape))
     return min(max(elements // form.image_elements, ceil_div(problem.n, _MOST_PASSES), 1), problem.n)
 
 
 def _product(ctx: mi.Context, layer: Layer) -> Program:
-    tile = default_tile(ctx.target.isa)
+    tile = implicit_gemm.tile_of(ctx.target.isa, layer)
     blocking = implicit_gemm.blocking_of(ctx, layer, tile, "none")
     return unshared_program(ctx, blocking, implicit_gemm.algorithm_of(blocking, tile, ctx.target.lanes))
 

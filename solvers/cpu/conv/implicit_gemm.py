@@ -12,9 +12,10 @@ from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
 from solvers.cpu.conv.layer import Cells, Layer
+from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import direct
-from solvers.cpu.kernels.multiply import TileShape, multiply_routine
+from solvers.cpu.kernels.multiply import TileShape, default_tile, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
 
 _DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the L1 cache
@@ -64,7 +65,7 @@ def sharings(layer: Layer) -> tuple[str, ...]:
     """The choices of `Blocking.shared` that can win, best first."""
     shape = shape_of(layer)
     depth = layer.taps * layer.channels // layer.fold
-    if layer.filters * min(depth, _DEPTH) <= _WEIGHTS_PIECE:
+    if 2 * layer.filters * min(depth, _DEPTH) <= 3 * _WEIGHTS_PIECE:
         return ("none",)
     if shape.reads_in_place:
         return ("none",) if layer.is_exchanged else ("none", "weights")
@@ -103,7 +104,8 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
         reach = math.prod(along.span for along in shape.cells)
         chunk = even_size(layer.channels, min(chunk, _INPUT_PIECE * 4 // reach), cut.LINE * layer.fold)
     depth = ceil_div(chunk, layer.fold)
-    block = even_size(layer.filters, _WEIGHTS_PIECE // (layer.taps * depth), width)
+    block = _WEIGHTS_PIECE // (layer.taps * depth)
+    block = layer.filters if 2 * layer.filters <= 3 * block else even_size(layer.filters, block, width)
 
     rows = _MOST_ROWS
     if not shape.reads_in_place:
@@ -128,11 +130,20 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
     return Blocking(layer, shape.cells, box, block, chunk, shared, input_bytes, weights_bytes, threads)
 
 
-def workspace_bytes(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> int:
-    return 0 if shared == "none" else blocking_of(ctx, layer, tile, shared).workspace_bytes
+def tile_of(isa: Isa, layer: Layer) -> TileShape:
+    """Three vectors of filters would leave a panel of one, which cannot keep the FMA units busy."""
+    usual = default_tile(isa)
+    return TileShape(4, 3) if usual.vectors == 2 and ceil_div(layer.filters, isa.lanes) == 3 else usual
 
 
-def plan(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> mi.Plan:
+def workspace_bytes(ctx: mi.Context, layer: Layer, shared: str) -> int:
+    if shared == "none":
+        return 0
+    return blocking_of(ctx, layer, tile_of(ctx.target.isa, layer), shared).workspace_bytes
+
+
+def plan(ctx: mi.Context, layer: Layer, shared: str) -> mi.Plan:
+    tile = tile_of(ctx.target.isa, layer)
     blocking = blocking_of(ctx, layer, tile, shared)
     return cut.blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
 
@@ -150,7 +161,7 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     w = layer.axes[-1]
     taps_touch = blocking.chunks == 1 and window_stride.w == depth and w.dilation == 1 and not w.backward
     joined = w.taps if taps_touch else 1
-    phases, taps = tap_tables(layer, window_stride, depth * width, joined)
+    phases, taps = _tap_tables(layer, window_stride, depth * width, joined)
     table_bytes = round_up(8 * math.prod(box), 4 * cut.LINE)
     parameters = direct.Direct(
         source=layer.source(shape.cells, window_stride),
@@ -193,7 +204,9 @@ def _sums(layer: Layer, box: Axes, block: int, lanes: int) -> tuple[Axes, int]:
     return cut.dense_strides(extent, cut.pitch(block, lanes))
 
 
-def tap_tables(layer: Layer, window_stride: Axes, packed_tap_stride: int, joined: int) -> tuple[Table, Table]:
+def _tap_tables(
+    layer: Layer, window_stride: Axes, packed_tap_stride: int, joined: int
+) -> tuple[Table, Table]:
     phases: list[int] = []
     taps: list[int] = []
     for phase in itertools.product(*(enumerate(axis.phases) for axis in layer.axes)):

@@ -9,7 +9,6 @@ import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
 from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, is_pointwise
 from solvers.cpu.conv.layer import Layer, layer_of
-from solvers.cpu.kernels.multiply import default_tile
 
 _NEEDS_POINTWISE = mi.Refusal("needs a 1x1 filter without padding")
 
@@ -37,12 +36,10 @@ class CpuGemm1x1(CpuConvSolver):
                 yield {"vectors": vectors, "shared": shared}
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
-        layer, tile = _layer(problem, config["vectors"]), default_tile(ctx.target.isa)
-        return implicit_gemm.workspace_bytes(ctx, layer, tile, config["shared"])
+        return implicit_gemm.workspace_bytes(ctx, _layer(problem, config["vectors"]), config["shared"])
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        layer, tile = _layer(problem, config["vectors"]), default_tile(ctx.target.isa)
-        return implicit_gemm.plan(ctx, layer, tile, config["shared"])
+        return implicit_gemm.plan(ctx, _layer(problem, config["vectors"]), config["shared"])
 
 
 def _layer(problem: mi.ConvProblem, vectors: str) -> Layer:

@@ -9,6 +9,7 @@ import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, odd_lines, round_up
 from solvers.cpu.conv.cook_toom import scheme, transforms_of
+from solvers.cpu.conv.costs import L3_ELEMENTS
 from solvers.cpu.conv.layer import Axis, Cells, Layer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import winograd
@@ -21,7 +22,6 @@ _MOST_SHARED_TILES = 128
 _FEWEST_TILES = 12
 _LONGEST_CHUNK = 256
 _ERROR_BUDGET = 1400.0
-_L3_BYTES = 8 << 20
 
 
 class Tiling:
@@ -53,7 +53,7 @@ def _sizes(tiling: Tiling, shared: str, tasks: int) -> tuple[int, int, int]:
     tiles = math.prod(tiling.tiles_per_cell) * math.prod(along.number for along in tiling.cells)
     if shared == "weights" or (shared == "none" and tiles > layer.filters):
         # Each box reads all the transformed weights, so it grows with their distance.
-        is_near = 4 * planes * d_taps * layer.channels * layer.filters <= _L3_BYTES
+        is_near = planes * d_taps * layer.channels * layer.filters <= L3_ELEMENTS
         rows = max(32 if is_near else 48, 1024 // planes) * min(d_taps, 2)
         return min(rows, tiles // tasks), 64, _LONGEST_CHUNK
     # A piece of weights is multiplied as soon as it is transformed, while it is still near.

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from ctypes import c_int64, c_size_t, c_uint, c_void_p
+from pathlib import Path
 from typing import Any
 
 from solvers.cpu.jit import scheduler
@@ -16,8 +17,7 @@ from solvers.cpu.jit.cache import KernelCache
 
 _NativeCall = ctypes.CFUNCTYPE(None, c_void_p)  # releases the GIL
 _HUGE_PAGE = 2 << 20
-
-_forked = False
+_FORKED_WITHOUT_EXEC = 0x40  # among Linux's process flags
 
 
 def _python_api(name: str, result: Any, *arguments: Any) -> Any:
@@ -108,9 +108,11 @@ class _OpenMpTeam(_Team):
 
 
 @functools.cache
-def _loaded_openmp() -> ctypes.PyDLL | None:
+def _usable_openmp() -> ctypes.PyDLL | None:
+    """GNU OpenMP, if it is loaded. It hangs in a forked child, which may predate this module's import."""
     try:
-        return ctypes.PyDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        return None if flags & _FORKED_WITHOUT_EXEC else ctypes.PyDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
     except OSError:
         return None
 
@@ -126,6 +128,7 @@ class Pool:
         self.reset()
 
     def reset(self) -> None:
+        """Start again with no threads, as a forked child must."""
         self._team_in_use = threading.Lock()
         self._workers: _WorkerTeam | None = None
         self._openmp: _OpenMpTeam | None = None
@@ -144,8 +147,8 @@ class Pool:
         self._idle_soloists.append(soloist)
 
     def _team(self) -> _Team:
-        # OpenMP's threads do not survive a fork, and it restarts them whenever their number changes.
-        openmp = _loaded_openmp() if "torch._C" in sys.modules and not _forked else None
+        openmp = _usable_openmp() if "torch._C" in sys.modules else None
+        # OpenMP would restart its threads whenever their number changed.
         if openmp and openmp.omp_get_max_threads() == self._threads:
             self._openmp = self._openmp or _OpenMpTeam(self._threads, self._cache, openmp)
             return self._openmp
@@ -162,8 +165,7 @@ def pool(threads: int, cache: KernelCache) -> Pool:
 
 
 def _forget_threads() -> None:
-    global _forked
-    _forked = True
+    _usable_openmp.cache_clear()
     for inherited in _pools.values():
         inherited.reset()
 

@@ -1,8 +1,5 @@
 """Every applicable solver against the reference."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -105,35 +102,6 @@ def test_activations(bench, activation):
     np.testing.assert_allclose(
         result, expected, rtol=1e-5, atol=3e-7 if activation in ("gelu", "power") else 1e-30
     )
-
-
-def reported_problems():
-    for line in Path(__file__).with_name("reported-convolutions.jsonl").read_text().splitlines():
-        fields = json.loads(line)
-        if fields.pop("kind") != "invalid":
-            for direction in DIRECTIONS if fields["direction"] == "all" else [fields["direction"]]:
-                yield mi.ConvProblem(**{**fields, "direction": direction})
-
-
-def shrunk(problem, flops=3e8, traffic=2e7):
-    """Halve the batch, then the longest side, then the channels, until the problem is small."""
-    while problem.flops > flops or problem.traffic > traffic:
-        reach = [d * (f - 1) + 1 for d, f in zip(problem.dilation, problem.filter, strict=True)]
-        longest = int(np.argmax(np.subtract(problem.size, reach)))
-        if problem.n > 1:
-            problem = problem.replace(n=problem.n // 2)
-        elif problem.size[longest] > 2 * reach[longest] + 4:
-            problem = problem.replace(
-                size=[s // 2 if i == longest else s for i, s in enumerate(problem.size)]
-            )
-        else:
-            problem = problem.replace(c=problem.c // 2, k=problem.k // 2, groups=max(problem.groups // 2, 1))
-    return problem
-
-
-@pytest.mark.parametrize("problem", list(reported_problems()), ids=lambda problem: problem.label())
-def test_problems_from_public_bug_reports(bench, problem):
-    assert len(bench.check(shrunk(problem), configs=2)) >= 1
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

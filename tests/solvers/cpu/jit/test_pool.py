@@ -11,6 +11,7 @@ from solvers.cpu.jit.kernel import routine
 from solvers.cpu.jit.program import FIRST, OUT, LaunchList, Program, Stage
 from solvers.cpu.jit.records import Task
 
+PYTORCH_AT_WORK = "import torch; torch.set_num_threads(2); torch.ones(1 << 20).sum()"
 CONVOLUTION = """
     import os, threading
     import numpy as np
@@ -83,7 +84,7 @@ def test_many_threads_each_get_their_own_answer():
         assert max(executor.map(worst_error, range(8))) < 1e-4
 
 
-@pytest.mark.parametrize("prelude", ["", "import torch; torch.set_num_threads(2); torch.ones(1 << 20).sum()"])
+@pytest.mark.parametrize("prelude", ["", PYTORCH_AT_WORK], ids=["alone", "pytorch"])
 def test_a_child_forked_during_a_call_gets_workers_of_its_own(prelude):
     forks = """
         assert is_right()
@@ -100,7 +101,15 @@ def test_a_child_forked_during_a_call_gets_workers_of_its_own(prelude):
     assert processes.run(prelude, CONVOLUTION, forks).split() == ["0"] * 5
 
 
+def test_a_child_of_pytorch_may_be_the_first_to_convolve():
+    fork = """
+        import os, sys
+        if child := os.fork():
+            sys.exit(os.waitpid(child, 0)[1] > 0)
+    """
+    assert processes.run(PYTORCH_AT_WORK, fork, CONVOLUTION, "print(is_right())").split() == ["True"]
+
+
 def test_beside_pytorch_no_threads_are_added():
-    prelude = "import torch; torch.set_num_threads(2); torch.ones(1 << 20).sum()"
     counts = "before = threads(); print(is_right(), threads() - before)"
-    assert processes.run(prelude, CONVOLUTION, counts).split() == ["True", "0"]
+    assert processes.run(PYTORCH_AT_WORK, CONVOLUTION, counts).split() == ["True", "0"]

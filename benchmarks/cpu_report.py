@@ -1,0 +1,87 @@
+"""Turns the rows that `cpu_layers --save` kept into docs/performance/cpu-layers.md and its plot.
+
+python -m benchmarks.cpu_report
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from tabulate import tabulate
+
+from benchmarks.cpu_layers import LAYOUTS, RESULTS, Row, speedup, table
+
+DOCS = Path(__file__).parent.parent / "docs" / "performance"
+DIRECTIONS = {"fwd": "Forward", "bwd": "Backward data", "wrw": "Backward weights"}
+COLOURS = {"NHWC": "#0072b2", "NCHW": "#e69f00"}
+SMALLEST_MS = 0.2
+
+INTRODUCTION = """# CPU figures, layer by layer
+
+`python -m benchmarks.cpu_report` writes this page from `benchmarks/results/cpu/`. The hardware, the
+method and the plot are in [CPU performance](cpu.md). A ratio is PyTorch's time over ours. "Of peak" is the
+direct method's arithmetic at the FMA rate measured in the same rounds, so Winograd can exceed 100%.
+"""
+
+
+def load() -> dict[str, list[Row]]:
+    paths = sorted(
+        RESULTS.glob("*.jsonl"), key=lambda path: (not path.name.startswith("resnet50"), path.stem)
+    )
+    return {path.stem: [json.loads(line) for line in path.read_text().splitlines()] for path in paths}
+
+
+def totals(runs: dict[str, list[Row]]) -> str:
+    def columns(rows: list[Row], layout: str) -> list[float | None]:
+        winograds = [row for row in rows if row["is_3x3"]]
+        sizeable = [speedup([row], layout) for row in rows if row["ms"][layout] > SMALLEST_MS]
+        milliseconds = sum(row["count"] * row["ms"][layout] for row in rows)
+        return [
+            milliseconds,
+            speedup(rows, layout),
+            speedup(winograds, layout) if winograds else None,
+            min(sizeable),
+        ]
+
+    headers = [
+        "Run",
+        *(h for layout in LAYOUTS for h in (f"{layout} ms", "Ratio", "3x3 stride 1", "Slowest layer")),
+    ]
+    lines = [
+        [name, *(cell for layout in LAYOUTS for cell in columns(rows, layout))] for name, rows in runs.items()
+    ]
+    return tabulate(lines, headers, tablefmt="github", floatfmt=".2f")
+
+
+def plot(runs: dict[str, list[Row]], path: Path) -> None:
+    figure, panels = plt.subplots(1, len(DIRECTIONS), figsize=(12, 7), sharex=True, sharey=True)
+    for panel, (direction, title) in zip(panels, DIRECTIONS.items(), strict=True):
+        rows = runs[f"resnet50-{direction}-batch8"]
+        for shift, layout in zip((-0.2, 0.2), LAYOUTS, strict=True):
+            places, ratios = [i + shift for i in range(len(rows))], [speedup([row], layout) for row in rows]
+            label = f"{layout}: {speedup(rows, layout):.2f}x in all"
+            panel.barh(places, ratios, 0.4, color=COLOURS[layout], label=label)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set(title=title, xlabel="PyTorch's time over ours")
+        panel.set_yticks(range(len(rows)), [row["layer"] for row in rows], fontsize=8)
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=2, fontsize=8, frameon=False)
+    panels[0].invert_yaxis()
+    figure.suptitle("ResNet-50, fp32, batch 8, untuned")
+    figure.tight_layout()
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    runs = load()
+    sections = [f"## {name}\n\n{table(rows, 'github')}\n" for name, rows in runs.items()]
+    (DOCS / "cpu-layers.md").write_text(
+        "\n".join([INTRODUCTION, f"## Totals\n\n{totals(runs)}\n", *sections])
+    )
+    plot(runs, DOCS / "cpu-resnet50.png")
+    print(totals(runs))
+
+
+if __name__ == "__main__":
+    main()
