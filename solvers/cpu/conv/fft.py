@@ -62,9 +62,9 @@ def _choices(problem: mi.ConvProblem, threads: int) -> dict[int, Tiles]:
     sides = None
     for tile_spans in _TILE_SPANS:
         tiles = tiles_of(problem, tile_spans, threads)
-        fits = tiles.count <= _MOST_TILES * problem.n and sum(tiles.parts) <= _LARGEST_WORKSPACE_BYTES
+        fits = tiles.number <= _MOST_TILES * problem.n and sum(tiles.parts) <= _LARGEST_WORKSPACE_BYTES
         if fits and tiles.sides != sides:
             choices[tile_spans], sides = tiles, tiles.sides
-        if tiles.count == problem.n:
+        if tiles.number == problem.n:
             break
     return dict(sorted(choices.items(), key=lambda choice: choice[1].cycles))

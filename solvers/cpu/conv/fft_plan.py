@@ -12,14 +12,16 @@ from solvers.cpu.kernels.spectra import Sides, frequencies
 _MOST_THREADS = 8  # they share the interpreter's lock between transforms
 _WORTH_A_THREAD_CYCLES = 3e6
 _BATCH_POINTS = 128 << 10
-_MATRIX_BATCH_POINTS = 2 << 20
-_MATRIX_ROWS = 32
+_MATRIX_BATCH_POINTS = 512 << 10
+# BLAS starts threads of its own for larger products, and calling it from several then stalls them all.
+_SERIAL_MATRIX, _SERIAL_PRODUCT = 1024, 32768
+_THREAD_GAIN = 0.5  # of each thread after the first
 
 # In cycles. A point is a real number in a tile; an element, a complex one in a spectrum.
-_PASS = 6.5  # per point and axis
-_COPY = 2.5  # per point
-_ELEMENT_PRODUCT, _MATRIX_ELEMENT_PRODUCT, _MATRIX_ELEMENT, _MATRIX = 2.5, 0.45, 2.0, 500.0
-_TILE, _BATCH, _CALL = 8_000.0, 150_000.0, 200_000.0
+_PASS = 8.0  # per point and axis
+_COPY = 4.0  # per point
+_ELEMENT_PRODUCT, _MATRIX_ELEMENT_PRODUCT, _MATRIX_ELEMENT, _MATRIX = 3.0, 0.6, 4.0, 600.0
+_TILE, _BATCH, _CALL = 8_000.0, 150_000.0, 400_000.0
 
 
 class Tiles(NamedTuple):
@@ -30,7 +32,7 @@ class Tiles(NamedTuple):
     filters: int
     sides: Sides  # of the transform
     steps: Sides  # the outputs of one tile
-    count: int
+    number: int
     as_matrices: bool
     tile_batch: int
     group_batch: int
@@ -92,9 +94,11 @@ def tiles_of(problem: mi.ConvProblem, tile_spans: int, threads: int) -> Tiles:
     points, elements = math.prod(sides), math.prod(frequencies(sides))
 
     as_matrices = channels > 1 or (p.direction == "wrw" and filters > 1)
-    tile_points = points * max(channels, filters)
+    tile_points, pairs = points * max(channels, filters), channels * filters
     if as_matrices:
-        rows = max(min(_MATRIX_ROWS, _MATRIX_BATCH_POINTS // tile_points), _BATCH_POINTS // tile_points)
+        rows = _MATRIX_BATCH_POINTS // tile_points
+        if pairs <= _SERIAL_MATRIX:
+            rows = min(rows, _SERIAL_PRODUCT // max(pairs, 16 * channels, 16 * filters))
         tile_batch = even_size(count, rows)
         group_batch = even_size(p.groups, _BATCH_POINTS // (tile_batch * tile_points))
     else:
@@ -102,7 +106,6 @@ def tiles_of(problem: mi.ConvProblem, tile_spans: int, threads: int) -> Tiles:
         tile_batch = even_size(count, _BATCH_POINTS // (group_batch * tile_points))
     tile_batches, group_batches = ceil_div(count, tile_batch), ceil_div(p.groups, group_batch)
 
-    pairs = channels * filters
     signals = count * (channels + filters) + (0 if p.constant_weights else pairs)
     cycles = signals * points * (_PASS * sum(side > 1 for side in sides) + _COPY)
     if as_matrices:
@@ -111,12 +114,11 @@ def tiles_of(problem: mi.ConvProblem, tile_spans: int, threads: int) -> Tiles:
     else:
         cycles += elements * count * pairs * _ELEMENT_PRODUCT
     cycles *= p.groups
-    used = max(
-        min(threads, _MOST_THREADS, tile_batches * group_batches, int(cycles / _WORTH_A_THREAD_CYCLES)), 1
-    )
+    most = min(threads, _MOST_THREADS) if pairs <= _SERIAL_MATRIX else 1
+    used = max(min(most, tile_batches * group_batches, int(cycles / _WORTH_A_THREAD_CYCLES)), 1)
     # The interpreter's part keeps every thread waiting.
     interpreted = _CALL + group_batches * (count * _TILE + tile_batches * _BATCH)
-    cycles = threads * (cycles / used + interpreted)
+    cycles = threads * (cycles / (1 + (used - 1) * _THREAD_GAIN) + interpreted)
     return Tiles(
         p, channels, filters, sides, steps, count, as_matrices, tile_batch, group_batch, used, cycles
     )

@@ -16,7 +16,7 @@ from solvers.cpu.conv.fft_plan import Tiles, spans_of, written_size
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import spectra
 from solvers.cpu.kernels.movers import Block, scatter_routine
-from solvers.cpu.kernels.spectra import Transformer, carved, overlap
+from solvers.cpu.kernels.spectra import Index, Transformer, carved, overlap
 from solvers.cpu.kernels.spectra_epilogue import FINISH_IMAGE, Images
 from solvers.cpu.runtime import aligned_empty
 
@@ -61,7 +61,7 @@ class _Run:
             overlap(list(map(sum, zip(c, origin, strict=True))), tiles.sides, read) for c in corners
         ]
         self._writes = [overlap(corner, tiles.steps, written) for corner in corners]
-        self._taps = (..., *(slice(0, *along) for along in zip(spans, p.dilation, strict=True)))
+        self._taps: Index = (..., *(slice(0, *along) for along in zip(spans, p.dilation, strict=True)))
 
     def _split(self, workspace: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[_Worker]]:
         sums, weights, *own = (workspace[start:stop] for start, stop in itertools.pairwise(self._ends))
@@ -78,7 +78,12 @@ class _Run:
         return planar.reshape(self._problem.groups, -1, *planar.shape[1:]).swapaxes(0, 1)
 
     def _transformed(
-        self, worker: _Worker, images: np.ndarray, places: list[Any], batch: slice, memory: np.ndarray
+        self,
+        worker: _Worker,
+        images: np.ndarray,
+        places: list[tuple[Index, Index]],
+        batch: slice,
+        memory: np.ndarray,
     ) -> np.ndarray:
         _, groups, channels, *_ = images.shape
         blank = worker.transformer.blank(batch.stop - batch.start, groups, channels)
@@ -141,7 +146,7 @@ class DataRun(_Run):
 
         def work(worker: _Worker) -> None:
             weights = worker.spectra(prepared, t.problem.groups, t.channels, t.filters)
-            for groups, batch in worker.batches(t.count):
+            for groups, batch in worker.batches(t.number):
                 signals = self._transformed(worker, inputs[:, groups], self._reads, batch, worker.first)
                 products = worker.spectra(worker.second, len(signals), signals.shape[-2], t.filters)
                 spectra.multiply(signals, weights[groups], products)
@@ -169,7 +174,7 @@ class GradientRun(_Run):
 
         def add_products(worker: _Worker) -> None:
             sums[worker.rank].fill(0)
-            for groups, batch in worker.batches(t.count):
+            for groups, batch in worker.batches(t.number):
                 right = self._transformed(worker, inputs[:, groups], self._reads, batch, worker.first)
                 left = self._transformed(worker, gradients[:, groups], self._writes, batch, worker.second)
                 left = np.conjugate(left, out=left).swapaxes(-1, -2)

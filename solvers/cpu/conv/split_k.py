@@ -50,6 +50,10 @@ def partials_bytes(layer: Layer, split_k: int) -> int:
     return 0 if split_k == 1 else 4 * split_k * gradient_elements(layer)
 
 
+def is_affordable(layer: Layer, split_k: int) -> bool:
+    return split_k <= SPLITS[-1] and partials_bytes(layer, split_k) <= _MOST_PARTIALS_BYTES
+
+
 def best_split(layer: Layer, threads: int, tasks: int, depth: int, cheap_depth: int) -> int:
     """For `tasks` sums of `depth` terms. Slices below `cheap_depth` are made only to occupy threads."""
     if threads == 1:
@@ -59,19 +63,32 @@ def best_split(layer: Layer, threads: int, tasks: int, depth: int, cheap_depth: 
         is_even = made >= threads and (made % threads == 0 or made > 2 * _TASKS_PER_THREAD * threads)
         if is_even and (made >= _TASKS_PER_THREAD * threads or halved < cheap_depth):
             break
-        if halved < cheap_depth // 8 or partials_bytes(layer, 2 * split_k) > _MOST_PARTIALS_BYTES:
+        if halved < cheap_depth // 8 or not is_affordable(layer, 2 * split_k):
             break
     return split_k
 
 
-def nearby_splits(layer: Layer, split_k: int) -> Iterator[int]:
-    return (other for other in (split_k // 2, split_k * 2, split_k * 4) if split_validity(layer, other))
+def with_other_splits(problem: mi.ConvProblem, configs: Iterator[mi.Config]) -> Iterator[mi.Config]:
+    """`configs`, then the first of them with nearby splits, and with none, which needs no workspace."""
+    yield (best := next(configs))
+    yield from configs
+    split_k = best["split_k"]
+    for other in dict.fromkeys((2 * split_k, split_k // 2, 1)):
+        if other != split_k and split_validity(problem, other):
+            yield {**best, "split_k": other}
 
 
-def split_validity(layer: Layer, split_k: Any) -> bool | mi.Refusal:
+def validity(problem: mi.ConvProblem, config: mi.Config, field: str, choices: list[str]) -> bool | mi.Refusal:
+    """Of a config that has one field beside `split_k`. Any split serves, whatever the number of threads."""
+    if config.keys() != {field, "split_k"} or config[field] not in choices:
+        return mi.Refusal(f"needs split_k, and {field} as {' or '.join(choices)}")
+    return split_validity(problem, config["split_k"])
+
+
+def split_validity(problem: mi.ConvProblem, split_k: Any) -> bool | mi.Refusal:
     if type(split_k) is not int or split_k not in SPLITS:
         return mi.Refusal(f"needs split_k as a power of two, from 1 to {SPLITS[-1]}")
-    if partials_bytes(layer, split_k) > _MOST_PARTIALS_BYTES:
+    if not is_affordable(layer_of(problem), split_k):
         return mi.Refusal(f"this split_k needs more than {_MOST_PARTIALS_BYTES >> 20} MB of partial sums")
     return True
 

@@ -12,20 +12,21 @@ from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs, split_k
 from solvers.cpu.conv.blocking import Algorithm, ceil_div, even_size, round_up
 from solvers.cpu.conv.implicit_gemm import shape_of
-from solvers.cpu.conv.layer import Cells, Layer
+from solvers.cpu.conv.layer import Layer, Strides
 from solvers.cpu.conv.split_k import Split
+from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import weight_gemm
 from solvers.cpu.kernels.multiply import TileShape, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
 
-_MOST_ROWS = 512
+_MOST_ROWS = 288
 _MOST_COLUMNS = 256
 _MOST_DEPTH = 256
 _DY_PIECE = 48 << 10  # a share of the L2 cache, in elements
 _CHEAP_DEPTH = 768
-_XP = 0
-_YP = 0
+_NARROW_PIXEL = 32  # elements; such a tensor is as good as a packed panel
+_WIDEST_REACH = 4096  # input positions under one dilated filter, for which staging still pays
 
 
 def is_pointwise(layer: Layer) -> bool:
@@ -50,12 +51,17 @@ def exchanged(layer: Layer) -> Layer:
 def _reads_x_in_place(layer: Layer) -> bool:
     if layer.dtype != "fp32" or any(axis.pad for axis in layer.axes):
         return False
-    return layer.input.channel != 1 or layer.axes[-1].in_stride <= _XP
+    is_narrow = layer.axes[-1].in_stride <= _NARROW_PIXEL
+    return layer.input.channel != 1 or is_narrow or _reach(layer) > _WIDEST_REACH
+
+
+def _reach(layer: Layer) -> int:
+    return math.prod(along.span for along in shape_of(layer).cells)
 
 
 def _reads_dy_in_place(layer: Layer, lanes: int) -> bool:
     is_native = layer.dtype == "fp32" and layer.output.channel == 1 and layer.filters % lanes == 0
-    return is_native and layer.axes[-1].out_stride <= _YP
+    return is_native and layer.axes[-1].out_stride <= _NARROW_PIXEL
 
 
 class Estimate(NamedTuple):
@@ -75,12 +81,14 @@ def estimate(ctx: mi.Context, layer: Layer, tile: TileShape) -> Estimate:
 def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
     shape, rows = shape_of(layer), layer.channels * layer.taps
     depth, vectors = shape.cell_count, ceil_div(layer.filters, lanes)
-    work = layer.groups * costs.multiply(
-        rows, vectors, depth, depth / min(_MOST_DEPTH, 4 * layer.axes[-1].out_size)
-    )
+    longest_run = min(max(axis.out_size for axis in layer.axes[2:]), _MOST_DEPTH)
+    work = layer.groups * costs.multiply(rows, vectors, depth, depth * (2 / longest_run + 4 / _MOST_DEPTH))
 
-    unit = 1 if layer.taps * cut.LINE > _MOST_ROWS else cut.LINE if layer.taps > 1 else 3 * lanes
-    chunk = even_size(layer.channels, _MOST_ROWS // layer.taps, unit)
+    unit = 1 if layer.taps * cut.LINE > 2 * _MOST_ROWS else cut.LINE
+    largest = _MOST_ROWS // layer.taps
+    if layer.taps > 1 and _reach(layer) > _WIDEST_REACH and not _reads_x_in_place(layer):
+        largest = min(largest, cut.LINE)
+    chunk = even_size(layer.channels, largest, unit)
     block = even_size(layer.filters, min(_MOST_COLUMNS, 4 * _DY_PIECE // layer.taps), width)
     while True:
         chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
@@ -109,17 +117,20 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     depth = min(_MOST_DEPTH, _DY_PIECE // block)
     while True:
         box = split_k.box_for(cells, depth, slices)
-        x, x_bytes = _factor(layer, cells, box, chunk, lanes, _reads_x_in_place(layer))
+        x, x_bytes = _factor(layer, box, chunk, lanes, cut.LINE, _reads_x_in_place(layer))
         if depth == 1 or x_bytes <= cut.LARGEST_PIECE_BYTES // 4:
             break
         depth //= 2
-    dy_layer = split_k.reading_dy(layer)
-    dy_cells = tuple(map(Cells.of, dy_layer.axes))
-    dy, dy_bytes = _factor(dy_layer, dy_cells, box, block, lanes, _reads_dy_in_place(layer, lanes))
+    width = tile.vectors * lanes
+    dy, dy_bytes = _factor(
+        split_k.reading_dy(layer), box, block, lanes, width, _reads_dy_in_place(layer, lanes)
+    )
 
     split = Split(layer, cells, box, chunk, block, slices)
     result, channel_stride, tap_stride, sums_bytes = split.result(lanes, may_be_in_place=True)
     a_channel = layer.input.channel if x.reads_in_place else 1
+    a_panel = x.packing.packed_panel_stride if x.is_packed else cut.LINE * a_channel
+    a_channels = (c // cut.LINE * a_panel + c % cut.LINE * a_channel for c in range(chunk))
     a_taps = tap_offsets(layer, x.source.window_stride)
     table_bytes = round_up(16 * math.prod(box), 4 * cut.LINE)
     parameters = weight_gemm.WeightGemm(
@@ -128,12 +139,11 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
         dy=dy,
         result=result,
         rows_per_channel=layer.taps,
-        a_rows=Table(c * a_channel + tap for c in range(chunk) for tap in a_taps),
+        a_rows=Table(channel + tap for channel in a_channels for tap in a_taps),
         c_rows=Table(
             c * channel_stride + tap * tap_stride for c in range(chunk) for tap in range(layer.taps)
         ),
         run_axis=split_k.run_axis(box),
-        panel_width=tile.vectors * lanes,
         multiply=multiply_routine(tile, strided=True),
         sums_at=table_bytes,
     )
@@ -154,14 +164,26 @@ def tap_offsets(layer: Layer, window_stride: Axes) -> list[int]:
 
 
 def _factor(
-    layer: Layer, cells: tuple[Cells, ...], box: Axes, channels: int, lanes: int, in_place: bool
+    layer: Layer, box: Axes, channels: int, lanes: int, width: int, in_place: bool
 ) -> tuple[weight_gemm.Factor, int]:
-    """The input of `layer`, and the size of its window."""
+    """The input of `layer`, in panels that are `width` wide if it is packed, and the size of its window."""
+    cells, (*_, h, w) = shape_of(layer).cells, layer.axes
+    is_packed, panel_stride = is_pointwise(layer) and not in_place, width
     if in_place:
         stride, nbytes = Axes.of(axis.in_stride for axis in layer.axes), 0
+    elif is_packed:
+        stride, panel_bytes = cut.dense_strides(box, width)
+        panel_stride = cut.odd_lines(panel_bytes // 4)
+        nbytes = 4 * panel_stride * ceil_div(channels, width)
     else:
         extent = [along.inputs(side) for along, side in zip(cells, box, strict=True)]
         stride, nbytes = cut.dense_strides(
             extent, channels if channels < lanes else cut.pitch(channels, lanes)
         )
-    return weight_gemm.Factor(layer.source(cells, stride), in_place), nbytes
+    as_weights = Strides(layer.input.slot, 0, w.in_stride, layer.input.channel, h.in_stride)
+    packing = layer._replace(weights=as_weights).packed_weights(width, panel_stride, stride.h)
+    is_one_run = is_pointwise(layer) and box.w == math.prod(box) and channels == w.in_stride
+    upcoming_bytes = box.w * channels * ITEMSIZE[layer.dtype] * is_one_run
+    return weight_gemm.Factor(
+        layer.source(cells, stride), in_place, is_packed, packing, upcoming_bytes
+    ), nbytes

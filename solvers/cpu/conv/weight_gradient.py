@@ -33,16 +33,12 @@ class CpuGemmWrw(_WeightGemmSolver):
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         forms = _forms(ctx, problem)
-        yield from ({"vectors": vectors, "split_k": estimate.split_k} for estimate, vectors in forms)
-        estimate, vectors = forms[0]
-        for split in split_k.nearby_splits(_layer(problem, vectors), estimate.split_k):
-            yield {"vectors": vectors, "split_k": split}
+        defaults = ({"vectors": vectors, "split_k": estimate.split_k} for estimate, vectors in forms)
+        return split_k.with_other_splits(problem, defaults)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        choices = [vectors for _, vectors in _forms(ctx, problem)]
-        if config.keys() != {"vectors", "split_k"} or config["vectors"] not in choices:
-            return mi.Refusal(f"needs split_k, and vectors as {' or '.join(choices)}")
-        return split_k.split_validity(split_k.gradient_layer(problem), config["split_k"])
+        is_pointwise = weight_gemm.is_pointwise(split_k.gradient_layer(problem))
+        return split_k.validity(problem, config, "vectors", ["filters", "channels"][: 1 + is_pointwise])
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         layer = _layer(problem, config["vectors"])
@@ -57,17 +53,14 @@ class CpuCkWrw(_WeightGemmSolver):
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         layer = split_k.gradient_layer(problem)
-        for name, tile in _instances(ctx, problem).items():
-            split = weight_gemm.estimate(ctx, layer, tile).split_k
-            yield {"instance": name, "split_k": split}
-            if split_k.split_validity(layer, 2 * split):
-                yield {"instance": name, "split_k": 2 * split}
+        defaults = (
+            {"instance": name, "split_k": weight_gemm.estimate(ctx, layer, tile).split_k}
+            for name, tile in _instances(ctx, problem).items()
+        )
+        return split_k.with_other_splits(problem, defaults)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        names = list(_instances(ctx, problem))
-        if config.keys() != {"instance", "split_k"} or config["instance"] not in names:
-            return mi.Refusal(f"needs split_k, and instance as one of {', '.join(names)}")
-        return split_k.split_validity(split_k.gradient_layer(problem), config["split_k"])
+        return split_k.validity(problem, config, "instance", list(_instances(ctx, problem)))
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         tile = _instances(ctx, problem)[config["instance"]]

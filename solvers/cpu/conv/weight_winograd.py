@@ -8,16 +8,13 @@ from collections.abc import Iterator
 import miopen_py as mi
 from solvers.cpu.conv import costs, split_k, weight_winograd_plan
 from solvers.cpu.conv.base import STANDARD, CpuConvSolver
-from solvers.cpu.conv.blocking import useful_threads
-from solvers.cpu.conv.layer import Layer
 from solvers.cpu.conv.weight_winograd_plan import Estimate
-from solvers.cpu.conv.winograd_tiles import shape_refusal, sides
+from solvers.cpu.conv.winograd_tiles import allowed_pairs, shape_refusal, sides
 
 _TILES = (2, 4, 7)
-_MOST_MAGNIFICATION = 125.0
+_TUNED_TILINGS = 3
 _SHARINGS = ("none", "dy")
-_TUNED = 4
-_FIELDS = ("tile_h", "tile_w", "shared", "split_k")
+_NEEDS_TILE = mi.Refusal("this filter has no tile within the accuracy bound")
 
 
 class CpuWinogradWrw(CpuConvSolver):
@@ -34,25 +31,40 @@ class CpuWinogradWrw(CpuConvSolver):
             return split_k.NEEDS_WRW
         if (refusal := shape_refusal(split_k.gradient_layer(problem))) is not None:
             return refusal
-        return bool(_estimates(ctx, problem)) or mi.Refusal(
-            "this filter has no tile within the accuracy bound"
-        )
+        return True if _estimates(problem, ctx.target.lanes) else _NEEDS_TILE
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        return costs.wti(ctx, problem, _estimates(ctx, problem)[0].cycles)
+        return costs.wti(ctx, problem, _estimates(problem, ctx.target.lanes)[0].cycles)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        best = _estimates(ctx, problem)[:_TUNED]
-        yield from map(_config, best)
-        for split in split_k.nearby_splits(split_k.gradient_layer(problem), best[0].split_k):
-            yield _config(best[0]._replace(split_k=split))
+        layer = split_k.gradient_layer(problem)
+        estimates = _estimates(problem, ctx.target.lanes)[:_TUNED_TILINGS]
+        if estimates[0].shared == "dy":
+            estimates.append(estimates[0]._replace(shared="none"))
+        defaults = (
+            {
+                "tile_h": each.tile_h,
+                "tile_w": each.tile_w,
+                "shared": each.shared,
+                "split_k": weight_winograd_plan.best_split(ctx, layer, each),
+            }
+            for each in estimates
+        )
+        configs = split_k.with_other_splits(problem, defaults)
+        yield next(configs)
+        yield from (config for config in configs if self.IsValidConfig(ctx, problem, config))
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        if config.keys() != set(_FIELDS):
-            return mi.Refusal(f"needs {', '.join(_FIELDS)}")
-        if _chosen(ctx, problem, config) is None:
-            return mi.Refusal("needs tiles within the accuracy bound, and shared as none or dy")
-        return split_k.split_validity(split_k.gradient_layer(problem), config["split_k"])
+        if config.keys() != {"tile_h", "tile_w", "shared", "split_k"} or config["shared"] not in _SHARINGS:
+            return mi.Refusal("needs tile_h, tile_w, split_k, and shared as none or dy")
+        if (chosen := _chosen(ctx, problem, config)) is None:
+            return mi.Refusal("this filter has no such tile within the accuracy bound")
+        validity = split_k.split_validity(problem, config["split_k"])
+        if validity and config["split_k"] < chosen.least_split:
+            return mi.Refusal(
+                f"needs a split_k of at least {chosen.least_split} to stay within the accuracy bound"
+            )
+        return validity
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         if config["shared"] == "none":
@@ -63,36 +75,25 @@ class CpuWinogradWrw(CpuConvSolver):
         return weight_winograd_plan.plan(ctx, _cut(ctx, problem, config))
 
 
-def _config(estimate: Estimate) -> mi.Config:
-    return {field: getattr(estimate, field) for field in _FIELDS}
-
-
 def _chosen(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Estimate | None:
-    for estimate in _estimates(ctx, problem):
-        if _config(chosen := estimate._replace(split_k=config["split_k"])) == config:
-            return chosen
+    for estimate in _estimates(problem, ctx.target.lanes):
+        if (estimate.tile_h, estimate.tile_w) == (config["tile_h"], config["tile_w"]):
+            return estimate._replace(shared=config["shared"])
     return None
 
 
 def _cut(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> weight_winograd_plan.Cut:
     chosen = _chosen(ctx, problem, config)
     assert chosen is not None, "the config has not been validated"
-    return weight_winograd_plan.cut_of(ctx, split_k.gradient_layer(problem), chosen)
-
-
-def _estimates(ctx: mi.Context, problem: mi.ConvProblem) -> list[Estimate]:
-    """Of every allowed pair of tiles and sharing, quickest first."""
-    threads = useful_threads(ctx, ctx.target.arithmetic_cycles(problem))
-    return _ranked(split_k.gradient_layer(problem), ctx.target.lanes, threads)
+    return weight_winograd_plan.cut_of(ctx, split_k.gradient_layer(problem), chosen, config["split_k"])
 
 
 @functools.lru_cache(maxsize=256)
-def _ranked(layer: Layer, lanes: int, threads: int) -> list[Estimate]:
-    along_h, along_w = (sides(axis, _TILES) for axis in layer.axes[2:])
+def _estimates(problem: mi.ConvProblem, lanes: int) -> list[Estimate]:
+    """Of every allowed pair of tiles, quickest first."""
+    layer = split_k.gradient_layer(problem)
+    pairs = allowed_pairs(*(sides(axis, _TILES) for axis in layer.axes[2:]))
+    estimates = (weight_winograd_plan.estimate(layer, h, w, lanes) for h, w in pairs)
     return sorted(
-        weight_winograd_plan.estimate(layer, h, w, shared, lanes, threads)
-        for h in along_h
-        for w in along_w
-        if h.magnification * w.magnification <= _MOST_MAGNIFICATION and h.tile * w.tile > 1
-        for shared in _SHARINGS
+        each for each in estimates if split_k.is_affordable(layer, 1 << (each.least_split - 1).bit_length())
     )

@@ -22,12 +22,13 @@ from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.kernels.transform import Matrix, axis_maps, spare_elements
 from solvers.cpu.kernels.winograd import Planes, Sweep, Tiled
 
-_MOST_TILES = 128  # in a box
-_SUMS = 1 << 20  # elements in a task
-_SHARED_SIDE = 64
-_SHARED_BLOCK = 64
+_MOST_TILES = 64  # in a box
+_SHORTEST_SIDE = 16
+_NEAR_SIDE, _FAR_SIDE = 64, 128  # of a task's sums, with and without a shared dy
 _CHEAP_DEPTH = 96
-_MOST_SHARED_BYTES = 64 << 20
+_MOST_SHARED_BYTES = 128 << 20
+# Rounding errors grow with the magnification, and with the root of the boxes that a slice adds up.
+_ERROR_BUDGET = 1000.0
 
 
 class Estimate(NamedTuple):
@@ -35,40 +36,56 @@ class Estimate(NamedTuple):
     tile_h: int
     tile_w: int
     shared: str
-    split_k: int
-    chunk: int
-    block: int
+    planes: int
+    tiles: int
+    least_split: int
 
 
-def estimate(layer: Layer, h: Side, w: Side, shared: str, lanes: int, threads: int) -> Estimate:
+def estimate(layer: Layer, h: Side, w: Side, lanes: int) -> Estimate:
     n, d, _, _ = layer.axes
     planes, tiles = h.products * w.products, n.out_size * d.out_size * h.tiles * w.tiles
     channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)
-    side = _SHARED_SIDE if shared == "dy" else math.isqrt(_SUMS // (planes * d.taps))
-    chunk, block = (
-        even_size(layer.channels, side, cut.LINE),
-        even_size(layer.filters, _SHARED_BLOCK if shared == "dy" else side, 2 * lanes),
+    shared_bytes = 4 * planes * tiles * layer.groups * layer.filters
+    shares = min(layer.channels, layer.filters) > _NEAR_SIDE and shared_bytes <= _MOST_SHARED_BYTES
+    x_times, dy_times = (
+        (1, 1) if shares else (ceil_div(layer.filters, _FAR_SIDE), ceil_div(layer.channels, _FAR_SIDE))
     )
-    chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
-    tasks = layer.groups * chunks * blocks
-    split = split_k.best_split(layer, threads, tasks, tiles, _CHEAP_DEPTH)
 
-    rows = planes * d.taps * layer.channels
-    boxes = max(tiles / _MOST_TILES, split)
-    cycles = costs.multiply(rows, filters, tiles, 2 * boxes)
-    passes = 1 if min(h.products, w.products) == 1 else 2
-    redone = (1, 1) if shared == "dy" else (blocks, chunks)
-    vectors = tiles * (redone[0] * channels * d.stride * (1 + (d.taps > 1) / 2) + redone[1] * filters)
-    cycles += (
-        vectors * planes * (costs.FAR_TRANSFORM + passes)
-        + tiles * (chunks * redone[0] + blocks * redone[1]) * costs.TILE / 2
-    )
+    rows, boxes = planes * d.taps * layer.channels, ceil_div(tiles, _MOST_TILES)
+    cycles = costs.multiply(rows, filters, tiles, 4 * boxes)
+    vectors = tiles * (x_times * channels * (d.stride + (d.taps - 1) / 2) + dy_times * filters)
+    cycles += vectors * planes * (costs.FAR_TRANSFORM + costs.PER_PLANE * planes) + 2 * tiles * costs.TILE
     if layer.dtype != "fp32" or layer.input.channel != 1:
-        cycles += costs.move(vectors * h.tile * w.tile, False)
-    finishing = costs.NEAR_TRANSFORM if shared == "dy" else costs.FAR_TRANSFORM
-    cycles += split * filters * (rows * finishing + costs.move(layer.taps * layer.channels, False))
-    total = layer.groups * cycles + tasks * split * costs.TASK
-    return Estimate(total, h.tile, w.tile, shared, split, chunk, block)
+        cycles += costs.move(vectors * h.tile * w.tile, layer.input.channel == 1)
+    cycles += filters * (rows * costs.NEAR_TRANSFORM + costs.move(layer.taps * layer.channels, False))
+    cycles += planes * d.taps * costs.TASK
+    least_split = ceil_div(boxes, int((_ERROR_BUDGET / (h.magnification * w.magnification)) ** 2))
+    return Estimate(
+        layer.groups * cycles, h.tile, w.tile, "dy" if shares else "none", planes, tiles, least_split
+    )
+
+
+def _sizes(ctx: mi.Context, layer: Layer, chosen: Estimate) -> tuple[int, int, int]:
+    """The tiles of a box, channels of a chunk and filters of a block, within a thread's scratch."""
+    d, room = layer.axes[1], cut.scratch_room(ctx) // (4 * chosen.planes)
+    side, tiles = _NEAR_SIDE if chosen.shared == "dy" else _FAR_SIDE, _MOST_TILES
+    while side > _SHORTEST_SIDE and side * (d.taps * side + (d.span + d.stride) * tiles) > room:
+        side, tiles = side - _SHORTEST_SIDE, max(tiles * 3 // 4, _MOST_TILES // 2)
+    width = default_tile(ctx.target.isa).vectors * ctx.target.lanes
+    return tiles, even_size(layer.channels, side, cut.LINE), even_size(layer.filters, side, width)
+
+
+def best_split(ctx: mi.Context, layer: Layer, chosen: Estimate) -> int:
+    _, chunk, block = _sizes(ctx, layer, chosen)
+    blocks, threads = ceil_div(layer.filters, block), cut.useful_threads(ctx, chosen.cycles)
+    tasks = layer.groups * ceil_div(layer.channels, chunk) * blocks
+    split = split_k.best_split(layer, threads, tasks, chosen.tiles, _CHEAP_DEPTH)
+    # A thread transforms x only once if it has room for a whole slice of it.
+    x_bytes = 5 * chosen.planes * chosen.tiles * chunk * layer.axes[1].stride * (blocks > 1)
+    fitting = min(2 * x_bytes // cut.scratch_room(ctx), chosen.tiles // (2 * _CHEAP_DEPTH))
+    while split < chosen.least_split or (2 * split <= fitting and split_k.is_affordable(layer, 2 * split)):
+        split *= 2
+    return split
 
 
 class _Operand(NamedTuple):
@@ -110,14 +127,15 @@ class Cut(NamedTuple):
         return split_k.shared_offset(self.split) + self.blocking.workspace_bytes
 
 
-def cut_of(ctx: mi.Context, layer: Layer, chosen: Estimate) -> Cut:
+def cut_of(ctx: mi.Context, layer: Layer, chosen: Estimate, slices: int) -> Cut:
     tiling, lanes = Tiling(layer, chosen.tile_h, chosen.tile_w), ctx.target.lanes
     cells, planes = tiling.cells, tiling.planes
-    box = split_k.box_for(cells, _MOST_TILES // math.prod(tiling.tiles_per_cell), chosen.split_k)
-    split = Split(layer, cells, box, chosen.chunk, chosen.block, chosen.split_k)
+    tiles, chunk, block = _sizes(ctx, layer, chosen)
+    box = split_k.box_for(cells, tiles // math.prod(tiling.tiles_per_cell), slices)
+    split = Split(layer, cells, box, chunk, block, slices)
     dy_cells = tuple(Cells(along.number, *[along.out_advance] * 3) for along in cells)
-    x = _Operand.of(tiling, layer, cells, box, chosen.chunk, lanes)
-    dy = _Operand.of(tiling, split_k.reading_dy(layer), dy_cells, box, chosen.block, lanes)
+    x = _Operand.of(tiling, layer, cells, box, chunk, lanes)
+    dy = _Operand.of(tiling, split_k.reading_dy(layer), dy_cells, box, block, lanes)
     x_bytes, dy_bytes = (4 * planes * operand.planes.plane_stride for operand in (x, dy))
     shared = "weights" if chosen.shared == "dy" else "none"
     blocking = split.blocking(shared, x_bytes, dy_bytes, cut.useful_threads(ctx, chosen.cycles))

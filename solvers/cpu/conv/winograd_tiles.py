@@ -80,6 +80,13 @@ def _pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[tuple[Side, Sid
     return {*zip(along_h, along_w, strict=True), (fewest[0], fewest[1])}
 
 
+def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[tuple[Side, Side]]:
+    for h, w in _pairs(along_h, along_w):
+        is_accurate = h.magnification * w.magnification <= _MOST_MAGNIFICATION
+        if is_accurate and h.products * w.products <= _MOST_PLANES and h.tile * w.tile > 1:
+            yield h, w
+
+
 def estimates(
     layer: Layer, along_h: list[Side], along_w: list[Side], lanes: int, is_bound: bool
 ) -> list[Estimate]:
@@ -96,12 +103,8 @@ def estimates(
     packing = costs.move(depth * filters * h_axis.taps * w_axis.taps, False)
     moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
     found = []
-    for (tile_h, tiles_h, products_h, error_h), (tile_w, tiles_w, products_w, error_w) in _pairs(
-        along_h, along_w
-    ):
+    for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in allowed_pairs(along_h, along_w):
         planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
-        if error_h * error_w > _MOST_MAGNIFICATION or planes > _MOST_PLANES or tile_h == tile_w == 1:
-            continue
         weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
         multiplying = planes * costs.multiply(tiles, filters, depth, d.taps + 1)
         if not shares_input:  # every box reads all the weights

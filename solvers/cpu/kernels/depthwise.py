@@ -1,8 +1,11 @@
-"""Convolutions of narrow groups, with one group in each lane.
+"""Convolutions of narrow groups, which stage a whole block of groups at once.
 
-They run in the nest of `kernels.blocked`, whose filters stand for the groups. A block of groups is
-staged with its channels in their usual order, then multiplied a panel at a time. A depthwise layer
-is one panel as it lies. Otherwise a panel is one vector of groups, regrouped as [pixel][member][lane].
+They run in the nest of `kernels.blocked`, whose filters stand for the groups. A block is staged
+with its channels in their usual order, and multiplied a panel of groups at a time:
+
+- A depthwise block is one panel as it lies, with a group in each lane.
+- Other groups can also take one lane each, once a panel is regrouped as [pixel][member][lane].
+- Or a panel is a single group, with its filters in the lanes.
 """
 
 from __future__ import annotations
@@ -11,18 +14,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from solvers.cpu.jit.builder import Builder, Index
+from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.jit.values import Int
 from solvers.cpu.kernels.blocked import read_step
-from solvers.cpu.kernels.direct import PHASE_WORDS
-from solvers.cpu.kernels.lanewise import LaneProduct, Matrix
+from solvers.cpu.kernels.lanewise import RUNS, GradientProduct, Matrix, SlidingProduct
 from solvers.cpu.kernels.movers import Block, Gather, Scatter
 from solvers.cpu.kernels.split_k import Slices
 from solvers.cpu.kernels.tensors import Axes, Result, Source, Span, Weights, list_offsets
 from solvers.cpu.kernels.weight_gemm import list_runs
+
+_PHASE_WORDS = 5 + len(RUNS)
 
 
 class Side(NamedTuple):
@@ -48,34 +52,32 @@ class Side(NamedTuple):
 class Panels(NamedTuple):
     width: int  # in groups
     regroups: int
+    broadcasts: int  # a panel is one group
     weights_stride: int  # between panels of the packed weights, or of their gradient
-    filter_stride: int  # within one
+    # Between the columns of a product.
+    x_column: int
+    weights_column: int
     gather: Routine  # both of fp32
     scatter: Routine
     multiply: Routine
 
     @contextmanager
     def each(self, k: Builder, groups: Span) -> Iterator[tuple[Int, Span]]:
-        """Loop over a block's panels: the offset of each one's weights, and its groups within the block."""
+        """Loop over a block's panels: each one's number, and its groups within the block."""
         with k.loop(k.ceil_div(groups.length, self.width)) as panel:
             first = panel * self.width
-            yield panel * self.weights_stride, Span(first, k.min(groups.length - first, self.width))
+            yield panel, Span(first, k.min(groups.length - first, self.width))
 
-    def regrouped(self, k: Builder, scratch: Pointer, side: Side, extent: Axes, groups: Span) -> Pointer:
-        staged, regrouped = scratch.plus_bytes(side.staged_at), scratch.plus_bytes(side.regrouped_at)
+    def operand(self, k: Builder, scratch: Pointer, side: Side, extent: Axes, groups: Span) -> Pointer:
+        """A panel of a staged box, as it is multiplied."""
+        staged = scratch.plus_bytes(side.staged_at) + side.channels(groups).first
+        regrouped = scratch.plus_bytes(side.regrouped_at)
         with k.when(self.regroups > 0):
-            block = side.regrouping(k, extent, groups)
-            k.call(self.gather, Gather(staged + side.channels(groups).first, regrouped, block))
+            k.call(self.gather, Gather(staged, regrouped, side.regrouping(k, extent, groups)))
         return k.select(self.regroups > 0, regrouped, staged)
 
-    def columns(self, k: Builder, y: Side, groups: Span) -> tuple[Index, Index, Index]:
-        """Their number, and their strides in x and in the weights. They are filters, or else vectors."""
-        are_filters = self.regroups > 0
-        return (
-            k.select(are_filters, k.int(y.members), k.ceil_div(groups.length, k.lanes)),
-            k.select(are_filters, k.int(0), k.lanes),
-            k.select(are_filters, k.int(self.filter_stride), k.lanes),
-        )
+    def columns(self, k: Builder, y: Side, groups: Span) -> Int:
+        return k.select(self.regroups > 0, k.int(y.members), k.ceil_div(y.channels(groups).length, k.lanes))
 
 
 class Depthwise(NamedTuple):
@@ -84,13 +86,16 @@ class Depthwise(NamedTuple):
     source: Source
     result: Result
     weights: Weights
-    group_elements: int  # of the weights
+
+    packed_channels: int  # those of one group, or all its weights where groups are the lanes
+    tap_step: int  # within a run of taps, once packed
     x: Side
     y: Side
     panels: Panels
     phase_count: int
-    phases: Table  # as in `kernels.direct`
+    phases: Table  # each: its position in the cell, its first term, and its terms of each run
     terms: Table
+    c_lead: int
     c_rows_at: int  # in bytes of scratch, after the rows of A
 
 
@@ -99,6 +104,7 @@ class DepthwiseGradient(NamedTuple):
     x_source: Source
     dy_source: Source
     result: Result
+    results_per_group: int  # the filters of `result` that make one group
     x: Side
     y: Side
     panels: Panels
@@ -114,83 +120,85 @@ def _prepare_nothing(k: Builder) -> None:
 
 def _pack_weights(k: Builder) -> None:
     step, p = read_step(k, Depthwise)
-    p.weights.pack(k, step.buffers, 0, step.filters, Span(0, p.group_elements), step.weights)
+    with p.panels.each(k, step.filters) as (panel, groups):
+        first, is_one_group = k.int(step.filters.first + groups.first), p.panels.broadcasts > 0
+        group = k.select(is_one_group, first, 0)
+        lanes = Span(first - group, k.select(is_one_group, k.int(p.y.members), groups.length))
+        packed = step.weights + panel * p.panels.weights_stride
+        p.weights.pack(k, step.buffers, group, lanes, Span(0, p.packed_channels), packed)
 
 
 def _convolve(k: Builder) -> None:
     step, p = read_step(k, Depthwise)
-    source, result, box, scratch = p.source, p.result, step.box, step.scratch
-    source.stage(k, step.buffers, 0, box, p.x.channels(step.filters), scratch.plus_bytes(p.x.staged_at))
-    filters, outputs = p.y.channels(step.filters), result.extent(k, box)
+    source, result, box, scratch, panels = p.source, p.result, step.box, step.scratch, p.panels
+    channels, filters = p.x.channels(step.filters), p.y.channels(step.filters)
+    source.stage(k, step.buffers, 0, box, channels, scratch.plus_bytes(p.x.staged_at))
     sums = result.sums(k, step.buffers, 0, box, filters, scratch.plus_bytes(p.y.staged_at))
-    a_rows, c_rows = scratch, scratch.plus_bytes(p.c_rows_at)
+    a_rows, c_rows, outputs = scratch, scratch.plus_bytes(p.c_rows_at), result.extent(k, box)
     a_stride = Axes.of(a * s for a, s in zip(source.advance, p.x.stride, strict=True))
     c_stride = Axes.of(a * s for a, s in zip(result.advance, p.y.stride, strict=True))
-    with p.panels.each(k, step.filters) as (weights, groups):
-        a = p.panels.regrouped(k, scratch, p.x, source.extent(box.cells), groups)
-        c = k.select(p.panels.regroups > 0, scratch.plus_bytes(p.y.regrouped_at), sums)
-        columns, a_column, b_column = p.panels.columns(k, p.y, groups)
+    with panels.each(k, step.filters) as (panel, groups):
+        a = panels.operand(k, scratch, p.x, source.extent(box.cells), groups)
+        first_filter = p.y.channels(groups).first
+        c = k.select(panels.regroups > 0, scratch.plus_bytes(p.y.regrouped_at), sums + first_filter)
         with k.loop(p.phase_count) as number:
-            *place, first_term, term_count = (p.phases[number * PHASE_WORDS + i] for i in range(PHASE_WORDS))
+            phase = p.phases.address + number * _PHASE_WORDS
+            place = Axes.of(map(phase.word, range(4)))
             cells = Axes.of(
                 k.ceil_div(e - at, n) for e, at, n in zip(outputs, place, result.advance, strict=True)
             )
-            product = LaneProduct(
-                a=Matrix(a, a_column),
+            product = SlidingProduct(
+                a=Matrix(a, panels.x_column, a_stride.w),
                 a_rows=a_rows,
-                b=Matrix(step.weights + weights, b_column),
-                c=Matrix(c + p.y.stride.dot(Axes.of(place)), k.lanes),
+                b=Matrix(step.weights + panel * panels.weights_stride, panels.weights_column, p.tap_step),
+                c=Matrix(c + p.y.stride.dot(place), k.lanes, c_stride.w),
                 c_rows=c_rows,
-                rows=list_offsets(k, cells, (a_rows, a_stride), (c_rows, c_stride)),
-                columns=columns,
-                terms=p.terms.address + 2 * first_term,
-                term_count=term_count,
-                accumulate=0,
+                rows=list_offsets(k, cells._replace(w=1), (a_rows, a_stride), (c_rows, c_stride)),
+                length=cells.w,
+                columns=panels.columns(k, p.y, groups),
+                terms=p.terms.address + 2 * phase.word(4),
+                term_counts=phase + 5,
+                c_lead=p.c_lead,
             )
-            k.call(p.panels.multiply, product)
-        with k.when(p.panels.regroups > 0):
+            k.call(panels.multiply, product)
+        with k.when(panels.regroups > 0):
             buffers = k.stack(1, "word")
             buffers.set_word(0, sums)
             block = p.y.regrouping(k, outputs, groups)
-            k.call(p.panels.scatter, Scatter(buffers, p.y.channels(groups).first, c, block, slot=0))
+            k.call(panels.scatter, Scatter(buffers, first_filter, c, block, slot=0))
     result.finish(k, step.buffers, 0, box, filters, sums)
 
 
 def _add_gradient(k: Builder) -> None:
     step, p = read_step(k, DepthwiseGradient)
-    scratch, sums = step.scratch, step.scratch.plus_bytes(p.sums_at)
+    scratch, sums, panels = step.scratch, step.scratch.plus_bytes(p.sums_at), p.panels
     with p.slices.part(k, step) as part:
         box, sides = part.pixels, ((p.x_source, p.x), (p.dy_source, p.y))
         for source, side in sides:
-            source.stage(
-                k, step.buffers, 0, box, side.channels(step.filters), scratch.plus_bytes(side.staged_at)
-            )
+            staged = scratch.plus_bytes(side.staged_at)
+            source.stage(k, step.buffers, 0, box, side.channels(step.filters), staged)
         a_stride = Axes.of(a * s for a, s in zip(p.x_source.advance, p.x.stride, strict=True))
         term_count = list_runs(k, scratch, box.cells, Axes(0, 0, 0, 0), a_stride, p.y.stride)
-        with p.panels.each(k, step.filters) as (weights, groups):
-            a, b = (
-                p.panels.regrouped(k, scratch, side, source.extent(box.cells), groups)
-                for source, side in sides
-            )
-            columns, a_column, c_column = p.panels.columns(k, p.y, groups)
-            product = LaneProduct(
-                a=Matrix(a, a_column),
+        with panels.each(k, step.filters) as (panel, groups):
+            a, b = (panels.operand(k, scratch, side, of.extent(box.cells), groups) for of, side in sides)
+            product = GradientProduct(
+                a=Matrix(a, panels.x_column),
                 a_rows=p.a_rows.address,
                 b=Matrix(b, k.lanes),
-                c=Matrix(sums + weights, c_column),
+                c=Matrix(sums + panel * panels.weights_stride, panels.weights_column),
                 c_rows=p.c_rows.address,
                 rows=p.rows,
-                columns=columns,
+                columns=panels.columns(k, p.y, groups),
                 terms=scratch,
                 term_count=term_count,
                 accumulate=k.min(step.channels.first, 1),
             )
-            k.call(p.panels.multiply, product)
-    with k.when(step.is_last_chunk > 0), p.panels.each(k, step.filters) as (weights, groups):
-        in_layer = Span(step.filters.first + groups.first, groups.length)
-        p.result.finish(k, step.buffers, step.group, step.box, in_layer, sums + weights)
+            k.call(panels.multiply, product)
+    with k.when(step.is_last_chunk > 0), panels.each(k, step.filters) as (panel, groups):
+        first, each = step.filters.first + groups.first, p.results_per_group
+        lanes, finished = Span(first * each, groups.length * each), sums + panel * panels.weights_stride
+        p.result.finish(k, step.buffers, step.group, step.box, lanes, finished)
 
 
-PREPARE_NOTHING, PACK_WEIGHTS, CONVOLVE, ADD_GRADIENT = routines(
-    [_prepare_nothing, _pack_weights, _convolve, _add_gradient]
-)
+PREPARE_NOTHING, PACK_WEIGHTS, CONVOLVE = routines([_prepare_nothing, _pack_weights, _convolve])
+PREPARE_NO_GRADIENT, ADD_GRADIENT = routines([_prepare_nothing, _add_gradient])

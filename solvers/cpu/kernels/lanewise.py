@@ -1,25 +1,54 @@
-"""The microkernel for narrow groups: each lane of a vector computes a product of its own."""
+"""The microkernels for narrow groups, in which each lane of a vector has a sum of its own.
+
+Every multiply-add needs a vector of input, so loads are what limits them. With `broadcasts`, an
+element of A is one number that all lanes share; otherwise it is a vector, like those of B and C.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from solvers.cpu.jit.builder import Builder, Index, Variable
-from solvers.cpu.jit.kernel import routine
+from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
+from solvers.cpu.jit.values import Int, Vec
 
-ROWS = 9  # enough sums to keep two FMA units busy, and all the taps of a 3x3 filter's gradient
+RUNS = (3, 2, 1)
+GRADIENT_ROWS = 9  # enough sums to keep two FMA units busy, and all the taps of a 3x3 filter
 
 
 class Matrix(NamedTuple):
-    """Its elements are whole vectors."""
-
     start: Pointer
     column_stride: Index
+    step: Index = 0
+
+    def column(self, number: Int) -> Pointer:
+        return self.start + number * self.column_stride
 
 
-class LaneProduct(NamedTuple):
-    """C[c_rows[i], j] = sum over terms (p, q) of A[a_rows[i] + p, j] * B[q, j], lane by lane."""
+class SlidingProduct(NamedTuple):
+    """C[row, i] = sum over terms (p, q) and t < run of A[row, p + i + t] * B[q + t], in every column.
+
+    i counts a row's `length` outputs, and both i and t move by their matrix's step. So the
+    taps of one run share most of their loads. Terms are listed by their run, in the order of `RUNS`.
+    """
+
+    a: Matrix
+    a_rows: Pointer
+    b: Matrix
+    c: Matrix
+    c_rows: Pointer
+    rows: Index
+    length: Index
+    columns: Index
+    terms: Pointer  # pairs of offsets, into A and into B
+    term_counts: Pointer
+    c_lead: Index  # from an output to one that is worth prefetching
+
+
+class GradientProduct(NamedTuple):
+    """C[c_rows[i]] = sum over terms (p, q) of A[a_rows[i] + p] * B[q], in every column."""
 
     a: Matrix
     a_rows: Pointer
@@ -28,30 +57,81 @@ class LaneProduct(NamedTuple):
     c_rows: Pointer
     rows: Index
     columns: Index
-    terms: Pointer  # pairs of offsets, into A and into B
+    terms: Pointer
     term_count: Index
     accumulate: Index  # 1 adds to C, 0 overwrites it
 
 
-def _multiply(k: Builder) -> None:
-    p = k.arguments(LaneProduct)
-    with k.loop(p.rows, step=ROWS) as first:
+def sliding_routine(broadcasts: bool) -> Routine:
+    return routine(_slide, broadcasts)
+
+
+def gradient_routine(broadcasts: bool) -> Routine:
+    return routine(_sum_gradient, broadcasts)
+
+
+def _element(place: Pointer, broadcasts: bool) -> Vec:
+    return place.broadcast() if broadcasts else place.load()
+
+
+def _tile_lengths(k: Builder, length: Int) -> Iterator[int]:
+    """Emit the body of a `for` for each length of tile, of which one runs. None is longer than the row."""
+    for is_long in k.branch(length >= 7):
+        if is_long:
+            for takes_seven in k.branch(k.ceil_div(length, 7) <= k.ceil_div(length, 8)):
+                yield 7 if takes_seven else 8
+        else:
+            for takes_four in k.branch(length >= 4):
+                yield 4 if takes_four else 1
+
+
+def _slide(k: Builder, broadcasts: bool) -> None:
+    p = k.arguments(SlidingProduct)
+    for tile in _tile_lengths(k, k.int(p.length)):
+        with k.loop(p.rows) as row, k.loop(p.length, step=tile) as first:
+            first = k.min(first, p.length - tile)  # the last tile overlaps the one before
+            a_tile, c_tile = p.a_rows.word(row) + first * p.a.step, p.c_rows.word(row) + first * p.c.step
+            with k.loop(p.columns) as column:
+                sums = _sum_runs(k, p, p.a.column(column) + a_tile, p.b.column(column), tile, broadcasts)
+                place = p.c.column(column) + c_tile
+                for total in sums:
+                    (place + p.c_lead).prefetch()
+                    place.store(total)
+                    place += p.c.step
+
+
+def _sum_runs(
+    k: Builder, p: SlidingProduct, a: Pointer, b: Pointer, tile: int, broadcasts: bool
+) -> list[Vec]:
+    sums, terms = [Variable(k.zero()) for _ in range(tile)], Variable(p.terms.cast("word"))
+    for kind, run in enumerate(RUNS):
+        with k.loop(p.term_counts.word(kind)):
+            place, first_tap = a + terms.value.word(0), b + terms.value.word(1)
+            terms.value += 2
+            factors = [first_tap[t * p.b.step] for t in range(run)]
+            for position in range(tile + run - 1):
+                element, place = _element(place, broadcasts), place + p.a.step
+                for t, factor in enumerate(factors):
+                    if 0 <= position - t < tile:
+                        sums[position - t].value += element * factor
+    return [total.value for total in sums]
+
+
+def _sum_gradient(k: Builder, broadcasts: bool) -> None:
+    p = k.arguments(GradientProduct)
+    with k.loop(p.columns) as column, k.loop(p.rows, step=GRADIENT_ROWS) as first:
+        a, b, c = (matrix.column(column) for matrix in (p.a, p.b, p.c))
         # Rows past the end repeat the last one.
-        indices = [k.min(first + i, p.rows - 1) for i in range(ROWS)]
+        indices = [k.min(first + i, p.rows - 1) for i in range(GRADIENT_ROWS)]
         a_rows = [p.a_rows.word(index) for index in indices]
-        c_rows = [p.c_rows.word(index) for index in indices]
-        with k.loop(p.columns) as column:
-            a, b, c = (matrix.start + column * matrix.column_stride for matrix in (p.a, p.b, p.c))
-            sums = [Variable(k.zero()) for _ in indices]
-            with k.loop(p.term_count) as term:
-                a_term, factor = a + p.terms.word(2 * term), b[p.terms.word(2 * term + 1)]
-                for total, row in zip(sums, a_rows, strict=True):
-                    total.value += a_term[row] * factor
-            with k.when(p.accumulate > 0):
-                for total, row in zip(sums, c_rows, strict=True):
-                    total.value += c[row]
-            for total, row in zip(sums, c_rows, strict=True):
-                c[row] = total.value
-
-
-LANE_MULTIPLY = routine(_multiply)
+        sums = [Variable(k.zero()) for _ in indices]
+        with k.loop(p.term_count) as term:
+            a_term, factor = a + p.terms.word(2 * term), b[p.terms.word(2 * term + 1)]
+            for total, row in zip(sums, a_rows, strict=True):
+                total.value += _element(a_term + row, broadcasts) * factor
+        places = [c + p.c_rows.word(index) for index in indices]
+        with k.when(p.accumulate > 0):
+            for total, place in zip(sums, places, strict=True):
+                total.value += place.load()
+        for total, place in zip(sums, places, strict=True):
+            place.store(total.value)

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
 
 Sides = tuple[int, ...]
+Index = tuple[EllipsisType | slice, ...]
 
 
 def frequencies(sides: Sides) -> Sides:
@@ -63,19 +65,24 @@ class Transformer(NamedTuple):
         return blank
 
     def forward(self, tiles: np.ndarray, spectra: np.ndarray) -> None:
-        values, final = tiles, _by_tile(spectra)
-        for step in range(len(self.sides)):
-            out = final if step == len(self.sides) - 1 else self._turn(step + 1, final.shape, np.complex64)
-            values = (np.fft.fft if step else np.fft.rfft)(values, axis=-1 - step, norm="ortho", out=out)
+        values, final, axes = tiles, _by_tile(spectra), [-1, *self._complex_axes]
+        for step, axis in enumerate(axes, 1):
+            out = final if step == len(axes) else self._turn(step, final.shape, np.complex64)
+            transform = np.fft.rfft if step == 1 else np.fft.fft
+            values = transform(values, axis=axis, norm="ortho", out=out)
 
     def inverse(self, spectra: np.ndarray) -> np.ndarray:
         """The result lasts until this transformer is used again."""
-        values, last = _by_tile(spectra), len(self.sides) - 1
-        for step in range(last):
+        values, axes = _by_tile(spectra), self._complex_axes
+        for step, axis in enumerate(axes):
             out = self._turn(step, values.shape, np.complex64)
-            values = np.fft.ifft(values, axis=3 + step, norm="ortho", out=out)
-        out = self._turn(last, (*values.shape[:3], *self.sides), np.float32)
+            values = np.fft.ifft(values, axis=axis, norm="ortho", out=out)
+        out = self._turn(len(axes), (*values.shape[:3], *self.sides), np.float32)
         return np.fft.irfft(values, self.sides[-1], norm="ortho", out=out)
+
+    @property
+    def _complex_axes(self) -> list[int]:
+        return [axis for axis in range(-len(self.sides), -1) if self.sides[axis] > 1]
 
     def _turn(self, step: int, shape: Sides, dtype: type) -> np.ndarray:
         return carved(self.spare if step % 2 else self.tiles, shape, dtype)
@@ -89,9 +96,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
         np.matmul(left, right, out=out)
 
 
-def overlap(
-    corner: Sequence[int], sides: Sequence[int], size: Sequence[int]
-) -> tuple[tuple[slice, ...], ...]:
+def overlap(corner: Sequence[int], sides: Sequence[int], size: Sequence[int]) -> tuple[Index, Index]:
     """What a block at `corner` shares with an image: its slices of the block, and of the image."""
     starts = [max(first, 0) for first in corner]
     stops = [
@@ -99,4 +104,4 @@ def overlap(
         for c, side, end, start in zip(corner, sides, size, starts, strict=True)
     ]
     in_block = (slice(start - c, stop - c) for c, start, stop in zip(corner, starts, stops, strict=True))
-    return (..., *in_block), (..., *map(slice, starts, stops))  # type: ignore[return-value]
+    return (..., *in_block), (..., *map(slice, starts, stops))

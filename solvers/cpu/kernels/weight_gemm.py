@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels.blocked import Step, read_step
-from solvers.cpu.kernels.multiply import Product
+from solvers.cpu.kernels.multiply import Product, Upcoming
 from solvers.cpu.kernels.split_k import Part, Slices
-from solvers.cpu.kernels.tensors import Axes, Result, Source
+from solvers.cpu.kernels.tensors import Axes, Result, Source, Span, Weights
 
 
 class Factor(NamedTuple):
@@ -19,6 +19,26 @@ class Factor(NamedTuple):
 
     source: Source
     reads_in_place: int
+    # Without taps, a box is packed in panels of channels, which keep a tile's lines together.
+    is_packed: int
+    packing: Weights  # its taps, channels and filters are the box's h, w and channels
+    upcoming_bytes: int  # of the next box, where that is one run of memory
+
+    def prepare(self, k: Builder, step: Step, part: Part, channels: Span, window: Pointer) -> None:
+        source, box, stride = self.source, part.pixels, self.source.window_stride
+        with k.when(k.truth(self.reads_in_place < 1) & (self.is_packed < 1)):
+            source.stage(k, step.buffers, part.group, box, channels, window)
+        with k.when(self.is_packed > 0), k.loop(box.cells.n) as n, k.loop(box.cells.d) as d:
+            corner = Axes.of((box.first.n + n, box.first.d + d, box.first.h, box.first.w))
+            first = source.view.offset(part.group, corner, channels.first)
+            packing = self.packing._replace(first=cast(int, first), taps=box.cells.h)
+            plane = window + (n * stride.n + d * stride.d)
+            packing.pack(k, step.buffers, 0, Span(0, channels.length), Span(0, box.cells.w), plane)
+
+    def upcoming(self, step: Step, part: Part) -> Upcoming:
+        view, box = self.source.view, part.pixels
+        after = view.offset(part.group, box.first._replace(w=box.first.w + box.cells.w), 0)
+        return Upcoming(view.at(step.buffers, after), self.upcoming_bytes)
 
     def window(self, k: Builder, step: Step, part: Part, first_channel: Index, staged: Pointer) -> Pointer:
         view = self.source.view
@@ -39,7 +59,6 @@ class WeightGemm(NamedTuple):
     a_rows: Table
     c_rows: Table
     run_axis: Axes  # 1 for the axis along which the microkernel steps, else 0
-    panel_width: int
     multiply: Routine
     sums_at: int  # in bytes of scratch, after the table of runs
 
@@ -57,14 +76,14 @@ def list_runs(k: Builder, table: Pointer, cells: Axes, run_axis: Axes, a: Axes, 
 
 def _stage_x(k: Builder) -> None:
     step, p = read_step(k, WeightGemm)
-    with k.when(p.x.reads_in_place < 1), p.slices.part(k, step) as part:
-        p.x.source.stage(k, step.buffers, part.group, part.pixels, part.channels, step.inputs)
+    with p.slices.part(k, step) as part:
+        p.x.prepare(k, step, part, part.channels, step.inputs)
 
 
 def _stage_dy(k: Builder) -> None:
     step, p = read_step(k, WeightGemm)
-    with k.when(p.dy.reads_in_place < 1), p.slices.part(k, step) as part:
-        p.dy.source.stage(k, step.buffers, part.group, part.pixels, step.filters, step.weights)
+    with p.slices.part(k, step) as part:
+        p.dy.prepare(k, step, part, step.filters, step.weights)
 
 
 def _multiply(k: Builder) -> None:
@@ -77,7 +96,7 @@ def _multiply(k: Builder) -> None:
             a=p.x.window(k, step, part, part.channels.first, step.inputs),
             a_rows=p.a_rows.address,
             b=p.dy.window(k, step, part, step.filters.first, step.weights),
-            b_panel_stride=p.panel_width,
+            b_panel_stride=p.dy.packing.packed_panel_stride,
             c=sums,
             c_rows=p.c_rows.address,
             rows=part.channels.length * p.rows_per_channel,
@@ -88,6 +107,8 @@ def _multiply(k: Builder) -> None:
             accumulate=k.min(step.channels.first, 1),
             a_step=p.run_axis.dot(a_stride),
             b_step=p.run_axis.dot(b_stride),
+            upcoming=p.x.upcoming(step, part),
+            also_upcoming=p.dy.upcoming(step, part),
         )
         k.call(p.multiply, product)
     with k.when(step.is_last_chunk > 0):

@@ -1,0 +1,173 @@
+"""How a layer of narrow groups fills the lanes: what that costs, and how its boxes lie in scratch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from solvers.cpu.conv import blocking as cut
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.blocking import ceil_div, even_size, round_up
+from solvers.cpu.conv.implicit_gemm import shape_of
+from solvers.cpu.conv.layer import Layer, Strides
+from solvers.cpu.jit.kernel import Routine
+from solvers.cpu.kernels.depthwise import Panels, Side
+from solvers.cpu.kernels.lanewise import GRADIENT_ROWS
+from solvers.cpu.kernels.movers import gather_routine, scatter_routine
+from solvers.cpu.kernels.tensors import Axes
+
+FEWEST_CELLS = 48
+_STAGED = 48 << 10  # elements of one box, in and out: a share of the L2 cache
+# Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.
+_PLANAR_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 64, 256
+_CACHED_ELEMENTS = 1 << 20
+# Cycles per vector.
+_SLIDING_TERM, _LOADING_TERM, _SUM = 0.65, 0.8, 1.5
+
+
+class Form:
+    """A layer with its `vectors` along the "groups", or along one group's "filters"."""
+
+    def __init__(self, layer: Layer, vectors: str, lanes: int) -> None:
+        self.layer, self.shape, self.lanes = layer, shape_of(layer), lanes
+        self.broadcasts = vectors == "filters"
+        self.regroups = not self.broadcasts and layer.channels * layer.filters > 1
+        self.unit = 1 if self.broadcasts else lanes  # groups that are multiplied together
+
+    @property
+    def smallest_box_bytes(self) -> int:
+        return self._box_bytes(Axes(1, 1, 1, 1), self.unit)
+
+    def cycles(self, is_gradient: bool) -> float:
+        layer, shape, lanes, w = self.layer, self.shape, self.lanes, self.layer.axes[-1]
+        outputs, rows = shape.cell_count * shape.outputs_per_cell, layer.channels * layer.taps
+        if self.broadcasts:
+            columns = layer.groups * ceil_div(layer.filters, lanes)
+        else:
+            columns = ceil_div(layer.groups, lanes) * layer.filters
+        if is_gradient:
+            total = _LOADING_TERM * outputs * round_up(rows, GRADIENT_ROWS)
+        else:
+            term = _SLIDING_TERM if w.taps > w.stride and w.dilation == 1 else _LOADING_TERM
+            length = shape.cells[-1].number
+            term *= 1 if length >= 7 else 3 if length >= 4 else 7
+            total = term * shape.cell_count * rows + _SUM * outputs
+        total = columns * (total + costs.move(rows, is_copy=False))
+        read, written = (
+            ceil_div(members * layer.groups, lanes) for members in (layer.channels, layer.filters)
+        )
+        total += costs.move(shape.inputs * read, layer.input.channel == 1)
+        if is_gradient or not self.writes_in_place:
+            total += costs.move(outputs * written, layer.output.channel == 1)
+        if self.regroups:
+            members = shape.inputs * layer.channels + outputs * layer.filters
+            total += costs.move(members * ceil_div(layer.groups, lanes), is_copy=False)
+        return total + costs.TASK
+
+    @property
+    def writes_in_place(self) -> bool:
+        is_depthwise = not (self.broadcasts or self.regroups)
+        return is_depthwise and self.layer.has_native_output and self.layer.groups % self.lanes == 0
+
+    def block(self, tasks: int) -> int:
+        """The number of groups in a task."""
+        layer = self.layer
+        channels = _PLANAR_CHANNELS
+        if layer.input.channel == 1:
+            is_cached = self.shape.inputs * layer.groups * layer.channels <= _CACHED_ELEMENTS
+            channels = _CACHED_CHANNELS if is_cached else _STREAMED_CHANNELS
+        largest = min(
+            channels // max(layer.channels, layer.filters), 4 * _STAGED * self.unit // self.smallest_box_bytes
+        )
+        blocks = ceil_div(tasks * FEWEST_CELLS, self.shape.cell_count)
+        return even_size(layer.groups, min(largest, max(layer.groups // blocks, 2 * self.unit)), self.unit)
+
+    def cells_that_fit(self, block: int) -> int:
+        """In one box. Where even a small one outgrows the cache, fewer would only stage more overlap."""
+        layer, shape = self.layer, self.shape
+        inputs = math.prod(along.in_advance for along in shape.cells)
+        per_cell = inputs * self._pitch(block, layer.channels)
+        per_cell += shape.outputs_per_cell * self._pitch(block, layer.filters)
+        # A box has to outweigh its margins, which a long filter makes wide.
+        reach = math.prod(along.span // along.in_advance + 1 for along in shape.cells[1:]) // 2
+        cells = max(_STAGED // per_cell, FEWEST_CELLS, reach)
+        while (
+            cells > 1
+            and self._box_bytes(cut.box_of(shape.cells, cells), block) > cut.LARGEST_PIECE_BYTES // 8
+        ):
+            cells //= 2
+        return cells
+
+    def window(self, box: Axes) -> list[int]:
+        return [along.inputs(side) for along, side in zip(self.shape.cells, box, strict=True)]
+
+    def _box_bytes(self, box: Axes, block: int) -> int:
+        inputs, outputs = math.prod(self.window(box)), math.prod(box) * self.shape.outputs_per_cell
+        return 4 * (
+            inputs * self._pitch(block, self.layer.channels)
+            + outputs * self._pitch(block, self.layer.filters)
+        )
+
+    def _pitch(self, block: int, members: int) -> int:
+        """With room for the last group's last vector."""
+        return cut.pitch(block * members + (-members % self.lanes if self.broadcasts else 0), self.lanes)
+
+    def weights_width(self, block: int) -> int:
+        """The elements that lie side by side in the packed weights, or in their gradient."""
+        if self.broadcasts:
+            return round_up(self.layer.filters, self.lanes)
+        return self.lanes if self.regroups else self._pitch(block, 1)
+
+    @property
+    def member_stride(self) -> int:
+        """Between the channels of a group, as multiplied."""
+        return self.lanes if self.regroups else 1
+
+    def panels(self, block: int, multiply: Routine) -> Panels:
+        layer, width = self.layer, self.weights_width(block)
+        is_depthwise = not (self.broadcasts or self.regroups)
+        return Panels(
+            width=block if is_depthwise else self.unit,
+            regroups=self.regroups,
+            broadcasts=self.broadcasts,
+            weights_stride=width * (layer.channels * layer.taps if self.broadcasts else layer.weights.group),
+            x_column=self.lanes if is_depthwise else 0,
+            weights_column=layer.weights.filter * width if self.regroups else self.lanes,
+            gather=gather_routine("fp32"),
+            scatter=scatter_routine("fp32"),
+            multiply=multiply,
+        )
+
+    def side(self, scratch: Scratch, block: int, members: int, extent: Sequence[int]) -> Side:
+        _, d, h, w = extent
+        numbers, pixels, pitch = Axes(d * h * w, h * w, w, 1), math.prod(extent), self._pitch(block, members)
+        staged_at = scratch.take(4 * (pixels * pitch + cut.LINE))
+        multiplied_pitch = members * self.lanes if self.regroups else pitch
+        regrouped_at = scratch.take(4 * pixels * multiplied_pitch * self.regroups)
+        return Side(members, numbers, pitch, _scaled(numbers, multiplied_pitch), staged_at, regrouped_at)
+
+
+class Scratch:
+    """Hands out consecutive parts of a thread's scratch."""
+
+    nbytes = 0
+
+    def take(self, nbytes: int) -> int:
+        start, self.nbytes = self.nbytes, self.nbytes + round_up(nbytes, 4 * cut.LINE)
+        return start
+
+
+def staged_stride(side: Side) -> Axes:
+    return _scaled(side.pixel_number, side.pitch)
+
+
+def flattened(layer: Layer, filters: int) -> Layer:
+    """One group of that many filters, each with an equal run of the weights as its taps."""
+    total = layer.weights.group * layer.groups
+    each = total // filters
+    weights = Strides(layer.weights.slot, total, 1, each, 1)
+    return layer._replace(groups=1, channels=1, filters=filters, taps=each, weights=weights)
+
+
+def _scaled(strides: Axes, factor: int) -> Axes:
+    return Axes.of(stride * factor for stride in strides)
