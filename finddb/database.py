@@ -18,6 +18,7 @@ from finddb.schema import header, parameters, records, targets, trials
 from finddb.transaction import BATCH, Transaction
 
 _FAILURES = (Outcome.WRONG, Outcome.CRASHED)
+_BULK_CACHE_KIB = 128 * 1024
 _RECORDS = rows.KINDS[Record]
 
 T = TypeVar("T")
@@ -116,6 +117,8 @@ class FindDb:
     def transaction(self) -> Iterator[Transaction]:
         """For changes that bear on picks. Other writers wait until it ends."""
         with self._connections.write() as connection:
+            if not self.location.url:  # keys come in any order, and their index should stay in memory
+                connection.exec_driver_sql(f"PRAGMA cache_size = -{_BULK_CACHE_KIB}")
             yield (transaction := Transaction(connection))
             transaction.announce()
 

@@ -15,7 +15,7 @@ from finddb.model import DamagedRow, Entry, Hardware, Model, Outcome, Parameters
 
 _HARDWARE_COLUMNS = [schema.targets.c[field.name] for field in attrs.fields(Hardware)]
 _NONE = type(None)
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @attrs.frozen
@@ -37,7 +37,7 @@ def _record_row(record: Record, target_id: int) -> dict[str, Any]:
         "key": record.key,
         "target_id": target_id,
         "entries": _encode(entries),
-        "skipped": _encode(record.skipped),
+        "skipped": _encode(record.skipped) if record.skipped else "{}",
         "complete": record.complete,
         "basis": record.basis,
         "origin": record.origin,

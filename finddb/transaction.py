@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -33,13 +34,15 @@ class Transaction:
         statement = insert.on_conflict_do_update(
             index_elements=list(table.primary_key),
             set_={column.name: insert.excluded[column.name] for column in table.c if not column.primary_key},
-            where=None if sparing_origin is None else table.c.origin != sparing_origin,
+            where=table.c.origin != sa.bindparam("spared") if sparing_origin else None,
         )
-        count = 0
+        # Handing rows straight to the driver spares SQLAlchemy's work on each, which an import would feel.
+        compiled = statement.compile(dialect=self._connection.dialect)
+        arrange: Any = operator.itemgetter(*compiled.positiontup) if compiled.positional else dict
+        count, spared = 0, {"spared": sparing_origin}
         for batch in batches(items):
-            self._connection.execute(
-                statement, [to_row(item, self._target_id(item.hardware)) for item in batch]
-            )
+            values = [arrange(to_row(item, self._target_id(item.hardware)) | spared) for item in batch]
+            self._connection.exec_driver_sql(str(compiled), values)
             count += len(batch)
         return count
 

@@ -26,9 +26,11 @@ th button:focus-visible { outline: 2px solid var(--accent); }
 th[aria-sort=ascending] button::after { content: " \\25B2"; }
 th[aria-sort=descending] button::after { content: " \\25BC"; }
 .number, td[data-value] { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.flagged { color: var(--warning); }
+.flagged { color: var(--warning); overflow-wrap: anywhere; min-width: 6em; }
 summary { cursor: pointer; white-space: nowrap; }
-pre { font-size: 12px; padding: .8em; background: #8881; overflow-x: auto; max-width: 85vw; }
+pre { font: 12px monospace; padding: .8em; background: color-mix(in srgb, Canvas 93%, gray); overflow: auto; }
+/* An opened row's text runs under the other columns, and does not widen its own. */
+td pre { position: relative; box-sizing: border-box; width: min(94vw, 126em); margin-right: -126em; }
 svg { width: 100%; max-width: 1160px; font-size: 13px; fill: currentColor; }
 svg .measured { fill: var(--accent); }
 svg .estimated { fill: url(#hatching); stroke: var(--warning); }

@@ -65,7 +65,7 @@ def numbered_lines(content: Iterator[bytes], name: str, skips: Skips) -> Iterato
         numbered: Any = enumerate(lines, number)
         number += len(lines)
         if "\r" in text:
-            parts = [(at, part) for at, line in numbered for part in line.split("\r")]
+            parts = [(at, part) for at, line in numbered for part in line.removesuffix("\r").split("\r")]
             numbered = parts + [(number, update) for update in updates]
         for at, line in numbered:
             if overlong or len(line) > LONGEST_LINE:

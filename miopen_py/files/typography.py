@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-_COLOUR = re.compile(r"(?:\x1b|\\u001b|\^\[|#033)\[[0-9;?]{0,40}[A-Za-z]")
+_COLOUR = re.compile(r"(?:\x1b|\\u001b|\^\[)\[[0-9;?]{0,40}[A-Za-z]")
 _CHARACTERS = {
     **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
     **dict.fromkeys([0x200B, 0xFEFF, 0x1A], ""),
@@ -16,7 +16,7 @@ _CHARACTERS = {
 
 
 def uncoloured(text: str) -> str:
-    return _COLOUR.sub("", text)
+    return _COLOUR.sub("", text) if "\x1b" in text or "\\u001b" in text or "^[" in text else text
 
 
 def plain(text: str) -> str:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import attrs
 
-from miopen_py.conv.keys import LONGEST_KEY
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
+from miopen_py.files.typography import uncoloured
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
 
 _MOST_WRITERS = 65_536
@@ -39,14 +39,13 @@ _REFUSED = re.compile(
     r"Solver <(?P<solver>.{1,200}?)>, workspace required: (?P<required>\d{1,19}), "
     r"provided ptr: \S{1,20} size: (?P<provided>\d{1,19})"
 )
+_KEY = re.compile(r"[ \"'](\d{1,10}-\d{1,10}-\d{1,10}-[-\w]{30,300})")
 _DEVICE = re.compile(r"Raw device name: (gfx[\w:+-]{1,40})")
 _DATABASE = re.compile(r"gfx[\w.-]{1,120}\.u?fdb\.txt")
 _VERSION = re.compile(r"MIOpen version (\d[\w.-]{0,60})")
 _FIND_MODE = re.compile(r"MIOPEN_FIND_MODE = (\w{1,30})")
 # What tells apart the ranks and threads whose lines are interleaved.
-_WRITER = re.compile(
-    r"\[(?:rank|default|\d{1,9},)\d{1,9}\]|pid=\d+|^ *\d{1,9}:(?= )|\b\d{1,9}(?= MIOpen[(:])"
-)
+_WRITER = re.compile(r"\[(?:rank|default|\d{1,9},)\d{1,9}\]|pid=\d+|^ *\d{1,9}:(?= )|\b\d{1,9}(?= MIOpen)")
 
 
 @attrs.define
@@ -80,10 +79,10 @@ class Log:
     def read(self, line: str) -> bool:
         """Whether the line said anything of use."""
         if "Chosen Algorithm" in line:
-            return self._read_choice(_CHOSEN.search(line))
-        if " Conv" in line and self._read_driver_result(line):
+            return self._read_choice(_CHOSEN.search(uncoloured(line)))
+        if ("Conv. " in line or "FAILED" in line) and self._read_driver_result(uncoloured(line)):
             return True
-        if "workspace required" in line and (match := _REFUSED.search(line)):
+        if "workspace required" in line and (match := _REFUSED.search(uncoloured(line))):
             for seen in self._subjects(line):
                 if len(seen.refusals) < _MOST_LISTED:
                     seen.refusals[match["solver"]] = int(match["required"]), int(match["provided"])
@@ -92,8 +91,10 @@ class Log:
             for seen in self._subjects(line):
                 seen.measured = "Fallback]" not in line
             return True
+        if "MIOpen version" in line or "MIOPEN_FIND_MODE" in line:
+            return self._read_settings(line)
         named_key = "-N" in line and self._read_key(line)
-        return ("gfx" in line and self._read_device(line)) or self._read_settings(line) or named_key
+        return ("gfx" in line and self._read_device(line)) or named_key
 
     def _read_choice(self, match: re.Match[str] | None) -> bool:
         if match is None:
@@ -119,8 +120,7 @@ class Log:
         return match is not None
 
     def _read_key(self, line: str) -> bool:
-        words = (word.partition("=")[0] for word in line.split() if "-N" in word)
-        problem = next(filter(None, (_problem(word) for word in words if len(word) < LONGEST_KEY)), None)
+        problem = _problem(match[1]) if (match := _KEY.search(line)) else None
         if problem is not None:
             self.mentioned.setdefault(problem.key, problem)
             self.note_problems(line, (problem,))
@@ -132,10 +132,9 @@ class Log:
             device = MiopenDevice.parse(match[1])
         elif match := _DATABASE.search(line):
             device = _owner(match[0])
-        if device is not None and not any(map(device.covers, self.devices)):
-            self.devices = [*(known for known in self.devices if not known.covers(device)), device][
-                :_MOST_LISTED
-            ]
+        if device is not None and device not in self.devices and not any(map(device.covers, self.devices)):
+            vaguer = [known for known in self.devices if known.covers(device)]
+            self.devices = [known for known in (*self.devices, device) if known not in vaguer][:_MOST_LISTED]
         return device is not None
 
     def _read_settings(self, line: str) -> bool:
@@ -158,14 +157,19 @@ class Log:
 
 
 def _writer(line: str) -> tuple[str, ...]:
-    start = line[: line.find("MIOpen") + len("MIOpen(")] if "MIOpen" in line else line[:100]
-    return tuple(_WRITER.findall(start))
+    before, name, _ = line.partition("MIOpen")
+    return _writer_in(before[:200] + name if name else line[:100])
+
+
+@lru_cache(maxsize=1024)
+def _writer_in(prefix: str) -> tuple[str, ...]:
+    return tuple(_WRITER.findall(uncoloured(prefix)))
 
 
 @lru_cache(maxsize=16384)
 def _problem(word: str) -> ConvProblem | None:
     with suppress(BadProblem):
-        return ConvProblem.from_key(word.strip("\"',.:;"))
+        return ConvProblem.from_key(word)
     return None
 
 

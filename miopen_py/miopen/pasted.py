@@ -12,6 +12,7 @@ from miopen_py.files.typography import plain
 from miopen_py.miopen import driver
 
 DRIVER = "MIOpenDriver"
+LOGGED = "Command ["
 # A command with the driver's name left out, or kept in a shell variable.
 NAMELESS = re.compile(r"""[\s"'`*$>]*(?:\d+ +)?(?:\$\{?\w+\}?"? +)?(?=(?:conv|CB?AInfer)\w* +--?\S+ )""")
 
@@ -42,7 +43,7 @@ def count(prefix: str) -> int:
 
 def sighting(prefix: str, tail: str) -> Sighting:
     """From the text before and after the driver's name."""
-    logged, is_find, direction = "Command [" in prefix, "[LogCmdFind" in prefix, None
+    logged, is_find, direction = LOGGED in prefix, "[LogCmdFind" in prefix, None
     if "miopen" in prefix and (function := _FUNCTION.search(prefix)):
         logged, is_find, direction = True, bool(function[1]), _DIRECTIONS[function[2]]
     # Another rank's line may be glued on, and logs wrapped in JSON have fields after the line's end.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import reprlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from miopen_py.conv import keys
 from miopen_py.conv.problem import ConvProblem
@@ -21,9 +22,12 @@ from miopen_py.workloads.workload import Workload
 
 OTHER_TEXT = "other text"
 
+_MOST_CALLS = 20_000
+_LONGEST_CALL = 1000
 _JSON_START = re.compile(r"\s*(\[\s*)?\{")
 _JSON_INSIDE = re.compile(r"""\s*(["{}\[\]]|(-?[\d.e+-]+|true|false|null),?\s*$)""")
 _MAYBE_KEY = re.compile(r"[-\u2010-\u2015\u2212\uff0d]\d+[xX\xd7\uff58]")
+_MAYBE_USEFUL = re.compile(r'-\d+x|conv\w* +-|Conv|AInfer|"(?:key|filter)"')
 _NO_CONTENT = re.compile(r"""[\s,;|"'`\[\]\ufeff\u200b\x1a-]*(#|$)""")
 
 
@@ -37,29 +41,58 @@ class Reader:
         self._is_log = False
         self._faults_unless_log = Skips()
         self._typed: Command | None = None  # which the driver is about to echo
-        self._number = 0
+        self._number, self._line, self._unfinished = 0, "", ""
+        # By a logged line's text after its prefix: its problem, that one's tally, and whether it is a find.
+        self._calls: dict[str, tuple[Sequence[ConvProblem], list[int], bool]] = {}
 
     def read(self, numbered: Iterable[tuple[int, str]]) -> None:
-        unfinished = ""
+        passed_over = 0
         try:
             for number, line in numbered:
-                if "\x1b" in line:
-                    line = typography.uncoloured(line)
-                if unfinished and (joined := self._continued(unfinished, line)) is not None:
-                    line = joined
-                else:
-                    if unfinished:
-                        self._read_line(unfinished)
-                    self._number = number
-                unfinished = line if self._goes_on(line) else ""
-                if not unfinished:
-                    self._read_line(line)
+                # Nearly all of a long log is the program's own output and the same calls over again.
+                if self._is_log and not self._unfinished:
+                    if "MIOpen" not in line:
+                        if not _MAYBE_USEFUL.search(line):
+                            passed_over += 1
+                            continue
+                    elif self._repeats_a_call(line):
+                        continue
+                    elif DRIVER not in line and "{" not in line[:2]:
+                        passed_over += not self._log.read(line)
+                        continue
+                self._gather(number, line)
         except reading.Unreadable as error:
             if not self._tallies:
                 raise
-            self._fault(f"nothing after it can be read: {error}", "unreadable end")
-        if unfinished:
-            self._read_line(unfinished)
+            self.skips.fault("unreadable end", self._name, number, f"nothing after it can be read: {error}")
+        self._finish()
+        self.skips.counts += Counter({OTHER_TEXT: passed_over})
+
+    def _repeats_a_call(self, line: str) -> bool:
+        prefix, _, call = line.partition(pasted.LOGGED)
+        if (known := self._calls.get(call)) is None or DRIVER in prefix:
+            return False
+        problems, tally, is_find = known
+        tally[is_find] += pasted.count(prefix) if prefix[:1] == " " else 1
+        self._log.note_problems(prefix, problems)
+        return True
+
+    def _gather(self, number: int, line: str) -> None:
+        """Joins a command continued with backslashes, or a JSON object spread over lines."""
+        text = typography.uncoloured(line)
+        if self._unfinished and (joined := _joined(self._unfinished, text)) is not None:
+            text = joined
+        else:
+            self._finish()
+            self._number, self._line = number, line
+        self._unfinished = text
+        if not self._goes_on(text):
+            self._finish()
+
+    def _finish(self) -> None:
+        if self._unfinished:
+            self._read_line(self._unfinished)
+            self._unfinished = ""
 
     def workload(self) -> Workload:
         """MIOpen logs a problem when it is found and again at each call, so finds count only if alone."""
@@ -81,11 +114,6 @@ class Reader:
         if self._is_log or "{" not in line or not _JSON_START.match(line):
             return False
         return len(line) < reading.LONGEST_LINE and ("}" not in line or line.count("{") > line.count("}"))
-
-    def _continued(self, start: str, line: str) -> str | None:
-        if (start := start.rstrip()).endswith("\\"):
-            return f"{start[:-1]} {line.lstrip('> ')}"
-        return start + line.strip() if _JSON_INSIDE.match(line) else None
 
     def _read_line(self, line: str) -> None:
         if "{" in line and '"key"' in line and _JSON_START.match(line):  # `find --json` has commands inside
@@ -115,7 +143,7 @@ class Reader:
             if command is not None:
                 self._is_log = found = True
                 if isinstance(command, BadProblem):
-                    self._fault(command)
+                    self.skips.fault(DAMAGED_LINE, self._name, self._number, command)
                     self._log.note_problems(prefix, ())
                 elif logged or not self._is_echo(command, prefix):
                     self._take(command, prefix, count, logged, is_find)
@@ -140,6 +168,14 @@ class Reader:
             self._tallies.setdefault(problem, [0, 0])[is_find] += count
             if logged and command.solver:
                 self._log.observed[problem.key].solver = command.solver
+        if logged and len(command.problems) == 1 and not command.doubt:
+            self._remember(command.problems, is_find)
+
+    def _remember(self, problems: Sequence[ConvProblem], is_find: bool) -> None:
+        call = self._line.partition(pasted.LOGGED)[2]
+        whole = self._line.count(DRIVER) == call.count(DRIVER) == 1 and not call.rstrip().endswith("\\")
+        if whole and len(call) < _LONGEST_CALL and len(self._calls) < _MOST_CALLS:
+            self._calls[call] = problems, self._tallies[problems[0]], is_find
 
     def _read_listed(self, line: str) -> None:
         try:
@@ -160,5 +196,9 @@ class Reader:
             shown = reprlib.repr(line.strip())
             self._faults_unless_log.fault(OTHER_TEXT, self._name, self._number, f"{shown} is no problem")
 
-    def _fault(self, message: object, cause: str = DAMAGED_LINE) -> None:
-        self.skips.fault(cause, self._name, self._number, message)
+
+def _joined(start: str, line: str) -> str | None:
+    """None if the line is not the sequel."""
+    if (start := start.rstrip()).endswith("\\"):
+        return f"{start[:-1]} {line.lstrip('> ')}"
+    return start + line.strip() if _JSON_INSIDE.match(line) else None

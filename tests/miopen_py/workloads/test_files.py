@@ -94,3 +94,17 @@ def test_stray_text_below_the_first_problem_is_reported(tmp_path):
     (tmp_path / "keys").write_text(f"{A.key}\nand the other one")
     with pytest.warns(mi.WorkloadWarning, match="line 2"):
         assert mi.load_workload(tmp_path / "keys") == [A]
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        (f"{A.key} 3E+00", 3),
+        (f'{A.key},"1,000"', 1000),
+        (f"| **{A.key}** | 2 |", 2),
+        (f"\x1b[1m`{A.key}`\x1b[0m", 1),
+        ('{"N": 2.0, "c": "8", "k": 16, "size": [9, 9.0], "filter": 3, "pad": 1, "layout": " NCHW ",},', 1),
+    ],
+)
+def test_numbers_and_markup_as_people_type_them(line, count):
+    assert mi.load_workload(line).items() == [(A, count)]

@@ -1,0 +1,180 @@
+import os
+import subprocess
+
+import pytest
+
+import miopen_py as mi
+from browser import open_page
+from command_line import data, invoke
+from miopen_files import CONV, GEMM, NAIVE, WINOGRAD, logged, record, write
+
+GOOD, SUSPECT, MISS = (CONV.replace(n=n) for n in (1, 2, 3))
+SLOW = CONV.replace(n=512, layout="NHWC")
+HOSTILE = "X</td><script>document.title=1</script><img/src=x>$(reboot)"
+
+
+def calls(problem, count=1):
+    return f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/{mi.driver_command(problem)}\n" * count
+
+
+def chosen(solver, workspace, ms, prefix=""):
+    return f"{prefix}MIOpen(HIP): Info [Find] FW Chosen Algorithm: {solver} , {workspace}, {ms}\n"
+
+
+@pytest.fixture
+def find(tmp_path):
+    """The arguments that audit a log of these lines."""
+    records = record(GOOD, (WINOGRAD, 0.5), (GEMM, 0.7)), record(SUSPECT, (NAIVE, 4), (GEMM, 5))
+    options = ("--target", "gfx1030", "--system-db", write(tmp_path / "gfx1030_36.HIP.fdb.txt", *records))
+    return lambda *lines: ("find", write(tmp_path / "train.log", *lines), *options)
+
+
+LOG = (calls(GOOD, 12), calls(SUSPECT), calls(MISS, 2), calls(SLOW, 5))
+
+
+def test_the_audit_lists_the_worst_first(find):
+    paragraphs = invoke(*find(*LOG, "Epoch 2\n")).stdout.split("\n\n")
+    sections = {part.split(":\n")[0]: part.splitlines()[3:] for part in paragraphs}
+    fallbacks = sections["Misses that fall to a naive or GEMM solver"]
+    assert [(row.split()[1], row.split()[-1]) for row in fallbacks] == [("n512", "naive"), ("n3", "GEMM")]
+    assert all("(estimate)" in row for row in fallbacks)
+    assert [row.split()[1] for row in sections["Largest calls x time"]] == ["n512", "n1", "n2", "n3"]
+    assert "the naive solver wins" in sections["Suspect records"][0]
+    for expected in (
+        "hit rate: 50.0% (2 of 4 problems), 65.0% of calls",
+        "benchmark on each miss",
+        "other text (1)",
+    ):
+        assert expected in paragraphs[-1]
+
+
+def test_an_estimate_is_never_a_time(find):
+    good, _, miss, _ = data(*find(*LOG))
+    assert (good["time_ms"], good["estimated_ms"], good["fallback"]) == (0.5, None, None)
+    assert (miss["time_ms"], miss["fallback"]) == (None, "GEMM") and miss["estimated_ms"] > 0
+
+
+@pytest.mark.parametrize(
+    ("lines", "solver", "estimate", "disagreement"),
+    [
+        (chosen(WINOGRAD, 0, 0.6), WINOGRAD, False, None),
+        (chosen(WINOGRAD, 0, 1.5), WINOGRAD, False, "the record says 0.5"),
+        (chosen(WINOGRAD, 64, 0.5), WINOGRAD, False, "64 bytes"),
+        (chosen(GEMM, 0, 27.7778), GEMM, True, f"MIOpen chose {GEMM}"),
+        (
+            "MIOpen: Info2 [GetSolutionsFallback] Using WTI Fallback\n" + chosen(WINOGRAD, 0, 7),
+            WINOGRAD,
+            True,
+            None,
+        ),
+        (calls(GOOD).replace("\n", " -S 85\n"), NAIVE, False, f"MIOpen chose {NAIVE}"),
+        (
+            f"MIOpen Forward Conv. Algorithm: 3, Solution: 37/{WINOGRAD}\n"
+            "GPU Kernel Time Forward Conv. Elapsed: 10.000000 ms (average)\n",
+            WINOGRAD,
+            False,
+            "it took 10 ms",
+        ),
+        (
+            f"MIOpen(HIP): Warning [IsEnoughWorkspace] [GetSolutions] Solver <{WINOGRAD}>, "
+            "workspace required: 512, provided ptr: 0000000000000000 size: 8\n",
+            None,
+            False,
+            "--workspace-limit 8",
+        ),
+        ("Forward Convolution FAILED: 0.3 > 0.0082\n", None, False, "verification failed"),
+    ],
+    ids=lambda value: str(value)[-16:],
+)
+def test_the_log_stands_beside_the_prediction(lines, solver, estimate, disagreement, find):
+    arguments = find(calls(MISS), calls(GOOD), lines)
+    miss, good = data(*arguments)
+    assert miss["logged"] is None
+    assert (good["logged"]["solver"], good["logged"]["time_is_estimate"]) == (solver, estimate)
+    assert [disagreement in text for text in good["logged"]["disagreements"]] == [True] * bool(disagreement)
+    assert ("The log disagrees" in invoke(*arguments).stdout) == bool(disagreement)
+
+
+@pytest.mark.parametrize("prefix", ["[rank{}]:", "{}: ", "host 471{} "])
+def test_interleaved_ranks_keep_their_own_results(prefix, find):
+    first, second = prefix.format(0), prefix.format(1)
+    lines = first + calls(GOOD), second + calls(MISS), chosen("A", 0, 1, first), chosen("B", 0, 1, second)
+    assert [layer["logged"]["solver"] for layer in data(*find(*lines))] == ["A", "B"]
+
+
+def test_another_device_or_release_is_flagged(find):
+    header = (
+        "MIOpen(HIP): Info [get_device_name] Raw device name: gfx90a:sramecc+:xnack-\n"
+        "MIOpen(HIP): Info [Detect] HIP version 6.1.1, MIOpen version 3.1.0.abc\n"
+        'MIOpen(HIP): Info2 [Load] "/db/gfx90a6e.HIP.fdb.txt"\n'
+    )
+    text = invoke(*find(header, *LOG)).stdout
+    assert text.count("disagrees with the target") == 1 and "try --target gfx90a6e" in text
+    assert "MIOpen 3.1.0.abc, whose picks may differ" in text
+    assert (
+        "disagrees"
+        not in invoke(*find(header.replace("90a6e", "1030_36").replace("90a", "1030"), *LOG)).stdout
+    )
+
+
+def test_records_of_another_cu_count_are_pointed_out(tmp_path):
+    invoke("db", "import", write(tmp_path / "gfx1100_42.HIP.3_4_0_a.ufdb.txt", record(CONV, (GEMM, 1))))
+    text = invoke("find", CONV.key, "--target", "gfx1100").stdout
+    assert "give --target gfx1100_42" in text and "partial" in text
+
+
+def test_a_problem_with_no_solver_does_not_hide_the_others(find):
+    unsolvable = CONV.key.replace("FP32", "FP64")
+    assert [layer["solver"] for layer in data(*find(f"{unsolvable}\n{MISS.key}\n"))] == [None, GEMM]
+    assert "no solver is left" in invoke(*find(unsolvable), status=1).stderr
+
+
+def test_the_script_retunes_misses_and_suspect_hits(find, tmp_path):
+    inexpressible = CONV.key + "_cxTF32\n"
+    invoke(*find(*LOG, calls(MISS), chosen(HOSTILE, 0, 0.1), inexpressible), "--fix", tmp_path / "fix.sh")
+    write(
+        tmp_path / "bin" / "MIOpenDriver", '#!/bin/sh\necho "$MIOPEN_FIND_ENFORCE MIOpenDriver $*"\n'
+    ).chmod(0o755)
+    environment = {"PATH": os.defpath, "ROCM_PATH": str(tmp_path)}
+    ran = subprocess.check_output([tmp_path / "fix.sh"], env=environment, text=True).splitlines()
+    steps = [(line.split()[0], *mi.load_workload(line)) for line in ran]
+    assert steps == [("SEARCH", SLOW), ("SEARCH_DB_UPDATE", SUSPECT), ("SEARCH", MISS)]
+    text = (tmp_path / "fix.sh").read_text()
+    assert "cannot express" in text and "reboot" not in text
+
+
+def test_outputs_that_cannot_be_written(find, tmp_path):
+    arguments = find(logged())
+    assert "cannot write" in invoke(*arguments, "--html", tmp_path / "no" / "a.html", status=1).stderr
+    assert "is the workload" in invoke(*arguments, "--fix", arguments[1], status=2).stderr
+    assert "use `tune`" in invoke("find", CONV.key, "--fix", tmp_path / "fix.sh", status=2).stderr
+    assert arguments[1].read_text() == logged()
+
+
+def test_the_page_in_a_browser(find, tmp_path):
+    invoke(*find(*LOG, calls(MISS), chosen(HOSTILE, 0, 0.1)), "--html", tmp_path / "audit.html")
+    with open_page(tmp_path / "audit.html") as browser:
+
+        def select(selector):
+            return browser.find_elements("css selector", selector)
+
+        def column(number):
+            return [cell.text for cell in select(f"tbody td:nth-child({number})")]
+
+        assert column(2) == ["5", "12", "1", "3"]
+        assert ["(estimate)" in text for text in column(6)] == [True, False, False, False]
+        select("th")[1].click()
+        assert column(2) == ["12", "5", "3", "1"]
+        select("th")[1].click()
+        assert column(2) == ["1", "3", "5", "12"]
+        select("th")[2].click()
+        assert column(3) == [WINOGRAD, NAIVE, NAIVE, GEMM]
+        assert not select("pre")[1].is_displayed()
+        select("summary")[0].click()
+        assert "picked: the fastest recorded" in select("pre")[1].text
+        widths = [bar.rect["width"] for bar in select("svg rect")]
+        assert len(widths) == 4 and widths == sorted(widths, reverse=True)
+        assert len(select("svg rect.estimated")) == 1
+        assert HOSTILE in column(9)[3]
+        assert (browser.title, len(select("script")), select("img")) == ("Convolutions on gfx1030_36", 1, [])
+        assert browser.get_log("browser") == []
