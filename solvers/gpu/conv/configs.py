@@ -1,6 +1,8 @@
 """Instances as flat configs, which leave out the fields that have their usual value."""
 
 import re
+from functools import lru_cache
+from typing import Any
 
 import miopen_py as mi
 from solvers.gpu.planning.instance import Instance, Tile
@@ -10,7 +12,8 @@ _TYPES = {**Tile.__annotations__, **{name: type(value) for name, value in _USUAL
 _BOX = re.compile(r"\d{1,3}(x\d{1,3}){1,2}|", re.ASCII)
 
 
-def to_config(instance: Instance) -> dict[str, int | str]:
+@lru_cache(maxsize=1024)
+def to_config(instance: Instance) -> mi.Config:
     fields = instance.tile._asdict() | instance._asdict() | {"box": "x".join(map(str, instance.box))}
     del fields["tile"]
     return {name: value for name, value in fields.items() if value != _USUAL.get(name)}
@@ -18,6 +21,17 @@ def to_config(instance: Instance) -> dict[str, int | str]:
 
 def from_config(config: mi.Config) -> Instance | mi.Refusal:
     """Checks names and types; whether the values make sense is the solver's to judge."""
+    return _parse(**config)
+
+
+def from_valid_config(config: mi.Config) -> Instance:
+    instance = _parse(**config)
+    assert isinstance(instance, Instance)
+    return instance
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _parse(**config: Any) -> Instance | mi.Refusal:
     fields = {**_USUAL, **config}
     for name, value in fields.items():
         if name not in _TYPES:

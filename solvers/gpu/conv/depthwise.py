@@ -46,9 +46,8 @@ class GpuDepthwise(GpuSolver):
         hardware = ctx.target.hardware
         scalar = _vector(problem) == 1
         instructions = problem.flops * _INSTRUCTIONS_PER_PRODUCT * (2 if scalar else 1)
-        seconds = math.hypot(
-            estimate.memory_seconds(problem.traffic, hardware), instructions / hardware.vector_flops
-        )
+        bounds = (estimate.memory_seconds(problem.traffic, hardware), instructions / hardware.vector_flops)
+        seconds = max(bounds) + min(bounds) / 4
         return estimate.wti(problem, hardware, seconds + 2 * estimate.LAUNCH_SECONDS)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:

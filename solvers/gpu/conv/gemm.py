@@ -1,48 +1,91 @@
 """The base of the solvers that run a convolution on the matrix kernels."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.conv import configs, tiles
 from solvers.gpu.conv.base import GpuSolver
-from solvers.gpu.conv.tiles import TileSet
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.program import Program
-from solvers.gpu.planning import boxes, estimate, limits
+from solvers.gpu.planning import estimate, limits
 from solvers.gpu.planning.assembly import assemble
+from solvers.gpu.planning.boxes import choose_box
 from solvers.gpu.planning.copy_launches import clear_launch
 from solvers.gpu.planning.gemm_launches import gemm_launch
 from solvers.gpu.planning.instance import Instance, Tile
-from solvers.gpu.planning.routes import Route, stage
+from solvers.gpu.planning.routes import STAGINGS, Route, is_1x1, stage
+from solvers.gpu.planning.shape import GemmShape, gemm_shape
 from solvers.gpu.planning.staging import Staging
-from solvers.gpu.planning.views import Conv, Sides
+from solvers.gpu.planning.strips import strip_fault
+from solvers.gpu.planning.views import PIXEL_VECTOR
 
-_ACCURACIES = {"ieee": "strict", "tf32x3": "standard", "tf32": "tf32"}
+_PRECISIONS = {"strict": "ieee", "standard": "tf32x3", "tf32": "tf32"}  # of fp32 products, by accuracy
+_TRAITS = {
+    (precision, repeatable): mi.Traits(deterministic=repeatable, accuracy=accuracy, capturable=True)
+    for accuracy, precision in _PRECISIONS.items()
+    for repeatable in (False, True)
+}
 _SHORTEST_SLICE = 4  # steps
-_HOPELESS = 2.5  # times the best estimate: such instances are not worth a trial
+_HOPELESS = 2.0  # times the best estimate: such instances are not worth a trial
+_GOOD_FILL = 0.8  # of boxes with pixels: beyond it, gathered tiles are not even estimated
 
-_Estimated = tuple[float, Instance]
+
+class Conditions(NamedTuple):
+    """The part of a context that choosing an instance depends on."""
+
+    hardware: Hardware
+    accuracy: str
+    deterministic: bool
+    workspace_limit: int | None
+
+    @classmethod
+    def of(cls, ctx: mi.Context) -> "Conditions":
+        return cls(ctx.target.hardware, ctx.accuracy, ctx.deterministic, ctx.workspace_limit)
+
+    @property
+    def filtered(self) -> bool:
+        return self.deterministic or self.workspace_limit is not None
+
+    def precision(self, problem: mi.ConvProblem) -> str:
+        """The fastest that the accuracy allows."""
+        return _PRECISIONS[self.accuracy] if problem.dtype == "fp32" and self.hardware.has_tf32 else "ieee"
 
 
 class GemmSolver(GpuSolver):
     """Estimates its common tiles to find a default, and offers every tile that can run to tuning."""
 
     algorithm = "implicit_gemm"
-    largest_split: ClassVar[int] = 128
+    offers_alternatives: ClassVar[bool] = True
 
     def problem_refusal(self, problem: mi.ConvProblem) -> mi.Refusal | None:
         raise NotImplementedError
 
-    def tile_set(self, problem: mi.ConvProblem) -> TileSet:
+    def tile_set(self, problem: mi.ConvProblem) -> tiles.TileSet:
         raise NotImplementedError
 
     def route(self, problem: mi.ConvProblem, tile: Tile, staging: str) -> Route:
         return Route(tile.loads, staging)
 
     def split_limit(self, problem: mi.ConvProblem) -> int:
-        return 1 if problem.dtype == "int8" else self.largest_split
+        return 1 if problem.dtype == "int8" else 128
+
+    def splits(
+        self, conditions: Conditions, weights: bool, fits: float, resident: int, thorough: bool
+    ) -> set[int]:
+        """Splits worth estimating, for tiles that would fit into the card `fits` times."""
+        if fits < 0.3 and not weights:
+            return {1}
+        if thorough:
+            splits = {int(fits * programs) for programs in range(1, min(resident, 3) + 1)}
+            splits |= {1, 2, 3} if fits < 2 else {1} if fits < 4 else set()
+        elif fits < 2:
+            splits = {1, 3}
+        else:
+            splits = {int(fits), int(fits * min(resident, 3)) if weights else 1}
+        return splits | {1} if conditions.filtered else splits
 
     def is_atomic(self, instance: Instance) -> bool:
         return False
@@ -60,128 +103,125 @@ class GemmSolver(GpuSolver):
         return True if refusal is None else refusal
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        default = self.default(ctx, problem)
-        return mi.WTI_UNKNOWN if default is None else estimate.wti(problem, ctx.target.hardware, default[0])
+        conditions = Conditions.of(ctx)
+        ranked = self._ranked(conditions, problem, False)
+        for seconds, instance in ranked:
+            # Staging an instance to judge it takes longer than all the estimates.
+            if not conditions.filtered or self._is_usable(conditions, problem, instance):
+                return estimate.wti(problem, conditions.hardware, seconds)
+        return mi.WTI_COMPUTED_MIN
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        default = self.default(ctx, problem)
-        if default:
-            yield configs.to_config(default[1])
-        for instance in self.alternatives(ctx, problem):
-            if not default or instance != default[1]:
-                yield configs.to_config(instance)
+        conditions = Conditions.of(ctx)
+        default = next(self._usable(conditions, problem, thorough=False), None)
+        if default is not None:
+            yield configs.to_config(default)
+        if self.offers_alternatives or default is None:
+            for instance in self._usable(conditions, problem, thorough=True):
+                if instance != default:
+                    yield configs.to_config(instance)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        instance = configs.from_config(config)
+        instance, hardware = configs.from_config(config), ctx.target.hardware
         if isinstance(instance, mi.Refusal):
             return instance
-        if instance.precision not in _precisions(problem, ctx.target.hardware):
+        rounding_allowed = problem.dtype == "fp32" and hardware.has_tf32
+        if instance.precision not in (_PRECISIONS.values() if rounding_allowed else ("ieee",)):
             return mi.Refusal(f"the precision {instance.precision!r} is not one for this type and card")
-        if instance.tile not in self._tiles(problem, instance.precision, every=True):
+        if instance.tile not in self._tiles(problem, instance.precision, thorough=True):
             return mi.Refusal("not one of the solver's tile instances")
-        if instance.staging not in ("none", "inputs", "all"):
-            return mi.Refusal("staging must be none, inputs or all")
+        if instance.staging not in STAGINGS:
+            return mi.Refusal(f"staging must be one of {', '.join(STAGINGS)}")
         if not 1 <= instance.split <= self.split_limit(problem):
             return mi.Refusal(f"split must be between 1 and {self.split_limit(problem)}")
-        if instance.box and instance.tile.loads != "box":
-            return mi.Refusal("gathered loads take no box")
-        refusal = self._refusal(ctx, problem, instance)
+        refusal = self._staged(problem, instance, hardware)[1]
         return True if refusal is None else refusal
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
-        return self._staged(problem, _instance(config)).workspace
+        return self._staged(problem, configs.from_valid_config(config), ctx.target.hardware)[0].workspace
 
     def GetTraits(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Traits:
-        return self._traits(_instance(config))
+        instance = configs.from_valid_config(config)
+        return _TRAITS[instance.precision, self._is_repeatable(instance)]
 
     def program(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Program:
-        instance = _instance(config)
-        staging, atomic = self._staged(problem, instance), self.is_atomic(instance)
-        gemm = gemm_launch(staging.conv, instance, ctx.target.hardware, problem.fusion, atomic)
+        instance, hardware = configs.from_valid_config(config), ctx.target.hardware
+        staging, atomic = self._staged(problem, instance, hardware)[0], self.is_atomic(instance)
+        gemm = gemm_launch(staging.conv, instance, hardware, problem.fusion, atomic)
         return assemble(staging, [clear_launch(staging.conv.w), gemm] if atomic else [gemm], problem.fusion)
 
+    def _usable(self, conditions: Conditions, problem: mi.ConvProblem, thorough: bool) -> Iterator[Instance]:
+        """The most promising first."""
+        best = math.inf
+        for seconds, instance in self._ranked(conditions, problem, thorough):
+            if seconds > _HOPELESS * best:
+                return
+            if self._is_usable(conditions, problem, instance):
+                best = min(best, seconds)
+                yield instance
+
     @lru_cache(maxsize=64)  # noqa: B019  (solvers are few and stateless)
-    def default(self, ctx: mi.Context, problem: mi.ConvProblem) -> _Estimated | None:
-        """The common instance with the best estimate among those that the handle's filters allow."""
-        precision = _precision(ctx, problem)
-        common = self._tiles(problem, precision, every=False)
-        for stagings in (_stagings, lambda problem, loads: ("none",)):
-            candidates = self._estimated(ctx, problem, common, stagings, thorough=False)
-            for seconds, instance in sorted(candidates):
-                if self._is_usable(ctx, problem, instance):
-                    return seconds, instance
-        return None
-
-    def alternatives(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterable[Instance]:
-        """What tuning tries besides the default, the most promising first."""
-        every = self._tiles(problem, _precision(ctx, problem), every=True)
-        stagings = _stagings if ctx.workspace_limit is None else lambda *key: {*_stagings(*key), "none"}
-        candidates = sorted(set(self._estimated(ctx, problem, every, stagings, thorough=True)))
-        usable = [pair for pair in candidates if self._is_usable(ctx, problem, pair[1])]
-        return [instance for seconds, instance in usable if seconds <= _HOPELESS * usable[0][0]]
-
-    def splits(
-        self, ctx: mi.Context, problem: mi.ConvProblem, waves: float, resident: int, thorough: bool
-    ) -> Iterable[int]:
-        """Splits worth estimating, given how many times the tiles fit into the card."""
-        if problem.direction != "wrw" and waves < 1.5:
-            return (1,)
-        if thorough:
-            splits = {int(waves * programs) for programs in range(1, min(resident, 3) + 1)}
-            splits |= {1, 2, 3} if waves < 2 else {1} if waves < 4 else set()
-        else:
-            splits = {int(waves * min(resident, 3))} if problem.direction == "wrw" else {1, int(waves)}
-        filtered = ctx.deterministic or ctx.workspace_limit is not None
-        return splits | {1} if filtered else splits
-
-    def _estimated(
-        self,
-        ctx: mi.Context,
-        problem: mi.ConvProblem,
-        tile_list: Iterable[Tile],
-        stagings: Callable[[mi.ConvProblem, str], Iterable[str]],
-        thorough: bool,
-    ) -> Iterator[_Estimated]:
-        hardware, precision = ctx.target.hardware, _precision(ctx, problem)
+    def _ranked(
+        self, conditions: Conditions, problem: mi.ConvProblem, thorough: bool
+    ) -> list[tuple[float, Instance]]:
+        hardware, precision = conditions.hardware, conditions.precision(problem)
+        weights, split_limit = problem.direction == "wrw", self.split_limit(problem)
+        boxes_suffice = False
+        ranked = []
+        *_, last_tile = tile_list = self._tiles(problem, precision, thorough)
         for tile in tile_list:
-            if tile.loads == "box" and not hardware.has_copy_engine:
+            if (boxes_suffice and tile.loads == "gather") or (
+                tile.loads == "box" and not hardware.has_copy_engine
+            ):
                 continue
-            for staging in stagings(problem, tile.loads):
-                conv, estimator = _estimator(problem, self.route(problem, tile, staging), hardware)
-                if tile.strip and (conv.rank == 1 or limits.strip_fault(conv, tile)):
+            if tile.persistent and not thorough and _has_residual(problem):
+                continue  # a lone program would wait for each tile of the residual
+            for staging in _stagings(conditions, problem, tile.loads, thorough):
+                shape = gemm_shape(problem, self.route(problem, tile, staging))
+                scalar = "scalar" in (shape.x_access, shape.y_access)
+                if not _suits(shape, tile) or (scalar and not thorough and tile is not last_tile):
                     continue
-                for box in _boxes(conv, tile, thorough):
-                    unsplit = Instance(tile, box, 1, staging, precision)
-                    count, steps = estimator.work(unsplit)
-                    most = max(min(self.split_limit(problem), int(steps) // _SHORTEST_SLICE), 1)
-                    waves = hardware.multiprocessors / count
-                    splits = self.splits(ctx, problem, waves, estimator.resident(unsplit), thorough)
-                    for split in {max(min(split, most), 1) for split in splits}:
-                        instance = Instance(tile, box, split, staging, precision)
-                        yield estimator.seconds(instance), instance
+                blocks, box = choose_box(shape, tile, thorough)
+                gemm = estimate.GemmEstimate(shape, tile, blocks, box, problem.dtype, precision, hardware)
+                most = min(split_limit, int(gemm.steps) // _SHORTEST_SLICE)
+                if most <= 1 or tile.persistent or not (thorough or weights or tile.block_m == tile.block_n):
+                    splits = {1}
+                else:
+                    fits = hardware.multiprocessors / gemm.tiles
+                    splits = {
+                        max(min(split, most), 1)
+                        for split in self.splits(conditions, weights, fits, gemm.resident, thorough)
+                    }
+                for split in splits:
+                    ranked.append((gemm.seconds(split), Instance(tile, box, split, staging, precision)))
+                if tile.loads == "box" and not (
+                    thorough or conditions.filtered or shape.copies or tile.strip
+                ):
+                    covered = blocks * (tile.block_k if weights else tile.block_m)
+                    boxes_suffice |= shape.images * math.prod(shape.sizes) > _GOOD_FILL * covered
+        return sorted(ranked)
 
-    def _tiles(self, problem: mi.ConvProblem, precision: str, every: bool) -> tuple[Tile, ...]:
+    def _tiles(self, problem: mi.ConvProblem, precision: str, thorough: bool) -> tuple[Tile, ...]:
         exact = problem.dtype == "fp32" and precision != "tf32"
-        tile_set = tiles.EXACT_FP32 if exact else self.tile_set(problem)
-        return tiles.scaled(tile_set.every if every else tile_set.common, problem.dtype)
+        return (tiles.EXACT_FP32 if exact else self.tile_set(problem)).scaled(problem.dtype, thorough)
 
-    def _staged(self, problem: mi.ConvProblem, instance: Instance) -> Staging:
+    @lru_cache(maxsize=64)  # noqa: B019
+    def _staged(
+        self, problem: mi.ConvProblem, instance: Instance, hardware: Hardware
+    ) -> tuple[Staging, mi.Refusal | None]:
         route = self.route(problem, instance.tile, instance.staging)
-        return stage(problem, route, self.partial_sums(problem, instance))
+        staging = stage(problem, route, self.partial_sums(problem, instance))
+        return staging, limits.instance_refusal(staging, instance, _has_residual(problem), hardware)
 
-    def _traits(self, instance: Instance) -> mi.Traits:
-        repeatable = instance.split == 1 or not self.is_atomic(instance)
-        return mi.Traits(deterministic=repeatable, accuracy=_ACCURACIES[instance.precision], capturable=True)
+    def _is_repeatable(self, instance: Instance) -> bool:
+        return instance.split == 1 or not self.is_atomic(instance)
 
-    def _refusal(self, ctx: mi.Context, problem: mi.ConvProblem, instance: Instance) -> mi.Refusal | None:
-        return limits.instance_refusal(self._staged(problem, instance), instance, ctx.target.hardware)
-
-    def _is_usable(self, ctx: mi.Context, problem: mi.ConvProblem, instance: Instance) -> bool:
-        limit = ctx.workspace_limit
+    def _is_usable(self, conditions: Conditions, problem: mi.ConvProblem, instance: Instance) -> bool:
+        staging, refusal = self._staged(problem, instance, conditions.hardware)
         return (
-            self._refusal(ctx, problem, instance) is None
-            and (limit is None or self._staged(problem, instance).workspace <= limit)
-            and (not ctx.deterministic or self._traits(instance).deterministic)
+            refusal is None
+            and (conditions.workspace_limit is None or staging.workspace <= conditions.workspace_limit)
+            and (not conditions.deterministic or self._is_repeatable(instance))
         )
 
 
@@ -192,39 +232,37 @@ class CkStyle(GemmSolver):
         return mi.WTI_CK
 
 
-@lru_cache(maxsize=64)
-def _estimator(problem: mi.ConvProblem, route: Route, hardware: Hardware) -> tuple[Conv, Any]:
-    staging = stage(problem, route, 0)
-    return staging.conv, estimate.GemmEstimator(staging, hardware)
+def _has_residual(problem: mi.ConvProblem) -> bool:
+    return problem.fusion is not None and problem.fusion.residual
 
 
-def _instance(valid_config: mi.Config) -> Instance:
-    instance = configs.from_config(valid_config)
-    assert isinstance(instance, Instance)
-    return instance
+def _suits(shape: GemmShape, tile: Tile) -> bool:
+    """A quick look for the commonest reasons that `limits` would refuse."""
+    if tile.loads == "gather":
+        return True
+    if "scalar" in (shape.x_access, shape.y_access):
+        return False
+    if shape.groups > 1 and shape.direction != "wrw":
+        depth, columns = (
+            (shape.channels, shape.filters) if shape.direction == "fwd" else (shape.filters, shape.channels)
+        )
+        if depth % tile.block_k or columns % tile.block_n:
+            return False
+    if tile.persistent and shape.direction == "bwd" and max(shape.stride) > 1:
+        return False
+    return not tile.strip or strip_fault(tile, shape.rows) is None
 
 
-def _boxes(conv: Conv, tile: Tile, thorough: bool) -> Iterable[Sides]:
-    if tile.loads != "box":
-        return ((),)
-    return (boxes.best_box(conv, tile) if thorough else boxes.common_box(conv, tile),)
-
-
-def _precisions(problem: mi.ConvProblem, hardware: Hardware) -> tuple[str, ...]:
-    return tuple(_ACCURACIES) if problem.dtype == "fp32" and hardware.has_tf32 else ("ieee",)
-
-
-def _precision(ctx: mi.Context, problem: mi.ConvProblem) -> str:
-    """The fastest that the handle allows."""
-    if problem.dtype != "fp32" or not ctx.target.hardware.has_tf32:
-        return "ieee"
-    return next(precision for precision, accuracy in _ACCURACIES.items() if accuracy == ctx.accuracy)
-
-
-def _stagings(problem: mi.ConvProblem, loads: str) -> tuple[str, ...]:
-    """The choices that can pay. Copies that gain nothing are left out whatever the choice."""
-    if problem.channels_last:
-        return ("all",)
-    if loads == "gather":
-        return ("inputs", "all")
-    return ("inputs", "all") if max(*problem.filter, *problem.stride) == 1 else ("all",)
+def _stagings(conditions: Conditions, problem: mi.ConvProblem, loads: str, thorough: bool) -> Iterable[str]:
+    """The choices that can pay. Untuned, only pointwise problems use channels-first tensors in place."""
+    choices: tuple[str, ...] = ("all",)
+    if not problem.channels_last:
+        pixels_per_access = 8 if loads == "box" else PIXEL_VECTOR
+        direct = (
+            is_1x1(problem) and max(problem.stride) == 1 and math.prod(problem.size) % pixels_per_access == 0
+        )
+        if thorough and (direct or loads == "gather"):
+            choices = ("inputs", "all")
+        elif direct:
+            choices = ("inputs",)
+    return (*choices, "none") if conditions.workspace_limit is not None else choices

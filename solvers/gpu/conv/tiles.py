@@ -1,7 +1,8 @@
 """The tile instances of the matrix solvers. Depths are for 16-bit types, and scale with the type's size."""
 
 from functools import cache, partial
-from typing import NamedTuple
+
+import attrs
 
 import miopen_py as mi
 from solvers.gpu.planning.instance import Tile
@@ -10,21 +11,21 @@ gather = partial(Tile, "gather")
 box = partial(Tile, "box")
 
 
-class TileSet(NamedTuple):
-    """Each `common` tile is a kernel that untuned problems may compile; only tuning tries the others."""
+@attrs.frozen(eq=False)
+class TileSet:
+    """Each `common` tile is a kernel that untuned problems may compile; only tuning tries the others.
+
+    Box tiles come first. The last common tile is the one for tensors that allow no vectors.
+    """
 
     common: tuple[Tile, ...]
     others: tuple[Tile, ...] = ()
 
-    @property
-    def every(self) -> tuple[Tile, ...]:
-        return self.common + self.others
-
-
-@cache
-def scaled(tiles: tuple[Tile, ...], dtype: str) -> tuple[Tile, ...]:
-    """With the same bytes per row in another type."""
-    return tuple(tile._replace(block_k=tile.block_k * 2 // mi.ITEM_SIZES[dtype]) for tile in tiles)
+    @cache  # noqa: B019  (the sets are constants)
+    def scaled(self, dtype: str, with_others: bool) -> tuple[Tile, ...]:
+        """With the same bytes per row in another type."""
+        tiles = self.common + self.others if with_others else self.common
+        return tuple(tile._replace(block_k=tile.block_k * 2 // mi.ITEM_SIZES[dtype]) for tile in tiles)
 
 
 DATA = TileSet(
@@ -32,8 +33,8 @@ DATA = TileSet(
         box(128, 128, 64, 4, 3),
         box(128, 64, 64, 4, 3),
         gather(128, 128, 64, 8, 3, "interwave"),
-        gather(64, 64, 64, 4, 4),
         gather(128, 32, 32, 4, 4),
+        gather(64, 64, 64, 4, 4),
     ),
     others=(
         box(128, 128, 64, 4, 5, persistent=1),
@@ -50,39 +51,38 @@ DATA = TileSet(
         box(64, 128, 64, 4, 3),
         box(64, 64, 64, 4, 6),
         box(128, 32, 32, 4, 4),
+        box(128, 64, 32, 4, 2),
+        box(64, 256, 32, 4, 2),
         box(64, 64, 32, 4, 2, strip=4),
         gather(128, 256, 64, 8, 4),
         gather(128, 128, 64, 4, 3),
         gather(128, 64, 64, 4, 3),
         gather(64, 128, 64, 4, 3),
         gather(64, 32, 128, 4, 4),
+        gather(128, 64, 32, 4, 2),
+        gather(256, 16, 32, 4, 3),
     ),
 )
 
 POINTWISE = TileSet(
     common=(
         box(128, 128, 64, 4, 5, persistent=1),
-        box(128, 64, 64, 4, 3),
+        box(128, 64, 32, 4, 2),
         box(64, 128, 64, 4, 3),
-        gather(64, 64, 64, 4, 4),
+        *DATA.common,
     )
 )
 
 # Full-precision fp32 keeps its operands in registers, which leaves room for fewer sums.
 EXACT_FP32 = TileSet(
-    common=(gather(128, 64, 64, 8, 3), gather(64, 64, 64, 4, 3), gather(64, 32, 32, 4, 3)),
-    others=(
-        gather(128, 128, 64, 8, 3),
-        box(128, 128, 64, 8, 3),
-        box(128, 64, 64, 4, 2),
-        box(64, 64, 64, 4, 3),
-    ),
+    common=(box(64, 64, 64, 4, 3), gather(64, 32, 32, 4, 3), gather(64, 64, 64, 4, 3)),
+    others=(box(128, 128, 64, 8, 3), box(128, 64, 64, 4, 2), gather(128, 128, 64, 8, 3)),
 )
 
 WEIGHTS = TileSet(
     common=(
         box(128, 128, 64, 4, 6),
-        box(64, 64, 128, 4, 3),
+        box(64, 128, 64, 4, 4),
         box(64, 64, 64, 4, 3, strip=1),
         gather(128, 128, 64, 4, 3),
         gather(64, 64, 64, 4, 4),
@@ -92,7 +92,7 @@ WEIGHTS = TileSet(
         box(128, 128, 64, 8, 6),
         box(128, 128, 64, 4, 3),
         box(128, 64, 64, 4, 4),
-        box(64, 128, 64, 4, 4),
+        box(64, 64, 128, 4, 3),
         box(128, 128, 32, 4, 6),
         box(128, 128, 64, 8, 3, strip=1),
         gather(128, 256, 64, 8, 4),

@@ -8,12 +8,10 @@ import torch
 
 import miopen_py as mi
 from solvers.gpu.planning import estimate
-from solvers.gpu.planning.instance import Instance, Tile
-from solvers.gpu.planning.routes import Route, stage
 
-# What the library is taken to be before it is measured: one general tile, with copies to channels last.
-_ASSUMED_TILE = Tile("gather", 128, 128, 64, 4, 3)
-_ASSUMED_MARGIN = 1.5  # its search at the first call takes longer than compiling one of our kernels
+# An estimate that errs on the slow side: the library searches at its first call in every process.
+_ASSUMED_EFFICIENCY = 0.05
+_ASSUMED_START_SECONDS = 10e-6
 _GLOBAL_FLAGS = threading.Lock()
 
 
@@ -32,11 +30,8 @@ class GpuVendor(mi.Solver):
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         hardware = ctx.target.hardware
-        estimator = estimate.GemmEstimator(stage(problem, Route("gather", "all"), 0), hardware)
-        seconds = estimator.seconds(
-            Instance(_ASSUMED_TILE, precision="tf32" if _uses_tf32(ctx, problem) else "ieee")
-        )
-        return estimate.wti(problem, hardware, seconds * _ASSUMED_MARGIN)
+        seconds = estimate.ideal_seconds(problem, hardware) / _ASSUMED_EFFICIENCY + _ASSUMED_START_SECONDS
+        return estimate.wti(problem, hardware, seconds)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> tuple[mi.Config, ...]:
         return ({"deterministic": ctx.deterministic, "tf32": _uses_tf32(ctx, problem)},)

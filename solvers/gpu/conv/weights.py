@@ -1,10 +1,8 @@
 """Grouped backward weights, after Composable Kernel: three ways to combine the slices of split-K."""
 
-from collections.abc import Iterable
-
 import miopen_py as mi
 from solvers.gpu.conv import tiles
-from solvers.gpu.conv.gemm import CkStyle, GemmSolver
+from solvers.gpu.conv.gemm import CkStyle, Conditions, GemmSolver
 from solvers.gpu.planning.instance import Instance
 
 
@@ -35,12 +33,12 @@ class GpuWrwV3(_WeightGemm):
         return instance.split > 1
 
     def splits(
-        self, ctx: mi.Context, problem: mi.ConvProblem, waves: float, resident: int, thorough: bool
-    ) -> Iterable[int]:
+        self, conditions: Conditions, weights: bool, fits: float, resident: int, thorough: bool
+    ) -> set[int]:
         # Untuned gradients are repeatable, unless the workspace for two stages may be lacking.
-        if not thorough and ctx.workspace_limit is None:
-            return (1,)
-        return super().splits(ctx, problem, waves, resident, thorough)
+        if not thorough and conditions.workspace_limit is None:
+            return {1}
+        return super().splits(conditions, weights, fits, resident, thorough)
 
 
 class GpuWrwTwoStage(_WeightGemm):

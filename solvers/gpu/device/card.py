@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import miopen_py as mi
+from solvers.gpu.device import graphs
 from solvers.gpu.device.binding import CudaKernel, PortableKernel
 from solvers.gpu.device.cache import KernelCache
 from solvers.gpu.device.compile_pool import fill_cache
@@ -18,6 +19,8 @@ from solvers.gpu.device.tensors import TensorRuntime
 from solvers.gpu.device.timing import GraphTimers
 
 _KERNELS_PER_PROCESS = 3  # starting one costs about as much as compiling this many
+# What torch.compile's kernels allocate with: it skips the dispatcher.
+_empty_on_current_card = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class CardRuntime(TensorRuntime):
@@ -92,6 +95,11 @@ class CardRuntime(TensorRuntime):
         for launch in launches:
             launch(buffers, scales, stream)
 
+    def _empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
+        if torch._C._cuda_getDevice() == self._index:
+            return _empty_on_current_card(shape, strides, dtype)
+        return super()._empty(shape, strides, dtype)
+
     def _attach_thread(self) -> None:
         """Calls to the driver need a context that PyTorch sets only lazily."""
         torch.cuda.set_device(self._index)
@@ -99,6 +107,9 @@ class CardRuntime(TensorRuntime):
 
     def capturing(self) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())
+
+    def record(self, steps: Sequence[mi.Step]) -> Callable[[], None]:
+        return graphs.record(self.device, steps)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.device)

@@ -1,5 +1,6 @@
 """The figures of a card that solvers plan and estimate with."""
 
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -46,31 +47,31 @@ class Hardware:
             cache_bytes=properties.L2_cache_size,
         )
 
-    @property
+    @cached_property
     def compute_capability(self) -> int:
         """90 for sm_90; 0 for cards that are not NVIDIA's."""
         return int(self.architecture[3:]) if self.architecture.startswith("sm_") else 0
 
-    @property
+    @cached_property
     def has_copy_engine(self) -> bool:
         """Whether boxes can be moved by TMA."""
         return self.compute_capability >= 90
 
-    @property
+    @cached_property
     def overlaps_launches(self) -> bool:
         """Whether a kernel can start while the one before it ends (programmatic dependent launch)."""
         return self.compute_capability >= 90
 
-    @property
+    @cached_property
     def has_tf32(self) -> bool:
         return self.compute_capability >= 80
 
-    @property
+    @cached_property
     def matrix_flops(self) -> float:
         """Per second, on 16-bit operands."""
         return self._flops()[0] * self.multiprocessors * self.clock_hz
 
-    @property
+    @cached_property
     def vector_flops(self) -> float:
         """Per second, in fp32 without the matrix units."""
         return self._flops()[1] * self.multiprocessors * self.clock_hz

@@ -1,6 +1,5 @@
 """The `gpu` target: which card, its figures, and its runtime."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -63,16 +62,14 @@ class GpuTarget(mi.Target):
 
 
 def open_gpu(request: mi.TargetRequest) -> GpuTarget:
-    name = re.fullmatch(r"gpu(?::(\d+))?", request.name.strip().lower())
-    if name is None:
-        raise mi.BadSetting(f"the target {request.name!r} must be gpu, or gpu:N for card number N")
+    number = request.name.partition(":")[2]
     if triton.knobs.runtime.interpret:
         return GpuTarget(H100, InterpreterRuntime(), mi.Identity(name="gpu:Triton interpreter"))
     if not torch.cuda.is_available():
         built_for_gpus = torch.version.cuda or torch.version.hip
         cause = "PyTorch finds none" if built_for_gpus else "this build of PyTorch is for CPUs only"
         raise mi.Error(f"the gpu target needs a card, but {cause}")
-    index = int(name[1]) if name[1] else torch.cuda.current_device()
+    index = int(number) if number else torch.cuda.current_device()
     if index >= torch.cuda.device_count():
         raise mi.BadSetting(f"there is no card {index}: the last is gpu:{torch.cuda.device_count() - 1}")
     hardware = _hardware(index)
@@ -83,7 +80,7 @@ def open_gpu(request: mi.TargetRequest) -> GpuTarget:
         model=hardware.model,
         units=hardware.multiprocessors,
     )
-    cards = () if name[1] else range(torch.cuda.device_count())
+    cards = () if number else range(torch.cuda.device_count())
     alike = [f"gpu:{card}" for card in cards if _hardware(card) == hardware]
     device = f"gpu:{torch.cuda.get_device_properties(index).uuid}"
     return GpuTarget(

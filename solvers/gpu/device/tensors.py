@@ -59,7 +59,11 @@ class TensorRuntime(mi.Runtime):
         return accept
 
     def allocator(self, operand: mi.Operand) -> Callable[[], Any]:
-        return partial(torch.empty, operand.shape, dtype=TORCH_TYPES[operand.dtype], device=self.device)
+        strides = torch.empty(operand.shape, device="meta").stride()
+        return partial(self._empty, tuple(operand.shape), strides, TORCH_TYPES[operand.dtype])
+
+    def _empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
 
     def overlaps(self, first: Any, second: Any) -> bool:
         first_start, second_start = first.data_ptr(), second.data_ptr()
@@ -69,7 +73,7 @@ class TensorRuntime(mi.Runtime):
 
     def take_workspace(self, nbytes: int) -> Any:
         if nbytes:
-            return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
+            return self._empty((nbytes,), (1,), torch.uint8)
         if self._no_workspace is None:
             self._no_workspace = torch.empty(0, dtype=torch.uint8, device=self.device)
         return self._no_workspace

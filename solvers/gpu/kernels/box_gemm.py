@@ -95,6 +95,10 @@ def box_gemm(
             digits, steps = (tl.full((), 0, tl.int32),) * (RANK + 1), product(limits)
         else:
             digits, steps = slice_steps(limits, slice_index, slices.value)
+        source_image = image
+        if BLOCK_M * BLOCK_N > 128 * 128 and not (BACKWARD or PERSISTENT):
+            # ptxas serialises these tiles' products if their loop might not run. So it runs, on padding.
+            source_image, steps = tl.where(steps > 0, image, -box.images), tl.maximum(steps, 1)
 
         zeros = zero_sums(
             BLOCK_N if TRANSPOSED else BLOCK_M, BLOCK_M if TRANSPOSED else BLOCK_N, source.dtype
@@ -116,7 +120,7 @@ def box_gemm(
                 for row_tap in tl.static_range(strip.taps):
                     if meets(strip, row, row_tap):
                         at = shifted(pixel, strip.axis, source_index(strip, row, row_tap))
-                        pixels = load_box(source, box, image, at, channel)
+                        pixels = load_box(source, box, source_image, at, channel)
                         tap = step_tap + row_tap * tap_strides[strip.axis]
                         if BACKWARD:
                             weights = load_matrix(filters, (tap, channel, column))

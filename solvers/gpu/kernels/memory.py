@@ -25,7 +25,8 @@ def await_previous_kernel(OVERLAP: tl.constexpr) -> None:
     """Comes before a kernel's first memory access, so that its launch can overlap the last one."""
     if OVERLAP:
         gdc_wait()
-        gdc_launch_dependents()
+        if OVERLAP == 1:
+            gdc_launch_dependents()
 
 
 @triton.jit

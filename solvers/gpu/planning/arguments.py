@@ -22,12 +22,15 @@ def divisors(*sizes: int) -> tuple[Divisor, ...]:
     return tuple(map(Divisor.of, sizes))
 
 
-def layout(view: View, groups: int = 1, in_order: bool = False) -> Layout:
-    """`in_order` promises that a tile's rows are consecutive pixels of this view."""
+def layout(view: View, groups: int = 1, in_order: bool = False, vector: int = 0) -> Layout:
+    """`in_order` promises that a tile's rows are consecutive pixels of this view.
+
+    `vector` is the number of channels that the kernel takes at once, if not a full vector.
+    """
     wide = view.span >= INT32_LIMIT
     channels = view.channels // groups
     if view.channels_last:
-        vector, run = view.channel_vector(groups), 1
+        vector, run = view.channel_vector(groups, vector), 1
         channel_stride = Fixed(1)
     else:
         vector, run = 1, view.pixel_vector() if in_order else 1

@@ -2,57 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from functools import lru_cache
 
 from solvers.gpu.planning.instance import Tile
-from solvers.gpu.planning.views import Conv, Sides, ceil_div, next_power_of_two
+from solvers.gpu.planning.shape import GemmShape
+from solvers.gpu.planning.views import Sides, ceil_div, next_power_of_two
 
 # Height and width. Each shape is another kernel to compile, so an untuned problem chooses among few.
-_COMMON_PATCHES = ((8, 16), (8, 8), (4, 4))
+_COMMON_PATCHES = ((8, 16), (4, 4))
 
 
-def box_pixels(conv: Conv, tile: Tile) -> int:
-    return tile.block_k if conv.direction == "wrw" else tile.block_m
-
-
-def box_count(conv: Conv, pixels: int, box: Sides) -> int:
-    """How many cover the pixels that tiles are made of."""
-    view = conv.x if conv.direction == "bwd" else conv.y
-    if not box:
-        return view.outer * ceil_div(view.sizes[0], pixels)
-    return ceil_div(view.outer, pixels // math.prod(box)) * math.prod(map(ceil_div, view.sizes, box))
-
-
-def common_box(conv: Conv, tile: Tile) -> Sides:
-    """The best of a few shapes."""
-    if conv.rank == 1:
-        return ()
-    pixels, ones = box_pixels(conv, tile), (1,) * conv.rank
-    if conv.x.outer % pixels == 0 or conv.stride[-1] > 1:
-        return ones
-    if conv.direction == "wrw" or tile.strip or conv.stride[-2] > 1 or conv.y.sizes[-2] == 1:
-        shapes = [(*ones[1:], pixels), *([(*ones[1:], 8)] if tile.strip else [])]
-    else:
-        shapes = [(*ones[2:], *patch) for patch in _COMMON_PATCHES if math.prod(patch) <= pixels]
-    return _fewest(conv, pixels, [ones, *shapes])
-
-
-def best_box(conv: Conv, tile: Tile) -> Sides:
-    """The shape with the least overhang."""
-    if conv.rank == 1:
-        return ()
-    pixels = box_pixels(conv, tile)
-    sizes = (conv.x if conv.direction == "bwd" else conv.y).sizes
-    longest = [
-        1 if stride > 1 else next_power_of_two(size) for size, stride in zip(sizes, conv.stride, strict=True)
-    ]
-    if tile.strip:
-        longest[-2] = 1
-    extents = [[1 << bits for bits in range(limit.bit_length())] for limit in longest]
-    boxes = [box for box in itertools.product(*extents) if math.prod(box) <= pixels]
-    return _fewest(
-        conv, pixels, sorted(boxes, key=lambda box: (not is_line(box, pixels), -math.prod(box), -box[-1]))
-    )
+def box_pixels(direction: str, tile: Tile) -> int:
+    return tile.block_k if direction == "wrw" else tile.block_m
 
 
 def is_line(box: Sides, pixels: int) -> bool:
@@ -60,5 +21,45 @@ def is_line(box: Sides, pixels: int) -> bool:
     return not box or max(box) == 1 or box[-1] == pixels
 
 
-def _fewest(conv: Conv, pixels: int, boxes: Iterable[Sides]) -> Sides:
-    return min(boxes, key=lambda box: box_count(conv, pixels, box))
+def choose_box(shape: GemmShape, tile: Tile, thorough: bool) -> tuple[int, Sides]:
+    """How many tiles of pixels there are, with the box that makes the fewest: of all, or of a common few."""
+    pixels = box_pixels(shape.direction, tile)
+    if tile.loads == "gather":
+        return ceil_div(shape.images * math.prod(shape.sizes), pixels), ()
+    if len(shape.sizes) == 1:
+        return shape.images * ceil_div(shape.sizes[0], pixels), ()
+    spannable = [1 if stride > 1 else size for size, stride in zip(shape.sizes, shape.stride, strict=True)]
+    if tile.strip:
+        spannable[-2] = 1
+    if thorough:
+        boxes = _all_boxes(spannable, pixels)
+    elif shape.images % pixels == 0:
+        boxes = ((1,) * len(spannable),)
+    else:
+        rows = spannable[-2] > 1 and shape.direction != "wrw"
+        boxes = _common_boxes(len(spannable), pixels, rows, spannable[-1] > 1, tile.strip > 0)
+    return min(((box_count(shape, pixels, box), box) for box in boxes), key=lambda pair: pair[0])
+
+
+def box_count(shape: GemmShape, pixels: int, box: Sides) -> int:
+    return ceil_div(shape.images, pixels // math.prod(box)) * math.prod(map(ceil_div, shape.sizes, box))
+
+
+@lru_cache
+def _common_boxes(
+    rank: int, pixels: int, span_rows: bool, span_columns: bool, strip: bool
+) -> tuple[Sides, ...]:
+    if not span_columns:
+        patches = [(1, 1)]
+    elif span_rows:
+        patches = [patch for patch in _COMMON_PATCHES if math.prod(patch) <= pixels]
+    else:
+        patches = [(1, pixels), (1, 8) if strip else (1, 1)]
+    return tuple((1,) * (rank - 2) + patch for patch in patches)
+
+
+def _all_boxes(spannable: list[int], pixels: int) -> tuple[Sides, ...]:
+    """Lines first, then those that take the fewest images."""
+    extents = [[1 << bits for bits in range(next_power_of_two(size).bit_length())] for size in spannable]
+    boxes = [box for box in itertools.product(*extents) if math.prod(box) <= pixels]
+    return tuple(sorted(boxes, key=lambda box: (not is_line(box, pixels), -math.prod(box), -box[-1])))

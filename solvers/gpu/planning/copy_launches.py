@@ -8,10 +8,9 @@ from solvers.gpu.kernels.indexing import Divisor
 from solvers.gpu.kernels.repack import Skew, clear, overlap_add, repack
 from solvers.gpu.planning import arguments
 from solvers.gpu.planning.staging import Copy
-from solvers.gpu.planning.views import View, ceil_div, next_power_of_two
+from solvers.gpu.planning.views import View, ceil_div
 
 _CLEAR_BLOCK = 2048
-_SMALL_COPY = 1 << 20  # elements: below this, small tiles keep more multiprocessors busy
 
 
 def clear_launch(view: View) -> Launch:
@@ -26,14 +25,17 @@ def clear_launch(view: View) -> Launch:
 def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
     source, result = copy.source, copy.result
     slices, rows, channels = _tile(copy)
+    vector = channels if channels < 8 else 0
     column_blocks = ceil_div(result.channels, channels)
     programs = ceil_div(result.outer * result.plane, rows) * column_blocks
     shared = {
         "source": arguments.pointer(source),
         "result": arguments.pointer(result),
         **arguments.epilogue_arguments(fusion, result),
-        "source_layout": arguments.layout(source, in_order=source.sizes == result.sizes and not copy.margin),
-        "result_layout": arguments.layout(result, in_order=True),
+        "source_layout": arguments.layout(
+            source, in_order=source.sizes == result.sizes and not copy.margin, vector=vector
+        ),
+        "result_layout": arguments.layout(result, in_order=True, vector=vector),
         "column_blocks": Divisor.of(column_blocks),
         "positions": arguments.divisors(*result.sizes),
         "margin": copy.margin,
@@ -50,24 +52,12 @@ def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
 
 
 def _tile(copy: Copy) -> tuple[int, int, int]:
-    """Slices, rows and channels."""
-    result = copy.result
+    """Slices, rows and channels. There are few shapes, since each is a kernel to compile."""
     if copy.windows:
-        channels = copy.windows.pixel_channels
-        return 1, max(1024 // channels, 16), channels
-    channels = (
-        64
-        if result.channels > 16
-        else 16
-        if result.channels > 8
-        else max(next_power_of_two(result.channels), 4)
-    )
-    if copy.slices > 16:
-        return 16, 64 // channels, channels
+        return 1, 1024 // copy.windows.pixel_channels, copy.windows.pixel_channels
     if copy.slices > 1:
-        return 2, 512 // channels, channels
-    elements = 1024 if result.span < _SMALL_COPY or channels < 16 else 4096
-    return 1, elements // channels, channels
+        return (16, 1, 64) if copy.slices > 32 else (2, 8, 64)
+    return (1, 256, 4) if copy.result.channels <= 8 else (1, 64, 64)
 
 
 def _skew(copy: Copy) -> Skew | None:

@@ -1,175 +1,161 @@
 """How long kernels take, from the card's figures and constants fitted to an H200. Nothing is timed."""
 
 import math
+from functools import lru_cache
+from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.device.hardware import Hardware
-from solvers.gpu.planning import limits
-from solvers.gpu.planning.boxes import box_count, box_pixels, is_line
-from solvers.gpu.planning.instance import Instance, Tile
-from solvers.gpu.planning.staging import Staging
-from solvers.gpu.planning.views import Conv, ceil_div
+from solvers.gpu.planning.boxes import is_line
+from solvers.gpu.planning.instance import Tile
+from solvers.gpu.planning.shape import GemmShape
+from solvers.gpu.planning.strips import RowAxis, step_of
+from solvers.gpu.planning.views import Sides, ceil_div
 
-LAUNCH_SECONDS = 1.5e-6
-MEMORY_EFFICIENCY = 0.85  # of the data sheet's bandwidth
-CACHED_SPEEDUP = 1.4  # over device memory, of traffic that fits in the cache
+LAUNCH_SECONDS = 1.0e-6
+MEMORY_EFFICIENCY = 0.8  # of the data sheet's bandwidth
+COPY_COST = 1.0  # of a staging copy's bytes, relative to streaming them
+PARTIAL_SUM_COST = 1.2  # likewise, of adding up slices
 
-# In cycles of one multiprocessor.
-MATRIX_EFFICIENCY = {"box": 0.8, "gather": 0.68}
-LOADED_BYTES_PER_CYCLE = {"box": 55.0, "gather": 36.0}
-STORED_BYTES_PER_CYCLE = {"box": 40.0, "gather": 20.0}
-STEP_CYCLES = {"box": 20.0, "gather": 40.0}
-START_CYCLES = {"box": 1500.0, "gather": 2500.0}
-LATENCY_CYCLES = 900.0
-SHORT_ROW_COST = 0.5  # the share of a 128-byte row's cost that a shorter row still has
-NARROW_LOAD_COST = 0.6  # what each halving of the access width adds
-UNALIGNED_LOAD_COST = 8.0
+# In cycles of one multiprocessor, by the tile's kind of loads.
+MATRIX_EFFICIENCY = {"box": 0.8, "gather": 0.75}
+LOADED_BYTES_PER_CYCLE = {"box": 52.0, "gather": 40.0}
+STORED_BYTES_PER_CYCLE = {"box": 25.0, "gather": 16.0}
+START_CYCLES = {"box": 3000.0, "gather": 4000.0}
+STEP_CYCLES = {"box": 20.0, "gather": 100.0}
+LATENCY_CYCLES = {"cache": 1000.0, "memory": 1800.0}
 STRIP_PRODUCT_CYCLES = 30.0
-REGISTER_OPERAND_COST = 1.2
 
-# Matrix throughput relative to 16-bit operands.
-_RATES = {"int8": 2.0, "tf32": 0.5, "tf32x3": 0.12}
+# Factors on the cost of an access or a product.
+ACCESS_COSTS = {"straddling": 1.4, "pixels": 1.4, "scalar": 6.0}
+SHORT_ROW_COST = 0.35  # the share of a 128-byte row's cost that a shorter row still has
+REGISTER_OPERAND_COST = 1.2  # of a product whose left operand is not read in place
+TF32X3_COST = 13.0  # relative to a 16-bit product
+
+_MATRIX_COSTS = {"int8": 0.5, "fp32": 2.0}  # likewise, by the data sheet; fp32 as tf32
+_REGISTERS = 65536
+_SPARE_REGISTERS = {"box": 30, "gather": 70}  # per thread, besides its sums
 
 
 def ideal_seconds(problem: mi.ConvProblem, hardware: Hardware) -> float:
-    rate = {"fp32": _RATES["tf32"], "int8": _RATES["int8"]}.get(problem.dtype, 1.0)
-    return max(problem.flops / (hardware.matrix_flops * rate), problem.traffic / hardware.bandwidth)
+    arithmetic = problem.flops * _MATRIX_COSTS.get(problem.dtype, 1.0) / hardware.matrix_flops
+    return max(arithmetic, problem.traffic / hardware.bandwidth)
 
 
 def wti(problem: mi.ConvProblem, hardware: Hardware, seconds: float) -> float:
-    """Rises with the ratio throughout, so that solvers of a tiny problem keep their order above the floor."""
-    ratio = ideal_seconds(problem, hardware) / seconds
-    return math.hypot(ratio, mi.WTI_COMPUTED_MIN)
+    """Approaches its floor smoothly, so that the solvers of a tiny problem keep their order."""
+    return math.hypot(ideal_seconds(problem, hardware) / seconds, mi.WTI_COMPUTED_MIN)
 
 
 def memory_seconds(nbytes: float, hardware: Hardware) -> float:
-    speedup = CACHED_SPEEDUP if nbytes < hardware.cache_bytes / 2 else 1.0
-    return nbytes / (hardware.bandwidth * MEMORY_EFFICIENCY * speedup)
+    return nbytes / (hardware.bandwidth * MEMORY_EFFICIENCY)
 
 
-def staging_seconds(staging: Staging, hardware: Hardware) -> float:
-    seconds = 0.0
-    for copy in staging.copies:
-        narrow = min(max(view.channel_vector(), view.pixel_vector()) for view in copy[:2]) == 1
-        nbytes = (copy.source.nbytes + copy.result.nbytes) * (1.7 if narrow else 1)
-        seconds += LAUNCH_SECONDS + memory_seconds(nbytes, hardware)
-    return seconds
+class TileCosts(NamedTuple):
+    """Cycles, whatever the problem's size."""
+
+    step: float  # of the multiprocessor's time
+    lone_step: float  # of a program that has the multiprocessor to itself, waits included
+    store: float
+    partial_store: float
+    resident: int  # programs that share a multiprocessor
 
 
-class GemmEstimator:
-    """Estimates instances on one staged convolution, whose own figures it works out once."""
+@lru_cache(maxsize=4096)
+def tile_costs(
+    tile: Tile,
+    rows: RowAxis,
+    accesses: tuple[str, str],
+    source: str,
+    dtype: str,
+    precision: str,
+    hardware: Hardware,
+) -> TileCosts:
+    """`accesses` are those of x and y. `source` is where loads come from: "cache" or "memory"."""
+    step, item, loads = step_of(tile, rows), mi.ITEM_SIZES[dtype], tile.loads
+    x_cost, y_cost = (ACCESS_COSTS.get(access, 1.0) for access in accesses)
+    load_cost, store_cost = {
+        "fwd": (x_cost, y_cost),
+        "bwd": (y_cost, x_cost),
+        "wrw": ((x_cost + y_cost) / 2, 1.0),
+    }[rows.direction]
 
-    def __init__(self, staging: Staging, hardware: Hardware) -> None:
-        conv = self._conv = staging.conv
-        self._hardware = hardware
-        self._weights = conv.direction == "wrw"
-        self._item = mi.ITEM_SIZES[conv.x.dtype]
-        self._phases = math.prod(conv.stride) if conv.direction == "bwd" else 1
-        pixels = conv.x if conv.direction == "bwd" else conv.y
-        self._pixels = pixels.outer * pixels.plane
-        self._taps = conv.w.plane
-        self._filters, self._channels = conv.w.outer // conv.groups, conv.w.channels
-        self._result_elements = conv.result.outer * conv.result.plane * conv.result.channels
-        self._has_output_copy = staging.output_copy is not None
-        self._fixed_seconds = LAUNCH_SECONDS + staging_seconds(staging, hardware)
-        x_bytes = min(conv.x.nbytes, conv.x.span * self._item)
-        self._memory_seconds = memory_seconds(x_bytes + conv.w.nbytes + conv.y.nbytes, hardware)
-        self._load_cost = self._store_cost = 1.0
-        if not (conv.x.channels_last and conv.y.channels_last) or (self._channels | self._filters) % 8:
-            self._price_narrow_accesses(conv)
+    flops = hardware.matrix_flops / _MATRIX_COSTS.get(dtype, 1.0)
+    if dtype == "fp32" and precision != "tf32":
+        flops = hardware.matrix_flops / TF32X3_COST if precision == "tf32x3" else hardware.vector_flops / 2
+    per_cycle = flops * MATRIX_EFFICIENCY[loads] / (hardware.multiprocessors * hardware.clock_hz)
+    # Narrow tiles wait for shared memory, as if they were wider.
+    product = 2 * max(tile.block_m, 64) * max(tile.block_n, 48) * tile.block_k / per_cycle
+    matrix = step.products * (product + (STRIP_PRODUCT_CYCLES if tile.strip else 0))
 
-    def _price_narrow_accesses(self, conv: Conv) -> None:
-        costs = []
-        for view, in_order in (
-            (conv.x, conv.is_pointwise or (conv.direction == "bwd" and self._phases == 1)),
-            (conv.y, conv.is_pointwise or conv.direction != "bwd"),
-        ):
-            vector = max(view.channel_vector(conv.groups), view.pixel_vector() if in_order else 1)
-            halved = 1 + NARROW_LOAD_COST * (vector < view.full_vector)
-            costs.append(halved if vector > 1 else UNALIGNED_LOAD_COST)
-        if self._weights:
-            self._load_cost = max(costs)
-        else:
-            self._load_cost, self._store_cost = costs[::-1] if conv.direction == "bwd" else costs
+    row_bytes = (min(tile.block_m, tile.block_n) if rows.direction == "wrw" else tile.block_k) * item
+    load_cost *= 1 + SHORT_ROW_COST * max(128 / row_bytes - 1, 0)
+    cycles = _soft_max(matrix, step.loaded * item * load_cost / LOADED_BYTES_PER_CYCLE[loads])
+    lone = _soft_max(cycles + STEP_CYCLES[loads], LATENCY_CYCLES[source] / max(tile.stages - 1, 1))
 
-    def work(self, instance: Instance) -> tuple[int, float]:
-        """The number of tiles, and the steps that each takes on average, before any split."""
-        conv, tile = self._conv, instance.tile
-        pixels = box_pixels(conv, tile)
-        blocks = (
-            box_count(conv, pixels, instance.box) if tile.loads == "box" else ceil_div(self._pixels, pixels)
-        )
-        taps, phases = self._taps, self._phases
+    registers = step.sums + 32 * tile.warps * _SPARE_REGISTERS[loads]
+    fitting = min(hardware.shared_memory // (step.loaded * item * tile.stages), _REGISTERS // registers)
+    resident = tile.persistent or (2 if tile.scheduler == "interwave" else max(fitting, 1))
+    store = step.sums / STORED_BYTES_PER_CYCLE[loads]
+    return TileCosts(cycles, lone, store * item * store_cost, store * 4, resident)
+
+
+class GemmEstimate:
+    """One tile on one shape: its waste at the edges, its waves over the card, and its traffic."""
+
+    __slots__ = ("_costs", "_hardware", "_shape", "_slowdown", "_tile", "resident", "steps", "tiles")
+
+    def __init__(
+        self,
+        shape: GemmShape,
+        tile: Tile,
+        blocks: int,
+        box: Sides,
+        dtype: str,
+        precision: str,
+        hardware: Hardware,
+    ) -> None:
+        """`blocks` counts tiles of pixels."""
+        self._shape, self._tile, self._hardware, self._slowdown = shape, tile, hardware, 1.0
+        source = "cache" if 2 * shape.traffic < hardware.cache_bytes else "memory"
+        accesses = (shape.x_access, shape.y_access)
+        self._costs = tile_costs(tile, shape.rows, accesses, source, dtype, precision, hardware)
+        self.resident = self._costs.resident
+
+        taps, phases = shape.taps, math.prod(shape.stride) if shape.direction == "bwd" else 1
         if tile.strip:
-            rows = (conv.x if conv.direction == "bwd" else conv.y).sizes[-2]
-            blocks = blocks // rows * ceil_div(rows, tile.strip)
-            taps //= conv.w.sizes[-2]
-            phases //= conv.stride[-2] if conv.direction == "bwd" else 1
-        if self._weights:
-            tiles = ceil_div(self._filters, tile.block_m) * ceil_div(self._channels, tile.block_n)
-            return tiles * taps * conv.groups, blocks
-        columns, depth = (
-            (self._filters, self._channels) if conv.direction == "fwd" else (self._channels, self._filters)
-        )
-        return blocks * ceil_div(columns, tile.block_n) * conv.groups, taps * ceil_div(
-            depth, tile.block_k
-        ) / phases
+            blocks = blocks // shape.sizes[-2] * ceil_div(shape.sizes[-2], tile.strip)
+            taps, phases = taps // shape.rows.taps, max(phases // shape.rows.stride, 1)
+        self.steps: float  # of a tile on average, before any split
+        if shape.direction == "wrw":
+            tiles = taps * ceil_div(shape.filters, tile.block_m) * ceil_div(shape.channels, tile.block_n)
+            self.tiles, self.steps = tiles * shape.groups, blocks
+            self._slowdown = 1.0 if is_line(box, tile.block_k) else REGISTER_OPERAND_COST
+        else:
+            forward = shape.direction == "fwd"
+            self.tiles = (
+                blocks * shape.groups * ceil_div(shape.filters if forward else shape.channels, tile.block_n)
+            )
+            self.steps = taps * ceil_div(shape.channels if forward else shape.filters, tile.block_k) / phases
 
-    def resident(self, instance: Instance) -> int:
-        """Programs that share a multiprocessor."""
-        tile = instance.tile
-        if tile.persistent or tile.scheduler == "interwave":
-            return tile.persistent or 2
-        by_memory = self._hardware.shared_memory // limits.shared_bytes(self._conv, instance)
-        registers = self._sums(tile) + 32 * tile.warps * (30 if tile.loads == "box" else 70)
-        return max(1, min(by_memory, 65536 // registers))
-
-    def _sums(self, tile: Tile) -> int:
-        copies = (self._conv.w.sizes[-2] if self._weights else tile.strip) if tile.strip else 1
-        return copies * tile.block_m * tile.block_n
-
-    def seconds(self, instance: Instance) -> float:
-        hardware, tile, split = self._hardware, instance.tile, instance.split
-        tiles, steps = self.work(instance)
-        steps = steps if split == 1 else math.ceil(steps / split)
-        step = self._step_cycles(instance)
-        stored = self._sums(tile) * (4 if split > 1 else self._item)
-        store = stored * (1 if split > 1 else self._store_cost) / STORED_BYTES_PER_CYCLE[tile.loads]
-        turns = ceil_div(tiles * split, hardware.multiprocessors)
-
-        # Programs that share a multiprocessor hide each other's waits, but not each other's work.
-        busy = turns * (steps * step + store)
-        start = START_CYCLES[tile.loads]
-        alone = steps * max(step, LATENCY_CYCLES / max(tile.stages - 1, 1)) + store
-        waves = ceil_div(turns, self.resident(instance))
-        waiting = waves * alone + start * (1 if tile.persistent else waves)
-        seconds = _soft_max(busy / hardware.clock_hz, waiting / hardware.clock_hz, self._memory_seconds)
+    def seconds(self, split: int) -> float:
+        shape, tile, costs, hardware = self._shape, self._tile, self._costs, self._hardware
+        steps, store = self.steps * self._slowdown, costs.store
+        launches, moved = 1 + shape.copies, COPY_COST * shape.copied_bytes
         if split > 1:
-            seconds += memory_seconds(4 * split * self._result_elements, hardware)
-            seconds += 0 if self._has_output_copy else LAUNCH_SECONDS
-        return seconds + self._fixed_seconds
-
-    def _step_cycles(self, instance: Instance) -> float:
-        conv, hardware, tile = self._conv, self._hardware, instance.tile
-        products = limits.strip_loads(conv, tile)[2]
-        if conv.x.dtype == "fp32" and instance.precision == "ieee":
-            flops = hardware.vector_flops / 2
-        else:
-            flops = hardware.matrix_flops * _RATES.get(instance.precision, _RATES.get(conv.x.dtype, 1.0))
-        per_cycle = flops * MATRIX_EFFICIENCY[tile.loads] / (hardware.multiprocessors * hardware.clock_hz)
-        # Narrow tiles wait for shared memory, as if they were 64 wide.
-        matrix = products * 2 * max(tile.block_m, 64) * max(tile.block_n, 48) * tile.block_k / per_cycle
-        if tile.strip:
-            matrix += products * STRIP_PRODUCT_CYCLES
-        if self._weights and not is_line(instance.box, tile.block_k):
-            matrix *= REGISTER_OPERAND_COST
-
-        row_bytes = (min(tile.block_m, tile.block_n) if self._weights else tile.block_k) * self._item
-        short_rows = 1 + SHORT_ROW_COST * max(128 / row_bytes - 1, 0)
-        loaded = limits.step_elements(conv, tile) * self._item * short_rows * self._load_cost
-        return _soft_max(matrix, loaded / LOADED_BYTES_PER_CYCLE[tile.loads]) + STEP_CYCLES[tile.loads]
+            steps, store, launches = math.ceil(steps / split), costs.partial_store, launches + 1
+            moved += PARTIAL_SUM_COST * split * self.tiles * step_of(tile, shape.rows).sums * 4
+        turns = ceil_div(self.tiles * split, hardware.multiprocessors)
+        waves = ceil_div(turns, costs.resident)
+        # Programs that share a multiprocessor hide each other's waits, but not each other's work.
+        working = turns * (steps * costs.step + store)
+        starts = START_CYCLES[tile.loads] * (1 if tile.persistent else waves)
+        waiting = starts + waves * (steps * costs.lone_step + store)
+        seconds_per_byte = memory_seconds(1, hardware)
+        kernel = _soft_max(max(working, waiting) / hardware.clock_hz, shape.traffic * seconds_per_byte)
+        return kernel + launches * LAUNCH_SECONDS + moved * seconds_per_byte
 
 
-def _soft_max(first: float, second: float, third: float = 0.0) -> float:
-    """Bounds that are close to each other never overlap perfectly."""
-    return (first**6 + second**6 + third**6) ** (1 / 6)
+def _soft_max(first: float, second: float) -> float:
+    """Two bounds that are close to each other never overlap perfectly."""
+    return (first**6 + second**6) ** (1 / 6)

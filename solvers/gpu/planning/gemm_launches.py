@@ -52,7 +52,7 @@ class _Boxes:
     """The shape of an instance's boxes, and descriptors that move them."""
 
     def __init__(self, conv: Conv, instance: Instance) -> None:
-        pixels = box_pixels(conv, instance.tile)
+        pixels = box_pixels(conv.direction, instance.tile)
         self.extents = instance.box or (pixels,)
         self.images = pixels // math.prod(self.extents)
         self.is_line = is_line(instance.box, pixels)

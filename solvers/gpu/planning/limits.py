@@ -1,11 +1,14 @@
 """Why an instance cannot run a staged convolution on a card."""
 
 import math
+from functools import lru_cache
 
 import miopen_py as mi
 from solvers.gpu.device.hardware import Hardware
-from solvers.gpu.planning.instance import Instance, Tile
+from solvers.gpu.device.launch import Buffer
+from solvers.gpu.planning.instance import Instance
 from solvers.gpu.planning.staging import Staging
+from solvers.gpu.planning.strips import RowAxis, step_of, strip_fault
 from solvers.gpu.planning.views import Conv, View
 
 # Kernels count pixels and programs in 32 bits, and tiles overhang. Offsets widen to 64 bits as needed.
@@ -13,11 +16,10 @@ INDEX_LIMIT = 2**31 - 2**24
 _COORDINATE_LIMIT = 2**28
 _STRIDE_LIMIT = 2**16
 _BOX_STRIDE_LIMIT = 2**40  # bytes
-_LONGEST_STRIP_FILTER = 7
-_SUMS_PER_THREAD = 192  # registers
-_BARRIER_BYTES = 1024
+_SMALL_BUFFER_BYTES = 2048  # barriers and biases
 
 
+@lru_cache(maxsize=16)
 def index_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
     """For every kernel but the naive one."""
     if (
@@ -31,44 +33,34 @@ def index_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
     return None
 
 
-def strip_loads(conv: Conv, tile: Tile) -> tuple[int, int, int]:
-    """Per step of the main loop: tiles of the images, tiles of the other operand, and products."""
-    if not tile.strip:
-        return 1, 1, 1
-    taps, stride, dilation = conv.w.sizes[-2], conv.stride[-2], conv.dilation[-2]
-    pairs = [(row, tap) for row in range(tile.strip) for tap in range(taps)]
-    if conv.direction == "bwd":
-        reaches = [row - tap * dilation + conv.pad[-2] for row, tap in pairs]
-        reaches = [reach for reach in reaches if reach % stride == 0]
-    else:
-        reaches = [row * stride + tap * dilation for row, tap in pairs]
-    return len(set(reaches)), tile.strip if conv.direction == "wrw" else taps, len(reaches)
+def _row_axis(conv: Conv) -> RowAxis:
+    if conv.rank == 1:
+        return RowAxis(conv.direction, 1, 1, 1, 0)
+    return RowAxis(conv.direction, conv.w.sizes[-2], conv.stride[-2], conv.dilation[-2], conv.pad[-2])
 
 
-def step_elements(conv: Conv, tile: Tile) -> int:
-    """Loaded in one step of the main loop."""
-    images, others, _ = strip_loads(conv, tile)
-    if conv.direction == "wrw":
-        images, others = others, images
-    return (images * tile.block_m + others * tile.block_n) * tile.block_k
-
-
-def shared_bytes(conv: Conv, instance: Instance) -> int:
+def shared_bytes(conv: Conv, instance: Instance, residual: bool) -> int:
     """An upper bound."""
     tile = instance.tile
-    step = step_elements(conv, tile) * mi.ITEM_SIZES[conv.x.dtype]
+    step = step_of(tile, _row_axis(conv)).loaded * mi.ITEM_SIZES[conv.x.dtype]
     # Wider types are rearranged, and for tf32x3 split in two, through further buffers.
     pipeline = step * (tile.stages + (2 if conv.x.dtype == "fp32" else 0))
     if tile.loads == "gather" or conv.direction == "wrw":
-        return pipeline + _BARRIER_BYTES
+        return pipeline + _SMALL_BUFFER_BYTES
     result = tile.block_m * tile.block_n * (4 if instance.split > 1 else mi.ITEM_SIZES[conv.result.dtype])
-    return (pipeline + result if tile.persistent else max(pipeline, result)) + _BARRIER_BYTES
+    if residual and conv.result.buffer is Buffer.OUT:
+        result *= 2
+    return (pipeline + result if tile.persistent else max(pipeline, result)) + _SMALL_BUFFER_BYTES
 
 
-def instance_refusal(staging: Staging, instance: Instance, hardware: Hardware) -> mi.Refusal | None:
+def instance_refusal(
+    staging: Staging, instance: Instance, residual: bool, hardware: Hardware
+) -> mi.Refusal | None:
     conv, tile = staging.conv, instance.tile
-    reason = strip_fault(conv, tile) if tile.strip else None
-    if reason is None and (needed := shared_bytes(conv, instance)) > hardware.shared_memory:
+    reason = strip_fault(tile, _row_axis(conv))
+    if tile.loads == "gather" and instance.box:
+        reason = "gathered loads take no box"
+    if reason is None and (needed := shared_bytes(conv, instance, residual)) > hardware.shared_memory:
         reason = f"needs {needed} bytes of shared memory, and the card has {hardware.shared_memory}"
     if reason is None and tile.loads == "box":
         reason = _box_fault(conv, instance) if hardware.has_copy_engine else "the card has no copy engine"
@@ -77,17 +69,6 @@ def instance_refusal(staging: Staging, instance: Instance, hardware: Hardware) -
     ):
         reason = "a padded copy has more pixels than 32-bit indices can count"
     return None if reason is None else mi.Refusal(reason)
-
-
-def strip_fault(conv: Conv, tile: Tile) -> str | None:
-    if conv.rank < 2 or not 1 < conv.w.sizes[-2] <= _LONGEST_STRIP_FILTER:
-        return f"strips need a filter of 2 to {_LONGEST_STRIP_FILTER} rows"
-    if conv.direction == "bwd" and tile.strip % conv.stride[-2]:
-        return "a strip must be a multiple of the stride"
-    sums = (conv.w.sizes[-2] if conv.direction == "wrw" else tile.strip) * tile.block_m * tile.block_n
-    if sums > _SUMS_PER_THREAD * 32 * tile.warps:
-        return "the strip's sums do not fit in registers"
-    return None
 
 
 def _box_fault(conv: Conv, instance: Instance) -> str | None:
@@ -137,4 +118,8 @@ def _has_whole_rows(view: View, groups: int = 1) -> bool:
 def _is_aligned(view: View, groups: int) -> bool:
     if view.channels_last:
         return _has_whole_rows(view, groups)
-    return view.pixel_vector() == 8 and view.outer_stride * 4 < _BOX_STRIDE_LIMIT
+    return (
+        view.channel_stride % view.full_vector == 0
+        and view.strides == (1,)
+        and view.outer_stride * 4 < _BOX_STRIDE_LIMIT
+    )

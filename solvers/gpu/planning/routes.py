@@ -1,11 +1,15 @@
 """Which operands of a matrix kernel go through the workspace."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
+from solvers.gpu.device.launch import ALIGNMENT, Buffer
 from solvers.gpu.planning.staging import Staging
-from solvers.gpu.planning.views import ROLES, Conv
+from solvers.gpu.planning.views import PIXEL_VECTOR, ROLES, Conv
+
+STAGINGS = {"none": 0, "inputs": 2, "all": 3}  # how many of a direction's operands may be copied
 
 
 class Route(NamedTuple):
@@ -15,34 +19,44 @@ class Route(NamedTuple):
     merged_groups: int = 1
 
 
+def is_1x1(problem: mi.ConvProblem) -> bool:
+    return max(problem.filter) == 1 and not any(problem.pad)
+
+
+def copied_roles(problem: mi.ConvProblem, staging: str) -> list[str]:
+    """The operands that `staging` allows to be copied, and that are read or written faster for it."""
+    vector = ALIGNMENT // mi.ITEM_SIZES[problem.dtype]
+    paddable = problem.groups == 1
+    if problem.channels_last and not (paddable and (problem.c % vector or problem.k % vector)):
+        return []
+    pointwise = is_1x1(problem) and max(problem.stride) == 1
+    roles = []
+    for role in ROLES[problem.direction][: STAGINGS[staging]]:
+        plane = math.prod(
+            problem.size if role == "x" else problem.out_size if role == "y" else problem.filter
+        )
+        if problem.channels_last or plane == 1:
+            gains = paddable and (problem.k if role == "y" else problem.c) % vector != 0
+        else:
+            # The matrix units take channels-first tiles of 16-bit types, if their pixels are in order.
+            in_order = role != "w" and (pointwise or (role, problem.direction) == ("y", "wrw"))
+            gains = not (in_order and staging == "inputs" and vector == 8 and plane % PIXEL_VECTOR == 0)
+        if gains:
+            roles.append(role)
+    return roles
+
+
 @lru_cache(maxsize=256)
-def stage(problem: mi.ConvProblem, route: Route, partial_sums: int = 0) -> Staging:
-    staging = Staging(_views(problem), partial_sums)
+def stage(problem: mi.ConvProblem, route: Route, partial_sums: int) -> Staging:
+    staging = Staging(Conv.of(problem).subsampled(), partial_sums)
     if route.fold_rows:
         staging.fold_rows()
     staging.merge_groups(route.merged_groups)
-    roles = ROLES[problem.direction]
-    for role in {"none": (), "inputs": roles[:2], "all": roles}[route.staging]:
-        if _gains_from_staging(staging.conv, role, route):
-            staging.make_channels_last(role)
+    for role in copied_roles(problem, route.staging):
+        staging.make_channels_last(role)
     staging.finish()
     # Gathered forward tiles gain nothing by it, and each rank is another kernel to compile.
-    if route.loads == "box" or problem.direction == "wrw":
+    dense = max(problem.stride) == 1 or staging.conv.x.buffer is Buffer.WORKSPACE
+    if dense and (route.loads == "box" or problem.direction == "wrw"):
         staging.conv = staging.conv.flattened()
     return staging
-
-
-@lru_cache(maxsize=16)
-def _views(problem: mi.ConvProblem) -> Conv:
-    return Conv.of(problem).subsampled()
-
-
-def _gains_from_staging(conv: Conv, role: str, route: Route) -> bool:
-    view = getattr(conv, role)
-    if view.channels_last:
-        return conv.groups == 1 and view.channel_vector() < view.full_vector
-    # The matrix units take channels-first tiles only of 16-bit types.
-    if route.staging == "all" or role == "w" or mi.ITEM_SIZES[view.dtype] != 2:
-        return True
-    in_order = conv.is_pointwise or (role, conv.direction) == ("y", "wrw")
-    return not in_order or view.pixel_vector() == 1

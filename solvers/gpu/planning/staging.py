@@ -34,6 +34,12 @@ class Copy(NamedTuple):
     slices: int = 1  # if above 1, the source is that many partial sums
 
 
+def folded_window(channels: int, taps: int, stride: int, vector: int) -> tuple[int, int]:
+    """A pixel's channels, padded so that every window is aligned, and those of a whole window."""
+    padded = max(next_power_of_two(channels), vector // math.gcd(stride, vector))
+    return padded, round_up(taps * padded, vector)
+
+
 class Staging:
     """A convolution on its way to a kernel, with the copies that come before and after.
 
@@ -86,8 +92,7 @@ class Staging:
         """
         conv = self.conv
         x, w, stride, pad = conv.x, conv.w, conv.stride[-1], conv.pad[-1]
-        channels = max(next_power_of_two(x.channels), x.full_vector // math.gcd(stride, x.full_vector))
-        window = round_up(w.sizes[-1] * channels, x.full_vector)
+        channels, window = folded_window(x.channels, w.sizes[-1], stride, x.full_vector)
         window_pixels = window // channels
         sizes = (*x.sizes[:-1], conv.y.sizes[-1])
 

@@ -8,6 +8,9 @@ from solvers.gpu.device.launch import ALIGNMENT, Buffer
 
 Sides = tuple[int, ...]
 
+# Even for 16-bit types: 14x14 planes allow it, wider ones gain little, and each width is a kernel to compile.
+PIXEL_VECTOR = 4
+
 
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
@@ -78,22 +81,18 @@ class View(NamedTuple):
     def has_dense_planes(self) -> bool:
         return self.strides == row_major_strides(self.sizes, self.strides[-1])
 
-    def channel_vector(self, groups: int = 1) -> int:
-        """How many channels one aligned access can take."""
-        if not self.channels_last:
-            return 1
-        return self._vector(math.gcd(self.channels // groups, self.outer_stride, *self.strides))
+    def channel_vector(self, groups: int = 1, wanted: int = 0) -> int:
+        """`wanted`, by default a full vector, if aligned accesses can take that many channels; else 1."""
+        wanted = wanted or self.full_vector
+        factor = math.gcd(self.channels // groups, self.outer_stride, *self.strides)
+        return wanted if self.channels_last and factor % wanted == 0 else 1
 
     def pixel_vector(self) -> int:
         """How many pixels one aligned access can take, when they are visited in order."""
-        if self.channels_last or self.strides[-1] != 1 or not self.has_dense_planes:
-            return 1
-        return self._vector(math.gcd(self.plane, self.channel_stride))
-
-    def _vector(self, factor: int) -> int:
-        # Narrower vectors gain little, and each width is a kernel to compile.
-        vector = math.gcd(factor, self.full_vector)
-        return vector if 2 * vector >= self.full_vector else 1
+        in_runs = not self.channels_last and self.strides[-1] == 1 and self.has_dense_planes
+        return (
+            PIXEL_VECTOR if in_runs and math.gcd(self.plane, self.channel_stride) % PIXEL_VECTOR == 0 else 1
+        )
 
 
 # The operands that each direction reads, in the order of `run`'s arguments, and the one that it writes.

@@ -1,0 +1,170 @@
+"""Every layer of several networks against cuDNN, tuned and untuned.
+
+    python -m benchmarks.gpu_layers [SUITE ...]
+
+Each layer's whole tuning space is checked and timed, as `tune` would, but against cuDNN's result rather
+than the host's reference, which is many times quicker. The winners then race cuDNN.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+from tabulate import tabulate
+
+import miopen_py as mi
+from benchmarks.gpu_timing import RESULTS, cudnn_call, operands_of, race_us, save
+from solvers.gpu import SOLVERS
+
+Row = dict[str, Any]
+ALL_DIRECTIONS = ("fwd", "bwd", "wrw")
+WEIGHT_SOLVERS = ("GpuWrwAtomic", "GpuWrwV3", "GpuWrwTwoStage")
+# Both sides round, and cuDNN adds some weight gradients up in 16 bits.
+_ERROR_OVER_TOLERANCE = 5
+
+
+class Suite(NamedTuple):
+    network: str
+    batch: int
+    dtype: str
+    layout: str
+    directions: tuple[str, ...] = ALL_DIRECTIONS
+    grouped_only: bool = False
+
+
+SUITES = {
+    "resnet50-fp16-nhwc": Suite("resnet50", 128, "fp16", "NHWC"),
+    "resnet50-bf16-nhwc": Suite("resnet50", 128, "bf16", "NHWC"),
+    "resnet50-fp16-nchw": Suite("resnet50", 128, "fp16", "NCHW"),
+    "resnet50-bf16-nchw": Suite("resnet50", 128, "bf16", "NCHW"),
+    "mobilenetv2-depthwise": Suite("mobilenetv2", 128, "fp16", "NHWC", grouped_only=True),
+    "resnext50-grouped": Suite("resnext50", 128, "fp16", "NHWC", grouped_only=True),
+    "unet": Suite("unet", 8, "fp16", "NHWC", ("fwd",)),
+    "resnet3d": Suite("resnet3d", 8, "fp16", "NHWC", ("fwd",)),
+    "resnet50-batch1": Suite("resnet50", 1, "fp16", "NHWC", ("fwd",)),
+    "resnet50-fp32": Suite("resnet50", 32, "fp32", "NHWC", ("fwd",)),
+}
+
+
+def layers_of(suite: Suite) -> Iterator[tuple[mi.ConvProblem, int]]:
+    for direction in suite.directions:
+        overrides = {
+            "batch": suite.batch,
+            "dtype": suite.dtype,
+            "layout": suite.layout,
+            "direction": direction,
+        }
+        for problem, count in mi.load_workload(suite.network, **overrides).items():
+            if problem.groups > 1 or not suite.grouped_only:
+                yield problem, count
+
+
+def tuning_space(problem: mi.ConvProblem, ctx: mi.Context) -> Iterator[tuple[mi.Solver, mi.Config]]:
+    for solver in (solver_class() for solver_class in SOLVERS):
+        if solver.algorithm not in ("naive", "vendor") and solver.IsApplicable(ctx, problem):
+            yield from ((solver, config) for config in solver.GetConfigs(ctx, problem))
+
+
+def measure(
+    problem: mi.ConvProblem, ctx: mi.Context, handle: mi.Handle, rounds: int
+) -> tuple[Row, list[Row]]:
+    operands = first, second, out = operands_of(problem, handle)
+    cudnn, runtime = cudnn_call(problem, operands), handle.target.runtime
+    expected = cudnn().movedim(1, -1) if problem.channels_last else cudnn()
+    bound = _ERROR_OVER_TOLERANCE * problem.tolerance("standard") * float(expected.abs().max())
+
+    def checked(name: str, config: mi.Config | None) -> Callable[[], Any]:
+        call = partial(
+            mi.find_convolution(problem, handle, solver=name, config=config), first, second, out=out
+        )
+        runtime.poison(out)
+        if not float((call() - expected).abs_().max()) <= bound:
+            raise click.ClickException(f"{name} with {config} is wrong on {problem.label()}")
+        return call
+
+    trials = [
+        {"solver": solver.name, "config": config, **race_us(handle, {"us": checked(solver.name, config)}, 1)}
+        for solver, config in tuning_space(problem, ctx)
+    ]
+    trials.sort(key=lambda trial: trial["us"])
+    untuned = mi.find_convolution(problem, handle)
+    finalists = {"tuned": trials[0], "untuned": {"solver": untuned.solver, "config": untuned.config}}
+    for name in WEIGHT_SOLVERS:
+        if best := next((trial for trial in trials if trial["solver"] == name), None):
+            finalists[name] = best
+    calls = {name: checked(pick["solver"], pick["config"]) for name, pick in finalists.items()}
+    times = race_us(handle, {"cudnn": cudnn, **calls, "vendor": checked("GpuVendor", None)}, rounds)
+    pick = " ".join(map(str, [trials[0]["solver"], *trials[0]["config"].values()]))
+    return {"layer": problem.label(), "direction": problem.direction, "pick": pick, "us": times}, trials
+
+
+def summary(rows: list[Row]) -> str:
+    def total(chosen: list[Row], *names: str) -> float:
+        return sum(row["count"] * min(row["us"][name] for name in names) for row in chosen)
+
+    lines = []
+    for suite in dict.fromkeys(row["suite"] for row in rows):
+        directions = SUITES[suite].directions
+        for direction in (*directions, "all") if len(directions) > 1 else directions:
+            chosen = [row for row in rows if row["suite"] == suite and direction in ("all", row["direction"])]
+            cudnn, tuned = total(chosen, "cudnn"), total(chosen, "tuned")
+            worst = min(total([row], "cudnn") / total([row], "tuned", "vendor") for row in chosen)
+            figures = [
+                cudnn / tuned,
+                cudnn / total(chosen, "tuned", "vendor"),
+                worst,
+                total(chosen, "untuned") / tuned,
+            ]
+            three = (
+                total(chosen, WEIGHT_SOLVERS[0]) / total(chosen, *WEIGHT_SOLVERS)
+                if direction == "wrw"
+                else None
+            )
+            lines.append([suite, direction, round(cudnn), round(tuned), *figures, three])
+    headers = [
+        "Suite",
+        "Direction",
+        "cuDNN µs",
+        "Ours µs",
+        "Ours alone",
+        "With vendor",
+        "Worst layer with vendor",
+    ]
+    return tabulate(
+        lines, [*headers, "Untuned over tuned", "Original wrw over best"], "github", floatfmt=".2f"
+    )
+
+
+@click.command(help=__doc__)
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--rounds", default=7)
+@click.option("--output", type=Path, default=RESULTS / "layers.json")
+@click.option("--trials", "trials_path", type=Path, help="Also write every config's time here.")
+def main(suites: tuple[str, ...], rounds: int, output: Path, trials_path: Path | None) -> None:
+    handle = mi.Handle("gpu", ":memory:")
+    ctx = mi.Context(target=handle.target, threads=1, find=partial(mi.find_convolution, handle=handle))
+    layers = [(suite, *layer) for suite in suites or SUITES for layer in layers_of(SUITES[suite])]
+    plans = (
+        solver.GetSolution(ctx, problem, config)
+        for _, problem, _ in layers
+        for solver, config in tuning_space(problem, ctx)
+    )
+    handle.target.runtime.compile([kernel for plan in plans for kernel in plan.kernels])
+    rows = []
+    for suite, problem, count in layers:
+        row, trials = measure(problem, ctx, handle, rounds)
+        rows.append({"suite": suite, "count": count, **row})
+        save({"layers": rows}, output, handle)
+        if trials_path:
+            with trials_path.open("a") as lines:
+                lines.writelines(json.dumps({"key": problem.key, **trial}) + "\n" for trial in trials)
+    print(summary(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""What the GPU benchmarks share: operands, cuDNN's side of a comparison, and fair timing."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+import miopen_py as mi
+
+RESULTS = Path(__file__).parent / "results" / "gpu"
+_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def operands_of(problem: mi.ConvProblem, handle: mi.Handle) -> list[torch.Tensor]:
+    """Two random inputs whose result is near 1, and an output."""
+    options = {"device": handle.target.runtime.device, "dtype": _TYPES[problem.dtype]}
+    first, second, out = (torch.randn(operand.shape, **options) for operand in problem.operands)
+    return [first, second * max(math.sqrt(2 * out.numel() / problem.flops), 1 / 256), out]
+
+
+def cudnn_call(problem: mi.ConvProblem, operands: list[torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """The operator that PyTorch's forward or backward pass calls, on the same memory."""
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    first, second, out = (tensor.movedim(-1, 1) if problem.channels_last else tensor for tensor in operands)
+    geometry = (problem.stride, problem.pad, problem.dilation)
+    if problem.direction == "fwd":
+        convolve = getattr(torch.nn.functional, f"conv{problem.rank}d")
+        return lambda: convolve(first, second, None, *geometry, problem.groups)
+    data = problem.direction == "bwd"
+    x, w = (out, second) if data else (second, out)
+    rest = (None, *geometry, False, [0] * problem.rank, problem.groups, [data, not data, False])
+    return lambda: torch.ops.aten.convolution_backward(first, x, w, *rest)[0 if data else 1]
+
+
+def race_us(handle: mi.Handle, calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """Median time on the card, by graph replay, with the calls taking turns."""
+    for call in calls.values():
+        call()
+    timers = {name: handle.target.runtime.timer(call) for name, call in calls.items()}
+    samples = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    return {name: round(statistics.median(each[name] for each in samples) * 1e3, 2) for name in calls}
+
+
+def save(results: dict[str, Any], path: Path, handle: mi.Handle) -> None:
+    """With the card and the versions, and one line per row."""
+    setting = {
+        "card": handle.target.identity.model,
+        "torch": torch.__version__,
+        "triton": triton.__version__,
+        "cudnn": torch.backends.cudnn.version(),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(setting | results).replace("}, {", "},\n{") + "\n")

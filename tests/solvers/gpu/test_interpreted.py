@@ -1,0 +1,34 @@
+"""The kernels' logic, in Triton's interpreter. It must be switched on before Triton is imported."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+import gpu_cases
+import miopen_py as mi
+from gpu_features import FEATURES
+
+
+@pytest.fixture(scope="module")
+def faults():
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, os.putenv, ("TRITON_INTERPRET", "1")) as process:
+        yield lambda cases: process.submit(gpu_cases.interpreted_faults, cases).result()
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_each_path_through_the_kernels(faults, feature):
+    assert faults([FEATURES[feature]]) == []
+
+
+@pytest.mark.parametrize("name", [name for name in gpu_cases.BY_NAME if name != "GpuNaive"])
+def test_random_problems(faults, name):
+    cases = gpu_cases.random_cases(gpu_cases.imaginary(), name, count=4, tiny=True)
+    assert faults([(problem, name, option.config) for problem, option in cases]) == []
+
+
+def test_every_activation(faults):
+    plain = mi.ConvProblem(n=1, c=2, k=4, size=(4, 4), filter=1)
+    assert faults([(gpu_cases.fused(plain, name), "GpuNaive", {}) for name in gpu_cases.ACTIVATIONS]) == []

@@ -1,0 +1,144 @@
+"""Which solver and config a problem gets. None of this needs a card."""
+
+import random
+
+import pytest
+
+import gpu_cases
+import miopen_py as mi
+from gpu_cases import MI300X, RTX_3090, imaginary
+from miopen_py.testing import assert_picks
+from solvers.gpu.device.hardware import H100
+from solvers.gpu.planning.routes import Route, stage
+from solvers.gpu.planning.shape import gemm_shape
+
+NETWORKS = ["resnet50", "resnext50", "mobilenetv2", "vgg16", "unet", "resnet3d", "audio"]
+SLOW = {"GpuNaive", "GpuVendor"}
+
+
+def layer(**fields):
+    usual = {
+        "n": 128,
+        "c": 256,
+        "k": 256,
+        "size": (14, 14),
+        "filter": 3,
+        "pad": 1,
+        "dtype": "fp16",
+        "layout": "NHWC",
+    }
+    return mi.ConvProblem(**usual | fields)
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({}, "GpuImplicitGemmFwd"),
+        ({"direction": "bwd", "stride": 2}, "GpuImplicitGemmBwd"),
+        ({"direction": "wrw"}, "GpuWrwTwoStage"),
+        ({"direction": "wrw", "c": 2048, "k": 2048, "filter": 1, "pad": 0}, "GpuWrwV3"),
+        ({"k": 1024, "filter": 1, "pad": 0}, "GpuGemm1x1"),
+        ({"c": 3, "k": 64, "size": (224, 224), "filter": 7, "stride": 2}, "GpuFewChannels"),
+        ({"groups": 32}, "GpuMergedGroups"),
+        ({"groups": 256}, "GpuDepthwise"),
+    ],
+)
+def test_the_untuned_pick(fields, name):
+    assert_picks(layer(**fields), name, imaginary(), source="wti")
+
+
+def test_ck_style_comes_after_every_estimate_and_before_naive():
+    ranking = [(solution.solver, solution.wti) for solution in mi.get_solutions(layer(), imaginary())]
+    assert ranking[-2:] == [("GpuCkFwd", mi.WTI_CK), ("GpuNaive", mi.WTI_NAIVE)]
+    assert [name for name, _ in ranking[:-2]] == ["GpuImplicitGemmFwd", "GpuVendor"]
+
+
+@pytest.mark.parametrize("hardware", [H100, RTX_3090, MI300X], ids=lambda hardware: hardware.model)
+@pytest.mark.parametrize(
+    "settings", [{}, {"workspace_limit": 0}, {"deterministic": True, "accuracy": "strict"}], ids=str
+)
+def test_no_ordinary_layer_lands_on_naive(hardware, settings):
+    handle, rng = imaginary(hardware, exclude=["vendor"], **settings), random.Random(0)
+    layers = [problem for name in NETWORKS for problem in mi.load_workload(name)]
+    for problem in layers + [gpu_cases.random_problem(rng, tiny=False) for _ in range(200)]:
+        if problem.fusion is None and problem.dtype != "int8":
+            problem = problem.replace(
+                direction=rng.choice(["fwd", "bwd", "wrw"]),
+                layout=rng.choice(["NCHW", "NHWC"]),
+                dtype=rng.choice(["fp16", "bf16", "fp32"]),
+            )
+        assert mi.find_convolution(problem, handle).solver != "GpuNaive", problem.label()
+
+
+def test_reported_problems_get_our_own_kernels():
+    handle = imaginary(exclude=["vendor"])
+    assert all(
+        mi.find_convolution(problem, handle).solver != "GpuNaive" for problem in gpu_cases.reported_problems()
+    )
+
+
+def test_networks_at_many_sizes_share_few_kernels():
+    handle, kernels = imaginary(), set()
+    for batch in (1, 3, 16, 50, 128):
+        for name in ("resnet50", "mobilenetv2", "vgg16"):
+            for problem in mi.load_workload(name, batch=batch, dtype="fp16", layout="NHWC"):
+                solution = mi.find_convolution(problem, handle)
+                assert solution.solver not in SLOW
+                option = gpu_cases.admitted(handle, solution.solver, problem, solution.config)
+                kernels |= {
+                    launch.kernel for launch in gpu_cases.program(handle, option, problem).all_launches
+                }
+    assert len(kernels) <= 40
+    assert handle.stats.compiles == handle.stats.measurements == 0
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "precision"), [("strict", None), ("standard", "tf32x3"), ("tf32", "tf32")]
+)
+def test_fp32_is_rounded_only_by_choice(accuracy, precision):
+    solution = mi.find_convolution(layer(dtype="fp32"), imaginary(accuracy=accuracy))
+    assert (solution.config.get("precision"), solution.traits.accuracy) == (precision, accuracy)
+
+
+@pytest.mark.parametrize("name", ["GpuWrwAtomic", "GpuWrwV3"])
+def test_atomics_are_repeatable_only_without_a_split(name):
+    problem = layer(direction="wrw", c=512, k=512)
+    offered = gpu_cases.options(imaginary(), name, problem)
+    assert {("split" in option.config, option.traits.deterministic) for option in offered} == {
+        (True, False),
+        (False, True),
+    }
+    repeatable = gpu_cases.options(imaginary(deterministic=True), name, layer(direction="wrw", c=64, k=64))
+    assert repeatable and not any("split" in option.config for option in repeatable)
+
+
+def test_two_stages_are_repeatable_at_every_split():
+    offered = gpu_cases.options(imaginary(deterministic=True), "GpuWrwTwoStage", layer(direction="wrw"))
+    assert max(option.config.get("split", 1) for option in offered) > 1
+
+
+@pytest.mark.parametrize(
+    "settings", [{"exclude": ["vendor"]}, {"workspace_limit": 1 << 30}, {"accuracy": "strict"}], ids=str
+)
+def test_the_vendor_obeys_the_filters(settings):
+    assert "GpuVendor" not in [
+        solution.solver for solution in mi.get_solutions(layer(), imaginary(**settings))
+    ]
+
+
+def test_indices_past_32_bits_go_to_the_naive_solver():
+    problem = layer(n=2**16, c=1, k=1, size=(256, 256))
+    candidates = {each.solver: each for each in mi.explain(problem, imaginary()).candidates}
+    assert "32 bits" in candidates["GpuImplicitGemmFwd"].reason
+    assert candidates["GpuNaive"].applicable
+
+
+def test_the_quick_shape_agrees_with_staging():
+    rng = random.Random(0)
+    for _ in range(500):
+        problem = gpu_cases.random_problem(rng, tiny=False).canonical()
+        route = Route(rng.choice(["box", "gather"]), rng.choice(["none", "inputs", "all"]))
+        shape, staging = gemm_shape(problem, route), stage(problem, route, 0)
+        tiled = staging.conv.x if problem.direction == "bwd" else staging.conv.y
+        assert shape.copies == len(staging.copies)
+        assert (shape.images, shape.sizes) == (tiled.outer, tiled.sizes), (problem.label(), route)

@@ -1,0 +1,151 @@
+"""Problems, imaginary cards and checks that the GPU tests share."""
+
+import json
+import random
+from pathlib import Path
+
+import attrs
+
+import miopen_py as mi
+from miopen_py.plugins import problem_types
+from miopen_py.selection.screen import Option
+from miopen_py.tuning.bench import Bench
+from solvers.gpu import SOLVERS
+from solvers.gpu.device.hardware import H100
+from solvers.gpu.device.interpreter import InterpreterRuntime
+from solvers.gpu.device.target import GpuTarget
+
+BY_NAME = {solver.name: solver() for solver in SOLVERS}
+OWN_SOLVERS = [name for name in BY_NAME if name != "GpuVendor"]
+ACTIVATIONS = [
+    *["logistic", "tanh", "relu", "softrelu", "abs", "power", "clippedrelu", "leakyrelu", "elu"],
+    *["gelu", "silu", "hardswish"],
+]
+REPORTED = Path(__file__).parent.parent / "solvers" / "cpu" / "reported-convolutions.jsonl"
+
+RTX_3090 = attrs.evolve(
+    H100, model="RTX 3090", architecture="sm_86", multiprocessors=82, shared_memory=99 * 1024
+)
+MI300X = attrs.evolve(
+    H100, model="MI300X", architecture="gfx942", multiprocessors=304, warp_size=64, shared_memory=64 * 1024
+)
+
+
+def imaginary(hardware=H100, **settings):
+    """A handle that selects and plans for a card that is not there."""
+    target = GpuTarget(hardware, InterpreterRuntime(), mi.Identity(name=f"gpu:{hardware.model}"))
+    return mi.Handle(target, ":memory:", environ={}, **settings)
+
+
+def context(handle):
+    return handle._dispatcher.screen.ctx
+
+
+def options(handle, name, problem):
+    """Every config that a solver offers, each of which must pass the handle's filters."""
+    screen, solver, canonical = handle._dispatcher.screen, BY_NAME[name], problem.canonical()
+    screen.reraise = True
+    if type(problem) not in problem_types(type(solver)) or screen.refusal(solver, canonical) is not None:
+        return []
+    return [option for option in screen.options(solver, canonical) if isinstance(option, Option)]
+
+
+def admitted(handle, name, problem, config):
+    option = handle._dispatcher.screen.admit(BY_NAME[name], problem.canonical(), config)
+    assert isinstance(option, Option), option
+    return option
+
+
+def program(handle, option, problem):
+    return option.solver.program(context(handle), problem.canonical(), option.config)
+
+
+def faults(handle, cases):
+    """Runs (problem, option) pairs against the reference, on NaN-filled outputs and workspace."""
+    ctx, benches, found = context(handle), {}, []
+    plans = [option.solver.GetSolution(ctx, problem.canonical(), option.config) for problem, option in cases]
+    ctx.target.runtime.compile([kernel for plan in plans for kernel in getattr(plan, "kernels", ())])
+    for number, (problem, option) in enumerate(cases):
+        if problem not in benches:
+            benches = {problem: Bench(ctx, problem)}
+        if fault := benches[problem].check(option, bound=number % 3 == 1).fault:
+            found.append(f"{option.solver.name} {option.config} on {problem.label()}: {fault}")
+    return found
+
+
+def fused(problem, activation):
+    parameters = {"alpha": 1.5, "beta": 0.5, "gamma": 2.0} if activation == "power" else {}
+    return problem.fuse(bias=True, residual=True, activation=activation, **parameters)
+
+
+def random_problem(rng, tiny):
+    """Of any rank, direction, type and layout. A tiny one suits the interpreter."""
+    rank = rng.choice([1, 2, 2, 2, 3])
+
+    def axes(*choices):
+        return [rng.choice(choices) for _ in range(rank)]
+
+    widths = [8, 16, 19, 24] if tiny else [8, 19, 24, 64, 72, 128, 200]
+    sides = [3, 4, 5] if tiny or rank == 3 else [7, 8, 14, 16, 23, 33]
+    fields = {
+        "c": rng.choice(widths),
+        "k": rng.choice(widths),
+        "filter": axes(1, 2, 3) if tiny else axes(1, 2, 3, 3, 3, 5),
+        "stride": axes(1, 1, 1, 2, 3),
+        "pad": axes(0, 1, 2),
+        "dilation": axes(1, 1, 1, 2),
+    }
+    groups, width = rng.choice([2, 3, 8] if tiny else [2, 3, 16, 32]), rng.choice([1, 4, 6, 8])
+    fields |= rng.choice(
+        [
+            {},
+            {},
+            {"filter": 1, "pad": 0, "stride": rng.choice([1, 1, 2])},
+            {"c": rng.choice([1, 3, 4]), "filter": axes(2, 3, 5), "dilation": 1},
+            dict.fromkeys(["c", "k", "groups"], rng.choice([1, 3, *widths])),
+            {"groups": groups, "c": groups * width, "k": groups * rng.choice([width, width, 2])},
+        ]
+    )
+    try:
+        problem = mi.ConvProblem(
+            n=rng.choice([1, 2] if tiny else [1, 2, 5, 16, 128]),
+            size=axes(*sides),
+            dtype=rng.choice(["fp16", "fp16", "fp16", "bf16", "fp32", "int8"]),
+            layout=rng.choice(["NHWC", "NCHW"]),
+            direction=rng.choice(["fwd", "bwd", "wrw"]),
+            transposed=rng.random() < 0.15,
+            **fields,
+        )
+    except mi.BadProblem:
+        return random_problem(rng, tiny)
+    if problem.flops > 3e8:
+        return random_problem(rng, tiny)
+    if problem.direction == "fwd" and problem.dtype != "int8" and rng.random() < 0.3:
+        return fused(problem, rng.choice(ACTIVATIONS))
+    return problem
+
+
+def random_cases(handle, name, count, tiny):
+    """Seeded problems that a solver accepts: every third with its default config, the others with any."""
+    rng, cases = random.Random(name), []
+    while len(cases) < count:
+        problem = random_problem(rng, tiny)
+        if offered := options(handle, name, problem):
+            cases.append((problem, rng.choice(offered) if len(cases) % 3 else offered[0]))
+    return cases
+
+
+def reported_problems():
+    for line in REPORTED.read_text().splitlines():
+        fields = json.loads(line)
+        if fields.pop("kind") != "invalid":
+            directions = ["fwd", "bwd", "wrw"] if fields["direction"] == "all" else [fields["direction"]]
+            yield from (mi.ConvProblem(**fields | {"direction": direction}) for direction in directions)
+
+
+def interpreted_faults(cases):
+    """For a process with TRITON_INTERPRET=1. A case is a problem, a solver's name and a config."""
+    with mi.Handle("gpu", ":memory:") as handle:
+        return faults(
+            handle, [(problem, admitted(handle, name, problem, config)) for problem, name, config in cases]
+        )

@@ -1,0 +1,121 @@
+"""Small cases that between them take every path through the GPU kernels."""
+
+import miopen_py as mi
+from gpu_cases import fused
+
+
+def _problem(**fields):
+    usual = {
+        "n": 2,
+        "c": 16,
+        "k": 24,
+        "size": (4, 5),
+        "filter": (3, 2),
+        "pad": 1,
+        "dtype": "fp16",
+        "layout": "NHWC",
+    }
+    return mi.ConvProblem(**usual | fields)
+
+
+def _config(loads, *tile, **others):
+    fields = dict(zip(("block_m", "block_n", "block_k", "warps", "stages"), tile, strict=True))
+    return {"loads": loads, **fields, "staging": "all", **others}
+
+
+def _patch(rows, columns, filter_columns, vector, block_channels=1, split=1):
+    return locals()
+
+
+_GATHER, _BOX = ("gather", 64, 64, 64, 4, 4), ("box", 128, 64, 64, 4, 3)
+_WEIGHT_BOX = ("box", 128, 128, 64, 4, 6)
+_POINTWISE = {"filter": 1, "pad": 0, "size": (4, 4)}
+_DEPTHWISE = {"c": 8, "k": 8, "groups": 8, "filter": 3}
+_GROUPED = {"c": 64, "k": 64, "groups": 16, "size": (3, 2)}
+
+# Each is a problem, a solver's name and a config.
+FEATURES = {
+    "gather, fused, split": (fused(_problem(c=19), "gelu"), "GpuCkFwd", _config(*_GATHER, split=2)),
+    "gather, 3D, no workspace": (
+        _problem(size=(3, 3, 4), filter=2, layout="NCHW", dtype="bf16"),
+        "GpuCkFwd",
+        _config(*_GATHER, staging="none"),
+    ),
+    "gather, phases": (
+        _problem(direction="bwd", stride=(2, 3), dilation=(2, 2)),
+        "GpuCkBwd",
+        _config(*_GATHER),
+    ),
+    "gather, channels first": (
+        _problem(**_POINTWISE, layout="NCHW"),
+        "GpuCkFwd",
+        _config(*_GATHER, staging="inputs"),
+    ),
+    "gather, int8": (_problem(dtype="int8"), "GpuCkFwd", _config("gather", 64, 64, 128, 4, 4)),
+    "gather, fp32": (
+        _problem(dtype="fp32", direction="bwd"),
+        "GpuCkBwd",
+        _config("gather", 64, 64, 32, 4, 3),
+    ),
+    "box, patch, fused": (fused(_problem(), "tanh"), "GpuCkFwd", _config(*_BOX, box="4x4")),
+    "box, images, phases": (
+        _problem(direction="bwd", stride=2, size=(3, 4)),
+        "GpuCkBwd",
+        _config(*_BOX, box="1x1"),
+    ),
+    "box, empty slices": (
+        _problem(n=1, pad=3),
+        "GpuCkFwd",
+        _config("box", 128, 256, 64, 8, 4, box="8x16", split=4),
+    ),
+    "box, strip": (_problem(), "GpuCkFwd", _config("box", 64, 64, 32, 4, 2, strip=4, box="1x8")),
+    "box, persistent, channels first": (
+        fused(_problem(**_POINTWISE, layout="NCHW"), "relu"),
+        "GpuGemm1x1",
+        _config("box", 128, 128, 64, 4, 5, persistent=1, staging="inputs"),
+    ),
+    "folded rows": (
+        _problem(c=3, filter=(3, 5), stride=2),
+        "GpuFewChannels",
+        _config("gather", 128, 64, 32, 4, 4),
+    ),
+    "folded rows, backward": (
+        fused(_problem(c=16, k=3, filter=(2, 4), stride=2, transposed=True), "logistic"),
+        "GpuFewChannels",
+        _config("gather", 128, 32, 32, 4, 4),
+    ),
+    "merged groups": (
+        _problem(**_GROUPED, direction="bwd", stride=2),
+        "GpuMergedGroups",
+        _config("box", 64, 32, 32, 2, 2, strip=4, box="1x1"),
+    ),
+    "merged groups, weights": (
+        _problem(**_GROUPED, direction="wrw"),
+        "GpuMergedGroups",
+        _config("box", 64, 64, 64, 4, 2, strip=2, box="1x4", split=2),
+    ),
+    "weights, atomic": (
+        _problem(direction="wrw", n=5),
+        "GpuWrwAtomic",
+        _config("gather", 64, 64, 64, 4, 3, split=3),
+    ),
+    "weights, direct": (_problem(direction="wrw", stride=2), "GpuWrwV3", _config(*_WEIGHT_BOX, box="1x1")),
+    "weights, two stages": (
+        _problem(**_POINTWISE, direction="wrw", layout="NCHW"),
+        "GpuWrwTwoStage",
+        _config(*_WEIGHT_BOX, staging="inputs", split=3),
+    ),
+    "depthwise, fused": (fused(_problem(**_DEPTHWISE), "hardswish"), "GpuDepthwise", _patch(2, 2, 3, 4)),
+    "depthwise, backward": (
+        _problem(**_DEPTHWISE, direction="bwd", stride=2, layout="NCHW"),
+        "GpuDepthwise",
+        _patch(2, 2, 3, 1),
+    ),
+    "depthwise, weights": (
+        _problem(**_DEPTHWISE, direction="wrw"),
+        "GpuDepthwise",
+        _patch(2, 2, 3, 4, 32, 2),
+    ),
+    "naive": (fused(_problem(c=2, k=4, groups=2, stride=2, transposed=True), "elu"), "GpuNaive", {}),
+    "naive, weights": (_problem(c=2, k=2, direction="wrw", layout="NCHW"), "GpuNaive", {}),
+}
