@@ -2,9 +2,12 @@
 
 from miopen_py import testing
 from miopen_py.api import explain, find_convolution, get_solutions, learn, tune
+from miopen_py.commands.buffer import CommandBuffer, Segment
+from miopen_py.commands.command import Command
 from miopen_py.conv.fusion import Fusion
 from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import ConvProblem, FusedConvProblem
+from miopen_py.conv.unfused import UnfusedSolver
 from miopen_py.dtypes import ITEM_SIZES, numpy_dtype
 from miopen_py.errors import (
     BadOperand,
@@ -44,7 +47,7 @@ from miopen_py.solver import (
     Solver,
     Traits,
 )
-from miopen_py.target import Identity, Runtime, Target, TargetRequest
+from miopen_py.target import Identity, Runtime, Step, Target, TargetRequest
 from miopen_py.tuning.report import TuningInterrupted, TuningReport
 from miopen_py.version import __version__
 from miopen_py.workloads.files import load_workload, save_workload
@@ -61,6 +64,8 @@ __all__ = [
     "BadSetting",
     "BoundSolution",
     "Candidate",
+    "Command",
+    "CommandBuffer",
     "Config",
     "Context",
     "ConvProblem",
@@ -87,17 +92,20 @@ __all__ = [
     "Refusal",
     "Registry",
     "Runtime",
+    "Segment",
     "SelectionRules",
     "Solution",
     "Solver",
     "SolverError",
     "Stats",
+    "Step",
     "Suggestion",
     "Target",
     "TargetRequest",
     "Traits",
     "TuningInterrupted",
     "TuningReport",
+    "UnfusedSolver",
     "Warning",
     "Workload",
     "WorkloadWarning",

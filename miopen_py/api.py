@@ -24,7 +24,7 @@ def _default_handle() -> Handle:
     return Handle()
 
 
-def _resolve(handle: Any) -> Handle:
+def resolve_handle(handle: Any) -> Handle:
     if handle is None:
         return _default_handle()
     if not isinstance(handle, Handle):
@@ -50,7 +50,7 @@ def find_convolution(
 
     With `solver`, that solver's solution instead; the handle's filters still bind it.
     """
-    dispatcher = _resolve(handle)._dispatcher
+    dispatcher = resolve_handle(handle)._dispatcher
     if solver is None and config is None:
         return dispatcher.find(_checked(problem))
     name = getattr(solver, "name", solver)
@@ -63,12 +63,12 @@ def find_convolution(
 
 def get_solutions(problem: Problem, handle: Handle | None = None) -> list[Solution]:
     """The whole ranking, best first, with one solution for each solver in it."""
-    return _resolve(handle)._dispatcher.find_all(_checked(problem))
+    return resolve_handle(handle)._dispatcher.find_all(_checked(problem))
 
 
 def explain(problem: Problem, handle: Handle | None = None) -> Explanation:
     """Every solver of the target, and why it won or lost. It never measures, whatever the mode."""
-    handle = _resolve(handle)
+    handle = resolve_handle(handle)
     return explanation.explain(handle._dispatcher.current_ranking(_checked(problem)), handle.mode)
 
 
@@ -88,7 +88,7 @@ def tune(
     `scheduler` is the address of a Dask scheduler whose workers do the measuring.
     `progress` goes to standard error; by default only when that is a terminal.
     """
-    handle = _resolve(handle)
+    handle = resolve_handle(handle)
     from miopen_py.tuning.tuner import Tuner
 
     many = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
@@ -98,7 +98,7 @@ def tune(
 
 def learn(handle: Handle | None = None) -> LearningReport:
     """Fit a ranker to the target's records and store it in the find-db, for `heuristic="learned"`."""
-    handle = _resolve(handle)
+    handle = resolve_handle(handle)
     from miopen_py.learning import training
 
     return training.learn(handle)

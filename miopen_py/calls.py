@@ -35,22 +35,27 @@ def result(problem: Problem) -> Operand | None:
     return next((operand for operand in problem.operands if operand.access == "write"), None)
 
 
-def plan_with_constant(runtime: Runtime, problem: Problem, plan: Plan, constant: Any) -> Callable[..., Any]:
-    """A `run` without the problem's bindable operand, which is checked and prepared now."""
+def plan_with_constant(runtime: Runtime, problem: Problem, plan: Plan, constant: Any) -> Plan:
+    """The plan without the problem's bindable operand, which is checked and prepared now."""
     operand = next(operand for operand in problem.operands if operand.name == problem.bindable)
     position = [o.name for o in positional(problem.canonical())].index(problem.canonical_name(operand.name))
     # A private copy, since `prepare` may keep its argument.
     prepared = runtime.allocator(operand)()
     runtime.copy(runtime.acceptor(operand)(constant), prepared)
     prepared = prepared.reshape(positional(problem.canonical())[position].shape)
-    run = plan.run
+    run, launches = plan.run, plan.launches
     if plan.prepare is not None:
-        prepared, run = plan.prepare(prepared), plan.run_prepared or plan.run
+        prepared = plan.prepare(prepared)
+        if plan.run_prepared is not None:
+            run, launches = plan.run_prepared, plan.launches_prepared
 
-    def run_bound(*arguments: Any, **keywords: Any) -> Any:
-        return run(*arguments[:position], prepared, *arguments[position:], **keywords)
+    def holding(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            return function(*arguments[:position], prepared, *arguments[position:], **keywords)
 
-    return run_bound
+        return call
+
+    return Plan(holding(run), launches=holding(launches) if launches else None)
 
 
 def checked_call(

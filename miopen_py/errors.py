@@ -45,7 +45,7 @@ class PluginWarning(Warning):
 
 
 class PerformanceWarning(Warning):
-    """A sizeable problem fell to the naive solver."""
+    """A sizeable problem fell to the naive solver, or a capture failed."""
 
 
 class WorkloadWarning(Warning):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from miopen_py.calls import build_plan, checked_call, plan_with_constant
 from miopen_py.errors import BadOperand, Error, SolverError, describe
+from miopen_py.locks import ProcessLock
 from miopen_py.problem import Problem
 from miopen_py.solver import Context, Plan, Traits
 
@@ -14,10 +15,24 @@ if TYPE_CHECKING:
     from miopen_py.selection.ranking import Choice
 
 
+# Threads that meet at a first call build its plan once.
+_building = ProcessLock()
+
+
 class Solution:
     """Immutable, and safe to call from many threads. Kernels compile at `compile()` or the first call."""
 
-    __slots__ = ("__weakref__", "_call", "_choice", "_ctx", "_plan", "_problem", "_substitute", "_workspace")
+    __slots__ = (
+        "__weakref__",
+        "_call",
+        "_choice",
+        "_ctx",
+        "_failure",
+        "_plan",
+        "_problem",
+        "_running",
+        "_substitute",
+    )
 
     def __init__(
         self,
@@ -28,8 +43,9 @@ class Solution:
     ) -> None:
         """`substitute` gives the solution to run instead if this solver cannot build its own."""
         self._ctx, self._problem, self._choice, self._substitute = ctx, problem, choice, substitute
-        self._workspace = choice.option.workspace
+        self._running = choice.option  # or its substitute's
         self._plan: Plan | None = None
+        self._failure: Exception | None = None
         self._call: Callable[..., Any] | None = None
 
     @property
@@ -73,30 +89,40 @@ class Solution:
 
     def compile(self) -> Solution:
         """Build the kernels now; returns this solution."""
-        if self._call is None:
-            runtime = self._ctx.target.runtime
-            plan = self._plan = self._build()
-            self._call = checked_call(runtime, self._problem, self.solver, plan.run, self._workspace)
+        with _building.lock:
+            if self._call is None:
+                runtime = self._ctx.target.runtime
+                plan = self._plan = self._build()
+                self._call = checked_call(
+                    runtime, self._problem, self.solver, plan.run, self._running.workspace
+                )
         return self
+
+    def _built(self) -> Plan:
+        plan = self._plan or self.compile()._plan
+        assert plan is not None
+        return plan
 
     def _build(self) -> Plan:
         if self._problem.empty:
             return Plan(lambda *operands, **keywords: None)
         option = self._choice.option
         try:
+            if self._failure is not None:
+                raise self._failure
             plan = build_plan(self._ctx, option.solver, self._problem.canonical(), option.config)
             self._ctx.target.runtime.compile(plan.kernels)
         except Warning:  # one that the user turned into an error
             raise
         except Exception as error:
+            self._failure = error
             if self._substitute is None:
                 raise SolverError(f"{self.solver} could not build its kernel: {describe(error)}") from error
             try:
                 other = self._substitute(error).compile()
             except Error as nothing_left:
                 raise nothing_left from error
-            assert other._plan is not None
-            plan, self._workspace = other._plan, other._workspace
+            plan, self._running = other._built(), other._running
         return plan
 
     def __call__(self, *operands: Any, out: Any = None, **keywords: Any) -> Any:
@@ -110,12 +136,9 @@ class Solution:
         if name is None:
             raise BadOperand(f"{self._problem.label()} has no constant operand to bind")
         runtime = self._ctx.target.runtime
-        plan = self.compile()._plan
-        assert plan is not None
-        run = plan_with_constant(runtime, self._problem, plan, constant)
-        return BoundSolution(
-            self, checked_call(runtime, self._problem, self.solver, run, self._workspace, name)
-        )
+        plan = plan_with_constant(runtime, self._problem, self._built(), constant)
+        call = checked_call(runtime, self._problem, self.solver, plan.run, self._running.workspace, name)
+        return BoundSolution(self, plan, call)
 
     def __repr__(self) -> str:
         measured = "" if self.time_ms is None else f", time_ms={self.time_ms:.4g}"
@@ -128,10 +151,13 @@ class Solution:
 class BoundSolution:
     """A solution with its weights prepared: call it without them."""
 
-    __slots__ = ("_call", "_solution")
+    __slots__ = ("_call", "_plan", "_solution")
 
-    def __init__(self, solution: Solution, call: Callable[..., Any]) -> None:
-        self._solution, self._call = solution, call
+    def __init__(self, solution: Solution, plan: Plan, call: Callable[..., Any]) -> None:
+        self._solution, self._plan, self._call = solution, plan, call
+
+    def _built(self) -> Plan:
+        return self._plan
 
     @property
     def solution(self) -> Solution:

@@ -72,7 +72,8 @@ class Context:
     accuracy: str = "standard"
     exclude: frozenset[str] = frozenset()
     # The solution of a sub-problem, from the find-db or the heuristic; it never measures.
-    find: Callable[[Problem], Solution]
+    # It takes `solver` and `config` too, as `find_convolution` does.
+    find: Callable[..., Solution]
 
 
 _DEFAULT_TRAITS = Traits()
@@ -88,6 +89,8 @@ class Solver:
     target: ClassVar[str] = "cpu"
     problem_type: ClassVar[type[Problem] | tuple[type[Problem], ...]] = ConvProblem
     algorithm: ClassVar[str] = "other"
+    # For a GetWorkspaceSize that is costly and never raises: it is then asked only when the figure is needed.
+    defers_workspace: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -125,3 +128,7 @@ class Solver:
 
     def GetTraits(self, ctx: Context, problem: Any, config: Config) -> Traits:
         return _DEFAULT_TRAITS
+
+    def ConfigToRun(self, solver: str, config: Config | None) -> Config | None:
+        """For a solver that wraps others: its config that runs the winner of a related problem's record."""
+        return None

@@ -42,6 +42,14 @@ class Identity:
     units: int = 1
 
 
+@attrs.frozen
+class Step:
+    """One command with all its arguments. `launches` gives the same call as native records, if it can."""
+
+    run: Callable[[], Any]
+    launches: Callable[[], Any] | None = None
+
+
 class Runtime(ABC):
     """Holds arrays and runs kernels on one device. Every method is safe to call from many threads."""
 
@@ -79,6 +87,10 @@ class Runtime(ABC):
     def capturing(self) -> bool:
         """Whether launches are being recorded, so that nothing may be measured or synchronised."""
         return False
+
+    def record(self, steps: Sequence[Step]) -> Callable[[], Any]:
+        """A function that replays the steps, which have all run before. Recording runs none of them."""
+        return lambda: [step.run() for step in steps]
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for launched kernels. Raises if a fault has left the device unusable."""

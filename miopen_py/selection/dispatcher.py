@@ -80,7 +80,9 @@ class Dispatcher:
         self._poll()
         return [Solution(self.screen.ctx, problem, choice) for choice in self._choices(problem)]
 
-    def find_unmeasured(self, problem: Problem) -> Solution:
+    def find_unmeasured(self, problem: Problem, *, solver: str | None = None, config: Any = None) -> Solution:
+        if solver is not None:
+            return self.find_named(problem, solver, config)
         ranking = self.ranking(problem)
         choice = ranking.best()
         if choice is None:
@@ -115,6 +117,12 @@ class Dispatcher:
         """The ranking after a look for changes by other processes."""
         self._poll()
         return self.ranking(problem)
+
+    def state(self) -> Hashable:
+        """Changes whenever a pick may have."""
+        if self._token is not changes.token or monotonic() >= self._next_poll:
+            self._poll()
+        return self._state
 
     def _poll(self) -> None:
         token = changes.token

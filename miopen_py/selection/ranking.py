@@ -194,12 +194,20 @@ class Ranking:
         own_hardware = record.hardware.name == self._store.hardware.name
         measured = own_hardware and record.key == self.problem.key
         seen = set()
-        for entry in record.entries:
+        for entry in record.entries if record.key == self.problem.key else map(self._adopted, record.entries):
             if entry.solver not in seen and isinstance(option := self.judge(entry), Option):
                 seen.add(entry.solver)
                 source = "find-db" if own_hardware else "borrowed"
                 time_ms = entry.time_ms if measured and (entry.time_ms or 0) >= 0 else None
                 yield Choice(option, source, self.wti(option.solver), time_ms, entry)
+
+    def _adopted(self, entry: Entry) -> Entry:
+        """A related problem's entry whose solver cannot take this one, as run by a solver that wraps it."""
+        if entry.solver not in self.solvers:
+            for solver in self.solvers.values():
+                if (config := solver.ConfigToRun(entry.solver, entry.config)) is not None:
+                    return Entry(solver.name, config)
+        return entry
 
     def is_stale(self, entry: Entry) -> bool:
         """Whether an entry of a registered solver was measured with other versions."""

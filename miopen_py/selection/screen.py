@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import attrs
@@ -27,8 +28,12 @@ class Option:
 
     solver: Solver
     config: dict[str, Any]
-    workspace: int
+    _workspace: int | Callable[[], int] = attrs.field(eq=False)
     traits: Traits
+
+    @cached_property
+    def workspace(self) -> int:
+        return self._workspace() if callable(self._workspace) else self._workspace
 
 
 def plain_config(config: Any) -> dict[str, Any]:
@@ -37,6 +42,13 @@ def plain_config(config: Any) -> dict[str, Any]:
         if all(type(name) is str and type(value) in _JSON_SCALARS for name, value in plain.items()):
             return plain
     raise BadSetting(f"a config must be a flat mapping from names to JSON scalars, not {config!r}")
+
+
+def _workspace_size(solver: Solver, ctx: Context, problem: Problem, config: dict[str, Any]) -> int:
+    size = operator.index(solver.GetWorkspaceSize(ctx, problem, config))
+    if not 0 <= size < 2**63:
+        raise ValueError(f"it returned {size}")
+    return size
 
 
 class Screen:
@@ -112,23 +124,24 @@ class Screen:
             if validate and not (verdict := solver.IsValidConfig(ctx, problem, config)):
                 return verdict if isinstance(verdict, Refusal) else _INVALID_CONFIG
             step = "GetWorkspaceSize"
-            if workspace is None:
-                workspace = operator.index(solver.GetWorkspaceSize(ctx, problem, config))
-            if not 0 <= workspace < 2**63:
-                raise ValueError(f"it returned {workspace}")
+            size: Any = (
+                partial(_workspace_size, solver, ctx, problem, config) if workspace is None else workspace
+            )
+            if workspace is None and not (solver.defers_workspace and ctx.workspace_limit is None):
+                size = size()
             step = "GetTraits"
             traits = solver.GetTraits(ctx, problem, config)
             if not isinstance(traits, Traits):
                 raise TypeError(f"it returned {traits!r}, not a miopen_py.Traits")
         except Exception as error:
             return self.failed(solver, step, error)
-        if ctx.workspace_limit is not None and workspace > ctx.workspace_limit:
-            return Refusal(f"needs {workspace} bytes of workspace; the limit is {ctx.workspace_limit}")
+        if ctx.workspace_limit is not None and size > ctx.workspace_limit:
+            return Refusal(f"needs {size} bytes of workspace; the limit is {ctx.workspace_limit}")
         if ctx.deterministic and not traits.deterministic:
             return Refusal("not deterministic")
         if traits.accuracy not in self._accuracies:
             return Refusal(f"its accuracy is {traits.accuracy}, not {ctx.accuracy}")
-        return Option(solver, config, workspace, traits)
+        return Option(solver, config, size, traits)
 
     def failed(self, solver: Solver, step: str, error: Exception) -> Refusal:
         if self.reraise:

@@ -84,7 +84,7 @@ class Bench:
         run, arguments = plan.run, checker.arguments
         if bound and problem.bindable:
             constant = checker.arrays[problem.bindable]
-            run = calls.plan_with_constant(self._runtime, problem, plan, constant)
+            run = calls.plan_with_constant(self._runtime, problem, plan, constant).run
             arguments = [array for array in arguments if array is not constant]
         workspace = self._runtime.take_workspace(option.workspace)
         try:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from miopen_py import settings
 from miopen_py.errors import BadSetting, Error
+from miopen_py.locks import ProcessLock
 from miopen_py.problem import Problem
 from miopen_py.tuning import peers
 from miopen_py.tuning.progress import Progress
@@ -26,15 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT_S = 120.0
 
 # Two searches at once would spoil each other's times.
-_one_at_a_time = threading.RLock()
-
-
-def _unlock_in_child() -> None:
-    global _one_at_a_time
-    _one_at_a_time = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_unlock_in_child)
+_one_at_a_time = ProcessLock()
 
 
 class Tuner:
@@ -63,7 +54,7 @@ class Tuner:
 
     def tune_one(self, problem: Problem) -> None:
         """For a miss in a measuring mode. The worker stays, idle, for the next one."""
-        with _one_at_a_time:
+        with _one_at_a_time.lock:
             list(SearchSequence(self._handle, self._limits).run([problem]))
             self._handle._worker.unload()
 
@@ -75,7 +66,7 @@ class Tuner:
         costliest_first = sorted(unique.values(), key=lambda problem: (-problem.flops, -problem.traffic))
         finished: dict[str, ProblemReport] = {}
         progress, interrupted = Progress(len(unique), shown), False
-        with _one_at_a_time:
+        with _one_at_a_time.lock:
             try:
                 for done in self._reports(costliest_first, progress):
                     finished[done.key] = done

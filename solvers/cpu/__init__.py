@@ -2,10 +2,12 @@
 
 from solvers.cpu.conv.depthwise import CpuDepthwise, CpuDepthwiseWrw
 from solvers.cpu.conv.direct import CpuDirect
+from solvers.cpu.conv.fft import CpuFft
 from solvers.cpu.conv.im2col import CpuGemmIm2col
 from solvers.cpu.conv.instances import CpuCkBwd, CpuCkFwd
 from solvers.cpu.conv.naive import CpuNaive
 from solvers.cpu.conv.pointwise import CpuGemm1x1
+from solvers.cpu.conv.unfused import CpuUnfused
 from solvers.cpu.conv.weight_gradient import CpuCkWrw, CpuGemmWrw
 from solvers.cpu.conv.weight_winograd import CpuWinogradWrw
 from solvers.cpu.conv.winograd import CpuWinograd
@@ -21,9 +23,11 @@ SOLVERS = (
     CpuGemmWrw,
     CpuWinogradWrw,
     CpuDepthwiseWrw,
+    CpuFft,
     CpuCkFwd,
     CpuCkBwd,
     CpuCkWrw,
+    CpuUnfused,
     CpuNaive,
 )
 

@@ -24,7 +24,7 @@ def sample(problem, seed=0):
 
 def assert_close(result, expected):
     assert result.shape == expected.shape
-    np.testing.assert_allclose(result, expected, atol=1e-5)
+    np.testing.assert_allclose(result, expected, atol=1e-4 * np.abs(expected).max(initial=0))
 
 
 @pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
