@@ -6,6 +6,7 @@ The constants were fitted to the times of 260 layers on an AVX2 processor, under
 from __future__ import annotations
 
 import miopen_py as mi
+from solvers.cpu.conv.layer import Layer
 
 TASK = 300.0
 ROW = 4.0  # listing one row of a product
@@ -18,6 +19,7 @@ FOLD = 8.0  # adding a column to the output
 _COPY, _TRANSPOSE = 5.0, 8.0
 _REREAD_L3, _REREAD_MEMORY = 0.015, 0.1
 
+_PICK = 20.0  # per pixel
 _STREAM = 1.25  # per element
 _RUN = 2.0  # starting one run of a tile's sum, in steps of that sum
 _LONE_VECTOR = 0.7
@@ -35,6 +37,15 @@ def multiply(rows: float, vectors: float, depth: float, runs: float = 1) -> floa
 
 def move(vectors: float, is_copy: bool = True) -> float:
     return vectors * (_COPY if is_copy else _TRANSPOSE)
+
+
+def picking(layer: Layer) -> float:
+    """For one group, of reaching its few channels in every pixel of two channels-last tensors."""
+    if layer.groups == 1 or layer.input.channel != 1:
+        return 0.0
+    n, d, h, w = layer.axes
+    inputs = n.in_size * d.in_size * h.in_size * w.in_size
+    return _PICK * (inputs + n.out_size * d.out_size * h.out_size * w.out_size)
 
 
 def stream(vectors: float, lanes: int) -> float:

@@ -32,6 +32,7 @@ class Form:
         self.layer, self.shape, self.lanes = layer, shape_of(layer), lanes
         self.broadcasts = vectors == "filters"
         self.regroups = not self.broadcasts and layer.channels * layer.filters > 1
+        self.is_depthwise = not (self.broadcasts or self.regroups)
         self.unit = 1 if self.broadcasts else lanes  # groups that are multiplied together
 
     @property
@@ -57,7 +58,7 @@ class Form:
             ceil_div(members * layer.groups, lanes) for members in (layer.channels, layer.filters)
         )
         total += costs.move(shape.inputs * read, layer.input.channel == 1)
-        if is_gradient or not self.writes_in_place:
+        if not self.has_y_in_place:
             total += costs.move(outputs * written, layer.output.channel == 1)
         if self.regroups:
             members = shape.inputs * layer.channels + outputs * layer.filters
@@ -65,9 +66,8 @@ class Form:
         return total + costs.TASK
 
     @property
-    def writes_in_place(self) -> bool:
-        is_depthwise = not (self.broadcasts or self.regroups)
-        return is_depthwise and self.layer.has_native_output and self.layer.groups % self.lanes == 0
+    def has_y_in_place(self) -> bool:
+        return self.is_depthwise and self.layer.has_native_output and self.layer.groups % self.lanes == 0
 
     def block(self, tasks: int) -> int:
         """The number of groups in a task."""
@@ -98,11 +98,11 @@ class Form:
             cells //= 2
         return cells
 
-    def window(self, box: Axes) -> list[int]:
+    def _window(self, box: Axes) -> list[int]:
         return [along.inputs(side) for along, side in zip(self.shape.cells, box, strict=True)]
 
     def _box_bytes(self, box: Axes, block: int) -> int:
-        inputs, outputs = math.prod(self.window(box)), math.prod(box) * self.shape.outputs_per_cell
+        inputs, outputs = math.prod(self._window(box)), math.prod(box) * self.shape.outputs_per_cell
         return 4 * (
             inputs * self._pitch(block, self.layer.channels)
             + outputs * self._pitch(block, self.layer.filters)
@@ -125,20 +125,28 @@ class Form:
 
     def panels(self, block: int, multiply: Routine) -> Panels:
         layer, width = self.layer, self.weights_width(block)
-        is_depthwise = not (self.broadcasts or self.regroups)
         return Panels(
-            width=block if is_depthwise else self.unit,
+            width=block if self.is_depthwise else self.unit,
             regroups=self.regroups,
             broadcasts=self.broadcasts,
             weights_stride=width * (layer.channels * layer.taps if self.broadcasts else layer.weights.group),
-            x_column=self.lanes if is_depthwise else 0,
+            x_column=self.lanes if self.is_depthwise else 0,
             weights_column=layer.weights.filter * width if self.regroups else self.lanes,
             gather=gather_routine("fp32"),
             scatter=scatter_routine("fp32"),
             multiply=multiply,
         )
 
-    def side(self, scratch: Scratch, block: int, members: int, extent: Sequence[int]) -> Side:
+    def x_side(self, scratch: Scratch, block: int, box: Axes) -> Side:
+        return self._side(scratch, block, self.layer.channels, self._window(box))
+
+    def y_side(self, scratch: Scratch, block: int, extent: Sequence[int]) -> Side:
+        if self.has_y_in_place:
+            own = Axes.of(axis.out_stride for axis in self.layer.axes)
+            return Side(members=1, pixel_number=own, pitch=1, stride=own, staged_at=0, regrouped_at=0)
+        return self._side(scratch, block, self.layer.filters, extent)
+
+    def _side(self, scratch: Scratch, block: int, members: int, extent: Sequence[int]) -> Side:
         _, d, h, w = extent
         numbers, pixels, pitch = Axes(d * h * w, h * w, w, 1), math.prod(extent), self._pitch(block, members)
         staged_at = scratch.take(4 * (pixels * pitch + cut.LINE))

@@ -34,10 +34,10 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
 
     scratch, panels = Scratch(), form.panels(block, sliding_routine(form.broadcasts))
     _, c_rows_at = (scratch.take(8 * math.prod(box)) for _ in range(2))
-    x = form.side(scratch, block, layer.channels, form.window(box))
+    x = form.x_side(scratch, block, box)
     outputs = [along.out_advance * side for along, side in zip(shape.cells, box, strict=True)]
-    y = form.side(scratch, block, layer.filters, outputs)
-    result = layer.result(shape.cells, None if form.writes_in_place else staged_stride(y))
+    y = form.y_side(scratch, block, outputs)
+    result = layer.result(shape.cells, None if form.has_y_in_place else staged_stride(y))
 
     width, over_groups, w = form.weights_width(block), flattened(layer, layer.groups), layer.axes[-1]
     if form.broadcasts:
@@ -55,12 +55,12 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         packed_channels=layer.channels if form.broadcasts else layer.weights.group,
         tap_step=w.stride // w.dilation * (-tap_stride if w.backward else tap_stride),
         x=x,
-        y=y._replace(stride=result.sums_stride) if form.writes_in_place else y,
+        y=y,
         panels=panels,
         phase_count=shape.outputs_per_cell,
         phases=phases,
         terms=terms,
-        c_lead=_LEAD_PIXELS * w.out_advance * w.out_stride * form.writes_in_place,
+        c_lead=_LEAD_PIXELS * w.out_advance * w.out_stride * form.has_y_in_place,
         c_rows_at=c_rows_at,
     )
     weights_bytes = 4 * round_up(panel_count * panels.weights_stride, cut.LINE)
@@ -124,8 +124,8 @@ def gradient_plan(ctx: mi.Context, form: Form, slices: int) -> mi.Plan:
 
     scratch, panels = Scratch(), form.panels(block, gradient_routine(form.broadcasts))
     scratch.take(16 * math.prod(box))
-    x = form.side(scratch, block, layer.channels, form.window(box))
-    y = form.side(scratch, block, layer.filters, box)
+    x = form.x_side(scratch, block, box)
+    y = form.y_side(scratch, block, box)
     sums_at = scratch.take(4 * ceil_div(block, panels.width) * panels.weights_stride)
 
     dy_layer, w, width = split_k.reading_dy(layer), layer.weights, form.weights_width(block)
@@ -134,6 +134,8 @@ def gradient_plan(ctx: mi.Context, form: Form, slices: int) -> mi.Plan:
         slices=split.slices,
         x_source=layer.source(cells, staged_stride(x)),
         dy_source=dy_layer.source(tuple(map(Cells.of, dy_layer.axes)), staged_stride(y)),
+        reads_dy_in_place=form.has_y_in_place,
+        run_axis=split_k.run_axis(box),
         result=written.written.result(written.written_cells, Axes(0, 0, 0, width)),
         results_per_group=results_per_group,
         x=x,

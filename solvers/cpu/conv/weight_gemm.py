@@ -103,7 +103,7 @@ def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
             break
     split = split_k.best_split(layer, threads, tasks, depth, _CHEAP_DEPTH)
 
-    moves = costs.move(split * rows * vectors, layer.weights.filter == 1)
+    moves = costs.picking(layer) + costs.move(split * rows * vectors, layer.weights.filter == 1)
     if not _reads_x_in_place(layer):
         moves += costs.move(blocks * shape.inputs * ceil_div(layer.channels, lanes), layer.input.channel == 1)
     if not _reads_dy_in_place(layer, lanes):

@@ -58,7 +58,7 @@ def estimate(layer: Layer, h: Side, w: Side, lanes: int) -> Estimate:
     if layer.dtype != "fp32" or layer.input.channel != 1:
         cycles += costs.move(vectors * h.tile * w.tile, layer.input.channel == 1)
     cycles += filters * (rows * costs.NEAR_TRANSFORM + costs.move(layer.taps * layer.channels, False))
-    cycles += planes * d.taps * costs.TASK
+    cycles += planes * d.taps * costs.TASK + costs.picking(layer)
     least_split = ceil_div(boxes, int((_ERROR_BUDGET / (h.magnification * w.magnification)) ** 2))
     return Estimate(
         layer.groups * cycles, h.tile, w.tile, "dy" if shares else "none", planes, tiles, least_split

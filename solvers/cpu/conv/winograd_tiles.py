@@ -19,7 +19,7 @@ _MOST_PRODUCTS = 32  # along one axis
 _MOST_PLANES = 225
 _MOST_STRIDE = 8
 _MOST_TILES_PER_CELL = 1024
-_MOST_D_TAPS = 7
+_MOST_D_TAPS = 15
 
 _NEEDS_TAPS = mi.Refusal("needs a filter larger than 1x1")
 _NEEDS_CHANNELS = mi.Refusal("needs at least 4 channels and filters in a group")
@@ -48,7 +48,7 @@ def shape_refusal(layer: Layer) -> mi.Refusal | None:
     if layer.groups > 1 and min(layer.channels, layer.filters) < 4:
         return _NEEDS_CHANNELS
     _, d, h, w = layer.axes
-    if d.taps > _MOST_D_TAPS or (d.backward and d.stride > 1):
+    if not _sums_directly(d):
         return mi.Refusal(f"along the depth, needs at most {_MOST_D_TAPS} taps and, backward, a stride of 1")
     for axis in (h, w):
         if axis.stride > 1 and (interleaving(axis) > 1 or axis.stride > min(axis.out_size, _MOST_STRIDE)):
@@ -56,6 +56,21 @@ def shape_refusal(layer: Layer) -> mi.Refusal | None:
     if interleaving(h) * interleaving(w) > _MOST_TILES_PER_CELL:
         return mi.Refusal(f"needs dilations whose product is at most {_MOST_TILES_PER_CELL}")
     return None
+
+
+def summed_along_h(layer: Layer) -> Layer | None:
+    """A 2D layer with h in the place of d, so that only w is transformed.
+
+    That saves fewer products, but makes far fewer planes of the input and of the weights.
+    """
+    n, d, h, w = layer.axes
+    if n.out_size > 1 or not d.is_plain or min(h.taps, w.taps) == 1 or not _sums_directly(h):
+        return None
+    return layer._replace(axes=(d, h, n, w))
+
+
+def _sums_directly(axis: Axis) -> bool:
+    return axis.taps <= _MOST_D_TAPS and not (axis.backward and axis.stride > 1)
 
 
 def sides(axis: Axis, tiles: tuple[int, ...]) -> list[Side]:
@@ -90,11 +105,11 @@ def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[tuple[Si
 def estimates(
     layer: Layer, along_h: list[Side], along_w: list[Side], lanes: int, is_bound: bool
 ) -> list[Estimate]:
-    """Of every allowed pair of tiles, quickest first."""
+    """Of the likely pairs of tiles."""
     n, d, h_axis, w_axis = layer.axes
     channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)
     slices, depth = n.out_size * d.out_size, d.taps * layer.channels
-    fixed = costs.TASK
+    fixed = costs.TASK + costs.picking(layer)
     if layer.dtype != "fp32" or layer.input.channel != 1 or layer.channels % lanes:
         inputs = n.in_size * d.in_size * h_axis.in_size * w_axis.in_size
         fixed += costs.move(inputs * channels, layer.input.channel == 1)
@@ -102,11 +117,12 @@ def estimates(
         fixed += costs.move(slices * h_axis.out_size * w_axis.out_size * filters, layer.output.channel == 1)
     packing = costs.move(depth * filters * h_axis.taps * w_axis.taps, False)
     moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
+    runs = 2 if layer.channels < lanes else d.taps + 1
     found = []
     for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in allowed_pairs(along_h, along_w):
         planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
         weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
-        multiplying = planes * costs.multiply(tiles, filters, depth, d.taps + 1)
+        multiplying = planes * costs.multiply(tiles, filters, depth, runs)
         if not shares_input:  # every box reads all the weights
             multiplying += costs.rereading(weights, lanes) * tiles
         unbound = (
@@ -118,4 +134,4 @@ def estimates(
         cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
         shared = "input" if shares_input else "weights"
         found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound))
-    return sorted(found)
+    return found

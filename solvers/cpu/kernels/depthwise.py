@@ -103,6 +103,8 @@ class DepthwiseGradient(NamedTuple):
     slices: Slices
     x_source: Source
     dy_source: Source
+    reads_dy_in_place: int
+    run_axis: Axes
     result: Result
     results_per_group: int  # the filters of `result` that make one group
     x: Side
@@ -173,24 +175,28 @@ def _add_gradient(k: Builder) -> None:
     step, p = read_step(k, DepthwiseGradient)
     scratch, sums, panels = step.scratch, step.scratch.plus_bytes(p.sums_at), p.panels
     with p.slices.part(k, step) as part:
-        box, sides = part.pixels, ((p.x_source, p.x), (p.dy_source, p.y))
-        for source, side in sides:
-            staged = scratch.plus_bytes(side.staged_at)
-            source.stage(k, step.buffers, 0, box, side.channels(step.filters), staged)
-        a_stride = Axes.of(a * s for a, s in zip(p.x_source.advance, p.x.stride, strict=True))
-        term_count = list_runs(k, scratch, box.cells, Axes(0, 0, 0, 0), a_stride, p.y.stride)
+        box, x, dy, reads_dy_in_place = part.pixels, p.x_source, p.dy_source, p.reads_dy_in_place > 0
+        filters = p.y.channels(step.filters)
+        x.stage(k, step.buffers, 0, box, p.x.channels(step.filters), scratch.plus_bytes(p.x.staged_at))
+        with k.when(~k.truth(reads_dy_in_place)):
+            dy.stage(k, step.buffers, 0, box, filters, scratch.plus_bytes(p.y.staged_at))
+        own_dy = dy.view.at(step.buffers, dy.view.offset(0, box.first, filters.first))
+        a_stride = Axes.of(a * s for a, s in zip(x.advance, p.x.stride, strict=True))
+        term_count = list_runs(k, scratch, box.cells, p.run_axis, a_stride, p.y.stride)
         with panels.each(k, step.filters) as (panel, groups):
-            a, b = (panels.operand(k, scratch, side, of.extent(box.cells), groups) for of, side in sides)
+            a = panels.operand(k, scratch, p.x, x.extent(box.cells), groups)
+            b = k.select(reads_dy_in_place, own_dy, panels.operand(k, scratch, p.y, box.cells, groups))
             product = GradientProduct(
-                a=Matrix(a, panels.x_column),
+                a=Matrix(a, panels.x_column, p.run_axis.dot(a_stride)),
                 a_rows=p.a_rows.address,
-                b=Matrix(b, k.lanes),
+                b=Matrix(b, k.lanes, p.run_axis.dot(p.y.stride)),
                 c=Matrix(sums + panel * panels.weights_stride, panels.weights_column),
                 c_rows=p.c_rows.address,
                 rows=p.rows,
                 columns=panels.columns(k, p.y, groups),
                 terms=scratch,
                 term_count=term_count,
+                length=p.run_axis.dot(box.cells),
                 accumulate=k.min(step.channels.first, 1),
             )
             k.call(panels.multiply, product)

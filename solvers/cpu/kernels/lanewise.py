@@ -48,7 +48,10 @@ class SlidingProduct(NamedTuple):
 
 
 class GradientProduct(NamedTuple):
-    """C[c_rows[i]] = sum over terms (p, q) of A[a_rows[i] + p] * B[q], in every column."""
+    """C[c_rows[i]] = sum over terms (p, q) and j < length of A[a_rows[i] + p + j] * B[q + j].
+
+    That is one column. j moves by each matrix's step.
+    """
 
     a: Matrix
     a_rows: Pointer
@@ -59,6 +62,7 @@ class GradientProduct(NamedTuple):
     columns: Index
     terms: Pointer
     term_count: Index
+    length: Index
     accumulate: Index  # 1 adds to C, 0 overwrites it
 
 
@@ -126,9 +130,11 @@ def _sum_gradient(k: Builder, broadcasts: bool) -> None:
         a_rows = [p.a_rows.word(index) for index in indices]
         sums = [Variable(k.zero()) for _ in indices]
         with k.loop(p.term_count) as term:
-            a_term, factor = a + p.terms.word(2 * term), b[p.terms.word(2 * term + 1)]
-            for total, row in zip(sums, a_rows, strict=True):
-                total.value += _element(a_term + row, broadcasts) * factor
+            a_term, b_term = a + p.terms.word(2 * term), b + p.terms.word(2 * term + 1)
+            with k.loop(p.length) as j:
+                pixel, factor = a_term + j * p.a.step, b_term[j * p.b.step]
+                for total, row in zip(sums, a_rows, strict=True):
+                    total.value += _element(pixel + row, broadcasts) * factor
         places = [c + p.c_rows.word(index) for index in indices]
         with k.when(p.accumulate > 0):
             for total, place in zip(sums, places, strict=True):
