@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 import miopen_py as mi
-from solvers.cpu.conv import costs, depthwise_plan, split_k
+from solvers.cpu.conv import costs, depthwise_plan, depthwise_rows, split_k
 from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
 from solvers.cpu.conv.blocking import LARGEST_PIECE_BYTES
 from solvers.cpu.conv.depthwise_form import Form
@@ -14,8 +14,9 @@ from solvers.cpu.conv.layer import layer_of
 
 _WIDEST_GROUP = 16
 _MOST_GROUP_WEIGHTS = 1 << 16
+_HOPELESS = 2.0  # times the best estimate
 
-_NEEDS_GROUPS = mi.Refusal("needs more than one group")
+_NEEDS_GROUPS = mi.Refusal("needs more than one group, or a single channel and filter")
 _NEEDS_NARROW_GROUPS = mi.Refusal(f"needs at most {_WIDEST_GROUP} channels or filters in a group")
 
 
@@ -23,22 +24,23 @@ class _NarrowGroupSolver(CpuConvSolver):
     algorithm = "depthwise"
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        best = next(iter(_forms(problem, ctx.target.lanes).values()))
-        return costs.wti(ctx, problem, best.cycles(problem.direction == "wrw"))
+        return costs.wti(ctx, problem, min(_choices(problem, ctx.target.lanes).values()))
 
 
 class CpuDepthwise(_NarrowGroupSolver):
-    """Forward and backward data. Config: whether `vectors` run along the groups, or one group's filters."""
+    """Forward and backward data. Config: `vectors` run along the groups, a group's filters, or the pixels."""
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         refusal = float_data_refusal(problem)
         return _applicability(ctx, problem) if refusal is None else refusal
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        return ({"vectors": vectors} for vectors in _forms(problem, ctx.target.lanes))
+        return ({"vectors": vectors} for vectors in _choices(problem, ctx.target.lanes))
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        return depthwise_plan.plan(ctx, _forms(problem, ctx.target.lanes)[config["vectors"]])
+        if config["vectors"] == "pixels":
+            return depthwise_rows.plan(ctx, layer_of(problem))
+        return depthwise_plan.plan(ctx, Form(layer_of(problem), config["vectors"], ctx.target.lanes))
 
 
 class CpuDepthwiseWrw(_NarrowGroupSolver):
@@ -48,41 +50,47 @@ class CpuDepthwiseWrw(_NarrowGroupSolver):
         return _applicability(ctx, problem) if problem.direction == "wrw" else split_k.NEEDS_WRW
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        layer, lanes = split_k.gradient_layer(problem), ctx.target.lanes
         defaults = (
-            {"vectors": vectors, "split_k": depthwise_plan.gradient_cut(ctx, form).split_k}
-            for vectors, form in _forms(problem, ctx.target.lanes).items()
+            {"vectors": each, "split_k": depthwise_plan.gradient_cut(ctx, Form(layer, each, lanes)).split_k}
+            for each in _choices(problem, lanes)
         )
         return split_k.with_other_splits(problem, defaults)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        return split_k.validity(problem, config, "vectors", list(_forms(problem, ctx.target.lanes)))
+        return split_k.validity(problem, config, "vectors", list(_choices(problem, ctx.target.lanes)))
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return split_k.partials_bytes(layer_of(problem), config["split_k"])
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        form = _forms(problem, ctx.target.lanes)[config["vectors"]]
+        form = Form(split_k.gradient_layer(problem), config["vectors"], ctx.target.lanes)
         return depthwise_plan.gradient_plan(ctx, form, config["split_k"])
 
 
 def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
-    if problem.groups == 1:
+    if problem.groups == 1 and problem.c * problem.k > 1:
         return _NEEDS_GROUPS
     if min(problem.c, problem.k) > _WIDEST_GROUP * problem.groups:
         return _NEEDS_NARROW_GROUPS
     if layer_of(problem).weights.group > _MOST_GROUP_WEIGHTS:
         return mi.Refusal(f"needs at most {_MOST_GROUP_WEIGHTS} weights in a group")
-    if not _forms(problem, ctx.target.lanes):
+    if not _choices(problem, ctx.target.lanes):
         return mi.Refusal("the dilated filter, or the stride, covers too much to stage")
     return True
 
 
 @functools.lru_cache(maxsize=256)
-def _forms(problem: mi.ConvProblem, lanes: int) -> dict[str, Form]:
-    """The choices of `vectors` that can win, quickest first."""
-    is_gradient = problem.direction == "wrw"
-    layer = split_k.gradient_layer(problem) if is_gradient else layer_of(problem)
-    choices = ["groups"] * (layer.filters < lanes) + ["filters"] * (layer.filters > 1)
-    forms = [(vectors, Form(layer, vectors, lanes)) for vectors in choices]
-    forms = [each for each in forms if each[1].smallest_box_bytes <= LARGEST_PIECE_BYTES // 2]
-    return dict(sorted(forms, key=lambda each: each[1].cycles(is_gradient)) if len(forms) > 1 else forms)
+def _choices(problem: mi.ConvProblem, lanes: int) -> dict[str, float]:
+    """The cycles of each choice of `vectors` that can win, fewest first."""
+    layer, is_gradient = layer_of(problem), problem.direction == "wrw"
+    cycles = {}
+    for vectors, can_win in (("groups", layer.filters < lanes), ("filters", layer.filters > 1)):
+        if can_win and (form := Form(layer, vectors, lanes)).smallest_box_bytes <= LARGEST_PIECE_BYTES // 2:
+            cycles[vectors] = form.cycles(is_gradient)
+    if not is_gradient and depthwise_rows.suits(layer):
+        cycles["pixels"] = depthwise_rows.cycles(layer, lanes)
+    ranked = sorted(cycles, key=cycles.__getitem__)
+    return {
+        vectors: cycles[vectors] for vectors in ranked if cycles[vectors] <= _HOPELESS * cycles[ranked[0]]
+    }

@@ -9,7 +9,7 @@ from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.blocking import ceil_div, even_size, round_up
 from solvers.cpu.conv.implicit_gemm import shape_of
-from solvers.cpu.conv.layer import Layer, Strides
+from solvers.cpu.conv.layer import Axis, Layer, Strides
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.kernels.depthwise import Panels, Side
 from solvers.cpu.kernels.lanewise import GRADIENT_ROWS
@@ -19,10 +19,18 @@ from solvers.cpu.kernels.tensors import Axes
 FEWEST_CELLS = 48
 _STAGED = 48 << 10  # elements of one box, in and out: a share of the L2 cache
 # Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.
-_PLANAR_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 64, 256
+_PLANAR_CHANNELS, _WIDE_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 32, 64, 512
+_WIDE_REACH = 24  # cells under one filter
 _CACHED_ELEMENTS = 1 << 20
 # Cycles per vector.
-_SLIDING_TERM, _LOADING_TERM, _SUM = 0.65, 0.8, 1.5
+_SLIDING_TERM, _LOADING_TERM, SUM = 0.65, 0.8, 1.5
+
+
+def term_cycles(axis: Axis, length: int) -> float:
+    """Of one multiply-add, sliding along `length` cells of an axis. Short tiles wait for their own sums."""
+    if length < 7:
+        return 1.2 if length >= 4 else 3.0
+    return _SLIDING_TERM if axis.taps > axis.stride and axis.dilation == 1 else _LOADING_TERM
 
 
 class Form:
@@ -49,10 +57,7 @@ class Form:
         if is_gradient:
             total = _LOADING_TERM * outputs * round_up(rows, GRADIENT_ROWS)
         else:
-            term = _SLIDING_TERM if w.taps > w.stride and w.dilation == 1 else _LOADING_TERM
-            length = shape.cells[-1].number
-            term *= 1 if length >= 7 else 3 if length >= 4 else 7
-            total = term * shape.cell_count * rows + _SUM * outputs
+            total = term_cycles(w, shape.cells[-1].number) * shape.cell_count * rows + SUM * outputs
         total = columns * (total + costs.move(rows, is_copy=False))
         read, written = (
             ceil_div(members * layer.groups, lanes) for members in (layer.channels, layer.filters)
@@ -76,6 +81,9 @@ class Form:
         if layer.input.channel == 1:
             is_cached = self.shape.inputs * layer.groups * layer.channels <= _CACHED_ELEMENTS
             channels = _CACHED_CHANNELS if is_cached else _STREAMED_CHANNELS
+            reach = math.prod(along.span / along.in_advance for along in self.shape.cells)
+            if reach > _WIDE_REACH:
+                channels = _WIDE_CHANNELS if layer.axes[1].taps == 1 else _PLANAR_CHANNELS
         largest = min(
             channels // max(layer.channels, layer.filters), 4 * _STAGED * self.unit // self.smallest_box_bytes
         )

@@ -11,11 +11,12 @@ from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import split_k
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, round_up
 from solvers.cpu.conv.depthwise_form import FEWEST_CELLS, Form, Scratch, flattened, staged_stride
-from solvers.cpu.conv.layer import Axis, Cells, Phase
+from solvers.cpu.conv.layer import Axis, Cells, Layer, Phase
 from solvers.cpu.conv.split_k import Split
 from solvers.cpu.conv.weight_gemm import tap_offsets
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import depthwise
+from solvers.cpu.kernels.depthwise import Phases
 from solvers.cpu.kernels.lanewise import RUNS, gradient_routine, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
 
@@ -46,20 +47,17 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     else:  # a group's weights keep their order
         tap_stride, channel_stride = layer.weights.tap * width, layer.weights.channel * width
         weights = over_groups._replace(taps=1).packed_weights(width, panels.weights_stride, 0)
-    phases, terms = _term_tables(form, x.stride, tap_stride, channel_stride)
+    members = [(c * form.member_stride, c * channel_stride) for c in range(layer.channels)]
     panel_count = ceil_div(block, panels.width)
     parameters = depthwise.Depthwise(
         source=layer.source(shape.cells, staged_stride(x)),
         result=result,
         weights=weights,
         packed_channels=layer.channels if form.broadcasts else layer.weights.group,
-        tap_step=w.stride // w.dilation * (-tap_stride if w.backward else tap_stride),
         x=x,
         y=y,
         panels=panels,
-        phase_count=shape.outputs_per_cell,
-        phases=phases,
-        terms=terms,
+        phases=phases_of(layer, 3, x.stride, tap_stride, members),
         c_lead=_LEAD_PIXELS * w.out_advance * w.out_stride * form.has_y_in_place,
         c_rows_at=c_rows_at,
     )
@@ -82,23 +80,27 @@ def _runs_along(axis: Axis, phase: Phase) -> dict[int, list[tuple[int, int]]]:
     return runs
 
 
-def _term_tables(form: Form, stride: Axes, tap_stride: int, channel_stride: int) -> tuple[Table, Table]:
-    axes = form.layer.axes
-    tap_strides = Axes.of(tap_stride * math.prod(axis.taps for axis in axes[i + 1 :]) for i in range(4))
-    members = [(c * form.member_stride, c * channel_stride) for c in range(form.layer.channels)]
-    phases: list[int] = []
+def phases_of(
+    layer: Layer, sliding: int, stride: Axes, tap_stride: int, members: list[tuple[int, int]]
+) -> Phases:
+    """With runs along axis number `sliding`. `members` are the offsets of each channel in A and in B."""
+    axes, axis = layer.axes, layer.axes[sliding]
+    tap_strides = Axes.of(tap_stride * math.prod(inner.taps for inner in axes[i + 1 :]) for i in range(4))
+    table: list[int] = []
     terms: list[int] = []
-    for phase in itertools.product(*(enumerate(axis.phases) for axis in axes)):
+    for phase in itertools.product(*(enumerate(each.phases) for each in axes)):
         place, per_axis = zip(*phase, strict=True)
-        phases += (*place, len(terms) // 2)
-        for firsts in _runs_along(axes[-1], per_axis[-1]).values():
+        table += (*place, len(terms) // 2)
+        for firsts in _runs_along(axis, per_axis[sliding]).values():
             listed = len(terms)
-            for along_axes in itertools.product(*per_axis[:-1], firsts):
+            for along_axes in itertools.product(*per_axis[:sliding], firsts, *per_axis[sliding + 1 :]):
                 position, tap = map(Axes.of, zip(*along_axes, strict=True))
                 a, b = stride.dot(position), tap_strides.dot(tap)
                 terms += (word for in_a, in_b in members for word in (a + in_a, b + in_b))
-            phases.append((len(terms) - listed) // 2)
-    return Table(phases), Table(terms)
+            table.append((len(terms) - listed) // 2)
+    tap_step = axis.stride // axis.dilation * tap_strides[sliding]
+    count = math.prod(each.out_advance for each in axes)
+    return Phases(count, Table(table), Table(terms), -tap_step if axis.backward else tap_step)
 
 
 class GradientCut(NamedTuple):

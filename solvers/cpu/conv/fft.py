@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import miopen_py as mi
 from solvers.cpu.conv import costs
@@ -48,11 +48,9 @@ class CpuFft(CpuConvSolver):
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return sum(_choices(problem, ctx.threads)[config["tile_spans"]].parts)
 
-    def GetSolution(
-        self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config
-    ) -> mi.Plan | Callable[..., None]:
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         tiles = _choices(problem, ctx.threads)[config["tile_spans"]]
-        return GradientRun(tiles) if problem.direction == "wrw" else DataRun(ctx, tiles).plan()
+        return mi.Plan(GradientRun(tiles)) if problem.direction == "wrw" else DataRun(ctx, tiles).plan()
 
 
 @functools.lru_cache(maxsize=256)

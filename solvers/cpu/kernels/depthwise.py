@@ -26,8 +26,6 @@ from solvers.cpu.kernels.split_k import Slices
 from solvers.cpu.kernels.tensors import Axes, Result, Source, Span, Weights, list_offsets
 from solvers.cpu.kernels.weight_gemm import list_runs
 
-_PHASE_WORDS = 5 + len(RUNS)
-
 
 class Side(NamedTuple):
     """How a box of x or of y lies in scratch."""
@@ -80,6 +78,30 @@ class Panels(NamedTuple):
         return k.select(self.regroups > 0, k.int(y.members), k.ceil_div(y.channels(groups).length, k.lanes))
 
 
+class Phase(NamedTuple):
+    place: Axes  # in a cell
+    cells: Axes  # that have this output
+    terms: Pointer
+    term_counts: Pointer
+
+
+class Phases(NamedTuple):
+    """The outputs of a cell, each with its own terms, so that a strided backward pass meets no zeros."""
+
+    number: int
+    table: Table  # each: its place, its first term, and its number of terms for each of `RUNS`
+    terms: Table
+    tap_step: int  # within a run of taps, once packed
+
+    @contextmanager
+    def each(self, k: Builder, outputs: Axes, advance: Axes) -> Iterator[Phase]:
+        with k.loop(self.number) as number:
+            entry = self.table.address + number * (5 + len(RUNS))
+            place = Axes.of(map(entry.word, range(4)))
+            cells = Axes.of(k.ceil_div(e - at, n) for e, at, n in zip(outputs, place, advance, strict=True))
+            yield Phase(place, cells, self.terms.address + 2 * entry.word(4), entry + 5)
+
+
 class Depthwise(NamedTuple):
     """Forward or backward data; x is what is read, and y what is written."""
 
@@ -88,13 +110,10 @@ class Depthwise(NamedTuple):
     weights: Weights
 
     packed_channels: int  # those of one group, or all its weights where groups are the lanes
-    tap_step: int  # within a run of taps, once packed
     x: Side
     y: Side
     panels: Panels
-    phase_count: int
-    phases: Table  # each: its position in the cell, its first term, and its terms of each run
-    terms: Table
+    phases: Phases
     c_lead: int
     c_rows_at: int  # in bytes of scratch, after the rows of A
 
@@ -143,23 +162,20 @@ def _convolve(k: Builder) -> None:
         a = panels.operand(k, scratch, p.x, source.extent(box.cells), groups)
         first_filter = p.y.channels(groups).first
         c = k.select(panels.regroups > 0, scratch.plus_bytes(p.y.regrouped_at), sums + first_filter)
-        with k.loop(p.phase_count) as number:
-            phase = p.phases.address + number * _PHASE_WORDS
-            place = Axes.of(map(phase.word, range(4)))
-            cells = Axes.of(
-                k.ceil_div(e - at, n) for e, at, n in zip(outputs, place, result.advance, strict=True)
-            )
+        with p.phases.each(k, outputs, result.advance) as phase:
             product = SlidingProduct(
                 a=Matrix(a, panels.x_column, a_stride.w),
                 a_rows=a_rows,
-                b=Matrix(step.weights + panel * panels.weights_stride, panels.weights_column, p.tap_step),
-                c=Matrix(c + p.y.stride.dot(place), k.lanes, c_stride.w),
+                b=Matrix(
+                    step.weights + panel * panels.weights_stride, panels.weights_column, p.phases.tap_step
+                ),
+                c=Matrix(c + p.y.stride.dot(phase.place), k.lanes, c_stride.w),
                 c_rows=c_rows,
-                rows=list_offsets(k, cells._replace(w=1), (a_rows, a_stride), (c_rows, c_stride)),
-                length=cells.w,
+                rows=list_offsets(k, phase.cells._replace(w=1), (a_rows, a_stride), (c_rows, c_stride)),
+                length=phase.cells.w,
                 columns=panels.columns(k, p.y, groups),
-                terms=p.terms.address + 2 * phase.word(4),
-                term_counts=phase + 5,
+                terms=phase.terms,
+                term_counts=phase.term_counts,
                 c_lead=p.c_lead,
             )
             k.call(panels.multiply, product)

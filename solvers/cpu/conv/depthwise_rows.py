@@ -1,0 +1,89 @@
+"""Plans and costs of the depthwise kernel whose vectors run along the rows of planar images."""
+
+from __future__ import annotations
+
+import math
+
+import miopen_py as mi
+from solvers.cpu.conv import blocking as cut
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
+from solvers.cpu.conv.depthwise_form import SUM, Scratch, term_cycles
+from solvers.cpu.conv.depthwise_plan import phases_of
+from solvers.cpu.conv.implicit_gemm import shape_of
+from solvers.cpu.conv.layer import Cells, Layer, Strides
+from solvers.cpu.kernels import depthwise_rows
+from solvers.cpu.kernels.lanewise import sliding_routine
+from solvers.cpu.kernels.tensors import Axes
+
+_BOX = 12 << 10  # inputs or outputs
+_FEWEST_ROWS = 16
+_LARGEST_REACH = 1 << 16  # input positions under one dilated filter
+_UNALIGNED = 1.3
+_ROW, _PLANE = 40.0, 300.0  # cycles, of staging and finishing one
+
+
+def suits(layer: Layer) -> bool:
+    w = layer.axes[-1]
+    if not layer.channels == layer.filters == w.stride == w.in_stride == w.out_stride == 1:
+        return False
+    shape = shape_of(layer)
+    return math.prod(along.span for along in shape.cells) * shape.outputs_per_cell <= _LARGEST_REACH
+
+
+def cycles(layer: Layer, lanes: int) -> float:
+    shape, (n, d, h, w) = shape_of(layer), layer.axes
+    rows, vectors = shape.cell_count // w.out_size, ceil_div(w.out_size, lanes)
+    term = term_cycles(h, shape.cells[2].number) * _UNALIGNED
+    written = rows * shape.outputs_per_cell
+    total = vectors * (rows * layer.taps * term + written * SUM) + written * _ROW
+    total += costs.move(written * vectors + shape.inputs / lanes) + n.out_size * d.out_size * _PLANE
+    return layer.groups * (total + costs.TASK + costs.move(layer.taps))
+
+
+def _box(layer: Layer, tasks: int, lanes: int) -> Axes:
+    shape = shape_of(layer)
+    *outer, w = shape.cells
+    per_cell = max(shape.outputs_per_cell, math.prod(along.in_advance for along in outer))
+    target = max(min(_BOX // per_cell, shape.cell_count // tasks), lanes)
+    rows = min(shape.cell_count // w.number, _FEWEST_ROWS)
+    # Rows of more than a few vectors would only make a tall filter's window larger.
+    longest = min(max(target // rows, 8 * lanes), _BOX * cut.LINE // math.prod(along.span for along in outer))
+    length = even_size(w.number, longest, lanes)
+    return cut.box_of((*outer, Cells(1, 1, 1, 1)), max(target // length, 1))._replace(w=length)
+
+
+def plan(ctx: mi.Context, layer: Layer) -> mi.Plan:
+    shape, lanes = shape_of(layer), ctx.target.lanes
+    work = cycles(layer, lanes)
+    threads = cut.useful_threads(ctx, work)
+    box = _box(layer, ceil_div(cut.wanted_tasks(threads, work), layer.groups), lanes)
+    *window, length = (along.inputs(side) for along, side in zip(shape.cells, box, strict=True))
+    *outputs, _ = (along.out_advance * side for along, side in zip(shape.cells, box, strict=True))
+    window_stride, window_bytes = cut.dense_strides((*window, round_up(length + lanes, lanes)), 1)
+    sums_stride, sums_bytes = cut.dense_strides((*outputs, round_up(box.w, lanes)), 1)
+
+    # Adjacent channels of one element move as whole rows. A bias would undo that, so it takes planes.
+    has_bias = bool(layer.fusion and layer.fusion.bias)
+    rows = layer._replace(
+        input=layer.input._replace(channel=1),
+        output=layer.output._replace(channel=0 if has_bias else 1),
+        weights=Strides(layer.weights.slot, layer.weights.group, channel=1, filter=0),
+        taps=1,
+    )
+    scratch = Scratch()
+    _, c_rows_at, sums_at = map(scratch.take, (8 * box.n * box.d, 8 * box.n * box.d, sums_bytes))
+    parameters = depthwise_rows.DepthwiseRows(
+        source=rows.source(shape.cells, window_stride),
+        result=rows.result(shape.cells, sums_stride),
+        weights=rows.packed_weights(lanes, 0, 0),
+        taps=layer.taps,
+        phases=phases_of(layer, 2, window_stride, lanes, [(0, 0)]),
+        multiply=sliding_routine(broadcasts=False),
+        c_rows_at=c_rows_at,
+        sums_at=sums_at,
+    )
+    weights_bytes = 4 * round_up(layer.taps * lanes, cut.LINE)
+    blocking = Blocking(layer, shape.cells, box, 1, 1, "none", window_bytes, weights_bytes, threads)
+    routines = depthwise_rows.STAGE_INPUT, depthwise_rows.REPEAT_WEIGHTS, depthwise_rows.CONVOLVE
+    return cut.blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))
