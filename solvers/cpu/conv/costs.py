@@ -10,11 +10,11 @@ from solvers.cpu.conv.layer import Layer
 
 TASK = 300.0
 ROW = 4.0  # listing one row of a product
-TILE = 150.0  # finding one Winograd tile
+TILE = 80.0  # finding one Winograd tile
 
 # Per vector.
-NEAR_TRANSFORM, FAR_TRANSFORM = 6.0, 8.0  # into a Winograd plane that stays in the L2 cache, or does not
-PER_PLANE = 0.025  # added for each plane, since more of them crowd the caches
+NEAR_TRANSFORM, FAR_TRANSFORM = 3.5, 7.0  # into a Winograd plane that stays in the L2 cache, or does not
+PER_PLANE = 0.055  # added for each plane, since more of them crowd the caches
 FOLD = 8.0  # adding a column to the output
 _COPY, _TRANSPOSE = 5.0, 8.0
 _REREAD_L3, _REREAD_MEMORY = 0.015, 0.1

@@ -88,7 +88,7 @@ def cycles(layer: Layer, lanes: int) -> float:
         total += costs.move(staged, layer.input.channel == 1) / (layer.groups if layer.is_exchanged else 1)
     if not layer.has_native_output:
         total += costs.move(outputs * filters / lanes, layer.output.channel == 1)
-    return layer.groups * (total + costs.TASK + costs.ROW * outputs)
+    return layer.groups * (total + costs.picking(layer) + costs.TASK + costs.ROW * outputs)
 
 
 def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> Blocking:
@@ -122,7 +122,7 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
             break
         rows //= 2
     outputs = math.prod(box) * shape.outputs_per_cell
-    largest = ceil_div(layer.filters, ceil_div(tasks, cut.count_boxes(shape.cells, box)))
+    largest = ceil_div(layer.filters, max(tasks // cut.count_boxes(shape.cells, box), 1))
     if not layer.has_native_output:
         largest = min(largest, 2 * _SUMS // outputs)
     block = even_size(layer.filters, min(block, round_up(largest, width)), width)

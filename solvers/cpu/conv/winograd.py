@@ -8,14 +8,13 @@ from collections.abc import Iterator
 import miopen_py as mi
 from solvers.cpu.conv import costs, winograd_plan
 from solvers.cpu.conv.base import STANDARD, CpuConvSolver, float_data_refusal
-from solvers.cpu.conv.blocking import Blocking, blocked_plan, ceil_div
-from solvers.cpu.conv.layer import trimmed_layer_of
+from solvers.cpu.conv.blocking import Blocking, blocked_plan
+from solvers.cpu.conv.layer import Axis, trimmed_layer_of
 from solvers.cpu.conv.winograd_plan import Tiling
-from solvers.cpu.conv.winograd_tiles import Estimate, estimates, shape_refusal, sides
+from solvers.cpu.conv.winograd_tiles import Estimate, Side, estimates, shape_refusal, sides, summed_along_h
 
-# Each tile is a compile, so the heuristic keeps to a few, by taps to a stride. Tuning considers all.
-_USUAL_TILES = {2: (2, 4, 7), 3: (2, 4, 7), 5: (2, 5), 7: (3, 7)}
-_OTHERWISE = (2, 4)
+# Each tile is a compile, so the heuristic keeps to a few, by taps and stride. Tuning considers all.
+_USUAL_TILES = {(3, 1): (2, 4, 5, 7), (5, 1): (2, 5), (7, 1): (3, 7), (3, 2): (4, 7), (7, 2): (7,)}
 _TILES = (2, 3, 4, 5, 6, 7, 8)
 _TUNED_TILINGS = 3
 _SHARINGS = ("weights", "input", "none")
@@ -24,7 +23,8 @@ _NO_TILE = mi.Refusal("no tile for this filter saves products within the accurac
 
 
 class CpuWinograd(CpuConvSolver):
-    """F(`tile_h` x `tile_w`) over h and w, such as F(2x2) and F(4x4), with a direct sum along d.
+    """F(`tile_h` x `tile_w`) over h and w, such as F(2x2) and F(4x4). It sums directly along d, and
+    along h when `tile_h` is 1.
 
     Config: the two tiles, and which transformed operand is `shared`.
     """
@@ -76,7 +76,10 @@ class CpuWinograd(CpuConvSolver):
 def _cut(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> tuple[Tiling, Blocking, bool]:
     estimate = _estimate_of(ctx, problem, config)
     assert estimate is not None, "the config has not been validated"
-    tiling = Tiling(trimmed_layer_of(problem), estimate.tile_h, estimate.tile_w)
+    layer = trimmed_layer_of(problem)
+    tiling = Tiling(
+        (estimate.tile_h == 1 and summed_along_h(layer)) or layer, estimate.tile_h, estimate.tile_w
+    )
     blocking = winograd_plan.blocking_of(ctx, tiling, config["shared"], estimate.cycles)
     return tiling, blocking, estimate.prepares or config["shared"] == "weights"
 
@@ -97,9 +100,14 @@ def _estimates(
     tiles_h: tuple[int, ...] = (),
     tiles_w: tuple[int, ...] = (),
 ) -> list[Estimate]:
-    layer = trimmed_layer_of(problem)
-    h, w = (
-        sides(axis, tiles or _USUAL_TILES.get(ceil_div(axis.taps, axis.stride), _OTHERWISE))
-        for axis, tiles in zip(layer.axes[2:], (tiles_h, tiles_w), strict=True)
-    )
-    return estimates(layer, h, w, lanes, problem.constant_weights)
+    def sides_of(axis: Axis, tiles: tuple[int, ...]) -> list[Side]:
+        tiles = tiles or _USUAL_TILES.get((axis.taps, axis.stride), ())
+        return sides(axis, tiles) if tiles else sides(axis, (4,)) or sides(axis, (2,))
+
+    layer, is_bound = trimmed_layer_of(problem), problem.constant_weights
+    along_h, along_w = sides_of(layer.axes[2], tiles_h), sides_of(layer.axes[3], tiles_w)
+    found = estimates(layer, along_h, along_w, lanes, is_bound)
+    if tiles_h in ((), (1,), _TILES) and (flat := summed_along_h(layer)):
+        found = [estimate for estimate in found if estimate.tile_h > 1]
+        found += estimates(flat, sides(flat.axes[2], ()), along_w, lanes, is_bound)
+    return sorted(found)

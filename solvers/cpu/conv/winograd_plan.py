@@ -83,7 +83,7 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
     block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
     chunk = even_size(layer.channels, chunk * layer.fold, cut.LINE * layer.fold)
     depth = ceil_div(chunk, layer.fold)
-    input_piece = 4 * planes * input_planes(tiling, box, depth, lanes).plane_stride
+    input_piece = 4 * planes * _packed_input_planes(tiling, box, depth, lanes).plane_stride
     weights_piece = 4 * planes * d_taps * odd_lines(round_up(block, width) * depth)
     return Blocking(layer, cells, box, block, chunk, shared, input_piece, weights_piece, threads)
 
@@ -94,7 +94,7 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
     width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
     h, w = _sweeps(tiling)
     inputs, sums = (
-        input_planes(tiling, box, depth, lanes),
+        _packed_input_planes(tiling, box, depth, lanes),
         _sum_planes(tiling, box, blocking.block, lanes),
     )
 
@@ -112,7 +112,7 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
         (round_up(size, 4 * cut.LINE) for size in sizes), initial=0
     )
 
-    d_taps = [(position * inputs.tile_stride.d, tap * tap_stride) for position, tap in d.phases[0]]
+    d_taps = [(position * inputs.tile_stride.d, tap * depth * width) for position, tap in d.phases[0]]
     parameters = winograd.Winograd(
         layer.source((cells[0], Cells(d.in_size, 1, 1, 1), *cells[2:]), window_stride),
         layer.result(cells, outputs_stride),
@@ -125,13 +125,26 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
         d.span,
         d.taps,
         d.taps if d.taps * depth <= tiling.longest_sum else 1,
+        d.taps if _joins_d_taps(tiling, lanes) else 1,
         Table(itertools.chain(*d_taps)),
         multiply_routine(tile, layer.accumulator),
+        _prefetched_output_bytes(blocking),
         *offsets,
     )
     return Algorithm(
         winograd.TRANSFORM_INPUT, winograd.TRANSFORM_WEIGHTS, winograd.MULTIPLY, parameters, scratch_bytes
     )
+
+
+def _prefetched_output_bytes(blocking: Blocking) -> int:
+    """Few filters mean a short product for so much output. It must be one run of memory."""
+    layer = blocking.layer
+    if blocking.blocks > 1 or not layer.has_native_output or layer.groups > 1 or layer.channels > 64:
+        return 0
+    axes = zip(layer.axes, blocking.cells, blocking.box, strict=True)
+    extents = [(min(side * along.out_advance, axis.out_size), axis.out_stride) for axis, along, side in axes]
+    reach = sum((extent - 1) * stride for extent, stride in extents) + layer.filters
+    return 4 * reach if reach <= layer.filters * math.prod(extent for extent, _ in extents) else 0
 
 
 def _sweeps(tiling: Tiling) -> tuple[Sweep, Sweep]:
@@ -157,6 +170,27 @@ def input_planes(tiling: Tiling, box: Axes, chunk: int, lanes: int) -> Planes:
     touches = layer.dtype == "fp32" and layer.input.channel == 1 and layer.channels % lanes == 0
     slices = Cells.of(layer.axes[1]).inputs(box.d)
     return _planes(tiling, box._replace(d=slices), chunk, lanes, touches)
+
+
+def _joins_d_taps(tiling: Tiling, lanes: int) -> bool:
+    d, channels = tiling.layer.axes[1], tiling.layer.channels
+    return (
+        channels < lanes
+        and 1 < d.taps <= tiling.longest_sum // channels
+        and d.dilation == 1
+        and not d.backward
+    )
+
+
+def _packed_input_planes(tiling: Tiling, box: Axes, chunk: int, lanes: int) -> Planes:
+    """Slices of less than a vector lie densely, each written after the one that spills into it."""
+    planes = input_planes(tiling, box, chunk, lanes)
+    if not _joins_d_taps(tiling, lanes):
+        return planes
+    column = round_up(tiling.cells[1].inputs(box.d) * chunk + lanes, lanes)
+    row = box.w * tiling.tiles_per_cell.w * column
+    stride = Axes(box.h * tiling.tiles_per_cell.h * row, chunk, row, column)
+    return planes._replace(plane_stride=odd_lines(box.n * stride.n), tile_stride=stride)
 
 
 def _sum_planes(tiling: Tiling, box: Axes, block: int, lanes: int) -> Planes:

@@ -53,8 +53,10 @@ class Winograd(NamedTuple):
     d_span: int
     d_tap_count: int
     d_taps_per_sum: int  # fewer than all, where one long sum would round too much
+    joined_d_taps: int  # read as one run of channels: one, or all
     d_taps: Table
     multiply: Routine
+    prefetched_output_bytes: int  # of a box, where that pays more than prefetching weights
     # Offsets into scratch, in bytes.
     a_rows_at: int
     c_rows_at: int
@@ -155,16 +157,17 @@ def transform_box(k: Builder, step: Step, p: Winograd | Tiled) -> None:
 
 
 def _transform_weights(k: Builder) -> None:
-    """The result is laid out [plane][tap along d][panel][channel][filter]."""
+    """The result is laid out [plane][panel][tap along d][channel][filter]."""
     step, p = read_step(k, Winograd)
     weights, h, w = p.weights, p.h.weights, p.w.weights
     packed, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
     weights.pack(k, step.buffers, step.group, step.filters, step.channels, packed)
     tap, plane = weights.packed_tap_stride, _weights_plane_stride(p)
-    length = k.ceil_div(step.filters.length, weights.panel_width) * weights.packed_panel_stride
-    with k.loop(p.d_tap_count) as d:
-        source = Grid(packed + d * h.columns * w.columns * tap, w.columns * tap, tap)
-        transform_grid(k, h, w, source, Grid(step.weights + d * tap, w.rows * plane, plane), length, spare)
+    run = weights.packed_panel_stride
+    with k.loop(k.ceil_div(step.filters.length, weights.panel_width)) as panel, k.loop(p.d_tap_count) as d:
+        source = Grid(packed + (d * h.columns * w.columns * tap + panel * run), w.columns * tap, tap)
+        target = Grid(step.weights + (panel * p.d_tap_count + d) * run, w.rows * plane, plane)
+        transform_grid(k, h, w, source, target, run, spare)
 
 
 def _weights_plane_stride(p: Winograd) -> Index:
@@ -177,15 +180,21 @@ def _share(p: Winograd, tap: Int, upcoming: Upcoming) -> Upcoming:
     return Upcoming(cast(Pointer, upcoming.start).plus_bytes(tap * each), each * p.d_taps_per_sum)
 
 
-def _upcoming_weights(k: Builder, step: Step, p: Winograd, plane: Int, planes: int) -> Upcoming:
-    """Shared weights stream in a plane ahead. Others are still cached, so fetch the next block's."""
+def _also_upcoming(k: Builder, step: Step, p: Winograd, plane: Int, planes: int) -> Upcoming:
+    """A plane's share of the box's output, or of the weights that are due next.
+
+    Shared weights stream in a plane ahead. Others are still cached, so fetch the next block's.
+    """
     stride, share = _weights_plane_stride(p), step.upcoming.nbytes // planes
-    later = cast(Pointer, step.upcoming.start).plus_bytes(plane * share)
-    is_shared = step.has_shared_weights > 0
-    return Upcoming(
-        k.select(is_shared, step.weights + (plane + 1) * stride, later),
-        k.select(is_shared, k.int(4 * stride), k.int(share)),
-    )
+    out, out_share = p.result.view, p.prefetched_output_bytes // planes
+    corner = out.at(step.buffers, out.offset(step.group, p.result.corner(step.box), 0))
+    start, nbytes = cast(Pointer, step.upcoming.start).plus_bytes(plane * share), k.int(share)
+    for applies, other_start, other_nbytes in (
+        (step.has_shared_weights > 0, step.weights + (plane + 1) * stride, 4 * stride),
+        (out_share > 0, corner.plus_bytes(plane * out_share), out_share),
+    ):
+        start, nbytes = k.select(applies, other_start, start), k.select(applies, k.int(other_nbytes), nbytes)
+    return Upcoming(start, nbytes)
 
 
 def _multiply(k: Builder) -> None:
@@ -202,19 +211,19 @@ def _multiply(k: Builder) -> None:
             a=step.inputs + plane * p.inputs.plane_stride,
             a_rows=a_rows,
             b=step.weights + plane * _weights_plane_stride(p),
-            b_panel_stride=p.weights.packed_panel_stride,
+            b_panel_stride=p.d_tap_count * p.weights.packed_panel_stride,
             c=sums + plane * p.sums.plane_stride,
             c_rows=c_rows,
             rows=rows,
             columns=k.ceil_div(step.filters.length, k.lanes) * k.lanes,
-            depth=k.ceil_div(step.channels.length, p.source.fold),
+            depth=k.ceil_div(step.channels.length, p.source.fold) * p.joined_d_taps,
             taps=p.d_taps.address + 2 * tap,
-            tap_count=p.d_taps_per_sum,
+            tap_count=p.d_taps_per_sum // p.joined_d_taps,
             accumulate=k.min(step.channels.first + tap, 1),
             upcoming=_share(
                 p, tap, Upcoming(step.inputs + (plane + 1) * p.inputs.plane_stride, 4 * p.inputs.plane_stride)
             ),
-            also_upcoming=_share(p, tap, _upcoming_weights(k, step, p, plane, planes)),
+            also_upcoming=_share(p, tap, _also_upcoming(k, step, p, plane, planes)),
         )
         k.call(p.multiply, product)
     with k.when(step.is_last_chunk > 0):

@@ -13,6 +13,8 @@ from solvers import cpu
 
 GUARD_BYTE = 0xFF  # a NaN in every floating-point type
 PROT_NONE = 0
+# The others run a solver that a handle picks, and are tested through one.
+KERNEL_SOLVERS = [cls for cls in cpu.SOLVERS if not issubclass(cls, mi.UnfusedSolver)]
 
 
 class Fenced:
@@ -48,7 +50,7 @@ class Bench:
 
     def candidates(self, problem, configs=3):
         """Each applicable solver, with its default config and a sample of the others."""
-        for solver in (cls() for cls in cpu.SOLVERS):
+        for solver in (cls() for cls in KERNEL_SOLVERS):
             types = solver.problem_type if isinstance(solver.problem_type, tuple) else (solver.problem_type,)
             if type(problem) in types and solver.IsApplicable(self.ctx, problem):
                 default, *others = solver.GetConfigs(self.ctx, problem)

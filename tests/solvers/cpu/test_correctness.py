@@ -9,7 +9,7 @@ from solvers import cpu
 DIRECTIONS = ("fwd", "bwd", "wrw")
 LAYOUTS = ("NCHW", "NHWC")
 PARAMETERS = {"power": {"alpha": 0.5, "beta": 0.7, "gamma": 1.5}, "tanh": {"alpha": 0.8, "beta": 1.7}}
-ACTIVATIONS = "logistic tanh relu softrelu abs power clippedrelu leakyrelu elu gelu silu hardswish".split()  # noqa: SIM905
+ACTIVATIONS = "logistic tanh relu softrelu abs power clippedrelu leakyrelu elu gelu silu hardswish".split()
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -61,6 +61,7 @@ def test_int8_at_the_ends_of_its_range(bench, channels, layout):
         {"n": 2, "c": 150, "k": 160, "size": (19, 22), "filter": 3, "pad": 1, "stride": 2},
         {"n": 2, "c": 24, "k": 40, "size": (70, 150), "filter": 3, "pad": 1},
         {"n": 2, "c": 3, "k": 64, "size": (90, 101), "filter": 7, "pad": 3, "stride": 2},
+        {"n": 2, "c": 5, "k": 40, "size": (50, 61), "filter": (9, 11), "pad": 4},
         {"n": 1, "c": 40, "k": 48, "size": (9, 18, 20), "filter": 3, "pad": 1},
         {"n": 2, "c": 48, "k": 40, "size": (3000,), "filter": 7, "pad": 27, "dilation": 9},
         {"n": 1, "c": 130, "k": 24, "size": (33, 33), "filter": 3, "pad": 24, "dilation": 24},
@@ -70,6 +71,29 @@ def test_int8_at_the_ends_of_its_range(bench, channels, layout):
 def test_problems_that_are_cut_into_many_pieces(bench, shape, direction, layout):
     problem = mi.ConvProblem(**shape, direction=direction, layout=layout)
     bench.check(problem, configs=8, only=lambda solver: solver.name != "CpuNaive")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("direction", ["fwd", "bwd"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"c": 260, "k": 40, "size": (15, 22), "filter": 3, "pad": 1},
+        {"c": 130, "k": 24, "size": (3, 14, 14), "filter": 3, "pad": 1},
+        {"c": 3, "k": 19, "size": (20, 33), "filter": (7, 3), "pad": 2, "stride": (1, 2)},
+    ],
+)
+def test_every_winograd_tile_leaves_half_of_the_error_bound(bench, shape, direction, layout):
+    problem = mi.ConvProblem(n=2, **shape, direction=direction, layout=layout)
+    inputs, solver = problem.sample(np.random.default_rng(0)), cpu.CpuWinograd()
+    expected = problem.reference(inputs)["out"]
+    tiles = [(2, 2), (4, 4), (7, 7), (1, 7), (5, 8)]
+    configs = [{"tile_h": h, "tile_w": w, "shared": ("input", "weights", "none")[w % 3]} for h, w in tiles]
+    valid = [config for config in configs if solver.IsValidConfig(bench.ctx, problem, config)]
+    assert len(valid) >= 3
+    for config in valid:
+        error = np.abs(bench.run(solver, config, problem, inputs) - expected).max()
+        assert error < 5e-5 * np.abs(expected).max(), config
 
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])

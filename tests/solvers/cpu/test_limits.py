@@ -37,7 +37,7 @@ def test_scratch_is_bounded_at_any_batch(make_bench, network, threads):
     bench = make_bench(threads=threads)
     for index, layer in enumerate(dict.fromkeys(mi.load_workload(network))):
         changes = {"n": (8, 80)[index % 2], "layout": ("NCHW", "NHWC")[index // 2 % 2]}
-        for direction in ("fwd", "bwd"):
+        for direction in ("fwd", "bwd", "wrw"):
             problem = layer.replace(**changes, direction=direction).canonical()
             ranked = bench.candidates(problem, configs=1)
             solver, config = max(ranked, key=lambda pair: pair[0].GetWti(bench.ctx, problem))

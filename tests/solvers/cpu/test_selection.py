@@ -62,7 +62,7 @@ def test_an_instance_solver_beats_only_naive_which_is_the_last_resort(direction,
 def test_no_ordinary_layer_lands_on_naive(network, settings):
     limited = handle(**settings)
     for problem in set(mi.load_workload(network)):
-        for direction in ("fwd", "bwd") if "workspace_limit" in settings else ("fwd", "bwd", "wrw"):
+        for direction in ("fwd", "bwd", "wrw"):
             assert mi.find_convolution(problem.replace(direction=direction), limited).solver != "CpuNaive"
 
 
