@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
-.PHONY: demo test test-gpu lint clean
+.PHONY: demo test test-gpu test-reported lint clean
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -34,9 +34,13 @@ lint: $(VENV)/installed-test
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# The reported convolutions at full size, wherever they fit in memory.
+test-reported: $(VENV)/installed-test
+	WHOLE_PROBLEMS=1 $(BIN)/pytest tests/solvers/cpu/test_reported.py
+
 # Uses $(PYTHON) as it is, since a GPU machine brings its own build of PyTorch.
 test-gpu:
-	$(PYTHON) -m pytest -m gpu tests/solvers/gpu
+	$(PYTHON) -m pytest -m gpu tests/solvers/gpu tests/miopen_py/commands tests/miopen_py/torch
 
 clean:
 	rm -rf $(VENV) .demo

@@ -1,5 +1,7 @@
 """Picks, tunes and runs the fastest correct convolution."""
 
+import importlib
+
 from miopen_py import testing
 from miopen_py.api import explain, find_convolution, get_solutions, learn, tune
 from miopen_py.commands.buffer import CommandBuffer, Segment
@@ -123,3 +125,9 @@ __all__ = [
     "testing",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name != "torch":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.torch")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from miopen_py.errors import BadSetting
 from miopen_py.families import open_target
 from miopen_py.packages import sibling
 from miopen_py.registry import DEFAULT, Registry
-from miopen_py.solver import ACCURACIES
+from miopen_py.solver import ACCURACIES, Solver
 from miopen_py.target import Target, TargetRequest
 
 if TYPE_CHECKING:
@@ -139,6 +140,15 @@ class Handle:
     def replace(self, **changes: Any) -> Handle:
         """A new handle with some arguments changed. An in-memory database is not shared."""
         return Handle(**{**self._arguments, **changes})
+
+    def _also(self, *solvers: type[Solver]) -> Handle:
+        """A twin with more solvers, which shares this handle's target, databases and statistics."""
+        twin, registry = copy.copy(self), self.registry.extended(*solvers)
+        object.__setattr__(twin, "registry", registry)
+        object.__setattr__(twin, "_arguments", {**self._arguments, "registry": registry})
+        object.__setattr__(twin, "_dispatcher", type(self._dispatcher)(twin))
+        object.__setattr__(twin, "_worker", type(self._worker)(twin))
+        return twin
 
     def close(self) -> None:
         """End the tuning worker and close connections. The handle reopens them if it is used again."""

@@ -77,6 +77,18 @@ class TuningReport:
     def ok(self) -> bool:
         return not (self.unsolved or self.unfinished or self.save_error)
 
+    def joined(self, *others: TuningReport) -> TuningReport:
+        """One report of several runs."""
+        runs = (self, *others)
+        return TuningReport(
+            ", ".join(run.target for run in runs),
+            [problem for run in runs for problem in run.problems],
+            sum(run.seconds for run in runs),
+            sum(run.compiles for run in runs),
+            sum(run.unfinished for run in runs),
+            next((run.save_error for run in runs if run.save_error), None),
+        )
+
     def __iter__(self) -> Iterator[ProblemReport]:
         return iter(self.problems)
 

@@ -1,0 +1,82 @@
+"""The handle that serves a tensor, and the arrays that its solutions take."""
+
+from __future__ import annotations
+
+import weakref
+from functools import cache
+from typing import Any
+
+import torch
+
+from miopen_py.dtypes import numpy_dtype
+from miopen_py.handle import Handle
+from miopen_py.host import HostRuntime
+from miopen_py.torch.vendor import CpuVendor
+
+DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+_with_vendor: weakref.WeakKeyDictionary[Handle, Handle] = weakref.WeakKeyDictionary()
+
+
+def handle_for(given: Handle | None, device: torch.device) -> Handle | None:
+    """`given` if it serves this device. Without one: a handle that follows PyTorch's settings."""
+    if given is None:
+        return _following_pytorch(device)
+    if given not in _with_vendor:
+        _with_vendor[given] = given._also(CpuVendor)
+    return _with_vendor[given] if device_of(given) == device else None
+
+
+def device_of(handle: Handle) -> torch.device:
+    runtime: Any = handle.target.runtime
+    return torch.device("cpu") if isinstance(runtime, HostRuntime) else runtime.device
+
+
+def _following_pytorch(device: torch.device) -> Handle | None:
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    if device.type == "cpu":
+        return _default("cpu", torch.get_num_threads(), deterministic, False)
+    if device.type == "cuda":
+        cudnn = torch.backends.cudnn
+        precisions = (cudnn.conv.fp32_precision, cudnn.fp32_precision, torch.backends.fp32_precision)
+        tf32 = next((precision for precision in precisions if precision != "none"), "ieee") == "tf32"
+        return _default(f"gpu:{device.index}", None, deterministic or cudnn.deterministic, tf32)
+    return None
+
+
+@cache
+def _default(target: str, threads: int | None, deterministic: bool, tf32: bool) -> Handle:
+    accuracy = "tf32" if tf32 else "standard"
+    return Handle(target, threads=threads, deterministic=deterministic, accuracy=accuracy)._also(CpuVendor)
+
+
+def array(handle: Handle, tensor: torch.Tensor) -> Any:
+    """The same memory, as the handle's kind of array."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if not isinstance(handle.target.runtime, HostRuntime):
+        return tensor
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(numpy_dtype("bf16"))
+    return tensor.numpy()
+
+
+def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
+    """A tensor with PyTorch's order of axes, as a contiguous array in the problem's order."""
+    return array(handle, (tensor.movedim(1, -1) if channels_last else tensor).contiguous())
+
+
+def empty(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    return like.new_empty_strided(shape, strides(shape, channels_last))
+
+
+def strides(shape: Any, channels_last: bool) -> list[int]:
+    order = [1, *range(len(shape) - 1, 1, -1), 0] if channels_last else range(len(shape) - 1, -1, -1)
+    steps, step = [0] * len(shape), 1
+    for axis in order:
+        steps[axis], step = step, step * max(shape[axis], 1)
+    return steps
+
+
+def is_channels_last(tensor: torch.Tensor) -> bool:
+    return tensor.dim() > 3 and tensor.stride(1) == 1 and not tensor.is_contiguous()

@@ -1,0 +1,185 @@
+"""Turns a graph into steps: convolutions with what follows them folded in, and the glue between."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import attrs
+import torch
+
+from miopen_py.conv.problem import ConvProblem
+from miopen_py.torch import devices, lowering
+from miopen_py.torch.graph import CONVOLUTION, Graph, Node, Value
+
+_SAME_NAME = {
+    "relu": "relu",
+    "sigmoid": "logistic",
+    "tanh": "tanh",
+    "silu": "silu",
+    "hardswish": "hardswish",
+    "abs": "abs",
+}
+
+
+@attrs.frozen(eq=False)
+class Layer:
+    """result = activation(norm(conv(x) + bias) + residual)."""
+
+    problem: ConvProblem
+    x: Value
+    residual: Value | None
+    result: Value
+    weight: Value
+    bias: Value | None
+    norm: Node | None
+
+    @property
+    def reads(self) -> list[Value]:
+        return [self.x] if self.residual is None else [self.x, self.residual]
+
+    @property
+    def writes(self) -> list[Value]:
+        return [self.result]
+
+    @property
+    def origin(self) -> Hashable:
+        """The same for every trace whose folded weights are."""
+        tensors = [self.weight, self.bias, *(self.norm.reads()[1:] if self.norm else ())]
+        eps = self.norm and self.norm.argument(7, "eps", 1e-5)
+        kinds = (self.problem.channels_last, self.problem.transposed, self.problem.groups, eps)
+        return (*[value and id(value.constant) for value in tensors], *kinds)
+
+    def folded(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The weights, in the problem's order of axes, and the bias."""
+        w: Any = self.weight.constant
+        bias: Any = self.bias and self.bias.constant
+        if self.norm is not None:
+            names = ("running_mean", "running_var", "weight", "bias")
+            given = [self.norm.argument(position, name) for position, name in enumerate(names, 1)]
+            mean, variance, gain, shift = (value and value.constant.float() for value in given)
+            scale = torch.rsqrt(variance + self.norm.argument(7, "eps", 1e-5)) * (1 if gain is None else gain)
+            bias = ((0 if bias is None else bias.float()) - mean) * scale + (0 if shift is None else shift)
+            w, bias = (w * self._along_filters(scale)).to(w.dtype), bias.to(w.dtype)
+        w = w.detach().movedim(1, -1) if self.problem.channels_last else w.detach()
+        return w.contiguous(), None if bias is None else bias.detach().clone()
+
+    def _along_filters(self, scale: torch.Tensor) -> torch.Tensor:
+        problem, sides = self.problem, [1] * self.problem.rank
+        if not problem.transposed:
+            return scale.view(-1, 1, *sides)
+        per_group = scale.view(problem.groups, -1)
+        return per_group.repeat_interleave(problem.c // problem.groups, 0).view(problem.c, -1, *sides)
+
+
+@attrs.frozen(eq=False)
+class Glue:
+    """Consecutive operations that PyTorch runs. `writes` are the results that are needed afterwards."""
+
+    nodes: Sequence[Node]
+    reads: Sequence[Value]
+    writes: Sequence[Value]
+
+
+Step = Layer | Glue
+
+
+def steps_of(graph: Graph) -> list[Step]:
+    nodes = [node for node in graph.nodes if node.results[0].constant is None]
+    readers: dict[Value, list[Node | None]] = defaultdict(list, {value: [None] for value in graph.outputs})
+    for node in nodes:
+        for value in node.reads():
+            readers[value].append(node)
+    convolutions = [node for node in nodes if node.kind == CONVOLUTION]
+    absorbed: set[Node] = set()
+    layers: dict[Node, Layer] = {}  # by the last node of each, where all its operands are ready
+    for node in convolutions:
+        # Converting pays only between layers.
+        last = len(convolutions) > 1 or _has_channels_last(node.results[0])
+        chain, layers[chain[-1]] = _fused(node, readers, absorbed, last)
+        absorbed.update(chain)
+    steps: list[Step] = []
+    pending: list[Node] = []
+    for node in nodes:
+        if node in layers:
+            steps += [*_glue(pending, readers), layers[node]]
+            pending = []
+        elif node not in absorbed:
+            pending.append(node)
+    return [*steps, *_glue(pending, readers)]
+
+
+def _has_channels_last(value: Value) -> bool:
+    return (
+        len(value.shape) > 3
+        and list(value.strides) == devices.strides(value.shape, True)
+        and value.shape[1] > 1
+    )
+
+
+def _glue(nodes: list[Node], readers: dict[Value, list[Node | None]]) -> list[Glue]:
+    made, inside = [value for node in nodes for value in node.results], set(nodes)
+    reads = dict.fromkeys(value for node in nodes for value in node.reads() if value.constant is None)
+    writes = [value for value in made if not inside.issuperset(readers[value])]
+    return [Glue(nodes, list(reads.keys() - set(made)), writes)] if writes else []
+
+
+def _fused(
+    convolution: Node, readers: dict[Value, list[Node | None]], absorbed: set[Node], channels_last: bool
+) -> tuple[list[Node], Layer]:
+    chain, norm, residual = [convolution], None, None
+
+    def follower() -> Node | None:
+        """The only reader of the chain's result."""
+        found = readers[chain[-1].results[0]]
+        return found[0] if len(found) == 1 and found[0] not in absorbed else None
+
+    if (node := follower()) and node.kind == "batch_norm" and _is_foldable(node, convolution.results[0]):
+        chain.append(norm := node)
+    if (node := follower()) and (residual := _other_summand(node, chain[-1].results[0])):
+        chain.append(node)
+    activation = _activation(node) if (node := follower()) else {}
+    if node and activation:
+        chain.append(node)
+    x, weight, bias, geometry = convolution.arguments
+    problem = lowering.problem_of(x.shape, weight.shape, x.dtype, geometry, channels_last)
+    problem = problem.replace(constant_weights=True)
+    if bias or len(chain) > 1:
+        problem = problem.fuse(bias=bool(bias or norm), residual=residual is not None, **activation)
+    return chain, Layer(problem, x, residual, chain[-1].results[0], weight, bias, norm)
+
+
+def _is_foldable(norm: Node, value: Value) -> bool:
+    first, *others = norm.reads()
+    return first is value and len(others) >= 2 and all(other.constant is not None for other in others)
+
+
+def _other_summand(node: Node, value: Value) -> Value | None:
+    if node.kind not in ("add", "__add__", "__radd__") or node.keywords or len(node.arguments) != 2:
+        return None
+    other = node.arguments[node.arguments[0] is value]
+    alike = isinstance(other, Value) and (other.shape, other.dtype) == (value.shape, value.dtype)
+    return other if alike and other.constant is None else None
+
+
+def _activation(node: Node) -> dict[str, Any]:
+    """The arguments of `fuse` for this node; none if it is no activation of ours."""
+    if len(node.reads()) != 1 or node.results[0].dtype != node.reads()[0].dtype:
+        return {}
+    if node.kind in _SAME_NAME:
+        return {"activation": _SAME_NAME[node.kind]}
+    if node.kind == "relu6":
+        return {"activation": "clippedrelu"}
+    if (
+        node.kind == "hardtanh"
+        and node.argument(1, "min_val", -1) == 0 < node.argument(2, "max_val", 1) < 1e30
+    ):
+        return {"activation": "clippedrelu", "alpha": node.argument(2, "max_val", 1)}
+    if node.kind == "leaky_relu":
+        return {"activation": "leakyrelu", "alpha": node.argument(1, "negative_slope", 0.01)}
+    if node.kind == "elu":
+        return {"activation": "elu", "alpha": node.argument(1, "alpha", 1.0)}
+    if node.kind == "gelu" and node.argument(1, "approximate", "none") == "none":
+        return {"activation": "gelu"}
+    return {}

@@ -1,0 +1,103 @@
+"""A traced forward pass: pure operations, in order, each making new values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import torch
+from torch.utils import _pytree as pytree
+
+from miopen_py.torch.lowering import Geometry
+
+
+@attrs.define(eq=False)
+class Value:
+    """A tensor of the pass. A `constant` one does not depend on the inputs, and holds its contents."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    strides: tuple[int, ...]
+    constant: torch.Tensor | None = None
+    name: str = ""  # of the layer whose parameter it is, or comes from
+
+
+@attrs.frozen(eq=False)
+class Node:
+    """`arguments` and `keywords` have a `Value` in each tensor's place."""
+
+    kind: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    results: tuple[Value, ...]
+
+    def reads(self) -> list[Value]:
+        return list(leaves((self.arguments, self.keywords), Value))
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return (
+            self.arguments[position] if position < len(self.arguments) else self.keywords.get(name, default)
+        )
+
+    def run(self, tensors: dict[Value, torch.Tensor], function: Callable[..., Any] | None = None) -> None:
+        arguments, keywords = mapped(
+            (self.arguments, self.keywords), Value, lambda v: tensors.get(v, v.constant)
+        )
+        result = (function or self.function)(*arguments, **keywords)
+        tensors.update(zip(self.results, leaves(result, torch.Tensor), strict=True))
+
+
+CONVOLUTION = "convolution"
+
+
+def convolution(
+    x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, geometry: Geometry
+) -> torch.Tensor:
+    """The function of a convolution's node."""
+    return torch.convolution(x, w, bias, *geometry)
+
+
+@attrs.frozen(eq=False)
+class Graph:
+    inputs: Sequence[Value]
+    nodes: Sequence[Node]
+    parameters: Sequence[Value]  # the constants that no node makes
+    outputs: Sequence[Value]
+    returned: Sequence[Any]  # the result's leaves, with values in tensors' places
+    structure: Any
+
+    def result(self, outputs: Sequence[torch.Tensor]) -> Any:
+        tensors = dict(zip(self.outputs, outputs, strict=True))
+        filled = [tensors[leaf] if isinstance(leaf, Value) else leaf for leaf in self.returned]
+        return filled[0] if self.structure.is_leaf() else pytree.tree_unflatten(filled, self.structure)
+
+    def evaluate(
+        self, inputs: Sequence[torch.Tensor], convolve: Callable[..., Any] = convolution
+    ) -> list[Any]:
+        """Operation by operation, so that autograd can follow."""
+        tensors = dict(zip(self.inputs, inputs, strict=True))
+        for node in self.nodes:
+            node.run(tensors, convolve if node.kind == CONVOLUTION else None)
+        return [tensors.get(value, value.constant) for value in self.outputs]
+
+
+def leaves(nested: Any, kind: type) -> Iterator[Any]:
+    if isinstance(nested, kind):
+        yield nested
+    elif isinstance(nested, tuple | list | dict):
+        for item in nested.values() if isinstance(nested, dict) else nested:
+            yield from leaves(item, kind)
+
+
+def mapped(nested: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    if isinstance(nested, kind):
+        return change(nested)
+    if type(nested) in (tuple, list):
+        return type(nested)([mapped(item, kind, change) for item in nested])
+    if isinstance(nested, list):  # torch.fx's immutable one
+        return [mapped(item, kind, change) for item in nested]
+    if isinstance(nested, dict):
+        return {name: mapped(item, kind, change) for name, item in nested.items()}
+    return nested

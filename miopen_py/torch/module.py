@@ -1,0 +1,177 @@
+"""`optimize`, and the module that it returns."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from miopen_py import api
+from miopen_py.commands import categories
+from miopen_py.conv.problem import ConvProblem
+from miopen_py.errors import BadSetting
+from miopen_py.handle import Handle
+from miopen_py.torch.graph import leaves
+from miopen_py.torch.report import ModelReport
+from miopen_py.torch.session import Session, differentiating, setting, surveyed
+from miopen_py.torch.shadows import shadow
+from miopen_py.workloads.workload import Workload
+
+if TYPE_CHECKING:
+    from miopen_py.tuning.report import TuningReport
+
+_SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
+_SAVED_SETTINGS = ("mode", "heuristic", "exclude", "workspace_limit", "deterministic", "accuracy", "threads")
+
+
+def optimize(
+    model: torch.nn.Module, handle: Handle | None = None, *, capture: str | None = None
+) -> OptimizedModule:
+    """A drop-in module that shares the model's parameters, buffers and mode, and runs it on our kernels.
+
+    Without a handle it follows its input's device, and PyTorch's thread, tf32 and determinism settings.
+    `capture="+convolution"` replays fused steps natively on the CPU, and as a graph on a GPU.
+    """
+    return OptimizedModule(model, handle, capture)
+
+
+def problems_of(model: torch.nn.Module, *inputs: Any, **keywords: Any) -> Workload:
+    """The problems that the optimised model looks up for these inputs, backward ones too in training mode."""
+    fast = model if isinstance(model, OptimizedModule) else optimize(model)
+    return Workload((problem, 1) for _, problem in fast._survey(inputs, keywords))
+
+
+class OptimizedModule(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, handle: Handle | None, capture: str | None) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise BadSetting(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        if handle is not None:
+            api.resolve_handle(handle).target.runtime  # noqa: B018
+        categories.enabled(capture)
+        if isinstance(model, OptimizedModule):
+            model = model._model
+        super().__init__()
+        self.__dict__.update(
+            {name: vars(model)[name] for name in _SHARED}, _model=model, _session=Session(handle, capture)
+        )
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Forget all traces and prepared weights. Needed only after a change that cannot be detected."""
+        self._session.obstacles.clear()
+        self.__dict__.update(
+            _shadow=shadow(self._session, self._model, ""), _was_training=self._model.training
+        )
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        model = self._model
+        if _is_transformed():
+            return model(*arguments, **keywords)
+        if model.training != self._was_training:
+            self.refresh()
+        inputs = leaves((arguments, keywords), torch.Tensor)
+        token = differentiating.set(model.training or any(tensor.requires_grad for tensor in inputs))
+        try:
+            return self._shadow(*arguments, **keywords)
+        finally:
+            differentiating.reset(token)
+
+    def tune(self, *inputs: Any, budget_s: float | None = None, **keywords: Any) -> TuningReport:
+        """Tune exactly the problems that a call with these inputs looks up, in the present mode."""
+        found = self._survey(inputs, keywords)
+        handles = list(dict.fromkeys(handle for handle, _ in found)) or [self._session.handle]
+        reports = [
+            api.tune([p for h, p in found if h is handle], handle, budget_s=budget_s) for handle in handles
+        ]
+        return reports[0].joined(*reports[1:])
+
+    def report(self) -> ModelReport:
+        """Each convolution's solver and source as of its last call, or why it was left."""
+        return ModelReport(self._model, self._session)
+
+    def _survey(self, inputs: Any, keywords: dict[str, Any]) -> list[tuple[Handle, ConvProblem]]:
+        found: list[tuple[Handle, ConvProblem]] = []
+        with setting(surveyed, found), _leaving_no_trace(self._model), torch.set_grad_enabled(self.training):
+            self.forward(*inputs, **keywords)
+        return found
+
+    # From here on: being the model, to everything that asks.
+
+    @property
+    def training(self) -> bool:
+        return bool(self._model.training)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        if "_model" in vars(self):
+            self._model.training = mode
+
+    def train(self, mode: bool = True) -> OptimizedModule:
+        switched = mode != self.training
+        self._model.train(mode)
+        if switched:
+            self.refresh()
+        return self
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> OptimizedModule:
+        self._model._apply(*arguments, **keywords)
+        self.refresh()
+        return self
+
+    def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._model.state_dict(*arguments, **keywords)
+
+    def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._model.load_state_dict(*arguments, **keywords)
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        self._model._load_from_state_dict(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_model" not in vars(self) or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._model, name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> OptimizedModule:
+        return optimize(copy.deepcopy(self._model, memo), self._session.handle, capture=self._session.capture)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A saved model keeps its handle's target and filters, but no path, URL or plug-in."""
+        handle = self._session.handle
+        settings = handle and {name: handle._arguments[name] for name in ("target", *_SAVED_SETTINGS)}
+        return _loaded, (self._model, settings, self._session.capture)
+
+
+def _loaded(model: torch.nn.Module, settings: dict[str, Any] | None, capture: str | None) -> OptimizedModule:
+    return optimize(model, Handle(**settings) if settings else None, capture=capture)
+
+
+def _is_transformed() -> bool:
+    """Tracers and function transforms get the plain model."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+@contextmanager
+def _leaving_no_trace(model: torch.nn.Module) -> Iterator[None]:
+    """A pass in training mode moves batch-norm statistics and the random generators."""
+    saved = (
+        [(buffer, buffer.clone()) for buffer in model.buffers()]
+        if any(m.training for m in model.modules())
+        else []
+    )
+    cards = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
+    try:
+        with torch.random.fork_rng(devices=cards):
+            yield
+    finally:
+        with torch.no_grad():
+            for buffer, before in saved:
+                buffer.copy_(before)

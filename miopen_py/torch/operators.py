@@ -1,0 +1,126 @@
+"""The three directions as PyTorch operators, each differentiable through the other two.
+
+`torch.ops.miopen_py.convolution`, `convolution_backward_data` and `convolution_backward_weights` take tensors
+in PyTorch's order of axes, then the geometry, `channels_last` for the layout to compute in, and `handle`:
+0 to follow PyTorch's settings.
+"""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from miopen_py.conv.problem import ConvProblem
+from miopen_py.errors import BadOperand
+from miopen_py.handle import Handle
+from miopen_py.torch import devices
+from miopen_py.torch.lowering import Geometry, output_shape, problem_of
+
+_SHARED = (
+    "int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, "
+    "bool channels_last, int handle"
+)
+_library = torch.library.Library("miopen_py", "DEF")
+_library.define(f"convolution(Tensor x, Tensor w, Tensor? bias, {_SHARED}) -> Tensor")
+_library.define(f"convolution_backward_data(Tensor dy, Tensor w, SymInt[] x_shape, {_SHARED}) -> Tensor")
+_library.define(f"convolution_backward_weights(Tensor dy, Tensor x, SymInt[] w_shape, {_SHARED}) -> Tensor")
+
+convolution = torch.ops.miopen_py.convolution.default
+_backward_data = torch.ops.miopen_py.convolution_backward_data.default
+_backward_weights = torch.ops.miopen_py.convolution_backward_weights.default
+
+_handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+
+
+def token(handle: Handle) -> int:
+    """An operator's arguments cannot be Python objects."""
+    _handles[id(handle)] = handle
+    return id(handle)
+
+
+def _geometry(shared: Sequence[Any]) -> Geometry:
+    return Geometry._make(tuple(value) if isinstance(value, list) else value for value in shared[:6])
+
+
+def _solve(
+    problem: ConvProblem, operands: Sequence[torch.Tensor], shape: Any, number: int, bias: Any = None
+) -> torch.Tensor:
+    device, last = operands[0].device, problem.channels_last
+    handle = _handles.get(number) or devices.handle_for(None, device)
+    if handle is None:
+        raise BadOperand(f"there are no kernels for the device {device}")
+    out = devices.empty(shape, operands[0], last)
+    keywords = {} if bias is None else {"bias": devices.array(handle, bias)}
+    arrays = [devices.operand(handle, tensor, last) for tensor in operands]
+    handle._dispatcher.find(problem)(*arrays, out=devices.operand(handle, out, last), **keywords)
+    return out
+
+
+def _forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
+    problem = problem_of(x.shape, w.shape, x.dtype, _geometry(shared), shared[6], "fwd", bias is not None)
+    return _solve(problem, (x, w), output_shape(problem), shared[7], bias)
+
+
+def _data(dy: torch.Tensor, w: torch.Tensor, x_shape: list[int], *shared: Any) -> torch.Tensor:
+    problem = problem_of(tuple(x_shape), w.shape, dy.dtype, _geometry(shared), shared[6], "bwd")
+    return _solve(problem, (dy, w), x_shape, shared[7])
+
+
+def _weights(dy: torch.Tensor, x: torch.Tensor, w_shape: list[int], *shared: Any) -> torch.Tensor:
+    problem = problem_of(x.shape, tuple(w_shape), dy.dtype, _geometry(shared), shared[6], "wrw")
+    return _solve(problem, (dy, x), w_shape, shared[7])
+
+
+def _fake_forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
+    return devices.empty(torch.convolution(x, w, None, *shared[:6]).shape, x, shared[6])
+
+
+def _fake_gradient(dy: torch.Tensor, other: torch.Tensor, shape: list[int], *shared: Any) -> torch.Tensor:
+    return devices.empty(shape, dy, shared[6])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.shared, ctx.handle = inputs[3:], _handles.get(inputs[-1])  # keeps it alive until the backward pass
+
+
+def _forward_gradients(ctx: Any, dy: torch.Tensor) -> tuple[Any, ...]:
+    (x, w), needs = ctx.saved_tensors, ctx.needs_input_grad
+    if ctx.shared[6]:  # once, rather than in both operators
+        dy = dy.movedim(1, -1).contiguous().movedim(-1, 1)
+    return (
+        _backward_data(dy, w, x.shape, *ctx.shared) if needs[0] else None,
+        _backward_weights(dy, x, w.shape, *ctx.shared) if needs[1] else None,
+        dy.sum([0, *range(2, dy.dim())]) if needs[2] else None,
+        *[None] * len(ctx.shared),
+    )
+
+
+def _data_gradients(ctx: Any, ddx: torch.Tensor) -> tuple[Any, ...]:
+    (dy, w), needs = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        convolution(ddx, w, None, *ctx.shared) if needs[0] else None,
+        _backward_weights(dy, ddx, w.shape, *ctx.shared) if needs[1] else None,
+        *[None] * (1 + len(ctx.shared)),
+    )
+
+
+def _weights_gradients(ctx: Any, ddw: torch.Tensor) -> tuple[Any, ...]:
+    (dy, x), needs = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        convolution(x, ddw, None, *ctx.shared) if needs[0] else None,
+        _backward_data(dy, ddw, x.shape, *ctx.shared) if needs[1] else None,
+        *[None] * (1 + len(ctx.shared)),
+    )
+
+
+def _register(name: str, kernel: Any, fake: Any, gradients: Any) -> None:
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"miopen_py::{name}", fake, lib=_library)
+    torch.library.register_autograd(f"miopen_py::{name}", gradients, setup_context=_save, lib=_library)
+
+
+_register("convolution", _forward, _fake_forward, _forward_gradients)
+_register("convolution_backward_data", _data, _fake_gradient, _data_gradients)
+_register("convolution_backward_weights", _weights, _fake_gradient, _weights_gradients)

@@ -1,0 +1,238 @@
+"""Runs one module's forward pass in eval mode as fused steps, traced once for each kind of input."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import torch
+
+from miopen_py.handle import Handle
+from miopen_py.torch import devices, fusing, operators, tracing
+from miopen_py.torch.graph import Graph, leaves, mapped
+from miopen_py.torch.lowering import Geometry, Unsupported
+from miopen_py.torch.running import Replayer, Runner, Weights
+from miopen_py.torch.session import Account, Session, surveyed
+from miopen_py.torch.tracing import PLAIN, Untraceable
+from miopen_py.torch.watching import Attributes, Contents
+
+KEPT_TRACES = 32
+# Kinds of input that have prepared weights and buffers of their own.
+KEPT_REPLAYS = 3
+
+
+class Declined(Exception):
+    """This call cannot run as fused steps."""
+
+
+@attrs.define(eq=False)
+class _Trace:
+    graph: Graph
+    steps: list[fusing.Step]
+    handle: Handle
+    accounts: dict[str, Account]
+    runner: Runner | None = None
+    replay: Callable[[Sequence[torch.Tensor]], list[torch.Tensor]] | None = None
+    picked_at: Hashable = None
+    calls: int = 0
+
+
+class Region:
+    """`modules` lists those that the pass depends on; `names` has each parameter's layer, by id."""
+
+    def __init__(
+        self,
+        session: Session,
+        forward: Callable[..., Any],
+        modules: Callable[[], list[torch.nn.Module]],
+        names: Callable[[], Mapping[int, str]],
+    ) -> None:
+        self._session, self._forward, self._modules, self._names = session, forward, modules, names
+        self._lock = threading.RLock()
+        self._reset()
+
+    def _reset(self) -> None:
+        self._traces: OrderedDict[Hashable, _Trace] = OrderedDict()
+        self._weights: Weights = {}
+        self._attributes: Attributes | None = None
+        self._contents = Contents()
+        self._latest: _Trace | None = None
+        self._obstacle: str | None = None
+
+    def __call__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Raises `Declined` before anything has run."""
+        if self._obstacle is not None:
+            raise Declined(self._obstacle)
+        inputs = list(leaves((arguments, keywords), torch.Tensor))
+        try:
+            key = _signature(self._session, inputs, arguments, keywords)
+        except Unsupported as reason:
+            raise Declined(str(reason)) from None
+        with self._lock:
+            if self._attributes is not None and (self._attributes.changed() or self._contents.changed()):
+                self._reset()
+            if (trace := self._traces.get(key)) is None:
+                trace = self._traces[key] = self._trace(key[0], inputs, arguments, keywords)
+                if len(self._traces) > KEPT_TRACES:
+                    self._traces.popitem(last=False)
+            if (found := surveyed.get()) is not None:
+                found += [
+                    (trace.handle, step.problem) for step in trace.steps if isinstance(step, fusing.Layer)
+                ]
+                return trace.graph.result(trace.graph.evaluate(inputs))
+            self._traces.move_to_end(key)
+            run = self._ready(trace, inputs[0].device)
+        graph = trace.graph
+        if not torch.is_grad_enabled():
+            return graph.result(run(inputs))
+        return graph.result(
+            _Recomputed.apply(trace, run, *inputs, *(value.constant for value in graph.parameters))
+        )
+
+    def _trace(self, handle: Handle, inputs: list[torch.Tensor], arguments: Any, keywords: Any) -> _Trace:
+        modules = self._modules()
+        attributes = Attributes(modules)
+
+        def call(stand_ins: list[torch.Tensor]) -> Any:
+            remaining = iter(stand_ins)
+            positional, named = mapped((arguments, keywords), torch.Tensor, lambda tensor: next(remaining))
+            return self._forward(*positional, **named)
+
+        try:
+            _check_modules(modules)
+            graph = tracing.trace(call, inputs, self._names())
+            if attributes.changed():
+                raise Untraceable("it changes its own attributes")
+        except Untraceable as reason:
+            attributes.restore()
+            self._obstacle = str(reason)
+            raise Declined(self._obstacle) from None
+        except Exception as error:  # most likely a bad input, which the model will report itself
+            attributes.restore()
+            raise Declined(f"tracing raised {type(error).__name__}") from None
+        self._attributes = attributes
+        # Training changes a batch norm's statistics unversioned, but counts the batch in another buffer.
+        buffers = [buffer for module in modules for buffer in module._buffers.values() if buffer is not None]
+        self._contents.add([*(v.constant for v in graph.parameters if v.constant is not None), *buffers])
+        steps = fusing.steps_of(graph)
+        layers = [step for step in steps if isinstance(step, fusing.Layer)]
+        return _Trace(
+            graph, steps, handle, {layer.weight.name: Account(handle, layer.problem) for layer in layers}
+        )
+
+    def _ready(self, trace: _Trace, device: torch.device) -> Callable[[Sequence[torch.Tensor]], Any]:
+        """A kind of input that comes again gets prepared weights and buffers; one that passes by does not."""
+        repeated, dispatcher = trace is self._latest, trace.handle._dispatcher
+        if not repeated:
+            self._session.accounts.update(trace.accounts)
+        self._latest, trace.calls = trace, trace.calls + 1
+        if trace.picked_at != (state := dispatcher.state()):
+            if trace.runner is not None and trace.handle.mode != "normal" and not trace.runner.is_current():
+                trace.runner = trace.replay = None
+            trace.picked_at = state
+        if trace.runner is None or trace.replay is None:
+            # Tensors made in inference mode could not be written outside it.
+            with torch.inference_mode(False), torch.no_grad():
+                if trace.runner is None:
+                    trace.runner = Runner(trace.handle, trace.graph, trace.steps, self._kept_weights())
+                if (
+                    trace.calls > 1
+                    and not trace.handle.target.runtime.capturing()
+                    and self._make_room(repeated)
+                ):
+                    trace.runner.bind()
+                    lone = len(trace.runner.layers) < 2  # copying in and out would cost more than it saves
+                    trace.replay = (
+                        trace.runner if lone else Replayer(trace.runner, self._session.capture, device)
+                    )
+        return trace.replay or trace.runner
+
+    def _kept_weights(self) -> Weights:
+        """Weights that the pass computes, as under autocast, are new tensors in each trace."""
+        layers = (
+            step for kept in self._traces.values() for step in kept.steps if isinstance(step, fusing.Layer)
+        )
+        used = {layer.origin for layer in layers}
+        self._weights = {origin: folded for origin, folded in self._weights.items() if origin in used}
+        return self._weights
+
+    def _make_room(self, evict: bool) -> bool:
+        holders = [trace for trace in self._traces.values() if trace.replay is not None]
+        if len(holders) >= KEPT_REPLAYS and evict:
+            holders[0].runner = holders[0].replay = None
+        return len(holders) < KEPT_REPLAYS or evict
+
+
+def _signature(
+    session: Session, inputs: list[torch.Tensor], arguments: Any, keywords: Any
+) -> tuple[Any, ...]:
+    if not inputs or any(
+        type(tensor) is not torch.Tensor or tensor.layout != torch.strided for tensor in inputs
+    ):
+        raise Unsupported("its arguments are not plain dense tensors")
+    device = inputs[0].device
+    handle = session.handle_for(device)
+    autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
+    return handle, autocast, _described(arguments), _described(keywords)
+
+
+def _described(given: Any) -> Any:
+    if isinstance(given, torch.Tensor):
+        return given.shape, given.stride(), given.dtype, given.device
+    if type(given) in (tuple, list):
+        return type(given), *map(_described, given)
+    if type(given) is dict:
+        return tuple((name, _described(value)) for name, value in given.items())
+    if type(given) not in PLAIN:
+        raise Unsupported(f"an argument is a {type(given).__name__}")
+    return type(given), given
+
+
+def _check_modules(modules: list[torch.nn.Module]) -> None:
+    """The first is the region's own, whose forward hooks run outside it."""
+    if any(module.training for module in modules):
+        raise Untraceable("part of it is in training mode")
+    everywhere = torch.nn.modules.module
+    if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
+        raise Untraceable("a global hook must run")
+    hooked = [m._forward_pre_hooks or m._backward_hooks or m._backward_pre_hooks for m in modules]
+    if any(hooked) or any(module._forward_hooks for module in modules[1:]):
+        raise Untraceable("a hook must run")
+
+
+class _Recomputed(torch.autograd.Function):
+    """Fused steps keep nothing for a backward pass, so one that does come runs the graph again."""
+
+    @staticmethod
+    def forward(ctx: Any, trace: _Trace, run: Any, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        kind = tensors[0].device.type
+        ctx.graph, ctx.handle = trace.graph, trace.handle
+        ctx.autocast = (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
+        ctx.save_for_backward(*(None if tensor.is_inference() else tensor for tensor in tensors))
+        return tuple(run(tensors[: len(trace.graph.inputs)]))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
+        graph, needs = ctx.graph, ctx.needs_input_grad[2:]
+
+        def convolve(x: Any, w: Any, bias: Any, geometry: Geometry) -> Any:
+            last = devices.is_channels_last(x) or devices.is_channels_last(w)
+            return operators.convolution(x, w, bias, *geometry, last, operators.token(ctx.handle))
+
+        count = len(graph.inputs)
+        inputs = [
+            t.detach().requires_grad_(need) for t, need in zip(ctx.saved_tensors[:count], needs, strict=False)
+        ]
+        with torch.enable_grad(), torch.autocast(*ctx.autocast):
+            outputs = graph.evaluate(inputs, convolve)
+        sources = [*inputs, *(value.constant for value in graph.parameters)]
+        pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[0].requires_grad]
+        wanted = [source for source, need in zip(sources, needs, strict=True) if need]
+        found = iter(
+            torch.autograd.grad([y for y, _ in pairs], wanted, [dy for _, dy in pairs], allow_unused=True)
+        )
+        return None, None, *(next(found) if need else None for need in needs)

@@ -1,0 +1,94 @@
+"""What the parts of one optimised model share: its settings, and the account of each layer."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+import torch
+from torch.overrides import TorchFunctionMode
+
+from miopen_py.conv.problem import ConvProblem
+from miopen_py.handle import Handle
+from miopen_py.torch import devices, lowering, operators
+from miopen_py.torch.lowering import Geometry, Unsupported
+
+# While problems are being listed: where they go. Nothing is looked up then, and PyTorch computes.
+surveyed: contextvars.ContextVar[list[tuple[Handle, ConvProblem]] | None] = contextvars.ContextVar(
+    "surveyed", default=None
+)
+# Whether the present call of a model expects a backward pass.
+differentiating: contextvars.ContextVar[bool] = contextvars.ContextVar("differentiating", default=True)
+
+
+@contextmanager
+def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@attrs.frozen
+class Account:
+    """How a layer last ran: as this problem, or by PyTorch. `note` says why not, or why not fused."""
+
+    handle: Handle | None
+    problem: ConvProblem | None
+    note: str = ""
+
+
+@attrs.define(eq=False)
+class Session:
+    handle: Handle | None
+    capture: str | None
+    accounts: dict[str, Account] = attrs.field(factory=dict)  # by the layer's name
+    obstacles: dict[str, str] = attrs.field(factory=dict)  # why a module runs its own Python, by name
+
+    def handle_for(self, device: torch.device) -> Handle:
+        if (handle := devices.handle_for(self.handle, device)) is None:
+            raise Unsupported(f"{'the handle has' if self.handle else 'there are'} no kernels for {device}")
+        return handle
+
+    def convolve(self, name: str, note: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        """One convolution by itself, differentiable, in the layout that its operands have."""
+
+        def core(
+            x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, geometry: Geometry
+        ) -> torch.Tensor:
+            handle = self.handle_for(x.device)
+            last = devices.is_channels_last(x) or devices.is_channels_last(w)
+            shapes = (x.shape, w.shape, x.dtype, geometry, last)
+            problem = lowering.problem_of(*shapes, "fwd", bias is not None)
+            if (found := surveyed.get()) is None:
+                self.accounts[name] = Account(handle, problem, note)
+                return operators.convolution(x, w, bias, *geometry, last, operators.token(handle))
+            backward = [
+                way for way, t in (("bwd", x), ("wrw", w)) if t.requires_grad and torch.is_grad_enabled()
+            ]
+            found += [(handle, problem), *((handle, lowering.problem_of(*shapes, way)) for way in backward)]
+            y = torch.convolution(x, w, bias, *geometry)
+            return devices.empty(y.shape, y, last).copy_(y)
+
+        try:
+            return lowering.lower(function, lowering.named_arguments(function, arguments, keywords), core)
+        except Unsupported as reason:
+            self.accounts[name] = Account(None, None, f"left to PyTorch: {reason}")
+            return function(*arguments, **keywords)
+
+
+class Convolving(TorchFunctionMode):
+    """Sends the convolutions of one layer's `forward` to a session."""
+
+    def __init__(self, session: Session, name: str, note: str) -> None:
+        super().__init__()
+        self._session, self._name, self._note = session, name, note
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function in lowering.FUNCTIONS:
+            return self._session.convolve(self._name, self._note, function, arguments, keywords or {})
+        return function(*arguments, **(keywords or {}))

@@ -1,0 +1,98 @@
+"""Stand-ins for a model's modules that run its own code, but on our convolutions.
+
+A shadow has its module's very `__dict__`, so attributes, mode, parameters and hooks are shared both ways.
+Only its class differs: its children are shadows too, and its `forward` tries fused steps first. The
+model itself is never touched.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch.nn.modules.conv import _ConvNd
+
+from miopen_py.torch.region import Declined, Region
+from miopen_py.torch.session import Convolving, Session, differentiating
+
+
+class Stand:
+    """What a shadow knows beyond its module's attributes."""
+
+    def __init__(self, session: Session, module: torch.nn.Module, name: str) -> None:
+        self.session, self.module, self.name = session, module, name
+        self.region = Region(session, module.forward, lambda: list(module.modules()), self._names)
+        self.is_leaf = isinstance(module, _ConvNd) or not any(map(_has_convolution, module.children()))
+        self._children: dict[str, tuple[Any, Any]] = {}
+
+    def _names(self) -> dict[int, str]:
+        named = self.module.named_modules(prefix=self.name)
+        # A parametrised layer keeps its tensors in a child.
+        return {
+            id(tensor): name.partition("parametrizations.")[0].removesuffix(".")
+            for name, module in named
+            for tensor in module.parameters(recurse=False)
+        }
+
+    def child(self, name: str) -> Any:
+        module, known = self.module._modules[name], self._children.get(name)
+        if known is None or known[0] is not module:
+            wanted = module is not None and _has_convolution(module)
+            standing = shadow(self.session, module, f"{self.name}.{name}".lstrip(".")) if wanted else module
+            known = self._children[name] = (module, standing)
+        return known[1]
+
+
+def shadow(session: Session, module: torch.nn.Module, name: str) -> torch.nn.Module:
+    """The module itself where it cannot have one: TorchScript, or a `forward` set on the instance."""
+    if isinstance(module, torch.jit.ScriptModule) or "forward" in vars(module) or module._compiled_call_impl:
+        return module
+    try:
+        standing = object.__new__(_shadow_class(module.__class__))
+    except Exception:  # a class that refuses to be subclassed
+        return module
+    object.__setattr__(standing, "__dict__", vars(module))
+    object.__setattr__(standing, "_stand", Stand(session, module, name))
+    return standing
+
+
+def _has_convolution(module: torch.nn.Module) -> bool:
+    return any(isinstance(inner, _ConvNd) for inner in module.modules())
+
+
+@cache
+def _shadow_class(base: Any) -> Any:
+    class Shadow(base):
+        __slots__ = ("_stand",)
+        __class__ = property(lambda self: base)
+
+        def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+            return base(*arguments, **keywords)
+
+        @property
+        def _modules(self) -> dict[str, Any]:
+            return {name: self._stand.child(name) for name in self._stand.module._modules}
+
+        def __getattr__(self, name: str) -> Any:
+            return self._stand.child(name) if name in vars(self)["_modules"] else super().__getattr__(name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            setattr(self._stand.module, name, value)
+
+        def forward(self, *arguments: Any, **keywords: Any) -> Any:
+            stand, note = self._stand, "unfused for training"
+            if not (self.training or (torch.is_grad_enabled() and differentiating.get())):
+                try:
+                    stand.session.obstacles.pop(stand.name, None)
+                    return stand.region(arguments, keywords)
+                except Declined as reason:
+                    note = f"unfused, since {reason}"
+                    stand.session.obstacles[stand.name] = str(reason)
+            if not stand.is_leaf:
+                return super().forward(*arguments, **keywords)
+            with Convolving(stand.session, stand.name, note):
+                return super().forward(*arguments, **keywords)
+
+    Shadow.__name__, Shadow.__qualname__ = base.__name__, base.__qualname__
+    return Shadow

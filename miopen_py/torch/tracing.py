@@ -1,0 +1,211 @@
+"""Records a forward pass by running its real Python on tensors that have shapes but no results.
+
+Control flow on shapes, types and attributes therefore works. Whatever could make a replay differ from the
+Python, such as reading a tensor's contents or keeping one, ends the trace.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from miopen_py.torch import devices, lowering, vocabulary
+from miopen_py.torch.graph import CONVOLUTION, Graph, Node, Value, convolution, leaves, mapped
+
+PLAIN = (type(None), bool, int, float, str)
+
+
+class Untraceable(BaseException):
+    """Not an `Exception`, so that a model's own handlers let it through."""
+
+
+def trace(
+    call: Callable[[list[torch.Tensor]], Any], inputs: Sequence[torch.Tensor], names: Mapping[int, str]
+) -> Graph:
+    """`names` has the layer of each parameter, by id."""
+    tracer = _Tracer(inputs[0].device, names)
+    stand_ins = [tensor.detach() for tensor in inputs]
+    values = [tracer.new_value(tensor) for tensor in stand_ins]
+    tracer.shared.update(values)
+    with torch.no_grad(), tracer:
+        result = call(stand_ins)
+    found, structure = pytree.tree_flatten(result)
+    if strangers := [type(leaf).__name__ for leaf in found if not isinstance(leaf, (torch.Tensor, *PLAIN))]:
+        raise Untraceable(f"it returns a {strangers[0]}")
+    returned = mapped(found, torch.Tensor, tracer.value)
+    del result, found, stand_ins
+    if tracer.leaked():
+        raise Untraceable("it keeps a tensor outside its result")
+    outputs = list(dict.fromkeys(leaves(returned, Value)))
+    return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure)
+
+
+class _Tracer(TorchFunctionMode):
+    def __init__(self, device: torch.device, names: Mapping[int, str]) -> None:
+        super().__init__()
+        self._device, self._names = device, names
+        self._values: dict[int, tuple[weakref.ref[torch.Tensor], Value]] = {}
+        self.nodes: list[Node] = []
+        self.parameters: list[Value] = []
+        self.shared: set[Value] = set()  # values whose memory another tensor has too
+
+    def new_value(self, tensor: torch.Tensor, constant: bool = False, name: str = "") -> Value:
+        value = Value(tensor.shape, tensor.dtype, tensor.stride(), tensor if constant else None, name)
+        self._values[id(tensor)] = weakref.ref(tensor), value
+        return value
+
+    def value(self, tensor: torch.Tensor) -> Value:
+        known = self._values.get(id(tensor))
+        if known is not None and known[0]() is tensor:
+            return known[1]
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+            raise Untraceable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
+        self.parameters.append(value := self.new_value(tensor, True, self._names.get(id(tensor), "")))
+        return value
+
+    def leaked(self) -> bool:
+        return any(value.constant is None and tensor() is not None for tensor, value in self._values.values())
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords, name = dict(keywords or {}), getattr(function, "__name__", "")
+        if name == "__get__":
+            name = function.__self__.__name__
+        if name in vocabulary.QUERIES:
+            return function(*arguments, **keywords)
+        if function in lowering.FUNCTIONS:
+            try:
+                with self:  # so that the casts and padding around it are recorded
+                    given = lowering.named_arguments(function, arguments, keywords)
+                    return lowering.lower(function, given, self._convolve)
+            except lowering.Unsupported as reason:
+                raise Untraceable(str(reason)) from None
+        if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket) or "out" in keywords:
+            raise Untraceable(f"it calls {name}")
+        if keywords.get("inplace") or (name.endswith("_") and not name.endswith("__")):
+            return self._in_place(name, function, arguments, keywords)
+        return self._pure(name, function, arguments, keywords)
+
+    def _convolve(self, x: Any, w: Any, bias: Any, geometry: lowering.Geometry) -> torch.Tensor:
+        with torch._C.DisableTorchFunction():
+            if self.value(x).constant is not None:
+                return self._record(CONVOLUTION, convolution, (x, w, bias, geometry), {}, None)
+            if any(t is not None and self.value(t).constant is None for t in (w, bias)):
+                raise Untraceable("a convolution's weights depend on the input")
+            shape = lowering.output_shape(lowering.problem_of(x.shape, w.shape, x.dtype, geometry))
+            y = devices.empty(shape, x, devices.is_channels_last(x) or devices.is_channels_last(w))
+            return self._record(CONVOLUTION, convolution, (x, w, bias, geometry), {}, lambda: y)
+
+    def _in_place(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        """Recorded as the pure operation, after which the tensor stands for its result."""
+        target = arguments[0] if arguments else None
+        if not isinstance(target, torch.Tensor):
+            raise Untraceable(f"it calls {name}")
+        if "inplace" in keywords:
+            keywords["inplace"] = False
+        else:
+            name = name.removesuffix("_")
+            function = getattr(torch.Tensor, name, None) or getattr(F, name, None)
+        before = self.value(target)
+        result = self._pure(name, function, arguments, keywords)
+        if result is not target:
+            if before.constant is not None or before in self.shared:
+                raise Untraceable(f"{name} overwrites an input, a parameter or a view")
+            if (result.shape, result.dtype) != (target.shape, target.dtype):
+                raise Untraceable(f"{name} in place converts its result")
+            after = self.value(result)
+            after.strides = target.stride()
+            self._values[id(target)] = weakref.ref(target), after
+        return target
+
+    def _pure(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        first = arguments[0] if arguments else None
+        training = keywords.get(
+            "training", arguments[5] if name == "batch_norm" and len(arguments) > 5 else None
+        )
+        if name in vocabulary.DROPOUTS and training is False:
+            return first
+        shortcut: Callable[[], Any] | None = None
+        if name == "batch_norm" and (training or function is not F.batch_norm):
+            raise Untraceable("a batch norm uses the batch's own statistics")
+        if (
+            name in vocabulary.ELEMENTWISE
+            or _is_plain_sum(name, arguments)
+            or _is_sound_norm(name, arguments)
+        ):
+            shortcut = (
+                (lambda: torch.empty_like(first)) if first is not None and first.is_floating_point() else None
+            )
+        elif name in vocabulary.MAX_POOLS and not keywords.get("return_indices"):
+            shortcut = lambda: _pooled(function, arguments, keywords)  # noqa: E731
+        elif name not in vocabulary.COMPUTED:
+            raise Untraceable(f"it calls {name}")
+        if name == "__getitem__" and any(True for index in leaves(arguments[1:], torch.Tensor | list)):
+            raise Untraceable("it indexes with a tensor or a list")
+        if name == "view" and isinstance(arguments[-1], torch.dtype):
+            raise Untraceable("it views a tensor as another type")
+        if name in vocabulary.RESHAPES:
+            original, function = function, getattr(torch.Tensor, vocabulary.RESHAPES[name])
+            shortcut = lambda: original(*arguments, **keywords)  # noqa: E731
+        return self._record(name, function, arguments, keywords, shortcut)
+
+    def _record(
+        self,
+        kind: str,
+        function: Any,
+        arguments: Any,
+        keywords: dict[str, Any],
+        shortcut: Callable[[], Any] | None,
+    ) -> Any:
+        tensors = list(leaves((arguments, keywords), torch.Tensor))
+        read = [self.value(tensor) for tensor in tensors]
+        constant = all(value.constant is not None for value in read)
+        if (
+            constant
+            and kind in ("tensor", "full")
+            and any(True for _ in leaves((arguments, keywords), torch.Tensor))
+        ):
+            raise Untraceable(f"it calls {kind} on a tensor")
+        result = function(*arguments, **keywords) if constant or shortcut is None else shortcut()
+        if tensors and result is tensors[0]:
+            return result
+        made = list(leaves(result, torch.Tensor))
+        if not made or any(t.device != self._device for t in (*made, *tensors) if not constant and t.dim()):
+            raise Untraceable(f"{kind} leaves the device")
+        positional, named = mapped((tuple(arguments), keywords), torch.Tensor, self.value)
+        name = next((value.name for value in read if value.name), "") if constant else ""
+        results = tuple(self.new_value(tensor, constant, name) for tensor in made)
+        for tensor, value in zip(tensors, read, strict=True):
+            if any(torch._C._is_alias_of(tensor, other) for other in made):
+                self.shared.update([value, *results])
+        self.nodes.append(Node(kind, function, positional, named, results))
+        return result
+
+
+def _is_plain_sum(name: str, arguments: Any) -> bool:
+    if name not in ("add", "__add__") or len(arguments) != 2 or not isinstance(arguments[1], torch.Tensor):
+        return False
+    first, second = arguments
+    return isinstance(first, torch.Tensor) and (first.shape, first.dtype) == (second.shape, second.dtype)
+
+
+def _is_sound_norm(name: str, arguments: Any) -> bool:
+    """Otherwise PyTorch must run it, to raise its own error."""
+    if name != "batch_norm" or len(arguments) < 3 or arguments[1] is None:
+        return False
+    x, mean = arguments[:2]
+    return x.dim() > 1 and mean.shape == x.shape[1:2] and mean.dtype in (x.dtype, torch.float32)
+
+
+def _pooled(function: Any, arguments: Any, keywords: dict[str, Any]) -> torch.Tensor:
+    """One channel shows the sides."""
+    x = arguments[0]
+    if x.dim() != int(function.__name__[-2]) + 2 or not x.numel():
+        return function(*arguments, **keywords)
+    sides = function(x[:1, :1], *arguments[1:], **keywords).shape[2:]
+    return devices.empty((*x.shape[:2], *sides), x, devices.is_channels_last(x))

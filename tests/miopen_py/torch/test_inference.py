@@ -1,0 +1,289 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import miopen_py as mi
+from miopen_py.torch import optimize, problems_of, region
+from torch_models import DEVICES, Net, assert_close, assert_same_results, image, norm
+
+
+def fusions(fast):
+    return {
+        layer.name: layer.problem and layer.problem.fusion and layer.problem.fusion.steps
+        for layer in fast.report()
+    }
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("capture", [None, "+convolution"])
+def test_a_whole_model_is_fused_and_its_outputs_stay_valid(device, capture):
+    model = Net().to(device)
+    before = repr(model), list(model.state_dict())
+    fast = optimize(model, capture=capture)
+    inputs = [image(seed=seed, device=device) for seed in range(4)]
+    with torch.inference_mode():
+        outputs = [fast(x) for x in inputs[:3]]
+    with torch.no_grad():
+        outputs.append(fast(inputs[3]))
+    for x, y in zip(inputs, outputs, strict=True):
+        assert_close(y, model(x))
+    assert fusions(fast) == {
+        "stem.0": ("bias", "relu"),
+        "first": ("bias", "relu"),
+        "second": ("bias", "residual", "relu"),
+    }
+    assert {(layer.problem.layout, layer.source) for layer in fast.report()} == {("NHWC", "wti")}
+    (trace,) = fast._shadow._stand.region._traces.values()
+    assert [segment.captured for segment in trace.replay.commands.segments] == [True] or capture is None
+    assert (repr(model), list(fast.state_dict())) == before
+    assert all(a is b for a, b in zip(fast.parameters(), model.parameters(), strict=True))
+    assert_same_results(fast, model, inputs[0], scale=3.0)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Conv1d(4, 6, 4, padding="same", dilation=3), (2, 4, 20)),
+        (lambda: nn.Conv1d(4, 6, 3, padding="valid", groups=2), (4, 20)),
+        (lambda: nn.Conv2d(4, 6, (2, 3), padding="same", padding_mode="reflect"), (2, 4, 7, 8)),
+        (lambda: nn.Conv2d(4, 6, 3, 2, 1, padding_mode="circular", bias=False), (4, 7, 8)),
+        (lambda: nn.Conv2d(4, 6, 3), (0, 4, 7, 8)),
+        (lambda: nn.Conv3d(4, 6, 3, (1, 2, 1), 1), (1, 4, 4, 5, 6)),
+        (lambda: nn.ConvTranspose1d(4, 6, 4, 2, 1), (2, 4, 9)),
+        (lambda: nn.Sequential(nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2), norm(6)), (2, 4, 5, 6)),
+        (lambda: nn.ConvTranspose3d(4, 6, 2, 2), (4, 3, 3, 3)),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 6, 3)), (2, 4, 9)),
+        (
+            lambda: nn.Sequential(nn.Conv1d(4, 6, 3), norm(6, nn.BatchNorm1d), nn.GELU(), nn.Conv1d(6, 2, 1)),
+            (2, 4, 9),
+        ),
+    ],
+)
+@pytest.mark.parametrize("training", [False, True])
+def test_every_kind_of_layer(make, shape, training):
+    model, x = make().train(training), torch.randn(shape)
+    fast = optimize(model)
+    ours, theirs = assert_same_results(fast, model, x)
+    assert ours.is_contiguous() == theirs.is_contiguous()
+    assert all(layer.solver for layer in fast.report())
+    assert all(layer.problem.constant_weights != training for layer in fast.report())
+
+
+@pytest.mark.parametrize(
+    ("activation", "name"),
+    [
+        (nn.ReLU6(True), "clippedrelu"),
+        (nn.LeakyReLU(0.3), "leakyrelu"),
+        (nn.ELU(0.5, True), "elu"),
+        (nn.SiLU(), "silu"),
+        (nn.Hardswish(), "hardswish"),
+        (nn.Sigmoid(), "logistic"),
+        (nn.Tanh(), "tanh"),
+        (nn.GELU("tanh"), None),
+        (nn.Hardtanh(), None),
+    ],
+    ids=str,
+)
+def test_activations_fuse_only_when_they_are_ours(activation, name):
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), activation).eval()
+    assert_same_results(fast := optimize(model), model, 10 * image())
+    assert fast.report()[0].problem.fusion.activation == name
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_memory_formats_autocast_and_to(device):
+    model = nn.Sequential(nn.Conv2d(3, 16, 3), norm(16), nn.ReLU(), nn.Conv2d(16, 16, 1)).eval()
+    fast = optimize(model, capture="+convolution").to(device)
+    for memory_format in (torch.contiguous_format, torch.channels_last):
+        ours, theirs = assert_same_results(fast, model, image(device=device).to(memory_format=memory_format))
+        assert ours.stride() == theirs.stride()
+    with torch.autocast(device, torch.bfloat16):
+        assert_same_results(fast, model, image(device=device))
+    assert fast.report()[0].problem.dtype == "bf16"
+    model.double()
+    assert_same_results(fast, model, image(device=device).double())
+    assert "float64 is not supported" in fast.report()[0].reason
+
+
+def step(model, optimiser):
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    optimiser.step()
+
+
+def train_once(model):
+    model.train()(3 * image(seed=5))
+    model.eval()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.first.weight.detach().mul_(2),
+        lambda model: model.first.weight.data.mul_(2),
+        lambda model: setattr(model.first.weight, "data", -model.first.weight.data),
+        lambda model: setattr(model.first, "weight", nn.Parameter(-model.first.weight)),
+        lambda model: setattr(model, "first", nn.Conv2d(16, 16, 1).eval()),
+        lambda model: setattr(model.norm, "eps", 3.0),
+        lambda model: model.load_state_dict({name: 2 * value for name, value in model.state_dict().items()}),
+        lambda model: step(model, torch.optim.Adam([model.first.weight], lr=0.1, fused=True)),
+        lambda model: model.first.register_forward_hook(lambda module, x, y: -y),
+        lambda model: model.norm.train(),
+        train_once,
+    ],
+)
+def test_later_changes_are_noticed(change):
+    model = Net()
+    before, _ = assert_same_results(fast := optimize(model, capture="+convolution"), model, image())
+    change(model)
+    after, _ = assert_same_results(fast, model, image())
+    assert not torch.allclose(before, after, atol=1e-3)
+
+
+@pytest.mark.parametrize("announce", [lambda fast: fast.refresh(), lambda fast: fast.train().eval()])
+def test_a_hidden_write_needs_refresh_or_a_switch_of_mode(announce):
+    model = Net()
+    before, _ = assert_same_results(fast := optimize(model), model, image())
+    model.first.weight.data[3, 1] += 50
+    announce(fast)
+    assert not torch.allclose(before, assert_same_results(fast, model, image())[0], atol=1e-3)
+
+
+class Wrapper(Net):
+    def __init__(self, then):
+        super().__init__()
+        self.then, self.log, self.calls = then, [], 0
+
+    def forward(self, x):
+        return self.then(self, x, self.stem(x))
+
+
+def counts(self, x, y):
+    self.calls += 1
+    return y * self.calls
+
+
+def overwrites_a_view(self, x, y):
+    y[:, :4].mul_(2)
+    return y
+
+
+kept = []
+
+
+@pytest.mark.parametrize(
+    ("then", "reason"),
+    [
+        (lambda self, x, y: y if x.sum() > 0 else -y, "calls gt"),
+        (lambda self, x, y: y[y > 2].sum(), "calls gt"),
+        (lambda self, x, y: y + torch.rand(1) * 0, "calls rand"),
+        (lambda self, x, y: self.log.append(y) or y, "keeps a tensor"),
+        (lambda self, x, y: kept.append(y) or y, "keeps a tensor"),
+        (lambda self, x, y: y + x.relu_().sum(), "overwrites an input"),
+        (overwrites_a_view, "overwrites"),
+        (counts, "changes its own attributes"),
+    ],
+)
+def test_what_cannot_be_traced_runs_as_before_around_fused_children(then, reason):
+    model, twin = Wrapper(then), Wrapper(then)
+    fast = optimize(model)
+    for seed in range(4):
+        with torch.no_grad():
+            assert_close(fast(image(seed=seed)), twin(image(seed=seed)))
+    assert (model.calls, len(model.log)) == (twin.calls, len(twin.log))
+    assert reason in fast.report().untraced[""]
+    assert fusions(fast)["stem.0"] == ("bias", "relu")
+
+
+def test_values_with_several_readers_and_structured_results():
+    def then(self, x, y):
+        shared = self.first(y)
+        up = F.interpolate(torch.cat([shared.relu(), self.second(shared) + shared], 1), scale_factor=2)
+        return {
+            "up": up,
+            "both": [shared, shared.flatten(1)],
+            "nothing": None,
+            "weight": self.first.weight * 2,
+        }
+
+    model = Wrapper(then)
+    fast = optimize(model, capture="+convolution")
+    for seed in range(3):
+        torch.testing.assert_close(fast(image(seed=seed)), model(image(seed=seed)), atol=1e-3, rtol=1e-3)
+    assert not fast.report().untraced
+
+
+def test_bad_input_gets_the_models_own_error():
+    fast = optimize(Net())
+    with pytest.raises(ValueError, match="needs three channels"):
+        fast(torch.ones(1, 4, 8, 8))
+    with pytest.raises(RuntimeError, match="channels"):
+        optimize(nn.Conv2d(3, 4, 1).eval())(torch.ones(1, 4, 8, 8))
+    with pytest.raises(mi.BadSetting, match="convolutoin"):
+        optimize(Net(), capture="+convolutoin")
+    assert_same_results(fast, fast._model, image())
+    assert not fast.report().untraced
+
+
+def test_new_sizes_cost_no_timing_and_buffers_stay_bounded():
+    model, handle = Net(), mi.Handle(db=":memory:")
+    fast = optimize(model, handle)
+    for side in range(8, 8 + 2 * region.KEPT_REPLAYS):
+        assert_same_results(fast, model, image(side), calls=2)
+    traces = fast._shadow._stand.region._traces.values()
+    assert sum(trace.replay is not None for trace in traces) == region.KEPT_REPLAYS
+    assert handle.stats.measurements == 0 < handle.stats.db_misses
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_eight_threads_each_get_their_own_answer(device):
+    model = Net().to(device)
+    fast = optimize(model, capture="+convolution")
+
+    def work(seed):
+        assert_same_results(fast, model, image(12 + seed % 2, seed=seed, device=device), calls=10)
+
+    work(0), work(1)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(16)))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_tuning_covers_exactly_what_is_then_looked_up(training, tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), norm(8), nn.Dropout(), nn.Conv2d(8, 8, 1, bias=False)).train(
+        training
+    )
+    state, random = {name: value.clone() for name, value in model.state_dict().items()}, torch.get_rng_state()
+    listed = problems_of(model, image())
+    assert sorted(p.direction for p in listed) == (
+        ["bwd", "fwd", "fwd", "wrw", "wrw"] if training else ["fwd"] * 2
+    )
+    torch.testing.assert_close(dict(model.state_dict()), state)
+    assert torch.equal(random, torch.get_rng_state())
+
+    handle = mi.Handle(db=tmp_path / "find.db", mode="frozen")
+    fast = optimize(model, handle)
+    assert [report.problem for report in fast.tune(image())] == listed
+    assert "CpuVendor" in {
+        trial.solver for problem in listed for trial in handle._store.trials(problem.key).values()
+    }
+    y = fast(image())
+    if training:
+        y.sum().backward()
+    assert {layer.source for layer in fast.report()} == {"find-db"}
+    assert handle.stats.db_misses == 0
+
+
+def test_a_running_model_takes_up_new_picks():
+    import toys
+
+    model, handle = nn.Conv2d(3, 8, 1, bias=False).eval(), mi.Handle(db=":memory:")
+    assert_same_results(fast := optimize(model, handle), model, image())
+    toys.record(handle, fast.report()[0].problem, ("CpuVendor", 1.0))
+    assert_same_results(fast, model, image())
+    (trace,) = fast._shadow._stand.region._traces.values()
+    assert [solution.solver for solution in trace.runner.solutions.values()] == ["CpuVendor"]
