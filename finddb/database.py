@@ -15,9 +15,10 @@ from finddb.connections import Connections
 from finddb.location import Location
 from finddb.model import DamagedRow, Hardware, Outcome, Record, Trial
 from finddb.schema import header, parameters, records, targets, trials
-from finddb.transaction import BATCH, Transaction
+from finddb.transaction import Transaction
 
 _FAILURES = (Outcome.WRONG, Outcome.CRASHED)
+_PAGE = 2000
 _BULK_CACHE_KIB = 128 * 1024
 _RECORDS = rows.KINDS[Record]
 
@@ -88,7 +89,7 @@ class FindDb:
         """Every item of a kind, or those of one target's name, by key. No lock is held between batches."""
         stored = rows.KINDS[kind]
         order = list(stored.table.primary_key)
-        statement = stored.select().add_columns(*order).order_by(*order).limit(BATCH)
+        statement = stored.select().add_columns(*order).order_by(*order).limit(_PAGE)
         if target is not None:
             statement = statement.where(targets.c.name == target)
         if key is not None:
@@ -106,7 +107,7 @@ class FindDb:
         page = statement
         while batch := self._fetch(page):
             yield from (item for row in batch for item in read(row))
-            if len(batch) < BATCH:
+            if len(batch) < _PAGE:
                 return
             page = statement.where(sa.tuple_(*order) > tuple(batch[-1][-len(order) :]))
 

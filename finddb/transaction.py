@@ -15,7 +15,7 @@ from finddb import rows
 from finddb.model import Hardware
 from finddb.schema import header, targets
 
-BATCH = 2000
+_BATCH = 250  # larger ones outlive the young generations, and cost more in garbage collection
 
 T = TypeVar("T")
 
@@ -81,5 +81,5 @@ class Transaction:
 
 def batches(items: Iterable[T]) -> Iterator[list[T]]:
     iterator = iter(items)
-    while batch := list(itertools.islice(iterator, BATCH)):
+    while batch := list(itertools.islice(iterator, _BATCH)):
         yield batch

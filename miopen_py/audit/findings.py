@@ -12,6 +12,7 @@ from miopen_py import api, tables
 from miopen_py.audit.layer import Layer
 from miopen_py.errors import DatabaseError
 from miopen_py.handle import Handle
+from miopen_py.miopen.log import Log
 from miopen_py.miopen.names import MiopenDevice
 from miopen_py.workloads.workload import Workload
 
@@ -30,7 +31,8 @@ class Audit:
     def __init__(self, workload: Workload, handle: Handle) -> None:
         self.handle, self._workload, self._rules = handle, workload, handle.target.rules
         self.target = handle.target.identity.name
-        observed = workload.log.observed
+        self._log = workload.log or Log()
+        observed = self._log.observed
         self.layers = [Layer.of(p, count, observed.get(p.key), handle) for p, count in workload.items()]
         if not any(layer.pick for layer in self.layers):
             api.find_convolution(workload[0], handle)  # raises, with each solver's reason
@@ -43,7 +45,7 @@ class Audit:
         if self._rules.mirrors:
             lines += [self._hit_rate(), *self._stalls()]
             lines += [f"Note: {note}." for note in (*self._rules.scope(), *self._about_the_log())]
-        elif devices := self._workload.log.devices:
+        elif devices := self._log.devices:
             lines.append(f"For what MIOpen picks on the log's GPU, give --target {devices[0].base_name}.")
         return [*lines, *filter(None, [self._workload.skips.summary()])]
 
@@ -98,7 +100,7 @@ class Audit:
             yield f"A Find call would stop to benchmark on {which}: {tables.counted(count, 'time')} in all."
 
     def _about_the_log(self) -> Iterator[str]:
-        log, ours = self._workload.log, MiopenDevice.parse(self.target)
+        log, ours = self._log, MiopenDevice.parse(self.target)
         for device in log.devices:
             agrees = ours is not None and (device.covers(ours) or ours.covers(device))
             advice = f", which disagrees with the target {self.target}; try --target {device.base_name}"

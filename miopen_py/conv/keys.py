@@ -48,15 +48,15 @@ _DTYPES: dict[str, Trio] = {
     "int8": ("INT8", "INT8", "INT32"),
 }
 _TYPE = "|".join(_TYPE_SIZES)
-_KEY = re.compile(
-    r"(?P<input>\d+(?:-\d+){2,3})-(?P<filter>\d+(?:x\d+){1,2})-(?P<output>\d+(?:-\d+){2,3})-(?P<n>\d+)"
+# Patterns stay text until they are used: compiling them would show in the package's import time.
+_KEY = (
+    r"(?ai)(?P<input>\d+(?:-\d+){2,3})-(?P<filter>\d+(?:x\d+){1,2})-(?P<output>\d+(?:-\d+){2,3})-(?P<n>\d+)"
     r"-(?P<pad>\d+(?:x\d+){1,2})-(?P<stride>\d+(?:x\d+){1,2})-(?P<dilation>\d+(?:x\d+){1,2})-(?P<bias>\d+)"
     r"-(?P<layout>[a-z]+(?:-[a-z]+-[a-z]+)?)-(?P<type>[a-z0-9]+)-(?P<direction>[a-z])"
-    r"(?:_g(?P<groups>\d+))?(?P<casts>(?:_[a-z0-9]+)*)(?P<suffix>(?:\+[a-z]+)*)",
-    re.IGNORECASE | re.ASCII,
+    r"(?:_g(?P<groups>\d+))?(?P<casts>(?:_[a-z0-9]+)*)(?P<suffix>(?:\+[a-z]+)*)"
 )
-_TYPES = re.compile(f"({_TYPE})(?:({_TYPE})({_TYPE}))?")
-_CASTS = re.compile(f"(?:_CI({_TYPE}))?(?:_CW({_TYPE}))?(?:_CO({_TYPE}))?(?:_CX(TF32))?")
+_TYPES = f"({_TYPE})(?:({_TYPE})({_TYPE}))?"
+_CASTS = f"(?:_CI({_TYPE}))?(?:_CW({_TYPE}))?(?:_CO({_TYPE}))?(?:_CX(TF32))?"
 
 
 class KeyFields(NamedTuple):
@@ -83,6 +83,17 @@ class KeyFields(NamedTuple):
     def parse(cls, key: str) -> KeyFields:
         """Read a key in any case, passing over our own suffixes."""
         return _fields(_match(key))
+
+    @classmethod
+    def of(cls, problem: ConvProblem) -> KeyFields:
+        """Of a canonical problem."""
+        if (own := getattr(problem, "key_fields", None)) is not None:
+            return own
+        p = problem
+        # MIOpen names the first layout that fits the strides, and single elements fit NCHW.
+        single = p.rank == 2 and max(p.c, p.k, *p.size, *p.out_size, *p.filter) == 1
+        shape = (p.n, p.c, p.k, p.size, p.out_size, p.filter, p.pad, p.stride, p.dilation, p.groups)
+        return cls(*shape, p.direction, layouts_of("NCHW" if single else p.layout, p.rank), _DTYPES[p.dtype])
 
     def __str__(self) -> str:
         order = slice(None, None, 1 if self.direction == "fwd" else -1)
@@ -151,12 +162,7 @@ def layout_word(text: str, rank: int) -> str:
 
 def miopen_key(problem: ConvProblem) -> str:
     """The key of an ordinary 2D or 3D problem."""
-    p = problem
-    # MIOpen names the first layout that fits the strides, and single elements fit NCHW.
-    single = p.rank == 2 and max(p.c, p.k, *p.size, *p.out_size, *p.filter) == 1
-    shape = (p.n, p.c, p.k, p.size, p.out_size, p.filter, p.pad, p.stride, p.dilation, p.groups)
-    layouts = layouts_of("NCHW" if single else p.layout, p.rank)
-    return str(KeyFields(*shape, p.direction, layouts, _DTYPES[p.dtype]))
+    return str(KeyFields.of(problem))
 
 
 def suffix(fusion: Fusion | None, constant_weights: bool) -> str:
@@ -183,7 +189,7 @@ def parse(key: str) -> ParsedKey:
 
 
 def _match(key: str) -> re.Match[str]:
-    match = _KEY.fullmatch(key.strip()) if isinstance(key, str) and len(key) <= LONGEST_KEY else None
+    match = re.fullmatch(_KEY, key.strip()) if isinstance(key, str) and len(key) <= LONGEST_KEY else None
     if match is None:
         raise BadProblem(f"{reprlib.repr(key)} is not a find-db key such as {EXAMPLE}")
     return match
@@ -201,11 +207,11 @@ def _fields(match: re.Match[str]) -> KeyFields:
         raise BadProblem("a 3D key labelled NCHW is obsolete: MIOpen never looks it up")
     directions = {letter: name for name, letter in DIRECTION_LETTERS.items()}
     direction = directions[fields.choice("the key's direction", match["direction"], directions)]
-    if not (types := _TYPES.fullmatch(match["type"].upper())):
+    if not (types := re.fullmatch(_TYPES, match["type"].upper())):
         raise BadProblem(
             f"the key's dtype must be one or three of {', '.join(_TYPE_SIZES)}, not {match['type']}"
         )
-    if not (casts := _CASTS.fullmatch(match["casts"].upper())):
+    if not (casts := re.fullmatch(_CASTS, match["casts"].upper())):
         raise BadProblem(f"the key's suffix {match['casts']} is not _g, _ci, _cw and _co, in that order")
 
     def forward(words: Any) -> Any:

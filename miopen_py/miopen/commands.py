@@ -1,4 +1,4 @@
-"""Prints a problem as a MIOpenDriver command."""
+"""MIOpenDriver's words for types, directions and fusions, and a problem printed in them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from miopen_py.conv import keys
-from miopen_py.conv.fusion import Fusion
-from miopen_py.conv.problem import ConvProblem
-from miopen_py.miopen import driver
+from miopen_py.conv.fusion import ACTIVATIONS, Fusion
+from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.miopen.problem import MiopenOnlyProblem
+
+# Base word -> the types of x, w and y.
+CONVOLUTIONS: dict[str, keys.Trio] = {
+    "conv": keys.types_of("fp32"),
+    "convfp16": keys.types_of("fp16"),
+    "convbfp16": keys.types_of("bf16"),
+    "convint8": keys.types_of("int8"),
+    "convfp8": ("FP8", "FP8", "FP8"),
+    "convbfp8": ("BF8", "BF8", "BF8"),
+}
+FUSED_TYPES = {"": "fp32", "fp16": "fp16", "bfp16": "bf16"}
+# Fusion mode -> whether it has a bias and an activation. The other modes have a batch norm.
+FUSION_MODES = {4: (True, True), 5: (False, True), 6: (True, False)}
+ACTIVATION_MODES = list(ACTIVATIONS)[:10]
+DIRECTION_BITS = dict(zip(DIRECTIONS, (1, 2, 4), strict=True))
 
 # Depth has long flags, since its short ones are special to shells.
 _AXES = {
@@ -20,7 +34,7 @@ _AXES = {
     "dilation": ("--dilation_d", "-l", "-j"),
     "output_pad": ("--trans_output_pad_d", "-Y", "-X"),
 }
-_BASE_WORDS = {types[0]: word for word, types in driver.CONVOLUTIONS.items()}
+_BASE_WORDS = {types[0]: word for word, types in CONVOLUTIONS.items()}
 
 
 def driver_command(problem: ConvProblem) -> str:
@@ -64,22 +78,22 @@ def _convolution(problem: ConvProblem) -> Iterator[Any]:
         if cast:
             yield from (f"--{tensor}_cast_type", cast.lower())
     yield from ("-m", "trans" if problem.transposed else "conv", "-g", problem.groups)
-    yield from ("-F", driver.DIRECTION_BITS[problem.direction], "-t", 1)
+    yield from ("-F", DIRECTION_BITS[problem.direction], "-t", 1)
 
 
 def _driver_fuses(problem: ConvProblem, fusion: Fusion) -> bool:
     plain_2d = problem.rank < 3 and not (problem.channels_last or problem.transposed)
-    return plain_2d and not fusion.residual and fusion.activation in (None, *driver.ACTIVATION_MODES)
+    return plain_2d and not fusion.residual and fusion.activation in (None, *ACTIVATION_MODES)
 
 
 def _fused(problem: ConvProblem, fusion: Fusion) -> Iterator[Any]:
     activates = fusion.activation is not None or not fusion.bias
-    modes = {steps: mode for mode, steps in driver.FUSION_MODES.items()}
-    suffixes = {dtype: suffix for suffix, dtype in driver.FUSED_TYPES.items()}
+    modes = {steps: mode for mode, steps in FUSION_MODES.items()}
+    suffixes = {dtype: suffix for suffix, dtype in FUSED_TYPES.items()}
     yield from ("CBAInfer" + suffixes[problem.dtype], "-F", modes[fusion.bias, activates])
     yield from (*_shape(problem), "-g", problem.groups)
     if activates:
-        yield from ("-m", driver.ACTIVATION_MODES.index(fusion.activation or "pasthru"))
+        yield from ("-m", ACTIVATION_MODES.index(fusion.activation or "pasthru"))
     for name, value in fusion.arguments().items():
         if name in ("alpha", "beta", "gamma"):
             yield from (f"--{name}", value)

@@ -10,26 +10,17 @@ from contextlib import suppress
 import attrs
 
 from miopen_py.conv import fields, keys
-from miopen_py.conv.fusion import ACTIVATIONS
 from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.errors import BadProblem
+from miopen_py.miopen.commands import (
+    ACTIVATION_MODES,
+    CONVOLUTIONS,
+    DIRECTION_BITS,
+    FUSED_TYPES,
+    FUSION_MODES,
+)
 from miopen_py.miopen.problem import output_side, problem_of, transposed_side
-
-# Base word -> the types of x, w and y.
-CONVOLUTIONS: dict[str, keys.Trio] = {
-    "conv": keys.types_of("fp32"),
-    "convfp16": keys.types_of("fp16"),
-    "convbfp16": keys.types_of("bf16"),
-    "convint8": keys.types_of("int8"),
-    "convfp8": ("FP8", "FP8", "FP8"),
-    "convbfp8": ("BF8", "BF8", "BF8"),
-}
-FUSED_TYPES = {"": "fp32", "fp16": "fp16", "bfp16": "bf16"}
-# Fusion mode -> whether it has a bias and an activation. The other modes have a batch norm.
-FUSION_MODES = {4: (True, True), 5: (False, True), 6: (True, False)}
-ACTIVATION_MODES = list(ACTIVATIONS)[:10]
-DIRECTION_BITS = dict(zip(DIRECTIONS, (1, 2, 4), strict=True))
 
 # Long name -> short name and default. Flags with no default do not bear on the problem.
 _Flags = dict[str, tuple[str, str | None]]

@@ -40,7 +40,7 @@ def values(
     lines: Iterable[tuple[int, str]], key_shape: re.Pattern[str], name: str, skips: Skips
 ) -> Iterator[tuple[int, str, str]]:
     """The number, key and value of each line of a text database. Of a repeated key, the first."""
-    seen = set()
+    seen: dict[str, None] = {}  # the garbage collector would walk a set of millions again and again
     for number, line in lines:
         key, _, value = line.partition("=")
         key, value = key.strip(" \t\ufeff"), value.strip(" \t\x1a")
@@ -52,7 +52,7 @@ def values(
         elif key in seen:
             skips.fault("repeated key", name, number, "its key was given before, and the first one counts")
         else:
-            seen.add(key)
+            seen[key] = None
             yield number, key, value
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from miopen_py.errors import BadProblem
 from miopen_py.files.typography import plain
 from miopen_py.miopen import driver
+from miopen_py.miopen.commands import CONVOLUTIONS
 
 DRIVER = "MIOpenDriver"
 LOGGED = "Command ["
@@ -37,7 +38,7 @@ class Sighting(NamedTuple):
 
 def count(prefix: str) -> int:
     """How many equal lines `uniq -c` folded into the one with this text before the driver's name."""
-    match = _COUNT.match(prefix)
+    match = _COUNT.match(prefix.replace("\N{NO-BREAK SPACE}", " "))
     return int(match[1] or match[2]) if match else 1
 
 
@@ -55,7 +56,7 @@ def sighting(prefix: str, tail: str) -> Sighting:
 def _command(tail: str, logged: bool, direction: str | None) -> driver.Command | BadProblem | None:
     text = _SHELL_OPERATOR.split(plain(tail).removeprefix(".exe"), maxsplit=1)[0]
     words = text.translate(_PUNCTUATION).lstrip(" :").split()
-    is_command = _FLAG.fullmatch(words[1]) if len(words) > 1 else "".join(words) in driver.CONVOLUTIONS
+    is_command = _FLAG.fullmatch(words[1]) if len(words) > 1 else "".join(words) in CONVOLUTIONS
     if not (logged or is_command):
         return None
     try:

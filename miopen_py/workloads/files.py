@@ -5,23 +5,14 @@ from __future__ import annotations
 import os
 import re
 import reprlib
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from miopen_py.conv import keys
 from miopen_py.conv.problem import ConvProblem
-from miopen_py.errors import BadProblem, WorkloadWarning
-from miopen_py.files import reading, typography
-from miopen_py.files.writing import write_text
-from miopen_py.workloads.lines import format_line
+from miopen_py.errors import BadProblem
 from miopen_py.workloads.networks import NETWORKS
-from miopen_py.workloads.reader import Reader
 from miopen_py.workloads.workload import Workload
-
-# Tells a key, a command or JSON from the name of a file that is missing.
-_SPELLED_OUT = re.compile(r"\d-\d+-\d+x\d|MIOpenDriver\S* |(conv|AInfer)\w{0,5} +-|\{", re.IGNORECASE)
 
 
 def load_workload(
@@ -43,6 +34,9 @@ def load_workload(
 
 def save_workload(problems: ConvProblem | Iterable[ConvProblem], path: str | os.PathLike[str]) -> None:
     """Write a file that `load_workload` reads back exactly, counts included."""
+    from miopen_py.files.writing import write_text
+    from miopen_py.workloads.lines import format_line
+
     listed = [problems] if isinstance(problems, ConvProblem) else problems
     counted = listed.items() if isinstance(listed, Workload) else [(problem, 1) for problem in listed]
     if strangers := [problem for problem, _ in counted if not isinstance(problem, ConvProblem)]:
@@ -58,25 +52,6 @@ def _read(workload: Any) -> Workload:
     network = NETWORKS.get(re.sub(r"[-_ ]", "", name.lower())) if isinstance(workload, str) else None
     if network is not None:
         return Workload((problem, 1) for problem in network())
-    try:
-        if name == "-":
-            return _read_content(reading.chunks(sys.stdin.buffer), "standard input")
-        if isinstance(workload, os.PathLike) or os.path.exists(os.path.expanduser(name)):
-            with open(os.path.expanduser(name), "rb") as stream:
-                return _read_content(reading.chunks(stream), name)
-    except (OSError, reading.Unreadable) as error:
-        raise BadProblem(f"cannot read {name}: {reading.cause(error)}") from None
-    if not _SPELLED_OUT.search(typography.plain(name)):
-        raise BadProblem(
-            f"the workload {name[: keys.LONGEST_KEY]!r} is no existing file, no built-in network "
-            f"({', '.join(NETWORKS)}), no MIOpenDriver command and no find-db key such as {keys.EXAMPLE}"
-        )
-    return _read_content(iter([name.encode(errors="replace")]), "the workload")
+    from miopen_py.workloads.sources import read_workload
 
-
-def _read_content(content: Iterator[bytes], name: str) -> Workload:
-    reader = Reader(name)
-    reader.read(reading.numbered_lines(content, name, reader.skips))
-    workload = reader.workload()
-    workload.skips.warn(WorkloadWarning)
-    return workload
+    return read_workload(name, is_path=isinstance(workload, os.PathLike))

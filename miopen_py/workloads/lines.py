@@ -20,7 +20,7 @@ _FUSION_FIELDS = ("bias", "residual", "activation", "alpha", "beta", "gamma")
 _NOTES = ("kind", "name", "comment")
 _SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]]+""")
 _KEY_LIKE = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?\d[\d.]*(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d[\d.]*(e[-+]?\d+)?|nan|inf|infinity)|n/a", re.IGNORECASE)
 _THOUSANDS = re.compile(r"""(?<![^\s"';|])\d{1,3}(,\d{3}){1,3}(?![^\s"';|])""")
 _TRAILING_COMMA = re.compile(r",\s*(?=[}\]]|$)")
 

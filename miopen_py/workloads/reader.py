@@ -73,7 +73,7 @@ class Reader:
         if (known := self._calls.get(call)) is None or DRIVER in prefix:
             return False
         problems, tally, is_find = known
-        tally[is_find] += pasted.count(prefix) if prefix[:1] == " " else 1
+        tally[is_find] += pasted.count(prefix) if prefix[:1].isspace() else 1
         self._log.note_problems(prefix, problems)
         return True
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from miopen_py.conv.problem import DIRECTIONS
 from miopen_py.errors import BadProblem
 from miopen_py.files.skips import Skips
-from miopen_py.miopen.log import Log
+
+if TYPE_CHECKING:
+    from miopen_py.miopen.log import Log
 
 
 class Workload(list[Any]):
@@ -21,7 +23,7 @@ class Workload(list[Any]):
     def __init__(
         self, counted: Iterable[tuple[Any, int]] = (), skips: Skips | None = None, log: Log | None = None
     ) -> None:
-        self.skips, self.log = skips or Skips(), log or Log()
+        self.skips, self.log = skips or Skips(), log
         self.counts: Counter[Any] = Counter()
         for problem, count in counted:
             self.counts[problem] += count

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
@@ -93,13 +92,22 @@ class Case:
         return Roles(c, self.n, k, self.y.sides, self.x.sides, self.filter)
 
 
+class Cases:
+    """Every solver is asked about one problem in turn, so the latest case is kept."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._latest: tuple[mi.ConvProblem, Case] | None = None
+
+    def of(self, problem: mi.ConvProblem) -> Case:
+        latest = self._latest  # read once: another thread may replace it
+        if latest is None or latest[0] is not problem:
+            latest = self._latest = problem, Case(mi.KeyFields.of(problem), self._gpu)
+        return latest[1]
+
+
 def case_of(ctx: mi.Context, problem: mi.ConvProblem) -> Case:
-    return _case(problem.key, ctx.target.gpu)
-
-
-@lru_cache(maxsize=256)
-def _case(key: str, gpu: Gpu) -> Case:
-    return Case(mi.KeyFields.parse(key), gpu)
+    return ctx.target.cases.of(problem)
 
 
 def _tensor(word: str, cast: str, item: int, outer: int, channels: int, sides: tuple[int, ...]) -> Tensor:

@@ -40,7 +40,7 @@ USUAL_CARDS = {
 _UNKNOWN_CARD = Card(32)
 
 
-@attrs.frozen(cache_hash=True)
+@attrs.frozen
 class Gpu:
     """All that a solver's rules depend on, besides the problem."""
 

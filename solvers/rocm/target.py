@@ -6,6 +6,7 @@ import attrs
 
 import miopen_py as mi
 from solvers.rocm import environment, tunanet
+from solvers.rocm.case import Cases
 from solvers.rocm.environment import Environment
 from solvers.rocm.gpus import USUAL_CARDS, Gpu
 from solvers.rocm.rules import MiopenRules
@@ -23,6 +24,7 @@ class GfxTarget(mi.Target):
     ) -> None:
         self._identity = mi.Identity(name=device.base_name)  # with no architecture, so that it never borrows
         self.gpu = Gpu.of(device, variables.alternate_fp16)
+        self.cases = Cases(self.gpu)
         self.rules = MiopenRules(self.gpu, device.base_name, variables, network, variations)
         self.default_heuristic = "wti" if isinstance(network, mi.Refusal) else network.name
 

@@ -54,7 +54,7 @@ def test_a_lookup_spans_the_architecture_and_a_removal_one_target(db):
 
 
 def test_records_stream_in_batches(db, monkeypatch):
-    monkeypatch.setattr(database, "BATCH", 3)
+    monkeypatch.setattr(database, "_PAGE", 3)
     records = [
         attrs.evolve(RECORD, hardware=hardware, key=key) for key in "abcd" for hardware in (HERE, NEAR)
     ]
@@ -68,7 +68,7 @@ def test_an_interrupted_save_changes_nothing(db, monkeypatch):
         yield from (attrs.evolve(RECORD, key=key) for key in "abcd")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("finddb.transaction.BATCH", 2)
+    monkeypatch.setattr("finddb.transaction._BATCH", 2)
     db.save(records=[RECORD])
     with pytest.raises(KeyboardInterrupt):
         db.save(records=records())

@@ -62,6 +62,7 @@ def test_a_call_as_it_comes(line, load):
 def test_counts(load):
     assert load(FIND, CALL, CALL, OTHER, FIND, CALL).items() == [(CONV, 3), (CONV.replace(n=5), 1)]
     assert load(FIND).counts[CONV] == 1
+    assert load(f"{7:7} {CALL}".replace(" ", "\N{NO-BREAK SPACE}", 7) * 2).counts[CONV] == 14
     assert load(f"{212:7} {CALL}", f"{30:7} 4711 {CALL}", f"5 ./bin/{COMMAND}\n").counts[CONV] == 247
     assert load(CALL.strip() + CALL, f"{COMMAND}; {COMMAND} && ./{COMMAND}\n").counts[CONV] == 5
 
