@@ -90,7 +90,5 @@ def _choices(problem: mi.ConvProblem, lanes: int) -> dict[str, float]:
             cycles[vectors] = form.cycles(is_gradient)
     if not is_gradient and depthwise_rows.suits(layer):
         cycles["pixels"] = depthwise_rows.cycles(layer, lanes)
-    ranked = sorted(cycles, key=cycles.__getitem__)
-    return {
-        vectors: cycles[vectors] for vectors in ranked if cycles[vectors] <= _HOPELESS * cycles[ranked[0]]
-    }
+    ranked = sorted(cycles.items(), key=lambda choice: choice[1])
+    return {vectors: each for vectors, each in ranked if each <= _HOPELESS * ranked[0][1]}

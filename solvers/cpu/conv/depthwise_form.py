@@ -18,6 +18,7 @@ from solvers.cpu.kernels.tensors import Axes
 
 FEWEST_CELLS = 48
 _STAGED = 48 << 10  # elements of one box, in and out: a share of the L2 cache
+_LARGEST_BOX_BYTES = 1 << 20
 # Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.
 _PLANAR_CHANNELS, _WIDE_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 32, 64, 512
 _WIDE_REACH = 24  # cells under one filter
@@ -59,9 +60,7 @@ class Form:
         else:
             total = term_cycles(w, shape.cells[-1].number) * shape.cell_count * rows + SUM * outputs
         total = columns * (total + costs.move(rows, is_copy=False))
-        read, written = (
-            ceil_div(members * layer.groups, lanes) for members in (layer.channels, layer.filters)
-        )
+        read, written = (ceil_div(each * layer.groups, lanes) for each in (layer.channels, layer.filters))
         total += costs.move(shape.inputs * read, layer.input.channel == 1)
         if not self.has_y_in_place:
             total += costs.move(outputs * written, layer.output.channel == 1)
@@ -99,10 +98,8 @@ class Form:
         # A box has to outweigh its margins, which a long filter makes wide.
         reach = math.prod(along.span // along.in_advance + 1 for along in shape.cells[1:]) // 2
         cells = max(_STAGED // per_cell, FEWEST_CELLS, reach)
-        while (
-            cells > 1
-            and self._box_bytes(cut.box_of(shape.cells, cells), block) > cut.LARGEST_PIECE_BYTES // 8
-        ):
+        most_bytes = max(_LARGEST_BOX_BYTES, 2 * self._box_bytes(Axes(1, 1, 1, 1), block))
+        while cells > 1 and self._box_bytes(cut.box_of(shape.cells, cells), block) > most_bytes:
             cells //= 2
         return cells
 
@@ -111,10 +108,8 @@ class Form:
 
     def _box_bytes(self, box: Axes, block: int) -> int:
         inputs, outputs = math.prod(self._window(box)), math.prod(box) * self.shape.outputs_per_cell
-        return 4 * (
-            inputs * self._pitch(block, self.layer.channels)
-            + outputs * self._pitch(block, self.layer.filters)
-        )
+        x_pitch, y_pitch = self._pitch(block, self.layer.channels), self._pitch(block, self.layer.filters)
+        return 4 * (inputs * x_pitch + outputs * y_pitch)
 
     def _pitch(self, block: int, members: int) -> int:
         """With room for the last group's last vector."""

@@ -122,7 +122,7 @@ def gradient_plan(ctx: mi.Context, form: Form, slices: int) -> mi.Plan:
     box = split_k.box_for(cells, form.cells_that_fit(block), slices)
     split = Split(flattened(layer, layer.groups), cells, box, 1, block, slices)
     results_per_group = layer.filters if form.broadcasts else 1
-    written = split._replace(layer=flattened(layer, layer.groups * results_per_group))
+    by_lane = split._replace(layer=flattened(layer, layer.groups * results_per_group))
 
     scratch, panels = Scratch(), form.panels(block, gradient_routine(form.broadcasts))
     scratch.take(16 * math.prod(box))
@@ -138,7 +138,7 @@ def gradient_plan(ctx: mi.Context, form: Form, slices: int) -> mi.Plan:
         dy_source=dy_layer.source(tuple(map(Cells.of, dy_layer.axes)), staged_stride(y)),
         reads_dy_in_place=form.has_y_in_place,
         run_axis=split_k.run_axis(box),
-        result=written.written.result(written.written_cells, Axes(0, 0, 0, width)),
+        result=by_lane.written.result(by_lane.written_cells, Axes(0, 0, 0, width)),
         results_per_group=results_per_group,
         x=x,
         y=y,

@@ -40,7 +40,8 @@ class CpuFft(CpuConvSolver):
         return True
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        return costs.wti(ctx, problem, next(iter(_choices(problem, ctx.threads).values())).cycles)
+        best = next(iter(_choices(problem, ctx.threads).values()))
+        return costs.wti(ctx, problem, ctx.threads * best.elapsed_cycles)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         return ({"tile_spans": tile_spans} for tile_spans in _choices(problem, ctx.threads))
@@ -65,4 +66,4 @@ def _choices(problem: mi.ConvProblem, threads: int) -> dict[int, Tiles]:
             choices[tile_spans], sides = tiles, tiles.sides
         if tiles.number == problem.n:
             break
-    return dict(sorted(choices.items(), key=lambda choice: choice[1].cycles))
+    return dict(sorted(choices.items(), key=lambda choice: choice[1].elapsed_cycles))

@@ -20,8 +20,9 @@ _THREAD_GAIN = 0.5  # of each thread after the first
 # In cycles. A point is a real number in a tile; an element, a complex one in a spectrum.
 _PASS = 8.0  # per point and axis
 _COPY = 4.0  # per point
-_ELEMENT_PRODUCT, _MATRIX_ELEMENT_PRODUCT, _MATRIX_ELEMENT, _MATRIX = 3.0, 0.6, 4.0, 600.0
-_TILE, _BATCH, _CALL = 8_000.0, 150_000.0, 400_000.0
+_PRODUCT, _MATRIX_PRODUCT = 3.0, 0.6  # of two elements, alone and within BLAS
+_MATRIX, _MATRIX_ELEMENT = 600.0, 4.0  # calling BLAS, and its packing of one element
+_TILE, _BATCH, _CALL = 8_000.0, 150_000.0, 400_000.0  # in the interpreter
 
 
 class Tiles(NamedTuple):
@@ -36,8 +37,29 @@ class Tiles(NamedTuple):
     as_matrices: bool
     tile_batch: int
     group_batch: int
-    threads: int
-    cycles: float
+    threads: int = 1
+
+    @property
+    def batches(self) -> int:
+        return ceil_div(self.number, self.tile_batch) * ceil_div(self.problem.groups, self.group_batch)
+
+    @property
+    def work(self) -> float:
+        """The cycles spent inside NumPy."""
+        p, pairs = self.problem, self.channels * self.filters
+        signals = self.number * (self.channels + self.filters) + (0 if p.constant_weights else pairs)
+        per_point = _PASS * sum(side > 1 for side in self.sides) + _COPY
+        per_element = self.number * pairs * (_MATRIX_PRODUCT if self.as_matrices else _PRODUCT)
+        if self.as_matrices:
+            per_element += ceil_div(self.number, self.tile_batch) * (_MATRIX + _MATRIX_ELEMENT * pairs)
+        transforming = signals * math.prod(self.sides) * per_point
+        return p.groups * (transforming + math.prod(frequencies(self.sides)) * per_element)
+
+    @property
+    def elapsed_cycles(self) -> float:
+        """The interpreter's part keeps every thread waiting."""
+        interpreted = _CALL + self.batches * (_BATCH + self.tile_batch * _TILE)
+        return self.work / (1 + (self.threads - 1) * _THREAD_GAIN) + interpreted
 
     @property
     def spectrum_bytes(self) -> int:
@@ -72,7 +94,7 @@ def written_size(problem: mi.ConvProblem) -> Sides:
     return problem.size if problem.direction == "bwd" else problem.out_size
 
 
-def fast_length(least: int) -> int:
+def _fast_length(least: int) -> int:
     """The shortest length that is a power of two, or three or five times one."""
     return min(odd << (ceil_div(least, odd) - 1).bit_length() for odd in (1, 3, 5))
 
@@ -83,42 +105,31 @@ def tiles_of(problem: mi.ConvProblem, tile_spans: int, threads: int) -> Tiles:
     channels, filters = p.c // p.groups, p.k // p.groups
     if p.direction == "bwd":
         channels, filters = filters, channels
-    sides = tuple(
-        fast_length(even_size(outputs, fast_length(tile_spans * span) - span + 1) + span - 1)
-        if span > 1
-        else 1
-        for outputs, span in zip(size, spans, strict=True)
-    )
+    sides = tuple(_side(outputs, span, tile_spans) for outputs, span in zip(size, spans, strict=True))
     steps = tuple(side - span + 1 for side, span in zip(sides, spans, strict=True))
     count = p.n * math.prod(map(ceil_div, size, steps))
-    points, elements = math.prod(sides), math.prod(frequencies(sides))
 
     as_matrices = channels > 1 or (p.direction == "wrw" and filters > 1)
-    tile_points, pairs = points * max(channels, filters), channels * filters
+    tile_points, pairs = math.prod(sides) * max(channels, filters), channels * filters
     if as_matrices:
         rows = _MATRIX_BATCH_POINTS // tile_points
         if pairs <= _SERIAL_MATRIX:
-            rows = min(rows, _SERIAL_PRODUCT // max(pairs, 16 * channels, 16 * filters))
+            rows = min(rows, _SERIAL_PRODUCT // pairs, 2 * _SERIAL_MATRIX // max(channels, filters))
         tile_batch = even_size(count, rows)
         group_batch = even_size(p.groups, _BATCH_POINTS // (tile_batch * tile_points))
     else:
         group_batch = even_size(p.groups, _BATCH_POINTS // tile_points)
         tile_batch = even_size(count, _BATCH_POINTS // (group_batch * tile_points))
-    tile_batches, group_batches = ceil_div(count, tile_batch), ceil_div(p.groups, group_batch)
 
-    signals = count * (channels + filters) + (0 if p.constant_weights else pairs)
-    cycles = signals * points * (_PASS * sum(side > 1 for side in sides) + _COPY)
-    if as_matrices:
-        per_batch = _MATRIX + _MATRIX_ELEMENT * pairs
-        cycles += elements * (count * pairs * _MATRIX_ELEMENT_PRODUCT + tile_batches * per_batch)
-    else:
-        cycles += elements * count * pairs * _ELEMENT_PRODUCT
-    cycles *= p.groups
-    most = min(threads, _MOST_THREADS) if pairs <= _SERIAL_MATRIX else 1
-    used = max(min(most, tile_batches * group_batches, int(cycles / _WORTH_A_THREAD_CYCLES)), 1)
-    # The interpreter's part keeps every thread waiting.
-    interpreted = _CALL + group_batches * (count * _TILE + tile_batches * _BATCH)
-    cycles = threads * (cycles / (1 + (used - 1) * _THREAD_GAIN) + interpreted)
-    return Tiles(
-        p, channels, filters, sides, steps, count, as_matrices, tile_batch, group_batch, used, cycles
-    )
+    tiles = Tiles(p, channels, filters, sides, steps, count, as_matrices, tile_batch, group_batch)
+    if pairs > _SERIAL_MATRIX:
+        return tiles
+    worth = max(int(tiles.work / _WORTH_A_THREAD_CYCLES), 1)
+    return tiles._replace(threads=min(threads, _MOST_THREADS, tiles.batches, worth))
+
+
+def _side(outputs: int, span: int, tile_spans: int) -> int:
+    if span == 1:
+        return 1
+    step = even_size(outputs, _fast_length(tile_spans * span) - span + 1)
+    return _fast_length(step + span - 1)

@@ -42,12 +42,12 @@ def reading_dy(layer: Layer) -> Layer:
     return layer._replace(axes=axes, channels=layer.filters, input=layer.output)
 
 
-def gradient_elements(layer: Layer) -> int:
+def _gradient_elements(layer: Layer) -> int:
     return layer.groups * layer.filters * layer.channels * layer.taps
 
 
 def partials_bytes(layer: Layer, split_k: int) -> int:
-    return 0 if split_k == 1 else 4 * split_k * gradient_elements(layer)
+    return 0 if split_k == 1 else 4 * split_k * _gradient_elements(layer)
 
 
 def is_affordable(layer: Layer, split_k: int) -> bool:
@@ -93,6 +93,15 @@ def split_validity(problem: mi.ConvProblem, split_k: Any) -> bool | mi.Refusal:
     return True
 
 
+class Sums(NamedTuple):
+    """Where a task's finished sums lie. Strides count elements."""
+
+    result: Result
+    channel_stride: int
+    tap_stride: int
+    scratch_bytes: int
+
+
 class Split(NamedTuple):
     """How a gradient is cut: into runs of channels by blocks of filters, and its sum into boxes."""
 
@@ -132,8 +141,7 @@ class Split(NamedTuple):
         one, count = Cells(1, 1, 1, 1), self.layer.channels
         return one, one, Cells(1, 1, taps.out_size, 1), Cells(count, 1, channels.out_size // count, 1)
 
-    def result(self, lanes: int, may_be_in_place: bool = False) -> tuple[Result, int, int, int]:
-        """With the strides of a channel and of a tap among its sums, and their bytes of scratch."""
+    def sums(self, lanes: int, may_be_in_place: bool = False) -> Sums:
         written, cells = self.written, self.written_cells
         extent = (1, 1, cells[2].out_advance, cells[3].out_advance * self.chunk)
         stride, nbytes = cut.dense_strides(extent, cut.pitch(self.block, lanes))
@@ -141,7 +149,7 @@ class Split(NamedTuple):
         result = written.result(cells, None if in_place else stride)
         stride = result.sums_stride
         tap_stride = stride.w if self.layer.weights.tap == 1 else stride.h
-        return result, stride.w * cells[3].out_advance, tap_stride, 0 if in_place else nbytes
+        return Sums(result, stride.w * cells[3].out_advance, tap_stride, 0 if in_place else nbytes)
 
     def blocking(self, shared: str, x_bytes: int, dy_bytes: int, threads: int) -> Blocking:
         """From the sizes of one box of each operand, as it is multiplied."""
@@ -158,9 +166,9 @@ def run_axis(box: Axes) -> Axes:
 
 
 def box_for(cells: tuple[Cells, ...], target: int, split_k: int) -> Axes:
-    """Small enough that every slice gets the same number of boxes, where that is easy."""
-    count = math.prod(along.number for along in cells)
-    return cut.box_of(cells, max(min(target, ceil_div(count, split_k)), 1))
+    """Of at most about `target` cells, such that every slice gets as many boxes, where the sides allow."""
+    share = ceil_div(math.prod(along.number for along in cells), split_k)
+    return cut.box_of(cells, even_size(share, target))
 
 
 def split_plan(ctx: mi.Context, split: Split, blocking: Blocking, algorithm: Algorithm) -> mi.Plan:
@@ -168,7 +176,7 @@ def split_plan(ctx: mi.Context, split: Split, blocking: Blocking, algorithm: Alg
     layer, slices = split.layer, split.slices.boxes.parts
     run = cut.blocked_program(ctx, blocking, algorithm, shared_at=shared_offset(split))
     if slices > 1:
-        count = gradient_elements(layer)
+        count = _gradient_elements(layer)
         elements = Cut.of(count, even_size(count, _ADDED_PER_TASK // slices, cut.LINE))
         add = Stage(add_slices_routine(layer.dtype), Partials(slices, elements), elements.parts)
         run = Program(run.runtime, [*run.stages, add], run.scratch_bytes, run.parallel)

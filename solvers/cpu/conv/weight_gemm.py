@@ -81,26 +81,13 @@ def estimate(ctx: mi.Context, layer: Layer, tile: TileShape) -> Estimate:
 def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
     shape, rows = shape_of(layer), layer.channels * layer.taps
     depth, vectors = shape.cell_count, ceil_div(layer.filters, lanes)
+    # Sums restart at the end of each row of pixels, and are stored after each box.
     longest_run = min(max(axis.out_size for axis in layer.axes[2:]), _MOST_DEPTH)
     work = layer.groups * costs.multiply(rows, vectors, depth, depth * (2 / longest_run + 4 / _MOST_DEPTH))
 
-    unit = 1 if layer.taps * cut.LINE > 2 * _MOST_ROWS else cut.LINE
-    largest = _MOST_ROWS // layer.taps
-    if layer.taps > 1 and _reach(layer) > _WIDEST_REACH and not _reads_x_in_place(layer):
-        largest = min(largest, cut.LINE)
-    chunk = even_size(layer.channels, largest, unit)
-    block = even_size(layer.filters, min(_MOST_COLUMNS, 4 * _DY_PIECE // layer.taps), width)
-    while True:
-        chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
-        tasks = layer.groups * chunks * blocks
-        # With a short sum, smaller blocks make more tasks at less cost than slices do.
-        is_enough = tasks * max(depth // _CHEAP_DEPTH, 1) >= 2 * threads or threads == 1
-        if not is_enough and block > width and block > chunk * layer.taps:
-            block = even_size(layer.filters, block // 2 + width - 1, width)
-        elif not is_enough and chunk > unit:
-            chunk = even_size(layer.channels, chunk // 2 + unit - 1, unit)
-        else:
-            break
+    chunk, block = _sides(layer, width, threads)
+    chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
+    tasks = layer.groups * chunks * blocks
     split = split_k.best_split(layer, threads, tasks, depth, _CHEAP_DEPTH)
 
     moves = costs.picking(layer) + costs.move(split * rows * vectors, layer.weights.filter == 1)
@@ -111,23 +98,46 @@ def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
     return Estimate(work + layer.groups * moves + tasks * split * costs.TASK, chunk, block, split)
 
 
+def _sides(layer: Layer, width: int, threads: int) -> tuple[int, int]:
+    """The channels and the filters of a task."""
+    unit = 1 if layer.taps * cut.LINE > 2 * _MOST_ROWS else cut.LINE
+    largest = _MOST_ROWS // layer.taps
+    if layer.taps > 1 and _reach(layer) > _WIDEST_REACH and not _reads_x_in_place(layer):
+        largest = min(largest, cut.LINE)
+    chunk = even_size(layer.channels, largest, unit)
+    block = even_size(layer.filters, min(_MOST_COLUMNS, 4 * _DY_PIECE // layer.taps), width)
+    # With a short sum, smaller sides make more tasks at less cost than slices do.
+    copies = layer.groups * max(shape_of(layer).cell_count // _CHEAP_DEPTH, 1)
+    while (
+        threads > 1
+        and copies * ceil_div(layer.channels, chunk) * ceil_div(layer.filters, block) < 2 * threads
+    ):
+        if block > max(width, chunk * layer.taps):
+            block = even_size(layer.filters, round_up(block // 2, width), width)
+        elif chunk > unit:
+            chunk = even_size(layer.channels, round_up(chunk // 2, unit), unit)
+        else:
+            break
+    return chunk, block
+
+
 def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan:
     lanes, cells = ctx.target.lanes, shape_of(layer).cells
     cycles, chunk, block, _ = estimate(ctx, layer, tile)
     depth = min(_MOST_DEPTH, _DY_PIECE // block)
+    # Smaller boxes save little once the filter's own reach fills most of the window.
+    most_bytes = max(cut.LARGEST_PIECE_BYTES // 4, 5 * _reach(layer) * chunk)
     while True:
         box = split_k.box_for(cells, depth, slices)
         x, x_bytes = _factor(layer, box, chunk, lanes, cut.LINE, _reads_x_in_place(layer))
-        if depth == 1 or x_bytes <= cut.LARGEST_PIECE_BYTES // 4:
+        if depth == 1 or x_bytes <= most_bytes:
             break
         depth //= 2
-    width = tile.vectors * lanes
-    dy, dy_bytes = _factor(
-        split_k.reading_dy(layer), box, block, lanes, width, _reads_dy_in_place(layer, lanes)
-    )
+    dy_layer, width = split_k.reading_dy(layer), tile.vectors * lanes
+    dy, dy_bytes = _factor(dy_layer, box, block, lanes, width, _reads_dy_in_place(layer, lanes))
 
     split = Split(layer, cells, box, chunk, block, slices)
-    result, channel_stride, tap_stride, sums_bytes = split.result(lanes, may_be_in_place=True)
+    result, channel_stride, tap_stride, sums_bytes = split.sums(lanes, may_be_in_place=True)
     a_channel = layer.input.channel if x.reads_in_place else 1
     a_panel = x.packing.packed_panel_stride if x.is_packed else cut.LINE * a_channel
     a_channels = (c // cut.LINE * a_panel + c % cut.LINE * a_channel for c in range(chunk))
@@ -149,9 +159,8 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     )
     routines = weight_gemm.STAGE_X, weight_gemm.STAGE_DY, weight_gemm.MULTIPLY
     blocking = split.blocking("none", x_bytes, dy_bytes, cut.useful_threads(ctx, cycles))
-    return split_k.split_plan(
-        ctx, split, blocking, Algorithm(*routines, parameters, table_bytes + sums_bytes)
-    )
+    algorithm = Algorithm(*routines, parameters, table_bytes + sums_bytes)
+    return split_k.split_plan(ctx, split, blocking, algorithm)
 
 
 def tap_offsets(layer: Layer, window_stride: Axes) -> list[int]:
@@ -177,13 +186,11 @@ def _factor(
         nbytes = 4 * panel_stride * ceil_div(channels, width)
     else:
         extent = [along.inputs(side) for along, side in zip(cells, box, strict=True)]
-        stride, nbytes = cut.dense_strides(
-            extent, channels if channels < lanes else cut.pitch(channels, lanes)
-        )
+        pitch = channels if channels < lanes else cut.pitch(channels, lanes)
+        stride, nbytes = cut.dense_strides(extent, pitch)
     as_weights = Strides(layer.input.slot, 0, w.in_stride, layer.input.channel, h.in_stride)
     packing = layer._replace(weights=as_weights).packed_weights(width, panel_stride, stride.h)
     is_one_run = is_pointwise(layer) and box.w == math.prod(box) and channels == w.in_stride
     upcoming_bytes = box.w * channels * ITEMSIZE[layer.dtype] * is_one_run
-    return weight_gemm.Factor(
-        layer.source(cells, stride), in_place, is_packed, packing, upcoming_bytes
-    ), nbytes
+    source = layer.source(cells, stride)
+    return weight_gemm.Factor(source, in_place, is_packed, packing, upcoming_bytes), nbytes

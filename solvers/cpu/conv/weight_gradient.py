@@ -38,7 +38,8 @@ class CpuGemmWrw(_WeightGemmSolver):
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
         is_pointwise = weight_gemm.is_pointwise(split_k.gradient_layer(problem))
-        return split_k.validity(problem, config, "vectors", ["filters", "channels"][: 1 + is_pointwise])
+        choices = ["filters", "channels"] if is_pointwise else ["filters"]
+        return split_k.validity(problem, config, "vectors", choices)
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         layer = _layer(problem, config["vectors"])

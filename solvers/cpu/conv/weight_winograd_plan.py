@@ -149,7 +149,7 @@ def plan(ctx: mi.Context, layer_cut: Cut) -> mi.Plan:
     h, w = sharing_code(h, w), sharing_code(w, h)
     sums_pitch = cut.pitch(split.block, lanes)
     sums_plane = odd_lines(split.chunk * sums_pitch)
-    result, channel_stride, tap_stride, finished_bytes = split.result(lanes)
+    result, channel_stride, tap_stride, finished_bytes = split.sums(lanes)
 
     spare_bytes = 4 * max(map(spare_elements, h[:3], w[:3]))
     staging_bytes = max(x.window_bytes, dy.window_bytes, finished_bytes)
