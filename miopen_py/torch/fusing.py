@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import attrs
@@ -43,13 +44,16 @@ class Layer:
     def writes(self) -> list[Value]:
         return [self.result]
 
-    @property
+    @cached_property
     def origin(self) -> Hashable:
         """The same for every trace whose folded weights are."""
-        tensors = [self.weight, self.bias, *(self.norm.reads()[1:] if self.norm else ())]
+        tensors = [self.weight, self.bias, *(self.norm.reads[1:] if self.norm else ())]
         eps = self.norm and self.norm.argument(7, "eps", 1e-5)
         kinds = (self.problem.channels_last, self.problem.transposed, self.problem.groups, eps)
-        return (*[value and id(value.constant) for value in tensors], *kinds)
+        return (*[value and value.origin for value in tensors], *kinds)
+
+    def problem_for(self, x_shape: torch.Size) -> ConvProblem:
+        return self.problem if x_shape == self.x.shape else _resized(self.problem, x_shape[0], x_shape[2:])
 
     def folded(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The weights, in the problem's order of axes, and the bias."""
@@ -89,7 +93,7 @@ def steps_of(graph: Graph) -> list[Step]:
     nodes = [node for node in graph.nodes if node.results[0].constant is None]
     readers: dict[Value, list[Node | None]] = defaultdict(list, {value: [None] for value in graph.outputs})
     for node in nodes:
-        for value in node.reads():
+        for value in node.reads:
             readers[value].append(node)
     convolutions = [node for node in nodes if node.kind == CONVOLUTION]
     absorbed: set[Node] = set()
@@ -120,7 +124,7 @@ def _has_channels_last(value: Value) -> bool:
 
 def _glue(nodes: list[Node], readers: dict[Value, list[Node | None]]) -> list[Glue]:
     made, inside = [value for node in nodes for value in node.results], set(nodes)
-    reads = dict.fromkeys(value for node in nodes for value in node.reads() if value.constant is None)
+    reads = dict.fromkeys(value for node in nodes for value in node.reads if value.constant is None)
     writes = [value for value in made if not inside.issuperset(readers[value])]
     return [Glue(nodes, list(reads.keys() - set(made)), writes)] if writes else []
 
@@ -143,15 +147,25 @@ def _fused(
     if node and activation:
         chain.append(node)
     x, weight, bias, geometry = convolution.arguments
-    problem = lowering.problem_of(x.shape, weight.shape, x.dtype, geometry, channels_last)
-    problem = problem.replace(constant_weights=True)
-    if bias or len(chain) > 1:
-        problem = problem.fuse(bias=bool(bias or norm), residual=residual is not None, **activation)
+    plain = lowering.problem_of(x.shape, weight.shape, x.dtype, geometry)
+    fusion = {"bias": bool(bias or norm), "residual": residual is not None, **activation}
+    problem = _layer_problem(plain, channels_last, **fusion)
     return chain, Layer(problem, x, residual, chain[-1].results[0], weight, bias, norm)
 
 
+@lru_cache(maxsize=1024)
+def _layer_problem(plain: ConvProblem, channels_last: bool, **fusion: Any) -> ConvProblem:
+    problem = plain.replace(layout="NHWC" if channels_last else "NCHW", constant_weights=True)
+    return problem.fuse(**fusion) if any(fusion.values()) else problem
+
+
+@lru_cache(maxsize=1024)
+def _resized(problem: ConvProblem, n: int, size: tuple[int, ...]) -> ConvProblem:
+    return problem.replace(n=n, size=size)
+
+
 def _is_foldable(norm: Node, value: Value) -> bool:
-    first, *others = norm.reads()
+    first, *others = norm.reads
     return first is value and len(others) >= 2 and all(other.constant is not None for other in others)
 
 
@@ -165,7 +179,7 @@ def _other_summand(node: Node, value: Value) -> Value | None:
 
 def _activation(node: Node) -> dict[str, Any]:
     """The arguments of `fuse` for this node; none if it is no activation of ours."""
-    if len(node.reads()) != 1 or node.results[0].dtype != node.reads()[0].dtype:
+    if len(node.reads) != 1 or node.results[0].dtype != node.reads[0].dtype:
         return {}
     if node.kind in _SAME_NAME:
         return {"activation": _SAME_NAME[node.kind]}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -20,6 +20,8 @@ class Value:
     dtype: torch.dtype
     strides: tuple[int, ...]
     constant: torch.Tensor | None = None
+    # The same for constants of any trace that are made from the same parameters in the same way.
+    origin: Hashable = None
     name: str = ""  # of the layer whose parameter it is, or comes from
 
 
@@ -31,10 +33,8 @@ class Node:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
+    reads: list[Value]
     results: tuple[Value, ...]
-
-    def reads(self) -> list[Value]:
-        return list(leaves((self.arguments, self.keywords), Value))
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return (
@@ -67,6 +67,7 @@ class Graph:
     outputs: Sequence[Value]
     returned: Sequence[Any]  # the result's leaves, with values in tensors' places
     structure: Any
+    any_size: bool  # the Python never asked for a size, so these nodes serve inputs of other sizes too
 
     def result(self, outputs: Sequence[torch.Tensor]) -> Any:
         tensors = dict(zip(self.outputs, outputs, strict=True))
@@ -83,12 +84,19 @@ class Graph:
         return [tensors.get(value, value.constant) for value in self.outputs]
 
 
-def leaves(nested: Any, kind: type) -> Iterator[Any]:
-    if isinstance(nested, kind):
-        yield nested
-    elif isinstance(nested, tuple | list | dict):
-        for item in nested.values() if isinstance(nested, dict) else nested:
-            yield from leaves(item, kind)
+_CONTAINERS = (tuple, list, dict)
+
+
+def leaves(nested: Any, kind: Any) -> list[Any]:
+    if not isinstance(nested, _CONTAINERS):
+        return [nested] if isinstance(nested, kind) else []
+    found = []
+    for item in nested.values() if isinstance(nested, dict) else nested:
+        if isinstance(item, kind):
+            found.append(item)
+        elif item is not None and isinstance(item, _CONTAINERS):
+            found += leaves(item, kind)
+    return found
 
 
 def mapped(nested: Any, kind: type, change: Callable[[Any], Any]) -> Any:

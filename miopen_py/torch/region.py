@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import attrs
 import torch
 
+from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.handle import Handle
 from miopen_py.torch import devices, fusing, operators, tracing
 from miopen_py.torch.graph import Graph, leaves, mapped
@@ -19,7 +21,7 @@ from miopen_py.torch.session import Account, Session, surveyed
 from miopen_py.torch.tracing import PLAIN, Untraceable
 from miopen_py.torch.watching import Attributes, Contents
 
-KEPT_TRACES = 32
+KEPT_TRACES = 16
 # Kinds of input that have prepared weights and buffers of their own.
 KEPT_REPLAYS = 3
 
@@ -33,6 +35,7 @@ class _Trace:
     graph: Graph
     steps: list[fusing.Step]
     handle: Handle
+    kind: Hashable  # of its inputs, sizes aside
     accounts: dict[str, Account]
     runner: Runner | None = None
     replay: Callable[[Sequence[torch.Tensor]], list[torch.Tensor]] | None = None
@@ -59,14 +62,16 @@ class Region:
         self._weights: Weights = {}
         self._attributes: Attributes | None = None
         self._contents = Contents()
-        self._latest: _Trace | None = None
+        self._named: Mapping[int, str] = {}
+        self._passed_by: dict[Hashable, bool] = {}
+        self._latest: Hashable = None
         self._obstacle: str | None = None
 
     def __call__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Raises `Declined` before anything has run."""
         if self._obstacle is not None:
             raise Declined(self._obstacle)
-        inputs = list(leaves((arguments, keywords), torch.Tensor))
+        inputs = leaves((arguments, keywords), torch.Tensor)
         try:
             key = _signature(self._session, inputs, arguments, keywords)
         except Unsupported as reason:
@@ -74,27 +79,43 @@ class Region:
         with self._lock:
             if self._attributes is not None and (self._attributes.changed() or self._contents.changed()):
                 self._reset()
+            similar = self._stand_in(key, arguments, keywords)
+        if similar is not None and similar.runner is not None:
+            with suppress(BadProblem, BadOperand, RuntimeError, ValueError):  # a trace of its own will tell
+                return _called(similar, similar.runner, inputs)
+        with self._lock:
             if (trace := self._traces.get(key)) is None:
-                trace = self._traces[key] = self._trace(key[0], inputs, arguments, keywords)
+                trace = self._traces[key] = self._trace(key, inputs, arguments, keywords)
+                trace.calls = int(self._passed_by.pop(key, False))
                 if len(self._traces) > KEPT_TRACES:
                     self._traces.popitem(last=False)
             if (found := surveyed.get()) is not None:
-                found += [
-                    (trace.handle, step.problem) for step in trace.steps if isinstance(step, fusing.Layer)
-                ]
+                layers = [step for step in trace.steps if isinstance(step, fusing.Layer)]
+                found += [(trace.handle, layer.problem) for layer in layers]
                 return trace.graph.result(trace.graph.evaluate(inputs))
             self._traces.move_to_end(key)
-            run = self._ready(trace, inputs[0].device)
-        graph = trace.graph
-        if not torch.is_grad_enabled():
-            return graph.result(run(inputs))
-        return graph.result(
-            _Recomputed.apply(trace, run, *inputs, *(value.constant for value in graph.parameters))
-        )
+            run = self._ready(key, trace, inputs[0].device)
+        return _called(trace, run, inputs)
 
-    def _trace(self, handle: Handle, inputs: list[torch.Tensor], arguments: Any, keywords: Any) -> _Trace:
-        modules = self._modules()
-        attributes = Attributes(modules)
+    def _stand_in(self, key: Any, arguments: Any, keywords: Any) -> _Trace | None:
+        """A trace of other sizes that can serve a size at its first appearance, which saves tracing it."""
+        if key in self._traces or key in self._passed_by or surveyed.get() is not None:
+            return None
+        kind = _kind(key, arguments, keywords)
+        similar = next(
+            (t for t in self._traces.values() if t.kind == kind and t.graph.any_size and t.runner), None
+        )
+        if similar is not None:
+            self._passed_by[key], self._latest = True, key
+            if len(self._passed_by) > KEPT_TRACES:
+                del self._passed_by[next(iter(self._passed_by))]
+        return similar
+
+    def _trace(self, key: Any, inputs: list[torch.Tensor], arguments: Any, keywords: Any) -> _Trace:
+        # After the first trace the modules are known to be unchanged, and need no second look.
+        modules = self._modules() if self._attributes is None else []
+        attributes = self._attributes or Attributes(modules)
+        self._named = self._names() if self._attributes is None else self._named
 
         def call(stand_ins: list[torch.Tensor]) -> Any:
             remaining = iter(stand_ins)
@@ -103,7 +124,7 @@ class Region:
 
         try:
             _check_modules(modules)
-            graph = tracing.trace(call, inputs, self._names())
+            graph = tracing.trace(call, inputs, self._named)
             if attributes.changed():
                 raise Untraceable("it changes its own attributes")
         except Untraceable as reason:
@@ -119,16 +140,17 @@ class Region:
         self._contents.add([*(v.constant for v in graph.parameters if v.constant is not None), *buffers])
         steps = fusing.steps_of(graph)
         layers = [step for step in steps if isinstance(step, fusing.Layer)]
-        return _Trace(
-            graph, steps, handle, {layer.weight.name: Account(handle, layer.problem) for layer in layers}
-        )
+        accounts = {layer.weight.name: Account(key[0], layer.problem) for layer in layers}
+        return _Trace(graph, steps, key[0], _kind(key, arguments, keywords), accounts)
 
-    def _ready(self, trace: _Trace, device: torch.device) -> Callable[[Sequence[torch.Tensor]], Any]:
+    def _ready(
+        self, key: Any, trace: _Trace, device: torch.device
+    ) -> Callable[[Sequence[torch.Tensor]], Any]:
         """A kind of input that comes again gets prepared weights and buffers; one that passes by does not."""
-        repeated, dispatcher = trace is self._latest, trace.handle._dispatcher
-        if not repeated:
+        repeated, dispatcher = key == self._latest, trace.handle._dispatcher
+        if not repeated or trace.runner is None:
             self._session.accounts.update(trace.accounts)
-        self._latest, trace.calls = trace, trace.calls + 1
+        self._latest, trace.calls = key, trace.calls + 1
         if trace.picked_at != (state := dispatcher.state()):
             if trace.runner is not None and trace.handle.mode != "normal" and not trace.runner.is_current():
                 trace.runner = trace.replay = None
@@ -137,7 +159,7 @@ class Region:
             # Tensors made in inference mode could not be written outside it.
             with torch.inference_mode(False), torch.no_grad():
                 if trace.runner is None:
-                    trace.runner = Runner(trace.handle, trace.graph, trace.steps, self._kept_weights())
+                    trace.runner = Runner(trace.handle, trace.graph, trace.steps, self._weights)
                 if (
                     trace.calls > 1
                     and not trace.handle.target.runtime.capturing()
@@ -150,20 +172,20 @@ class Region:
                     )
         return trace.replay or trace.runner
 
-    def _kept_weights(self) -> Weights:
-        """Weights that the pass computes, as under autocast, are new tensors in each trace."""
-        layers = (
-            step for kept in self._traces.values() for step in kept.steps if isinstance(step, fusing.Layer)
-        )
-        used = {layer.origin for layer in layers}
-        self._weights = {origin: folded for origin, folded in self._weights.items() if origin in used}
-        return self._weights
-
     def _make_room(self, evict: bool) -> bool:
         holders = [trace for trace in self._traces.values() if trace.replay is not None]
         if len(holders) >= KEPT_REPLAYS and evict:
             holders[0].runner = holders[0].replay = None
         return len(holders) < KEPT_REPLAYS or evict
+
+
+def _called(trace: _Trace, run: Any, inputs: list[torch.Tensor]) -> Any:
+    graph = trace.graph
+    if not torch.is_grad_enabled():
+        return graph.result(run(inputs))
+    return graph.result(
+        _Recomputed.apply(trace, run, *inputs, *(value.constant for value in graph.parameters))
+    )
 
 
 def _signature(
@@ -176,16 +198,33 @@ def _signature(
     device = inputs[0].device
     handle = session.handle_for(device)
     autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
-    return handle, autocast, _described(arguments), _described(keywords)
+    return (
+        handle,
+        autocast,
+        _described((arguments, keywords), lambda t: (t.shape, t.stride(), t.dtype, t.device)),
+    )
 
 
-def _described(given: Any) -> Any:
+def _kind(key: Any, arguments: Any, keywords: Any) -> Hashable:
+    def sizeless(tensor: torch.Tensor) -> Hashable:
+        return (
+            tensor.dim(),
+            tensor.is_contiguous(),
+            devices.is_channels_last(tensor),
+            tensor.dtype,
+            tensor.device,
+        )
+
+    return *key[:2], _described((arguments, keywords), sizeless)
+
+
+def _described(given: Any, describe: Callable[[torch.Tensor], Hashable]) -> Any:
     if isinstance(given, torch.Tensor):
-        return given.shape, given.stride(), given.dtype, given.device
+        return describe(given)
     if type(given) in (tuple, list):
-        return type(given), *map(_described, given)
+        return type(given), *[_described(item, describe) for item in given]
     if type(given) is dict:
-        return tuple((name, _described(value)) for name, value in given.items())
+        return tuple([(name, _described(value, describe)) for name, value in given.items()])
     if type(given) not in PLAIN:
         raise Unsupported(f"an argument is a {type(given).__name__}")
     return type(given), given

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -15,9 +16,10 @@ from miopen_py.handle import Handle
 from miopen_py.torch import devices
 from miopen_py.torch.fusing import Glue, Layer, Step
 from miopen_py.torch.graph import Graph, Value
+from miopen_py.torch.lowering import output_shape
 
-# By `Layer.origin`: folded weights and bias, and the layer, which keeps the tensors in that key alive.
-Weights = dict[Hashable, tuple[Any, Any, Layer]]
+# Folded weights and bias, by `Layer.origin`.
+Weights = dict[Hashable, tuple[Any, Any]]
 
 
 class Runner:
@@ -36,8 +38,8 @@ class Runner:
     def _folded(self, layer: Layer, weights: Weights) -> tuple[Any, Any]:
         if layer.origin not in weights:
             w, bias = (t if t is None else devices.array(self.handle, t) for t in layer.folded())
-            weights[layer.origin] = w, bias, layer
-        return weights[layer.origin][:2]
+            weights[layer.origin] = w, bias
+        return weights[layer.origin]
 
     def is_current(self) -> bool:
         """Whether the picks are still the handle's."""
@@ -60,19 +62,21 @@ class Runner:
             keywords["bias"] = bias
         if layer.residual is not None:
             keywords["residual"] = operand(layer.residual)
+        if (shape := tensors[layer.x].shape) != layer.x.shape:
+            return self.handle._dispatcher.find(layer.problem_for(shape)), [operand(layer.x), w], keywords
         if (bound := self.bound.get(layer)) is not None:
             return bound, [operand(layer.x)], keywords
         return self.solutions[layer], [operand(layer.x), w], keywords
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """The inputs may have other sizes if the graph serves any."""
         tensors = dict(zip(self.graph.inputs, inputs, strict=True))
         for step in self.steps:
             if isinstance(step, Glue):
                 tensors |= _run_glue(step, tensors)
             else:
-                tensors[step.result] = devices.empty(
-                    step.result.shape, tensors[step.x], step.problem.channels_last
-                )
+                problem = step.problem_for((x := tensors[step.x]).shape)
+                tensors[step.result] = devices.empty(output_shape(problem), x, problem.channels_last)
                 command, operands, keywords = self.call_of(step, tensors)
                 command(*operands, **keywords)
             for value in step.reads:
@@ -165,7 +169,7 @@ def _run_glue_into(glue: Glue, tensors: dict[Value, torch.Tensor]) -> None:
 
 def _as_traced(value: Value, tensor: Any, copy: bool) -> torch.Tensor:
     """An output in the memory format that the model itself gives."""
-    if not (copy or value.constant is not None) and tensor.stride() == value.strides:
+    order = sorted(range(len(value.strides)), key=lambda axis: -value.strides[axis] or -math.inf)
+    if not (copy or value.constant is not None) and tensor.permute(order).is_contiguous():
         return tensor
-    order = sorted(range(len(value.shape)), key=lambda axis: -value.strides[axis] or -tensor.numel())
-    return torch.empty_permuted(value.shape, order, dtype=value.dtype, device=tensor.device).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

@@ -7,7 +7,7 @@ Python, such as reading a tensor's contents or keeping one, ends the trace.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -43,7 +43,7 @@ def trace(
     if tracer.leaked():
         raise Untraceable("it keeps a tensor outside its result")
     outputs = list(dict.fromkeys(leaves(returned, Value)))
-    return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure)
+    return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure, not tracer.saw_sizes)
 
 
 class _Tracer(TorchFunctionMode):
@@ -52,11 +52,13 @@ class _Tracer(TorchFunctionMode):
         self._device, self._names = device, names
         self._values: dict[int, tuple[weakref.ref[torch.Tensor], Value]] = {}
         self.nodes: list[Node] = []
+        self.saw_sizes = False
         self.parameters: list[Value] = []
         self.shared: set[Value] = set()  # values whose memory another tensor has too
 
-    def new_value(self, tensor: torch.Tensor, constant: bool = False, name: str = "") -> Value:
-        value = Value(tensor.shape, tensor.dtype, tensor.stride(), tensor if constant else None, name)
+    def new_value(self, tensor: torch.Tensor, origin: Hashable = None, name: str = "") -> Value:
+        constant = None if origin is None else tensor
+        value = Value(tensor.shape, tensor.dtype, tensor.stride(), constant, origin, name)
         self._values[id(tensor)] = weakref.ref(tensor), value
         return value
 
@@ -66,7 +68,7 @@ class _Tracer(TorchFunctionMode):
             return known[1]
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
             raise Untraceable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
-        self.parameters.append(value := self.new_value(tensor, True, self._names.get(id(tensor), "")))
+        self.parameters.append(value := self.new_value(tensor, id(tensor), self._names.get(id(tensor), "")))
         return value
 
     def leaked(self) -> bool:
@@ -76,15 +78,20 @@ class _Tracer(TorchFunctionMode):
         keywords, name = dict(keywords or {}), getattr(function, "__name__", "")
         if name == "__get__":
             name = function.__self__.__name__
+        if name in vocabulary.SIZE_QUERIES or name == "squeeze":  # whose rank depends on them
+            self.saw_sizes |= bool(arguments) and self.value(arguments[0]).constant is None
         if name in vocabulary.QUERIES:
             return function(*arguments, **keywords)
         if function in lowering.FUNCTIONS:
+            saw_sizes = self.saw_sizes  # lowering looks at them, but only to refuse
             try:
                 with self:  # so that the casts and padding around it are recorded
                     given = lowering.named_arguments(function, arguments, keywords)
                     return lowering.lower(function, given, self._convolve)
             except lowering.Unsupported as reason:
                 raise Untraceable(str(reason)) from None
+            finally:
+                self.saw_sizes = saw_sizes
         if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket) or "out" in keywords:
             raise Untraceable(f"it calls {name}")
         if keywords.get("inplace") or (name.endswith("_") and not name.endswith("__")):
@@ -145,7 +152,7 @@ class _Tracer(TorchFunctionMode):
             shortcut = lambda: _pooled(function, arguments, keywords)  # noqa: E731
         elif name not in vocabulary.COMPUTED:
             raise Untraceable(f"it calls {name}")
-        if name == "__getitem__" and any(True for index in leaves(arguments[1:], torch.Tensor | list)):
+        if name == "__getitem__" and leaves(arguments[1:], torch.Tensor | list):
             raise Untraceable("it indexes with a tensor or a list")
         if name == "view" and isinstance(arguments[-1], torch.dtype):
             raise Untraceable("it views a tensor as another type")
@@ -162,28 +169,27 @@ class _Tracer(TorchFunctionMode):
         keywords: dict[str, Any],
         shortcut: Callable[[], Any] | None,
     ) -> Any:
-        tensors = list(leaves((arguments, keywords), torch.Tensor))
+        tensors = leaves((arguments, keywords), torch.Tensor)
         read = [self.value(tensor) for tensor in tensors]
         constant = all(value.constant is not None for value in read)
-        if (
-            constant
-            and kind in ("tensor", "full")
-            and any(True for _ in leaves((arguments, keywords), torch.Tensor))
-        ):
+        if constant and kind in ("tensor", "full") and tensors:
             raise Untraceable(f"it calls {kind} on a tensor")
         result = function(*arguments, **keywords) if constant or shortcut is None else shortcut()
         if tensors and result is tensors[0]:
             return result
-        made = list(leaves(result, torch.Tensor))
-        if not made or any(t.device != self._device for t in (*made, *tensors) if not constant and t.dim()):
+        made = leaves(result, torch.Tensor)
+        if not made or any(t.device != self._device and t.dim() for t in (*made, *tensors) if not constant):
             raise Untraceable(f"{kind} leaves the device")
         positional, named = mapped((tuple(arguments), keywords), torch.Tensor, self.value)
         name = next((value.name for value in read if value.name), "") if constant else ""
-        results = tuple(self.new_value(tensor, constant, name) for tensor in made)
-        for tensor, value in zip(tensors, read, strict=True):
+        recipe = constant and repr((kind, mapped((positional, named), Value, lambda value: value.origin)))
+        results = tuple(
+            self.new_value(tensor, (recipe, i) if constant else None, name) for i, tensor in enumerate(made)
+        )
+        for tensor, value in zip(tensors, read, strict=True) if kind in vocabulary.COMPUTED else ():
             if any(torch._C._is_alias_of(tensor, other) for other in made):
                 self.shared.update([value, *results])
-        self.nodes.append(Node(kind, function, positional, named, results))
+        self.nodes.append(Node(kind, function, positional, named, read, results))
         return result
 
 

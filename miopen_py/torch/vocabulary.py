@@ -5,9 +5,10 @@ captured in a CUDA graph. Anything else ends a trace.
 """
 
 # These read a tensor's description, not its contents.
-QUERIES = frozenset(
-    "shape size dim ndim ndimension numel nelement dtype device is_cuda is_cpu is_floating_point is_complex "
-    "is_contiguous stride layout is_nested is_sparse is_quantized is_meta __len__ element_size".split()
+SIZE_QUERIES = frozenset("shape size numel nelement is_contiguous stride __len__".split())
+QUERIES = SIZE_QUERIES | frozenset(
+    "dim ndim ndimension dtype device is_cuda is_cpu is_floating_point is_complex layout is_nested "
+    "is_sparse is_quantized is_meta element_size".split()
 )
 
 # A result is like the first argument, so tracing need not compute it.

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-_SAMPLES = 3
+_SAMPLED_BYTES = 32
+_version = operator.attrgetter("_version")
 _watches: weakref.WeakSet[Contents] = weakref.WeakSet()
 
 
@@ -19,24 +20,24 @@ class Attributes:
     """The modules' attributes, children, parameters and hooks, by identity or plain equality."""
 
     def __init__(self, modules: Iterable[torch.nn.Module]) -> None:
-        self._live: list[Any] = []
+        containers: list[Any] = []
         for module in modules:
             fields = vars(module)
-            inner = [
-                v
-                for name, v in fields.items()
-                if type(v) in (list, dict, set) and name != "_non_persistent_buffers_set"
-            ]
-            self._live += [fields, module._forward_hooks, module._forward_pre_hooks, *inner]
+            containers += [fields, module._forward_hooks, module._forward_pre_hooks]
+            containers += [value for value in fields.values() if type(value) in (list, dict, set)]
+        self._empty = [container for container in containers if not container]
+        self._live = [container for container in containers if container]
         self._copies = [container.copy() for container in self._live]
 
     def changed(self) -> bool:
         try:
-            return self._live != self._copies
+            return any(self._empty) or self._live != self._copies
         except (RuntimeError, ValueError):  # a tensor or an array has been replaced
             return True
 
     def restore(self) -> None:
+        for container in self._empty:
+            container.clear()
         for live, copy in zip(self._live, self._copies, strict=True):
             if len(live) != len(copy) or any(
                 a is not b for a, b in zip(_items(live), _items(copy), strict=True)
@@ -53,44 +54,42 @@ class Contents:
     """The values of some tensors.
 
     A tensor's version counts most writes. It misses fused optimisers, which a step hook reports, and
-    writes through `.data`, which a few sampled elements reveal on the CPU.
+    writes through `.data`, which its first few elements reveal on the CPU.
     """
 
     def __init__(self) -> None:
         _hook_optimisers()
         self._tensors: dict[int, torch.Tensor] = {}
         self._versioned: list[torch.Tensor] = []
-        self._samples: list[np.ndarray] = []
+        self._samples: list[memoryview] = []
         self._state: Any = self._read()
         self._stepped = False
         _watches.add(self)
 
     def add(self, tensors: Iterable[torch.Tensor]) -> None:
-        for tensor in tensors:
-            if id(tensor) not in self._tensors:
-                self._tensors = {**self._tensors, id(tensor): tensor}
-                self._versioned += [] if tensor.is_inference() else [tensor]
-                self._samples += _sampled(tensor)
-        self._state = self._read()
+        if new := {id(tensor): tensor for tensor in tensors if id(tensor) not in self._tensors}:
+            self._tensors = self._tensors | new
+            self._versioned += [tensor for tensor in new.values() if not tensor.is_inference()]
+            self._samples += [sample for tensor in new.values() for sample in _sampled(tensor)]
+            self._state = self._read()
 
     def _read(self) -> Any:
         return (
-            [tensor._version for tensor in self._versioned],
-            [tensor.data_ptr() for tensor in self._tensors.values()],
-            [sample.tobytes() for sample in self._samples],
+            list(map(_version, self._versioned)),
+            list(map(torch.Tensor.data_ptr, self._tensors.values())),
+            b"".join(self._samples),
         )
 
     def changed(self) -> bool:
         return self._stepped or self._read() != self._state
 
 
-def _sampled(tensor: torch.Tensor) -> list[np.ndarray]:
-    if tensor.device.type != "cpu" or not tensor.numel() or tensor.element_size() not in (2, 4, 8):
+def _sampled(tensor: torch.Tensor) -> list[memoryview]:
+    """A live view of the tensor's first bytes."""
+    if tensor.device.type != "cpu" or not tensor.numel() or 0 in tensor.stride():
         return []
-    span = 1 + sum((side - 1) * step for side, step in zip(tensor.shape, tensor.stride(), strict=True))
-    words = {2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
-    flat = tensor.detach().as_strided([span], [1]).view(words).numpy()
-    return [flat[:: max((span - 1) // (_SAMPLES - 1), 1)]]
+    count = min(tensor.numel(), max(_SAMPLED_BYTES // tensor.element_size(), 1))
+    return [tensor.detach().as_strided([count], [1]).view(torch.uint8).numpy().data]
 
 
 @cache

@@ -239,6 +239,24 @@ def test_new_sizes_cost_no_timing_and_buffers_stay_bounded():
     assert handle.stats.measurements == 0 < handle.stats.db_misses
 
 
+@pytest.mark.parametrize(
+    ("then", "traces"),
+    [
+        (lambda self, x, y: self.first(y) + y, 1),
+        (lambda self, x, y: y * x.shape[-1], 4),
+        # At batch 1 the sum is fused; at others it broadcasts.
+        (lambda self, x, y: self.first(y) + y.mean(0, keepdim=True), 3),
+    ],
+)
+def test_one_trace_serves_other_sizes_unless_the_model_asks_for_them(then, traces):
+    model = Wrapper(then)
+    fast = optimize(model)
+    for side, batch in ((12, 1), (9, 1), (20, 3), (7, 2)):
+        ours, theirs = assert_same_results(fast, model, image(side, batch), calls=1)
+        assert ours.stride() == theirs.stride()
+    assert len(fast._shadow._stand.region._traces) == traces
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_eight_threads_each_get_their_own_answer(device):
     model = Net().to(device)
