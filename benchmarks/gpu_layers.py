@@ -66,7 +66,7 @@ def layers_of(suite: Suite) -> Iterator[tuple[mi.ConvProblem, int]]:
 
 def tuning_space(problem: mi.ConvProblem, ctx: mi.Context) -> Iterator[tuple[mi.Solver, mi.Config]]:
     for solver in (solver_class() for solver_class in SOLVERS):
-        if solver.algorithm not in ("naive", "vendor") and solver.IsApplicable(ctx, problem):
+        if solver.algorithm not in ("naive", "vendor", "unfused") and solver.IsApplicable(ctx, problem):
             yield from ((solver, config) for config in solver.GetConfigs(ctx, problem))
 
 

@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 import attrs
+import torch
 
 import miopen_py as mi
 from miopen_py.plugins import problem_types
@@ -16,7 +17,6 @@ from solvers.gpu.device.interpreter import InterpreterRuntime
 from solvers.gpu.device.target import GpuTarget
 
 BY_NAME = {solver.name: solver() for solver in SOLVERS}
-OWN_SOLVERS = [name for name in BY_NAME if name != "GpuVendor"]
 ACTIVATIONS = [
     *["logistic", "tanh", "relu", "softrelu", "abs", "power", "clippedrelu", "leakyrelu", "elu"],
     *["gelu", "silu", "hardswish"],
@@ -141,6 +141,23 @@ def reported_problems():
         if fields.pop("kind") != "invalid":
             directions = ["fwd", "bwd", "wrw"] if fields["direction"] == "all" else [fields["direction"]]
             yield from (mi.ConvProblem(**fields | {"direction": direction}) for direction in directions)
+
+
+def pooling_faults():
+    """Max pooling against PyTorch's, on the card or in the interpreter."""
+    runtime, found = mi.Handle("gpu", ":memory:").target.runtime, []
+    for channels, dtype, geometry in [
+        (16, torch.half, ((3, 3), (2, 2), (1, 1))),
+        (5, torch.float, ((2, 3), (1, 2), (0, 1))),
+    ]:
+        x = torch.randn(2, 7, 6, channels, device=runtime.device).to(dtype) - 5
+        x[1, 3, 2, 4] = torch.nan
+        expected = torch.max_pool2d(x.movedim(-1, 1), *geometry, ceil_mode=True).movedim(1, -1)
+        out = torch.zeros(expected.shape, dtype=dtype, device=runtime.device)
+        runtime.max_pool(x, out, *geometry)
+        if not torch.allclose(out, expected, rtol=0, atol=0, equal_nan=True):
+            found.append(f"{channels} channels with {geometry}")
+    return found
 
 
 def interpreted_faults(cases):

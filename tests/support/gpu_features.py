@@ -92,7 +92,7 @@ FEATURES = {
     "merged groups, weights": (
         _problem(**_GROUPED, direction="wrw"),
         "GpuMergedGroups",
-        _config("box", 64, 64, 64, 4, 2, strip=2, box="1x4", split=2),
+        _config("box", 64, 64, 64, 4, 2, strip=2, box="1x64", split=2),
     ),
     "weights, atomic": (
         _problem(direction="wrw", n=5),

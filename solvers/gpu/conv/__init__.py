@@ -11,6 +11,7 @@ from solvers.gpu.conv.implicit_gemm import (
 )
 from solvers.gpu.conv.naive import GpuNaive
 from solvers.gpu.conv.reshaped import GpuFewChannels, GpuMergedGroups
+from solvers.gpu.conv.unfused import GpuUnfused
 from solvers.gpu.conv.vendor import GpuVendor
 from solvers.gpu.conv.weights import GpuWrwAtomic, GpuWrwTwoStage, GpuWrwV3
 
@@ -27,5 +28,6 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuCkBwd,
     GpuWrwAtomic,
     GpuVendor,
+    GpuUnfused,
     GpuNaive,
 )

@@ -12,7 +12,7 @@ _WIDEST_MERGED_GROUP = 32
 
 
 class _Reshaped(GemmSolver):
-    def split_limit(self, problem: mi.ConvProblem) -> int:
+    def most_slices(self, problem: mi.ConvProblem) -> int:
         # Their weight gradients are a few tiles, which only many slices can spread over the card.
         return 512 if problem.direction == "wrw" else 1
 

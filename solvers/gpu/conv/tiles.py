@@ -20,17 +20,26 @@ class TileSet:
 
     common: tuple[Tile, ...]
     others: tuple[Tile, ...] = ()
+    sliced: tuple[Tile, ...] = ()  # the common ones that untuned forward and backward data may split
+
+    @property
+    def every(self) -> tuple[Tile, ...]:
+        return self.common + self.others
 
     @cache  # noqa: B019  (the sets are constants)
-    def scaled(self, dtype: str, with_others: bool) -> tuple[Tile, ...]:
+    def scaled(self, dtype: str) -> "TileSet":
         """With the same bytes per row in another type."""
-        tiles = self.common + self.others if with_others else self.common
-        return tuple(tile._replace(block_k=tile.block_k * 2 // mi.ITEM_SIZES[dtype]) for tile in tiles)
+
+        def scale(tiles: tuple[Tile, ...]) -> tuple[Tile, ...]:
+            return tuple(tile._replace(block_k=tile.block_k * 2 // mi.ITEM_SIZES[dtype]) for tile in tiles)
+
+        return TileSet(scale(self.common), scale(self.others), scale(self.sliced))
 
 
 DATA = TileSet(
     common=(
         box(128, 128, 64, 4, 3),
+        box(128, 128, 64, 4, 6),
         box(128, 64, 64, 4, 3),
         gather(128, 128, 64, 8, 3, "interwave"),
         gather(128, 32, 32, 4, 4),
@@ -44,7 +53,6 @@ DATA = TileSet(
         box(64, 128, 64, 4, 4, persistent=2),
         box(128, 256, 64, 8, 4),
         box(256, 128, 64, 8, 4),
-        box(128, 128, 64, 4, 6),
         box(128, 128, 64, 4, 2),
         box(128, 128, 32, 4, 4),
         box(256, 64, 64, 4, 2),
@@ -62,6 +70,7 @@ DATA = TileSet(
         gather(128, 64, 32, 4, 2),
         gather(256, 16, 32, 4, 3),
     ),
+    sliced=(box(128, 128, 64, 4, 6), gather(128, 128, 64, 8, 3, "interwave"), gather(64, 64, 64, 4, 4)),
 )
 
 POINTWISE = TileSet(
@@ -70,18 +79,21 @@ POINTWISE = TileSet(
         box(128, 64, 32, 4, 2),
         box(64, 128, 64, 4, 3),
         *DATA.common,
-    )
+    ),
+    sliced=DATA.sliced,
 )
 
 # Full-precision fp32 keeps its operands in registers, which leaves room for fewer sums.
 EXACT_FP32 = TileSet(
     common=(box(64, 64, 64, 4, 3), gather(64, 32, 32, 4, 3), gather(64, 64, 64, 4, 3)),
     others=(box(128, 128, 64, 8, 3), box(128, 64, 64, 4, 2), gather(128, 128, 64, 8, 3)),
+    sliced=(box(64, 64, 64, 4, 3), gather(64, 64, 64, 4, 3)),
 )
 
 WEIGHTS = TileSet(
     common=(
         box(128, 128, 64, 4, 6),
+        box(128, 128, 32, 4, 6),
         box(64, 128, 64, 4, 4),
         box(64, 64, 64, 4, 3, strip=1),
         gather(128, 128, 64, 4, 3),
@@ -93,7 +105,6 @@ WEIGHTS = TileSet(
         box(128, 128, 64, 4, 3),
         box(128, 64, 64, 4, 4),
         box(64, 64, 128, 4, 3),
-        box(128, 128, 32, 4, 6),
         box(128, 128, 64, 8, 3, strip=1),
         gather(128, 256, 64, 8, 4),
         gather(128, 128, 64, 8, 3, "interwave"),

@@ -2,7 +2,8 @@
 
 import miopen_py as mi
 from solvers.gpu.conv import tiles
-from solvers.gpu.conv.gemm import CkStyle, Conditions, GemmSolver
+from solvers.gpu.conv.gemm import CkStyle, GemmSolver
+from solvers.gpu.conv.search import Conditions
 from solvers.gpu.planning.instance import Instance
 
 
@@ -32,13 +33,9 @@ class GpuWrwV3(_WeightGemm):
     def is_atomic(self, instance: Instance) -> bool:
         return instance.split > 1
 
-    def splits(
-        self, conditions: Conditions, weights: bool, fits: float, resident: int, thorough: bool
-    ) -> set[int]:
+    def splits_untuned(self, conditions: Conditions) -> bool:
         # Untuned gradients are repeatable, unless the workspace for two stages may be lacking.
-        if not thorough and conditions.workspace_limit is None:
-            return {1}
-        return super().splits(conditions, weights, fits, resident, thorough)
+        return conditions.workspace_limit is not None
 
 
 class GpuWrwTwoStage(_WeightGemm):

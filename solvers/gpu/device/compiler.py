@@ -34,7 +34,7 @@ class Build:
         self._options = {**dict(kernel.options), "enable_fp_fusion": True}
         if hardware.compute_capability:
             self._target = GPUTarget("cuda", hardware.compute_capability, hardware.warp_size)
-            self._options["launch_pdl"] = bool(hardware.overlaps_launches)
+            self._options["launch_pdl"] = hardware.overlaps_launches
         else:
             self._target = GPUTarget("hip", hardware.architecture, hardware.warp_size)
             self._options.pop("maxnreg", None)

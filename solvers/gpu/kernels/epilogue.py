@@ -21,7 +21,7 @@ class Epilogue(NamedTuple):
 @triton.jit
 def finish(sums: tl.tensor, biases: tl.tensor, residuals: tl.tensor, epilogue: Epilogue) -> tl.tensor:
     """Applies the epilogue to a tile. `biases` and `residuals` are loaded values, or None."""
-    values = sums * epilogue.conv_scale
+    values = sums.to(tl.float32) * epilogue.conv_scale
     if residuals is not None:
         values += residuals.to(tl.float32) * epilogue.residual_scale
     if biases is not None:

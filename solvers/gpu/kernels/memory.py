@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.language.extra.cuda import gdc_wait
 
 
 class Layout(NamedTuple):
@@ -25,8 +25,6 @@ def await_previous_kernel(OVERLAP: tl.constexpr) -> None:
     """Comes before a kernel's first memory access, so that its launch can overlap the last one."""
     if OVERLAP:
         gdc_wait()
-        if OVERLAP == 1:
-            gdc_launch_dependents()
 
 
 @triton.jit

@@ -10,6 +10,8 @@ from solvers.gpu.planning.views import Sides, ceil_div, next_power_of_two
 
 # Height and width. Each shape is another kernel to compile, so an untuned problem chooses among few.
 _COMMON_PATCHES = ((8, 16), (4, 4))
+_WARP_GROUP = 4
+LEFT_OPERAND_ROWS = 64  # the fewest that a warp group's product takes
 
 
 def box_pixels(direction: str, tile: Tile) -> int:
@@ -19,6 +21,14 @@ def box_pixels(direction: str, tile: Tile) -> int:
 def is_line(box: Sides, pixels: int) -> bool:
     """Whether a box runs along images or along a row alone. Either operand can then be read in place."""
     return not box or max(box) == 1 or box[-1] == pixels
+
+
+def needs_line(direction: str, tile: Tile) -> bool:
+    """Whether the pixels would be the left operand of Hopper's asynchronous products.
+
+    Any other box then goes through registers, which Triton 3.6 may overwrite while a product reads them.
+    """
+    return tile.warps >= _WARP_GROUP and (direction == "wrw" or tile.block_n < LEFT_OPERAND_ROWS)
 
 
 def choose_box(shape: GemmShape, tile: Tile, thorough: bool) -> tuple[int, Sides]:
@@ -31,13 +41,15 @@ def choose_box(shape: GemmShape, tile: Tile, thorough: bool) -> tuple[int, Sides
     spannable = [1 if stride > 1 else size for size, stride in zip(shape.sizes, shape.stride, strict=True)]
     if tile.strip:
         spannable[-2] = 1
-    if thorough:
+    along_images = (1,) * len(spannable)
+    if not thorough and shape.images % pixels == 0:
+        boxes: tuple[Sides, ...] = (along_images,)
+    elif needs_line(shape.direction, tile):
+        boxes = (along_images, (*along_images[1:], pixels if spannable[-1] > 1 else 1))
+    elif thorough:
         boxes = _all_boxes(spannable, pixels)
-    elif shape.images % pixels == 0:
-        boxes = ((1,) * len(spannable),)
     else:
-        rows = spannable[-2] > 1 and shape.direction != "wrw"
-        boxes = _common_boxes(len(spannable), pixels, rows, spannable[-1] > 1, tile.strip > 0)
+        boxes = _common_boxes(len(spannable), pixels, spannable[-2] > 1, spannable[-1] > 1, tile.strip > 0)
     return min(((box_count(shape, pixels, box), box) for box in boxes), key=lambda pair: pair[0])
 
 

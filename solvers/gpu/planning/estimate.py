@@ -6,31 +6,30 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.device.hardware import Hardware
-from solvers.gpu.planning.boxes import is_line
 from solvers.gpu.planning.instance import Tile
 from solvers.gpu.planning.shape import GemmShape
 from solvers.gpu.planning.strips import RowAxis, step_of
-from solvers.gpu.planning.views import Sides, ceil_div
+from solvers.gpu.planning.views import ceil_div
 
-LAUNCH_SECONDS = 1.0e-6
-MEMORY_EFFICIENCY = 0.8  # of the data sheet's bandwidth
+LAUNCH_SECONDS = 8.4e-07
+MEMORY_EFFICIENCY = 0.71  # of the data sheet's bandwidth
 COPY_COST = 1.0  # of a staging copy's bytes, relative to streaming them
-PARTIAL_SUM_COST = 1.2  # likewise, of adding up slices
+PARTIAL_SUM_COST = 1.4  # likewise, of adding up slices
 
 # In cycles of one multiprocessor, by the tile's kind of loads.
-MATRIX_EFFICIENCY = {"box": 0.8, "gather": 0.75}
+MATRIX_EFFICIENCY = {"box": 0.94, "gather": 0.84}
 LOADED_BYTES_PER_CYCLE = {"box": 52.0, "gather": 40.0}
-STORED_BYTES_PER_CYCLE = {"box": 25.0, "gather": 16.0}
-START_CYCLES = {"box": 3000.0, "gather": 4000.0}
-STEP_CYCLES = {"box": 20.0, "gather": 100.0}
+STORED_BYTES_PER_CYCLE = {"box": 25.0, "gather": 18.0}
+START_CYCLES = {"box": 2900.0, "gather": 4500.0}
+SHORTEST_STEP_CYCLES = {"box": 410.0, "gather": 430.0}
 LATENCY_CYCLES = {"cache": 1000.0, "memory": 1800.0}
-STRIP_PRODUCT_CYCLES = 30.0
+STRIP_PRODUCT_CYCLES = 52.0
 
 # Factors on the cost of an access or a product.
-ACCESS_COSTS = {"straddling": 1.4, "pixels": 1.4, "scalar": 6.0}
-SHORT_ROW_COST = 0.35  # the share of a 128-byte row's cost that a shorter row still has
-REGISTER_OPERAND_COST = 1.2  # of a product whose left operand is not read in place
-TF32X3_COST = 13.0  # relative to a 16-bit product
+ACCESS_COSTS = {"straddling": 1.4, "pixels": 1.4, "scalar": 4.6}
+SHORT_ROW_COST = 0.27  # the share of a 128-byte row's cost that a shorter row still has
+OVERHANG_COST = 1.1  # of the share of a box of filters that lies past their end
+TF32X3_COST = 14.0  # relative to a 16-bit product
 
 _MATRIX_COSTS = {"int8": 0.5, "fp32": 2.0}  # likewise, by the data sheet; fp32 as tf32
 _REGISTERS = 65536
@@ -91,7 +90,8 @@ def tile_costs(
     row_bytes = (min(tile.block_m, tile.block_n) if rows.direction == "wrw" else tile.block_k) * item
     load_cost *= 1 + SHORT_ROW_COST * max(128 / row_bytes - 1, 0)
     cycles = _soft_max(matrix, step.loaded * item * load_cost / LOADED_BYTES_PER_CYCLE[loads])
-    lone = _soft_max(cycles + STEP_CYCLES[loads], LATENCY_CYCLES[source] / max(tile.stages - 1, 1))
+    wait = max(SHORTEST_STEP_CYCLES[loads], LATENCY_CYCLES[source] / max(tile.stages - 1, 1))
+    lone = _soft_max(cycles, wait)
 
     registers = step.sums + 32 * tile.warps * _SPARE_REGISTERS[loads]
     fitting = min(hardware.shared_memory // (step.loaded * item * tile.stages), _REGISTERS // registers)
@@ -103,20 +103,19 @@ def tile_costs(
 class GemmEstimate:
     """One tile on one shape: its waste at the edges, its waves over the card, and its traffic."""
 
-    __slots__ = ("_costs", "_hardware", "_shape", "_slowdown", "_tile", "resident", "steps", "tiles")
+    __slots__ = ("_costs", "_hardware", "_shape", "_tile", "resident", "steps", "tiles")
 
     def __init__(
         self,
         shape: GemmShape,
         tile: Tile,
         blocks: int,
-        box: Sides,
         dtype: str,
         precision: str,
         hardware: Hardware,
     ) -> None:
         """`blocks` counts tiles of pixels."""
-        self._shape, self._tile, self._hardware, self._slowdown = shape, tile, hardware, 1.0
+        self._shape, self._tile, self._hardware = shape, tile, hardware
         source = "cache" if 2 * shape.traffic < hardware.cache_bytes else "memory"
         accesses = (shape.x_access, shape.y_access)
         self._costs = tile_costs(tile, shape.rows, accesses, source, dtype, precision, hardware)
@@ -130,17 +129,18 @@ class GemmEstimate:
         if shape.direction == "wrw":
             tiles = taps * ceil_div(shape.filters, tile.block_m) * ceil_div(shape.channels, tile.block_n)
             self.tiles, self.steps = tiles * shape.groups, blocks
-            self._slowdown = 1.0 if is_line(box, tile.block_k) else REGISTER_OPERAND_COST
         else:
             forward = shape.direction == "fwd"
-            self.tiles = (
-                blocks * shape.groups * ceil_div(shape.filters if forward else shape.channels, tile.block_n)
-            )
-            self.steps = taps * ceil_div(shape.channels if forward else shape.filters, tile.block_k) / phases
+            columns, depth = (shape.filters, shape.channels) if forward else (shape.channels, shape.filters)
+            column_blocks = ceil_div(columns, tile.block_n)
+            self.tiles = blocks * shape.groups * column_blocks
+            self.steps = taps * ceil_div(depth, tile.block_k) / phases
+            if tile.loads == "box":
+                self.steps *= 1 + OVERHANG_COST * (1 - columns / (column_blocks * tile.block_n))
 
     def seconds(self, split: int) -> float:
         shape, tile, costs, hardware = self._shape, self._tile, self._costs, self._hardware
-        steps, store = self.steps * self._slowdown, costs.store
+        steps, store = self.steps, costs.store
         launches, moved = 1 + shape.copies, COPY_COST * shape.copied_bytes
         if split > 1:
             steps, store, launches = math.ceil(steps / split), costs.partial_store, launches + 1

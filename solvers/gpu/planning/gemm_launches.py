@@ -15,12 +15,11 @@ from solvers.gpu.kernels.indexing import Divisor
 from solvers.gpu.kernels.weight_gemm import box_weight_gemm, gather_weight_gemm
 from solvers.gpu.planning import arguments
 from solvers.gpu.planning.arguments import divisors, layout, pointer
-from solvers.gpu.planning.boxes import box_pixels, is_line
+from solvers.gpu.planning.boxes import LEFT_OPERAND_ROWS, box_pixels, is_line
 from solvers.gpu.planning.instance import Instance
 from solvers.gpu.planning.views import Conv, View, ceil_div, row_major_strides
 
 _REGISTERS = 65536  # of a multiprocessor
-_LEFT_OPERAND_ROWS = 64  # the fewest that Hopper's matrix instruction takes
 
 # A kernel, its number of tiles, and its arguments.
 _Parts = tuple[Any, int, dict[str, Any]]
@@ -132,7 +131,7 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
         "images": result.outer,
         "BACKWARD": backward,
         "PERSISTENT": tile.persistent > 0,
-        "TRANSPOSED": (boxes.channels_first or not boxes.is_line) and tile.block_n >= _LEFT_OPERAND_ROWS,
+        "TRANSPOSED": (boxes.channels_first or not boxes.is_line) and tile.block_n >= LEFT_OPERAND_ROWS,
     }
     return box_gemm, tiles, values
 

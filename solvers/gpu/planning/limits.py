@@ -6,6 +6,7 @@ from functools import lru_cache
 import miopen_py as mi
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import Buffer
+from solvers.gpu.planning.boxes import box_pixels, is_line, needs_line
 from solvers.gpu.planning.instance import Instance
 from solvers.gpu.planning.staging import Staging
 from solvers.gpu.planning.strips import RowAxis, step_of, strip_fault
@@ -16,6 +17,8 @@ INDEX_LIMIT = 2**31 - 2**24
 _COORDINATE_LIMIT = 2**28
 _STRIDE_LIMIT = 2**16
 _BOX_STRIDE_LIMIT = 2**40  # bytes
+# The matrix units truncate as they add, which loses about 1e-9 of a sum for each of its terms.
+_LONGEST_SUMS = {"fp16": 2**20, "bf16": 2**22, "fp32": 2**19}
 _SMALL_BUFFER_BYTES = 2048  # barriers and biases
 
 
@@ -31,6 +34,19 @@ def index_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
     ):
         return mi.Refusal("its pixel and filter indices are 32 bits wide")
     return None
+
+
+def least_split(problem: mi.ConvProblem) -> int:
+    """The fewest slices that keep a GEMM's sums within the type's accuracy."""
+    if problem.direction == "wrw":
+        terms = problem.n * math.prod(problem.out_size)
+    else:
+        terms = (
+            math.prod(problem.filter)
+            * (problem.c if problem.direction == "fwd" else problem.k)
+            // problem.groups
+        )
+    return -(-terms // _LONGEST_SUMS.get(problem.dtype, terms))
 
 
 def _row_axis(conv: Conv) -> RowAxis:
@@ -101,9 +117,11 @@ def _box_fault(conv: Conv, instance: Instance) -> str | None:
 
 def _extent_fault(conv: Conv, instance: Instance) -> str | None:
     tile, box = instance.tile, instance.box
-    pixels = tile.block_k if conv.direction == "wrw" else tile.block_m
+    pixels = box_pixels(conv.direction, tile)
     if len(box) != conv.rank or min(box) < 1 or pixels % math.prod(box):
         return f"the box must have {conv.rank} sides, whose product divides {pixels}"
+    if needs_line(conv.direction, tile) and not is_line(box, pixels):
+        return "this tile's box must run along the images alone, or along a row"
     if any(extent > 1 < stride for extent, stride in zip(box, conv.stride, strict=True)):
         return "a box cannot span a strided axis"
     if tile.strip and box[-2] > 1:

@@ -13,6 +13,7 @@ from solvers.gpu.device import binding, cuda_driver
 from solvers.gpu.device.compiler import Build
 from solvers.gpu.device.hardware import H100
 from solvers.gpu.planning import limits
+from solvers.gpu.planning.pooling import max_pool_launch
 
 # One of each kernel. AMD cards are never given boxes, but those must compile all the same.
 FOR_AMD = [
@@ -67,6 +68,12 @@ def test_shared_memory_is_within_its_estimate(feature):
 def test_for_gfx942(feature):
     for launch in launches_of(*FEATURES[feature]):
         assert Build(launch.kernel, gpu_cases.MI300X).compile().asm["hsaco"].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("hardware", [H100, gpu_cases.MI300X], ids=lambda hardware: hardware.architecture)
+def test_max_pooling(hardware):
+    launch = max_pool_launch("fp16", (2, 8, 8, 64), (4, 4), (3, 3), (2, 2), (1, 1))
+    assert Build(launch.kernel, hardware).compile().kernel.startswith(b"\x7fELF")
 
 
 def test_the_amd_cases_cover_every_kernel():

@@ -12,7 +12,7 @@ import miopen_py as mi
 pytestmark = pytest.mark.gpu
 
 TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-NAIVE_FLOPS = 2e10
+SMALL_FLOPS = 2e10
 
 
 def plain(tensor, problem):
@@ -68,13 +68,12 @@ def check_every_solver(handle, problem):
     indices = corners + [[int(torch.randint(size, (), generator=rng)) for size in shape] for _ in range(14)]
     expected = [element(problem, plain(first, problem), plain(second, problem), index) for index in indices]
 
-    solutions = [
-        solution
-        for solution in mi.get_solutions(problem, handle)
-        if solution.algorithm != "vendor" and (solution.solver != "GpuNaive" or problem.flops < NAIVE_FLOPS)
-    ]
+    solutions = [each for each in mi.get_solutions(problem, handle) if each.algorithm != "vendor"]
+    if problem.flops > SMALL_FLOPS:
+        # The rest would take minutes: the naive solver, and dense tiles for a depthwise problem.
+        solutions = solutions[: 2 if problem.groups > 1 else -1]
     assert solutions
-    witness, runtime = None, gpu_cases.context(handle).target.runtime
+    witness, runtime = None, handle.target.runtime
     for solution in solutions:
         solution(first, second, out=out.fill_(torch.nan))
         if witness is None:

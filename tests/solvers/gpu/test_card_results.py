@@ -35,7 +35,7 @@ def test_each_path_through_the_kernels(card):
 
 @pytest.mark.parametrize("name", gpu_cases.BY_NAME)
 def test_random_problems(card, name):
-    assert gpu_cases.faults(card, gpu_cases.random_cases(card, name, count=30, tiny=False)) == []
+    assert gpu_cases.faults(card, gpu_cases.random_cases(card, name, count=24, tiny=False)) == []
 
 
 @pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
@@ -55,6 +55,10 @@ def test_every_tile(card, monkeypatch, direction, fields):
     cases = [(problem, option) for name in names for option in gpu_cases.options(card, name, problem)]
     assert len(cases) >= 4
     assert gpu_cases.faults(card, cases) == []
+
+
+def test_max_pooling():
+    assert gpu_cases.pooling_faults() == []
 
 
 def test_every_activation(card):

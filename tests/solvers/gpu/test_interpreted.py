@@ -12,10 +12,15 @@ from gpu_features import FEATURES
 
 
 @pytest.fixture(scope="module")
-def faults():
+def interpreter():
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, os.putenv, ("TRITON_INTERPRET", "1")) as process:
-        yield lambda cases: process.submit(gpu_cases.interpreted_faults, cases).result()
+        yield process
+
+
+@pytest.fixture
+def faults(interpreter):
+    return lambda cases: interpreter.submit(gpu_cases.interpreted_faults, cases).result()
 
 
 @pytest.mark.parametrize("feature", FEATURES)
@@ -27,6 +32,10 @@ def test_each_path_through_the_kernels(faults, feature):
 def test_random_problems(faults, name):
     cases = gpu_cases.random_cases(gpu_cases.imaginary(), name, count=4, tiny=True)
     assert faults([(problem, name, option.config) for problem, option in cases]) == []
+
+
+def test_max_pooling(interpreter):
+    assert interpreter.submit(gpu_cases.pooling_faults).result() == []
 
 
 def test_every_activation(faults):

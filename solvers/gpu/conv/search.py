@@ -1,0 +1,135 @@
+"""Listing a solver's instances for a problem, in the order of their estimated time."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.gpu.conv.tiles import TileSet
+from solvers.gpu.device.hardware import Hardware
+from solvers.gpu.planning.boxes import box_pixels, choose_box
+from solvers.gpu.planning.estimate import GemmEstimate
+from solvers.gpu.planning.instance import Instance, Tile
+from solvers.gpu.planning.routes import Route, is_1x1
+from solvers.gpu.planning.shape import GemmShape, gemm_shape
+from solvers.gpu.planning.strips import strip_fault
+from solvers.gpu.planning.views import PIXEL_VECTOR
+
+PRECISIONS = {"strict": "ieee", "standard": "tf32x3", "tf32": "tf32"}  # of fp32 products, by accuracy
+_SHORTEST_SLICE = 4  # steps
+_GOOD_FILL = 0.8  # of boxes with pixels: beyond it, gathered tiles are not even estimated
+
+
+class Conditions(NamedTuple):
+    """The part of a context that choosing an instance depends on."""
+
+    hardware: Hardware
+    accuracy: str
+    deterministic: bool
+    workspace_limit: int | None
+
+    @classmethod
+    def of(cls, ctx: mi.Context) -> "Conditions":
+        return cls(ctx.target.hardware, ctx.accuracy, ctx.deterministic, ctx.workspace_limit)
+
+    @property
+    def filtered(self) -> bool:
+        return self.deterministic or self.workspace_limit is not None
+
+    def precision(self, problem: mi.ConvProblem) -> str:
+        """The fastest that the accuracy allows."""
+        return PRECISIONS[self.accuracy] if problem.dtype == "fp32" and self.hardware.has_tf32 else "ieee"
+
+
+def has_residual(problem: mi.ConvProblem) -> bool:
+    return problem.fusion is not None and problem.fusion.residual
+
+
+class Search(NamedTuple):
+    """Unless `thorough`, it keeps to choices that are quick to weigh and share few compiled kernels."""
+
+    conditions: Conditions
+    problem: mi.ConvProblem
+    tiles: TileSet
+    route: Callable[[mi.ConvProblem, Tile, str], Route]
+    splits: range
+    thorough: bool
+
+    def ranked(self) -> list[tuple[float, Instance]]:
+        """Estimated seconds and instances. Some may yet be refused once they are staged."""
+        problem, hardware = self.problem, self.conditions.hardware
+        precision = self.conditions.precision(problem)
+        may_skip_gathering = not (self.thorough or self.conditions.filtered)
+        boxes_suffice = False
+        ranked = []
+        for tile in self.tiles.every if self.thorough else self.tiles.common:
+            if boxes_suffice and tile.loads == "gather":
+                continue
+            for staging, shape in self._shapes(tile):
+                blocks, box = choose_box(shape, tile, self.thorough)
+                estimate = GemmEstimate(shape, tile, blocks, problem.dtype, precision, hardware)
+                for split in self._splits(tile, estimate):
+                    ranked.append((estimate.seconds(split), Instance(tile, box, split, staging, precision)))
+                if may_skip_gathering and tile.loads == "box" and not (shape.copies or tile.strip):
+                    covered = blocks * box_pixels(problem.direction, tile)
+                    boxes_suffice |= shape.images * math.prod(shape.sizes) > _GOOD_FILL * covered
+        return sorted(ranked)
+
+    def _shapes(self, tile: Tile) -> Iterator[tuple[str, GemmShape]]:
+        if tile.loads == "box" and not self.conditions.hardware.has_copy_engine:
+            return
+        if tile.persistent and not self.thorough and has_residual(self.problem):
+            return  # a lone program would wait for each tile of the residual
+        for staging in self._stagings(tile):
+            shape = gemm_shape(self.problem, self.route(self.problem, tile, staging))
+            if shape.x_access == "scalar" or shape.y_access == "scalar":
+                if tile.loads == "gather" and (self.thorough or tile == self.tiles.common[-1]):
+                    yield staging, shape
+            elif tile.loads == "gather" or _boxes_suit(shape, tile):
+                yield staging, shape
+
+    def _stagings(self, tile: Tile) -> tuple[str, ...]:
+        """Untuned, only pointwise problems use channels-first tensors in place."""
+        problem = self.problem
+        choices: tuple[str, ...] = ("all",)
+        if not problem.channels_last:
+            run = 8 if tile.loads == "box" else PIXEL_VECTOR
+            in_place = is_1x1(problem) and max(problem.stride) == 1 and math.prod(problem.size) % run == 0
+            if self.thorough and (in_place or tile.loads == "gather"):
+                choices = ("inputs", "all")
+            elif in_place:
+                choices = ("inputs",)
+        return choices if self.conditions.workspace_limit is None else (*choices, "none")
+
+    def _splits(self, tile: Tile, estimate: GemmEstimate) -> set[int]:
+        """Those that fill the card about once, twice or three times."""
+        least, weights = self.splits.start, self.problem.direction == "wrw"
+        most = min(self.splits.stop - 1, int(estimate.steps) // _SHORTEST_SLICE)
+        fits = self.conditions.hardware.multiprocessors / estimate.tiles
+        worthwhile = weights or (fits > 0.3 and (self.thorough or tile in self.tiles.sliced))
+        if most <= least or tile.persistent or not worthwhile:
+            return {least}
+        resident = min(estimate.resident, 3)
+        if self.thorough:
+            splits = {int(fits * programs) for programs in range(1, resident + 1)}
+            splits |= {1, 2, 3} if fits < 2 else {1} if fits < 4 else set()
+        elif fits < 2:
+            splits = {1, 3}
+        else:
+            splits = {int(fits), int(fits * resident) if weights else 1}
+        if self.conditions.filtered:
+            splits.add(1)
+        return {max(min(split, most), least) for split in splits}
+
+
+def _boxes_suit(shape: GemmShape, tile: Tile) -> bool:
+    """A quick look for the commonest reasons that `limits` would refuse."""
+    if shape.groups > 1 and shape.direction != "wrw":
+        depth, columns = shape.channels, shape.filters
+        if shape.direction == "bwd":
+            depth, columns = columns, depth
+        if depth % tile.block_k or columns % tile.block_n:
+            return False
+    if tile.persistent and shape.direction == "bwd" and max(shape.stride) > 1:
+        return False
+    return strip_fault(tile, shape.rows) is None

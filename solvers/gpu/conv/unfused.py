@@ -1,0 +1,20 @@
+"""Fused problems through a solver that has no epilogue, such as the vendor's or a plug-in."""
+
+import miopen_py as mi
+from solvers.gpu.device.program import Program
+from solvers.gpu.planning import limits
+from solvers.gpu.planning.copy_launches import copy_launch
+from solvers.gpu.planning.staging import Copy
+from solvers.gpu.planning.views import Conv
+
+
+class GpuUnfused(mi.UnfusedSolver):
+    target = "gpu"
+
+    def IsApplicable(self, ctx: mi.Context, problem: mi.FusedConvProblem) -> bool | mi.Refusal:  # type: ignore[override]
+        refusal = limits.index_refusal(problem)
+        return True if refusal is None else refusal
+
+    def GetEpilogue(self, ctx: mi.Context, problem: mi.FusedConvProblem) -> mi.Plan:
+        result = Conv.of(problem).result
+        return Program(launches=(copy_launch(Copy(result, result), problem.fusion),)).plan(ctx.target.runtime)
