@@ -23,6 +23,7 @@ _DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the
 _WEIGHTS_PIECE = 48 << 10
 _INPUT_PIECE = 48 << 10
 _SUMS = 32 << 10
+
 _SHORT_SUM = 64
 _MOST_ROWS = 768
 _FEWEST_ROWS = 48
@@ -97,37 +98,48 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
     threads = cut.useful_threads(ctx, work)
     tasks = ceil_div(cut.wanted_tasks(threads, work), layer.groups)
 
-    chunk = even_size(
-        layer.channels, _DEPTH * shape.outputs_per_cell // layer.taps * layer.fold, cut.LINE * layer.fold
-    )
-    if not shape.reads_in_place:
-        reach = math.prod(along.span for along in shape.cells)
-        chunk = even_size(layer.channels, min(chunk, _INPUT_PIECE * 4 // reach), cut.LINE * layer.fold)
+    chunk = _chunk(layer)
     depth = ceil_div(chunk, layer.fold)
     block = _WEIGHTS_PIECE // (layer.taps * depth)
+    # A single block reads the input only once, which is worth exceeding the share for.
     block = layer.filters if 2 * layer.filters <= 3 * block else even_size(layer.filters, block, width)
+    box = _box(layer, chunk, block, tasks, lanes)
 
-    rows = _MOST_ROWS
-    if not shape.reads_in_place:
-        rows = min(rows, _INPUT_PIECE // (depth * math.prod(along.in_advance for along in shape.cells)))
-    if not layer.has_native_output or layer.fusion or chunk < layer.channels:
-        rows = min(rows, _SUMS // (block * shape.outputs_per_cell))
-    rows = min(rows, shape.cell_count * ceil_div(layer.filters, block) // tasks)
-    rows = max(rows, _FEWEST_ROWS)
-    while True:
-        box = cut.box_of(shape.cells, rows)
-        input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
-        sums_bytes = 0 if layer.has_native_output else _sums(layer, box, width, lanes)[1]
-        if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
-            break
-        rows //= 2
-    outputs = math.prod(box) * shape.outputs_per_cell
+    # Narrower blocks make up for boxes that are too few, or larger than was asked for.
     largest = ceil_div(layer.filters, max(tasks // cut.count_boxes(shape.cells, box), 1))
     if not layer.has_native_output:
-        largest = min(largest, 2 * _SUMS // outputs)
+        largest = min(largest, 2 * _SUMS // (math.prod(box) * shape.outputs_per_cell))
     block = even_size(layer.filters, min(block, round_up(largest, width)), width)
+
+    input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
     weights_bytes = 4 * round_up(round_up(block, width) * layer.taps * depth, cut.LINE)
     return Blocking(layer, shape.cells, box, block, chunk, shared, input_bytes, weights_bytes, threads)
+
+
+def _chunk(layer: Layer) -> int:
+    shape = shape_of(layer)
+    largest = _DEPTH * shape.outputs_per_cell // layer.taps * layer.fold
+    if not shape.reads_in_place:
+        largest = min(largest, 4 * _INPUT_PIECE // math.prod(along.span for along in shape.cells))
+    return even_size(layer.channels, largest, cut.LINE * layer.fold)
+
+
+def _box(layer: Layer, chunk: int, block: int, tasks: int, lanes: int) -> Axes:
+    shape = shape_of(layer)
+    rows = min(_MOST_ROWS, shape.cell_count * ceil_div(layer.filters, block) // tasks)
+    if not shape.reads_in_place:
+        inputs_per_cell = math.prod(along.in_advance for along in shape.cells)
+        rows = min(rows, _INPUT_PIECE // (ceil_div(chunk, layer.fold) * inputs_per_cell))
+    if not layer.has_native_output or layer.fusion or chunk < layer.channels:  # sums are read again
+        rows = min(rows, _SUMS // (block * shape.outputs_per_cell))
+    rows = max(rows, _FEWEST_ROWS)
+    while True:  # only a very large stride or dilation needs a second round
+        box = cut.box_of(shape.cells, rows)
+        input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
+        sums_bytes = 0 if layer.has_native_output else _sums(layer, box, cut.LINE, lanes)[1]
+        if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
+            return box
+        rows //= 2
 
 
 def tile_of(isa: Isa, layer: Layer) -> TileShape:
@@ -185,6 +197,7 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
 
 
 def _prefetch_lead(blocking: Blocking) -> int:
+    """A short sum prefetches a later tile's output: further along a wide block, else two tiles down."""
     layer = blocking.layer
     if not layer.has_native_output or layer.taps * layer.channels > _SHORT_SUM:
         return 0
