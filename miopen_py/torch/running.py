@@ -17,6 +17,7 @@ from miopen_py.torch import devices
 from miopen_py.torch.fusing import Glue, Layer, Step
 from miopen_py.torch.graph import Graph, Value
 from miopen_py.torch.lowering import output_shape
+from miopen_py.torch.pooling import max_pool2d
 
 # Folded weights and bias, by `Layer.origin`.
 Weights = dict[Hashable, tuple[Any, Any]]
@@ -73,7 +74,7 @@ class Runner:
         tensors = dict(zip(self.graph.inputs, inputs, strict=True))
         for step in self.steps:
             if isinstance(step, Glue):
-                tensors |= _run_glue(step, tensors)
+                tensors |= _run_glue(self.handle, step, tensors)
             else:
                 problem = step.problem_for((x := tensors[step.x]).shape)
                 tensors[step.result] = devices.empty(output_shape(problem), x, problem.channels_last)
@@ -104,7 +105,7 @@ class Replayer:
             for value in step.writes:
                 self._place(value)
             if isinstance(step, Glue):
-                self.commands.add(Command(partial(_run_glue_into, step, self._tensors)))
+                self.commands.add(Command(partial(_run_glue_into, runner.handle, step, self._tensors)))
             else:
                 command, operands, keywords = runner.call_of(step, self._tensors)
                 self.commands.add(command, *operands, **keywords)
@@ -149,19 +150,19 @@ class Replayer:
             self._stream = stream
 
 
-def _run_glue(glue: Glue, tensors: dict[Value, torch.Tensor]) -> dict[Value, torch.Tensor]:
+def _run_glue(handle: Handle, glue: Glue, tensors: dict[Value, torch.Tensor]) -> dict[Value, torch.Tensor]:
     local = {value: tensors[value] for value in glue.reads}
     for node in glue.nodes:
-        node.run(local)
+        node.run(local, partial(max_pool2d, handle, node.function) if node.kind == "max_pool2d" else None)
     return {value: local[value] for value in glue.writes}
 
 
-def _run_glue_into(glue: Glue, tensors: dict[Value, torch.Tensor]) -> None:
+def _run_glue_into(handle: Handle, glue: Glue, tensors: dict[Value, torch.Tensor]) -> None:
     # A cast that autocast has cached would be freed under a CUDA graph.
     cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        for value, result in _run_glue(glue, tensors).items():
+        for value, result in _run_glue(handle, glue, tensors).items():
             tensors[value].copy_(result)
     finally:
         torch.set_autocast_cache_enabled(cached)
