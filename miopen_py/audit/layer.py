@@ -133,11 +133,11 @@ def _cost(pick: Solution | None, logged: Logged | None, ranking: Ranking) -> Cos
         return None
     if pick.time_ms:
         return Cost(pick.time_ms, "recorded")
-    wti = pick.wti
+    wti = pick.wti if pick.wti > 0 else 1.0  # one that wins with no WTI is among the fastest kernels
     if wti != WTI_NAIVE and pick.source != "wti":  # preferred to the WTI pick, so presumably no slower
         wti = max(wti, next((choice.wti for choice in ranking.by_wti()), wti))
     ideal_ms = ranking.screen.ctx.target.ideal_ms(ranking.canonical)
-    return Cost(ideal_ms / wti, "estimate") if ideal_ms > 0 and wti > 0 else None
+    return Cost(ideal_ms / wti, "estimate") if ideal_ms > 0 else None
 
 
 def _suspicions(pick: Solution | None, ranking: Ranking) -> list[str]:
