@@ -66,7 +66,9 @@ def sharings(layer: Layer) -> tuple[str, ...]:
     """The choices of `Blocking.shared` that can win, best first."""
     shape = shape_of(layer)
     depth = layer.taps * layer.channels // layer.fold
-    if 2 * layer.filters * min(depth, _DEPTH) <= 3 * _WEIGHTS_PIECE:
+    # Every image of an exchanged layer reads the same input: the convolution's weights.
+    is_reread = layer.is_exchanged and layer.groups > 1 and shape.inputs * depth > _INPUT_PIECE
+    if 2 * layer.filters * min(depth, _DEPTH) <= 3 * _WEIGHTS_PIECE and not is_reread:
         return ("none",)
     if shape.reads_in_place:
         return ("none",) if layer.is_exchanged else ("none", "weights")

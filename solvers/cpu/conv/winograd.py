@@ -14,7 +14,7 @@ from solvers.cpu.conv.winograd_plan import Tiling
 from solvers.cpu.conv.winograd_tiles import Estimate, Side, estimates, shape_refusal, sides, summed_along_h
 
 # Each tile is a compile, so the heuristic keeps to a few, by taps and stride. Tuning considers all.
-_USUAL_TILES = {(3, 1): (2, 4, 5, 7), (5, 1): (2, 5), (7, 1): (3, 7), (3, 2): (4, 7), (7, 2): (7,)}
+_USUAL_TILES = {(3, 1): (2, 4, 5, 7), (5, 1): (2, 5), (7, 1): (3, 7), (3, 2): (4, 7), (7, 2): (4, 7)}
 _TILES = (2, 3, 4, 5, 6, 7, 8)
 _TUNED_TILINGS = 3
 _SHARINGS = ("weights", "input", "none")

@@ -17,6 +17,7 @@ from solvers.cpu.conv.winograd_plan import interleaving
 _MOST_MAGNIFICATION = 125.0  # with short sums, leaves errors near a third of fp32's bound
 _MOST_PRODUCTS = 32  # along one axis
 _MOST_PLANES = 225
+_CROWDED_PLANES = 81  # by then, planes are outside the L2 cache anyway
 _MOST_STRIDE = 8
 _MOST_TILES_PER_CELL = 1024
 _MOST_D_TAPS = 15
@@ -129,7 +130,7 @@ def estimates(
             multiplying + packing + weights * (costs.NEAR_TRANSFORM if shares_input else costs.FAR_TRANSFORM)
         )
         bound = max(multiplying, costs.stream(weights, lanes))
-        transform = costs.FAR_TRANSFORM + costs.PER_PLANE * planes
+        transform = costs.FAR_TRANSFORM + costs.PER_PLANE * min(planes, _CROWDED_PLANES)
         cycles = min(bound, unbound) if is_bound else unbound
         cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
         shared = "input" if shares_input else "weights"
