@@ -19,7 +19,7 @@ import click
 
 import miopen_py as mi
 from benchmarks.cpu_unseen import random_layer
-from benchmarks.gpu_timing import RESULTS, cudnn_call, operands_of, race_us, save
+from benchmarks.gpu_timing import RESULTS, cudnn_call, operands_of, save
 
 _CALLS = 50  # few enough that the card's queue never fills
 
@@ -54,38 +54,29 @@ def host_time(batch: int, layout: str) -> dict[str, Any]:
     return {"batch": batch, "layout": layout, **means, "miss_us": round(statistics.median(misses))}
 
 
-def unseen_shapes(shapes: int, layout: str, compare: bool) -> dict[str, Any]:
+def unseen_shapes(shapes: int, layout: str) -> dict[str, Any]:
     rng = random.Random(0)
     problems = [random_layer(rng).replace(dtype="fp16", layout=layout) for _ in range(shapes)]
     with tempfile.TemporaryDirectory() as cache:
         handle = mi.Handle("gpu", ":memory:", exclude=["vendor"], cache_dir=cache)
         solutions = [mi.find_convolution(problem, handle).compile() for problem in problems]
-    figures = {
+    return {
         "layout": layout,
         "compiles": handle.stats.compiles,
         "measurements": handle.stats.measurements,
         "on_naive": sum(solution.algorithm == "naive" for solution in solutions),
     }
-    if not compare:
-        return figures
-    totals = Counter[str]()
-    for problem, solution in zip(problems, solutions, strict=True):
-        operands = operands_of(problem, handle)
-        calls = {"ours": partial(solution, *operands[:2]), "cudnn": cudnn_call(problem, operands)}
-        totals.update(race_us(handle, calls, rounds=3))
-    return {**figures, "speed_over_cudnn": round(totals["cudnn"] / totals["ours"], 2)}
 
 
 @click.command(help=__doc__)
 @click.option("--shapes", default=200)
-@click.option("--compare/--no-compare", default=True, help="Also time the unseen shapes against cuDNN.")
 @click.option("--output", type=Path, default=RESULTS / "overheads.json")
-def main(shapes: int, compare: bool, output: Path) -> None:
-    results = {
-        "host": [host_time(*case) for case in ((128, "NHWC"), (128, "NCHW"), (1, "NHWC"))],
-        "unseen": [unseen_shapes(shapes, layout, compare) for layout in ("NHWC", "NCHW")],
-    }
-    save(results, output, mi.Handle("gpu", ":memory:"))
+def main(shapes: int, output: Path) -> None:
+    handle = mi.Handle("gpu", ":memory:")
+    results = {"host": [host_time(*case) for case in ((128, "NHWC"), (128, "NCHW"), (1, "NHWC"))]}
+    save(results, output, handle)
+    results["unseen"] = [unseen_shapes(shapes, layout) for layout in ("NHWC", "NCHW")]
+    save(results, output, handle)
     print(output.read_text())
 
 

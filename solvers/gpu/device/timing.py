@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-_SAMPLE_MS = 0.4  # a graph repeats its call until it lasts about this long
-_MOST_REPEATS = 20
-_LONG_CALL_MS = 5.0  # launch costs do not matter beyond this
+# Starting a graph costs microseconds, so calls that are compared must share it over equally many repeats.
+_REPEATS = 20
+_LONG_CALL_MS = 5.0  # launch costs do not matter beyond this, and no graph lasts longer
 
 
 class GraphTimers:
@@ -24,7 +24,7 @@ class GraphTimers:
         estimate = self._elapsed_ms(call)
         if estimate > _LONG_CALL_MS:
             return lambda: self._elapsed_ms(call)
-        repeats = max(1, min(_MOST_REPEATS, round(_SAMPLE_MS / max(estimate / 2, 1e-3))))
+        repeats = int(_LONG_CALL_MS / max(estimate, _LONG_CALL_MS / _REPEATS))
         graph = self._record(call, repeats)
         if graph is None:
             return lambda: self._elapsed_ms(call)
