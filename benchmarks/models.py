@@ -94,7 +94,8 @@ def against_peer(bench: Bench, name: str, model: torch.nn.Module, batch: int) ->
         "untuned": optimize(model, bench.untuned, capture=CAPTURE),
         "no capture": optimize(model, bench.tuned),
     }
-    ours["tuned"].tune(x, budget_s=bench.budget_s)
+    if bench.budget_s != 0:
+        ours["tuned"].tune(x, budget_s=bench.budget_s)
     if bench.on_gpu:
         compiled = torch.compile(model, mode="reduce-overhead", dynamic=False)
         peer = {"torch.compile": lambda: compiled(x)}
@@ -111,7 +112,7 @@ def against_peer(bench: Bench, name: str, model: torch.nn.Module, batch: int) ->
 
 def inference(bench: Bench) -> Iterator[str]:
     model = bench.placed(networks.resnet50())
-    for batch in (1, 128) if bench.on_gpu else (1, 8):
+    for batch in (128, 1) if bench.on_gpu else (1, 8):
         yield against_peer(bench, "ResNet-50", model, batch)
 
 
@@ -238,7 +239,7 @@ def memory(bench: Bench) -> Iterator[str]:
 
 SECTIONS = {
     "cpu": [inference, mobile, sizes, training, replay, memory],
-    "gpu": [inference, fused, replay, memory],
+    "gpu": [replay, inference, memory, fused],
 }
 
 
@@ -247,7 +248,9 @@ def main() -> None:
     parser.add_argument("target", choices=SECTIONS)
     parser.add_argument("sections", nargs="*")
     parser.add_argument("--db", help="keeps the tuning for the next run")
-    parser.add_argument("--budget", type=float, help="seconds of tuning for each problem")
+    parser.add_argument(
+        "--budget", type=float, help="seconds of tuning for each problem; 0 uses --db as it is"
+    )
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True

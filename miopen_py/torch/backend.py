@@ -11,6 +11,7 @@ import torch
 from miopen_py import api
 from miopen_py.commands import categories
 from miopen_py.errors import BadSetting
+from miopen_py.torch import watching
 from miopen_py.torch.region import Declined, Region
 from miopen_py.torch.session import Convolving, Session
 
@@ -32,6 +33,7 @@ def backend(
         isinstance(example, torch.nn.Parameter) or "_buffers_" in node.name
         for node, example in zip(placeholders, examples, strict=True)
     ]
+    trains_norms = any("num_batches_tracked" in node.name for node in placeholders)
     regions: dict[tuple[int, ...], Region] = {}
     lock = threading.Lock()
 
@@ -59,6 +61,8 @@ def backend(
                 return region_of(arguments)(inputs, {})
             except Declined:
                 pass
+        if trains_norms:
+            watching.written(a for a, is_fixed in zip(arguments, fixed, strict=True) if is_fixed)
         with Convolving(session, "", ""):
             return graph.forward(*arguments)
 

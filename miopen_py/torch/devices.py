@@ -6,6 +6,7 @@ import weakref
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from miopen_py.dtypes import numpy_dtype
@@ -52,13 +53,23 @@ def _default(target: str, threads: int | None, deterministic: bool, tf32: bool) 
 
 def array(handle: Handle, tensor: torch.Tensor) -> Any:
     """The same memory, as the handle's kind of array."""
-    if tensor.requires_grad:
-        tensor = tensor.detach()
     if not isinstance(handle.target.runtime, HostRuntime):
-        return tensor
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(numpy_dtype("bf16"))
-    return tensor.numpy()
+        return tensor.detach() if tensor.requires_grad else tensor
+    return np.asarray(_Memory(tensor.resolve_neg())).view(numpy_dtype(DTYPES[tensor.dtype]))
+
+
+class _Memory:
+    """`Tensor.numpy` would forbid ever resizing the caller's tensor, and knows no bf16."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._storage, size = tensor.untyped_storage(), tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(tensor.shape),
+            "strides": None if tensor.is_contiguous() else tuple(step * size for step in tensor.stride()),
+            "typestr": f"=u{size}",
+            "data": (tensor.data_ptr() or id(self), False),  # an empty tensor has no address
+        }
 
 
 def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
@@ -79,4 +90,9 @@ def strides(shape: Any, channels_last: bool) -> list[int]:
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
-    return tensor.dim() > 3 and tensor.stride(1) == 1 and not tensor.is_contiguous()
+    """Whether PyTorch would give a result in that format."""
+    if tensor.dim() < 4 or tensor.is_contiguous():
+        return False
+    order = [1, *range(tensor.dim() - 1, 1, -1), 0]
+    steps = [tensor.stride(axis) for axis in order if tensor.shape[axis] > 1]
+    return tensor.shape[1] > 1 and steps[0] > 0 and steps == sorted(steps)

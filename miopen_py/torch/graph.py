@@ -69,18 +69,17 @@ class Graph:
     structure: Any
     any_size: bool  # the Python never asked for a size, so these nodes serve inputs of other sizes too
 
-    def result(self, outputs: Sequence[torch.Tensor]) -> Any:
-        tensors = dict(zip(self.outputs, outputs, strict=True))
+    def result(self, outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> Any:
+        """An input that is returned is the caller's own tensor."""
+        tensors = dict(zip([*self.outputs, *self.inputs], [*outputs, *inputs], strict=True))
         filled = [tensors[leaf] if isinstance(leaf, Value) else leaf for leaf in self.returned]
         return filled[0] if self.structure.is_leaf() else pytree.tree_unflatten(filled, self.structure)
 
-    def evaluate(
-        self, inputs: Sequence[torch.Tensor], convolve: Callable[..., Any] = convolution
-    ) -> list[Any]:
-        """Operation by operation, so that autograd can follow."""
+    def evaluate(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
+        """By PyTorch alone."""
         tensors = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:
-            node.run(tensors, convolve if node.kind == CONVOLUTION else None)
+            node.run(tensors)
         return [tensors.get(value, value.constant) for value in self.outputs]
 
 

@@ -14,9 +14,8 @@ from miopen_py.commands import categories
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadSetting
 from miopen_py.handle import Handle
-from miopen_py.torch.graph import leaves
 from miopen_py.torch.report import ModelReport
-from miopen_py.torch.session import Session, differentiating, setting, surveyed
+from miopen_py.torch.session import Session, setting, surveyed
 from miopen_py.torch.shadows import shadow
 from miopen_py.workloads.workload import Workload
 
@@ -53,7 +52,7 @@ class OptimizedModule(torch.nn.Module):
         categories.enabled(capture)
         if isinstance(model, OptimizedModule):
             model = model._model
-        super().__init__()
+        self.__dict__.update(vars(torch.nn.Module()))  # `Module.__init__` would go through `training`
         self.__dict__.update(
             {name: vars(model)[name] for name in _SHARED}, _model=model, _session=Session(handle, capture)
         )
@@ -61,23 +60,18 @@ class OptimizedModule(torch.nn.Module):
 
     def refresh(self) -> None:
         """Forget all traces and prepared weights. Needed only after a change that cannot be detected."""
-        self._session.obstacles.clear()
-        self.__dict__.update(
-            _shadow=shadow(self._session, self._model, ""), _was_training=self._model.training
-        )
+        session, model = self._session, self._model
+        session.obstacles.clear()
+        session.shadows.clear()
+        self.__dict__.update(_shadow=shadow(session, model, ""), _was=(model.training, type(model)))
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         model = self._model
         if _is_transformed():
             return model(*arguments, **keywords)
-        if model.training != self._was_training:
+        if (model.training, type(model)) != self._was:
             self.refresh()
-        inputs = leaves((arguments, keywords), torch.Tensor)
-        token = differentiating.set(model.training or any(tensor.requires_grad for tensor in inputs))
-        try:
-            return self._shadow(*arguments, **keywords)
-        finally:
-            differentiating.reset(token)
+        return self._shadow(*arguments, **keywords)
 
     def tune(self, *inputs: Any, budget_s: float | None = None, **keywords: Any) -> TuningReport:
         """Tune exactly the problems that a call with these inputs looks up, in the present mode."""
@@ -104,10 +98,22 @@ class OptimizedModule(torch.nn.Module):
     def training(self) -> bool:
         return bool(self._model.training)
 
-    @training.setter
-    def training(self, mode: bool) -> None:
-        if "_model" in vars(self):
-            self._model.training = mode
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_compiled_call_impl", "_is_full_backward_hook"):  # these concern calls of this wrapper
+            self.__dict__[name] = value
+        else:
+            setattr(self._model, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._model, name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._model[index]
+
+    def apply(self, function: Any) -> OptimizedModule:
+        self._model.apply(function)
+        self.refresh()  # initialisers often write through `.data`
+        return self
 
     def train(self, mode: bool = True) -> OptimizedModule:
         switched = mode != self.training

@@ -13,9 +13,9 @@ import torch
 
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.handle import Handle
-from miopen_py.torch import devices, fusing, operators, tracing
+from miopen_py.torch import devices, fusing, tracing
 from miopen_py.torch.graph import Graph, leaves, mapped
-from miopen_py.torch.lowering import Geometry, Unsupported
+from miopen_py.torch.lowering import Unsupported
 from miopen_py.torch.running import Replayer, Runner, Weights
 from miopen_py.torch.session import Account, Session, surveyed
 from miopen_py.torch.tracing import PLAIN, Untraceable
@@ -55,6 +55,7 @@ class Region:
     ) -> None:
         self._session, self._forward, self._modules, self._names = session, forward, modules, names
         self._lock = threading.RLock()
+        self._pinned: set[Runner] = set()  # a caller's own graph points into their weights
         self._reset()
 
     def _reset(self) -> None:
@@ -69,20 +70,20 @@ class Region:
 
     def __call__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Raises `Declined` before anything has run."""
-        if self._obstacle is not None:
+        if self._obstacle is not None and not self._is_stale():
             raise Declined(self._obstacle)
-        inputs = leaves((arguments, keywords), torch.Tensor)
+        inputs = list({id(tensor): tensor for tensor in leaves((arguments, keywords), torch.Tensor)}.values())
         try:
             key = _signature(self._session, inputs, arguments, keywords)
         except Unsupported as reason:
             raise Declined(str(reason)) from None
         with self._lock:
-            if self._attributes is not None and (self._attributes.changed() or self._contents.changed()):
+            if self._is_stale():
                 self._reset()
             similar = self._stand_in(key, arguments, keywords)
-        if similar is not None and similar.runner is not None:
+        if similar is not None and similar.runner is not None and not key[0].target.runtime.capturing():
             with suppress(BadProblem, BadOperand, RuntimeError, ValueError):  # a trace of its own will tell
-                return _called(similar, similar.runner, inputs)
+                return similar.graph.result(similar.runner(inputs), inputs)
         with self._lock:
             if (trace := self._traces.get(key)) is None:
                 trace = self._traces[key] = self._trace(key, inputs, arguments, keywords)
@@ -92,10 +93,13 @@ class Region:
             if (found := surveyed.get()) is not None:
                 layers = [step for step in trace.steps if isinstance(step, fusing.Layer)]
                 found += [(trace.handle, layer.problem) for layer in layers]
-                return trace.graph.result(trace.graph.evaluate(inputs))
+                return trace.graph.result(trace.graph.evaluate(inputs), inputs)
             self._traces.move_to_end(key)
             run = self._ready(key, trace, inputs[0].device)
-        return _called(trace, run, inputs)
+        return trace.graph.result(run(inputs), inputs)
+
+    def _is_stale(self) -> bool:
+        return self._attributes is not None and (self._attributes.changed() or self._contents.changed())
 
     def _stand_in(self, key: Any, arguments: Any, keywords: Any) -> _Trace | None:
         """A trace of other sizes that can serve a size at its first appearance, which saves tracing it."""
@@ -114,21 +118,30 @@ class Region:
     def _trace(self, key: Any, inputs: list[torch.Tensor], arguments: Any, keywords: Any) -> _Trace:
         # After the first trace the modules are known to be unchanged, and need no second look.
         modules = self._modules() if self._attributes is None else []
-        attributes = self._attributes or Attributes(modules)
+        attributes = self._attributes or Attributes([*modules, *_global_hooks()])
         self._named = self._names() if self._attributes is None else self._named
 
         def call(stand_ins: list[torch.Tensor]) -> Any:
-            remaining = iter(stand_ins)
-            positional, named = mapped((arguments, keywords), torch.Tensor, lambda tensor: next(remaining))
-            return self._forward(*positional, **named)
+            standing = dict(zip(map(id, inputs), stand_ins, strict=True))
+            positional, named = mapped(
+                (arguments, keywords), torch.Tensor, lambda tensor: standing[id(tensor)]
+            )
+            given = Attributes([positional, named])
+            result = self._forward(*positional, **named)
+            if given.touched():
+                raise Untraceable("it changes its arguments")
+            return result
 
+        if modules and (obstacle := _obstacle_in(modules)):  # it lasts only while they stay as they are
+            self._attributes, self._obstacle = attributes, obstacle
+            raise Declined(obstacle)
         try:
-            _check_modules(modules)
             graph = tracing.trace(call, inputs, self._named)
             if attributes.changed():
                 raise Untraceable("it changes its own attributes")
         except Untraceable as reason:
             attributes.restore()
+            self._reset()
             self._obstacle = str(reason)
             raise Declined(self._obstacle) from None
         except Exception as error:  # most likely a bad input, which the model will report itself
@@ -170,6 +183,8 @@ class Region:
                     trace.replay = (
                         trace.runner if lone else Replayer(trace.runner, self._session.capture, device)
                     )
+        if trace.handle.target.runtime.capturing():
+            self._pinned.add(trace.runner)
         return trace.replay or trace.runner
 
     def _make_room(self, evict: bool) -> bool:
@@ -177,15 +192,6 @@ class Region:
         if len(holders) >= KEPT_REPLAYS and evict:
             holders[0].runner = holders[0].replay = None
         return len(holders) < KEPT_REPLAYS or evict
-
-
-def _called(trace: _Trace, run: Any, inputs: list[torch.Tensor]) -> Any:
-    graph = trace.graph
-    if not torch.is_grad_enabled():
-        return graph.result(run(inputs))
-    return graph.result(
-        _Recomputed.apply(trace, run, *inputs, *(value.constant for value in graph.parameters))
-    )
 
 
 def _signature(
@@ -197,10 +203,12 @@ def _signature(
         raise Unsupported("its arguments are not plain dense tensors")
     device = inputs[0].device
     handle = session.handle_for(device)
-    autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
+    modes: tuple[Any, ...] = (tracing.autocast_type(device), torch.is_grad_enabled())
+    if len(given := leaves((arguments, keywords), torch.Tensor)) > len(inputs):  # one tensor, passed twice
+        modes += tuple(list(map(id, inputs)).index(id(tensor)) for tensor in given)
     return (
         handle,
-        autocast,
+        modes,
         _described((arguments, keywords), lambda t: (t.shape, t.stride(), t.dtype, t.device)),
     )
 
@@ -230,48 +238,17 @@ def _described(given: Any, describe: Callable[[torch.Tensor], Hashable]) -> Any:
     return type(given), given
 
 
-def _check_modules(modules: list[torch.nn.Module]) -> None:
+def _global_hooks() -> list[Any]:
+    return [torch.nn.modules.module._global_forward_hooks, torch.nn.modules.module._global_forward_pre_hooks]
+
+
+def _obstacle_in(modules: list[torch.nn.Module]) -> str | None:
     """The first is the region's own, whose forward hooks run outside it."""
     if any(module.training for module in modules):
-        raise Untraceable("part of it is in training mode")
-    everywhere = torch.nn.modules.module
-    if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
-        raise Untraceable("a global hook must run")
-    hooked = [m._forward_pre_hooks or m._backward_hooks or m._backward_pre_hooks for m in modules]
-    if any(hooked) or any(module._forward_hooks for module in modules[1:]):
-        raise Untraceable("a hook must run")
-
-
-class _Recomputed(torch.autograd.Function):
-    """Fused steps keep nothing for a backward pass, so one that does come runs the graph again."""
-
-    @staticmethod
-    def forward(ctx: Any, trace: _Trace, run: Any, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        kind = tensors[0].device.type
-        ctx.graph, ctx.handle = trace.graph, trace.handle
-        ctx.autocast = (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
-        ctx.save_for_backward(*(None if tensor.is_inference() else tensor for tensor in tensors))
-        return tuple(run(tensors[: len(trace.graph.inputs)]))
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[Any, ...]:
-        graph, needs = ctx.graph, ctx.needs_input_grad[2:]
-
-        def convolve(x: Any, w: Any, bias: Any, geometry: Geometry) -> Any:
-            last = devices.is_channels_last(x) or devices.is_channels_last(w)
-            return operators.convolution(x, w, bias, *geometry, last, operators.token(ctx.handle))
-
-        count = len(graph.inputs)
-        inputs = [
-            t.detach().requires_grad_(need) for t, need in zip(ctx.saved_tensors[:count], needs, strict=False)
-        ]
-        with torch.enable_grad(), torch.autocast(*ctx.autocast):
-            outputs = graph.evaluate(inputs, convolve)
-        sources = [*inputs, *(value.constant for value in graph.parameters)]
-        pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[0].requires_grad]
-        wanted = [source for source, need in zip(sources, needs, strict=True) if need]
-        found = iter(
-            torch.autograd.grad([y for y, _ in pairs], wanted, [dy for _, dy in pairs], allow_unused=True)
-        )
-        return None, None, *(next(found) if need else None for need in needs)
+        return "part of it is in training mode"
+    hooks = [
+        *(m._forward_pre_hooks for m in modules),
+        *(m._forward_hooks for m in modules[1:]),
+        *_global_hooks(),
+    ]
+    return "a hook must run" if any(hooks) else None

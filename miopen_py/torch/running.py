@@ -31,6 +31,8 @@ class Runner:
         self.layers = [step for step in steps if isinstance(step, Layer)]
         self.solutions = {layer: handle._dispatcher.find(layer.problem) for layer in self.layers}
         self.weights = {layer: self._folded(layer, weights) for layer in self.layers}
+        if (device := devices.device_of(handle)).type == "cuda" and not handle.target.runtime.capturing():
+            torch.cuda.current_stream(device).synchronize()  # other streams may read the weights
         self.last_reader = {value: step for step in steps for value in step.reads}
         self.last_reader |= dict.fromkeys(graph.outputs)  # type: ignore[arg-type]
         # Set once the weights are prepared.

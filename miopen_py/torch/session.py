@@ -20,8 +20,6 @@ from miopen_py.torch.lowering import Geometry, Unsupported
 surveyed: contextvars.ContextVar[list[tuple[Handle, ConvProblem]] | None] = contextvars.ContextVar(
     "surveyed", default=None
 )
-# Whether the present call of a model expects a backward pass.
-differentiating: contextvars.ContextVar[bool] = contextvars.ContextVar("differentiating", default=True)
 
 
 @contextmanager
@@ -48,6 +46,7 @@ class Session:
     capture: str | None
     accounts: dict[str, Account] = attrs.field(factory=dict)  # by the layer's name
     obstacles: dict[str, str] = attrs.field(factory=dict)  # why a module runs its own Python, by name
+    shadows: dict[tuple[int, type], Any] = attrs.field(factory=dict)  # by their module's id and class
 
     def handle_for(self, device: torch.device) -> Handle:
         if (handle := devices.handle_for(self.handle, device)) is None:

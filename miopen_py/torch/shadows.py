@@ -7,14 +7,19 @@ model itself is never touched.
 
 from __future__ import annotations
 
+import inspect
+import itertools
 from functools import cache
 from typing import Any
 
 import torch
 from torch.nn.modules.conv import _ConvNd
 
+from miopen_py.provenance import global_names
+from miopen_py.torch.graph import leaves
+from miopen_py.torch.lowering import FUNCTIONS
 from miopen_py.torch.region import Declined, Region
-from miopen_py.torch.session import Convolving, Session, differentiating
+from miopen_py.torch.session import Convolving, Session
 
 
 class Stand:
@@ -24,7 +29,12 @@ class Stand:
         self.session, self.module, self.name = session, module, name
         self.region = Region(session, module.forward, lambda: list(module.modules()), self._names)
         self.is_leaf = isinstance(module, _ConvNd) or not any(map(_has_convolution, module.children()))
-        self._children: dict[str, tuple[Any, Any]] = {}
+        code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+        names = set(code.co_names if code else ())
+        # `type(child)` would tell a shadow from its module, so such code keeps its own children.
+        self.keeps_children = code is not None and "type" in names and "type" in global_names(code)
+        self.is_leaf |= self.keeps_children or not names.isdisjoint(f.__name__ for f in FUNCTIONS)
+        self._children: dict[str, tuple[Any, type, Any]] = {}
 
     def _names(self) -> dict[int, str]:
         named = self.module.named_modules(prefix=self.name)
@@ -37,23 +47,32 @@ class Stand:
 
     def child(self, name: str) -> Any:
         module, known = self.module._modules[name], self._children.get(name)
-        if known is None or known[0] is not module:
-            wanted = module is not None and _has_convolution(module)
+        if known is None or known[0] is not module or known[1] is not type(module):
+            wanted = module is not None and not self.keeps_children and _has_convolution(module)
             standing = shadow(self.session, module, f"{self.name}.{name}".lstrip(".")) if wanted else module
-            known = self._children[name] = (module, standing)
-        return known[1]
+            known = self._children[name] = (module, type(module), standing)
+        return known[2]
+
+    def needs_gradients(self, given: Any) -> bool:
+        if not torch.is_grad_enabled():
+            return False
+        tensors = itertools.chain(leaves(given, torch.Tensor), self.module.parameters())
+        return any(tensor.requires_grad for tensor in tensors)
 
 
 def shadow(session: Session, module: torch.nn.Module, name: str) -> torch.nn.Module:
     """The module itself where it cannot have one: TorchScript, or a `forward` set on the instance."""
     if isinstance(module, torch.jit.ScriptModule) or "forward" in vars(module) or module._compiled_call_impl:
         return module
+    if (known := session.shadows.get((id(module), type(module)))) is not None:
+        return known
     try:
         standing = object.__new__(_shadow_class(module.__class__))
     except Exception:  # a class that refuses to be subclassed
         return module
     object.__setattr__(standing, "__dict__", vars(module))
     object.__setattr__(standing, "_stand", Stand(session, module, name))
+    session.shadows[id(module), type(module)] = standing
     return standing
 
 
@@ -77,12 +96,20 @@ def _shadow_class(base: Any) -> Any:
         def __getattr__(self, name: str) -> Any:
             return self._stand.child(name) if name in vars(self)["_modules"] else super().__getattr__(name)
 
+        # Hooks receive the shadow, and often use it as a key.
+        def __eq__(self, other: object) -> bool:
+            return other is self or other is self._stand.module
+
+        def __hash__(self) -> int:
+            return hash(self._stand.module)
+
         def __setattr__(self, name: str, value: Any) -> None:
             setattr(self._stand.module, name, value)
 
         def forward(self, *arguments: Any, **keywords: Any) -> Any:
-            stand, note = self._stand, "unfused for training"
-            if not (self.training or (torch.is_grad_enabled() and differentiating.get())):
+            stand = self._stand
+            note = "unfused for training" if self.training else "unfused for gradients; use torch.no_grad()"
+            if not (self.training or stand.needs_gradients((arguments, keywords))):
                 try:
                     stand.session.obstacles.pop(stand.name, None)
                     return stand.region(arguments, keywords)

@@ -6,10 +6,15 @@ Python, such as reading a tensor's contents or keeping one, ends the trace.
 
 from __future__ import annotations
 
+import hashlib
+import pickle
+import random
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
@@ -33,7 +38,7 @@ def trace(
     stand_ins = [tensor.detach() for tensor in inputs]
     values = [tracer.new_value(tensor) for tensor in stand_ins]
     tracer.shared.update(values)
-    with torch.no_grad(), tracer:
+    with _without_python_randomness(), tracer:
         result = call(stand_ins)
     found, structure = pytree.tree_flatten(result)
     if strangers := [type(leaf).__name__ for leaf in found if not isinstance(leaf, (torch.Tensor, *PLAIN))]:
@@ -46,6 +51,24 @@ def trace(
     return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure, not tracer.saw_sizes)
 
 
+@contextmanager
+def _without_python_randomness() -> Iterator[None]:
+    before = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        drew = pickle.dumps((random.getstate(), np.random.get_state())) != pickle.dumps(before)
+        if drew:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+    if drew:
+        raise Untraceable("it draws random numbers")
+
+
+def autocast_type(device: torch.device) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+
+
 class _Tracer(TorchFunctionMode):
     def __init__(self, device: torch.device, names: Mapping[int, str]) -> None:
         super().__init__()
@@ -53,6 +76,7 @@ class _Tracer(TorchFunctionMode):
         self._values: dict[int, tuple[weakref.ref[torch.Tensor], Value]] = {}
         self.nodes: list[Node] = []
         self.saw_sizes = False
+        self._autocast = autocast_type(device)
         self.parameters: list[Value] = []
         self.shared: set[Value] = set()  # values whose memory another tensor has too
 
@@ -68,6 +92,8 @@ class _Tracer(TorchFunctionMode):
             return known[1]
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
             raise Untraceable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise lowering.Unsupported("it uses a tensor that requires a gradient")
         self.parameters.append(value := self.new_value(tensor, id(tensor), self._names.get(id(tensor), "")))
         return value
 
@@ -79,9 +105,13 @@ class _Tracer(TorchFunctionMode):
         if name == "__get__":
             name = function.__self__.__name__
         if name in vocabulary.SIZE_QUERIES or name == "squeeze":  # whose rank depends on them
-            self.saw_sizes |= bool(arguments) and self.value(arguments[0]).constant is None
+            self.saw_sizes |= any(
+                self.value(t).constant is None for t in leaves((arguments, keywords), torch.Tensor)
+            )
         if name in vocabulary.QUERIES:
             return function(*arguments, **keywords)
+        if autocast_type(self._device) != self._autocast:
+            raise Untraceable("it switches autocast")
         if function in lowering.FUNCTIONS:
             saw_sizes = self.saw_sizes  # lowering looks at them, but only to refuse
             try:
@@ -150,7 +180,7 @@ class _Tracer(TorchFunctionMode):
             )
         elif name in vocabulary.MAX_POOLS and not keywords.get("return_indices"):
             shortcut = lambda: _pooled(function, arguments, keywords)  # noqa: E731
-        elif name not in vocabulary.COMPUTED:
+        elif name not in vocabulary.COMPUTED and name not in vocabulary.FACTORIES:
             raise Untraceable(f"it calls {name}")
         if name == "__getitem__" and leaves(arguments[1:], torch.Tensor | list):
             raise Untraceable("it indexes with a tensor or a list")
@@ -160,6 +190,11 @@ class _Tracer(TorchFunctionMode):
             original, function = function, getattr(torch.Tensor, vocabulary.RESHAPES[name])
             shortcut = lambda: original(*arguments, **keywords)  # noqa: E731
         return self._record(name, function, arguments, keywords, shortcut)
+
+    def _recipe(self, kind: str, given: Any) -> Hashable:
+        if kind == "tensor":  # an array's text leaves out most of it
+            return hashlib.sha256(pickle.dumps(given)).hexdigest()
+        return repr((kind, self._autocast, mapped(given, Value, lambda value: value.origin)))
 
     def _record(
         self,
@@ -172,8 +207,12 @@ class _Tracer(TorchFunctionMode):
         tensors = leaves((arguments, keywords), torch.Tensor)
         read = [self.value(tensor) for tensor in tensors]
         constant = all(value.constant is not None for value in read)
-        if constant and kind in ("tensor", "full") and tensors:
-            raise Untraceable(f"it calls {kind} on a tensor")
+        # Such a tensor may serve as a size, which a replay would not read again.
+        counts = [
+            v for v in read[kind not in vocabulary.FACTORIES :] if not (v.shape or v.dtype.is_floating_point)
+        ]
+        if any(value.constant is None for value in counts) or (kind == "tensor" and tensors):
+            raise Untraceable(f"{kind} takes a number from a tensor")
         result = function(*arguments, **keywords) if constant or shortcut is None else shortcut()
         if tensors and result is tensors[0]:
             return result
@@ -182,7 +221,7 @@ class _Tracer(TorchFunctionMode):
             raise Untraceable(f"{kind} leaves the device")
         positional, named = mapped((tuple(arguments), keywords), torch.Tensor, self.value)
         name = next((value.name for value in read if value.name), "") if constant else ""
-        recipe = constant and repr((kind, mapped((positional, named), Value, lambda value: value.origin)))
+        recipe = self._recipe(kind, (positional, named)) if constant else None
         results = tuple(
             self.new_value(tensor, (recipe, i) if constant else None, name) for i, tensor in enumerate(made)
         )
@@ -213,5 +252,5 @@ def _pooled(function: Any, arguments: Any, keywords: dict[str, Any]) -> torch.Te
     x = arguments[0]
     if x.dim() != int(function.__name__[-2]) + 2 or not x.numel():
         return function(*arguments, **keywords)
-    sides = function(x[:1, :1], *arguments[1:], **keywords).shape[2:]
-    return devices.empty((*x.shape[:2], *sides), x, devices.is_channels_last(x))
+    probe = function(x[:1, :1], *arguments[1:], **keywords)
+    return devices.empty((*x.shape[:2], *probe.shape[2:]), probe, devices.is_channels_last(x))

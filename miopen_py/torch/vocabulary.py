@@ -13,8 +13,7 @@ QUERIES = SIZE_QUERIES | frozenset(
 
 # A result is like the first argument, so tracing need not compute it.
 ELEMENTWISE = frozenset(
-    "relu relu6 hardtanh leaky_relu elu selu celu gelu silu mish "
-    "sigmoid hardsigmoid hardswish tanh softplus".split()
+    "relu relu6 hardtanh leaky_relu elu selu celu gelu silu mish sigmoid hardsigmoid hardswish tanh".split()
 )
 
 # Identities in eval mode.
@@ -22,19 +21,21 @@ DROPOUTS = frozenset("dropout dropout1d dropout2d dropout3d alpha_dropout featur
 
 MAX_POOLS = frozenset("max_pool1d max_pool2d max_pool3d".split())
 
+FACTORIES = frozenset("zeros ones full arange linspace tensor".split())
+
 COMPUTED = frozenset(
     """
     abs add sub mul div neg pow sqrt rsqrt exp log square clamp clip clamp_min clamp_max maximum minimum
     __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__ __rtruediv__ __rdiv__ __pow__ __neg__
     prelu glu softmax log_softmax mean sum amax amin var std var_mean std_mean norm normalize _weight_norm
-    linear group_norm layer_norm rms_norm batch_norm
+    softplus linear group_norm layer_norm rms_norm batch_norm
     avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
     interpolate pad pixel_shuffle pixel_unshuffle channel_shuffle flip roll repeat
     cat concat concatenate stack chunk split unbind narrow __getitem__
     view view_as reshape reshape_as flatten unflatten squeeze unsqueeze permute transpose movedim expand
     expand_as contiguous clone detach to type_as float half bfloat16
-    zeros ones full arange linspace tensor zeros_like ones_like full_like
+    zeros_like ones_like full_like
     """.split()
 )
 

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
+import copy
+import ctypes
 import operator
+import sys
+import types
 import weakref
+from collections import deque
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -11,23 +17,22 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+_DEEPEST, _LONGEST = 4, 1 << 14  # of the objects and containers that are followed from a module
 _SAMPLED_BYTES = 32
 _version = operator.attrgetter("_version")
 _watches: weakref.WeakSet[Contents] = weakref.WeakSet()
 
 
 class Attributes:
-    """The modules' attributes, children, parameters and hooks, by identity or plain equality."""
+    """What some objects hold, a few levels deep, by identity or plain equality."""
 
-    def __init__(self, modules: Iterable[torch.nn.Module]) -> None:
-        containers: list[Any] = []
-        for module in modules:
-            fields = vars(module)
-            containers += [fields, module._forward_hooks, module._forward_pre_hooks]
-            containers += [value for value in fields.values() if type(value) in (list, dict, set)]
-        self._empty = [container for container in containers if not container]
-        self._live = [container for container in containers if container]
-        self._copies = [container.copy() for container in self._live]
+    def __init__(self, roots: Iterable[Any]) -> None:
+        found: dict[int, Any] = {}
+        for root in roots:
+            _collect(root, 0, found)
+        self._empty = [container for container in found.values() if not container]
+        self._live = [container for container in found.values() if container]
+        self._copies = [dict(live) if isinstance(live, dict) else copy.copy(live) for live in self._live]
 
     def changed(self) -> bool:
         try:
@@ -35,69 +40,101 @@ class Attributes:
         except (RuntimeError, ValueError):  # a tensor or an array has been replaced
             return True
 
+    def touched(self) -> bool:
+        """Like `changed`, but by identity alone, so no tensor is ever compared."""
+        return any(self._empty) or any(map(_differ, self._live, self._copies))
+
     def restore(self) -> None:
         for container in self._empty:
             container.clear()
-        for live, copy in zip(self._live, self._copies, strict=True):
-            if len(live) != len(copy) or any(
-                a is not b for a, b in zip(_items(live), _items(copy), strict=True)
-            ):
+        for live, before in zip(self._live, self._copies, strict=True):
+            if _differ(live, before):
                 live.clear()
-                (live.extend if isinstance(live, list) else live.update)(copy)
+                (live.update if isinstance(live, dict | set) else live.extend)(before)
+
+
+def _collect(value: Any, depth: int, found: dict[int, Any]) -> None:
+    if not isinstance(value, dict | list | set | deque | tuple):
+        if isinstance(value, torch.Tensor | type) or (depth and isinstance(value, torch.nn.Module)):
+            return
+        standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+        if standard and not isinstance(value, types.SimpleNamespace | argparse.Namespace):
+            return
+        value = getattr(value, "__dict__", ())
+    if id(value) in found or len(value) > _LONGEST:
+        return
+    if not isinstance(value, tuple):
+        found[id(value)] = value
+    for item in _items(value) if depth < _DEEPEST else ():
+        if not isinstance(item, str | int | float | None):
+            _collect(item, depth + 1, found)
 
 
 def _items(container: Any) -> Iterable[Any]:
     return container.values() if isinstance(container, dict) else container
 
 
+def _differ(live: Any, before: Any) -> bool:
+    if isinstance(live, set):
+        return bool(live != before)
+    return len(live) != len(before) or any(map(operator.is_not, _items(live), _items(before)))
+
+
 class Contents:
     """The values of some tensors.
 
     A tensor's version counts most writes. It misses fused optimisers, which a step hook reports, and
-    writes through `.data`, which its first few elements reveal on the CPU.
+    writes through `.data`, which the bytes at its two ends reveal on the CPU.
     """
 
     def __init__(self) -> None:
         _hook_optimisers()
         self._tensors: dict[int, torch.Tensor] = {}
         self._versioned: list[torch.Tensor] = []
-        self._samples: list[memoryview] = []
-        self._state: Any = self._read()
-        self._stepped = False
+        self._samples: list[Any] = []
+        self._storages: list[Any] = []
+        self._state, self._sampled = self._read(), b""
+        self._written = False
         _watches.add(self)
 
     def add(self, tensors: Iterable[torch.Tensor]) -> None:
-        if new := {id(tensor): tensor for tensor in tensors if id(tensor) not in self._tensors}:
+        if new := {id(t): t for t in tensors if id(t) not in self._tensors and t.layout == torch.strided}:
             self._tensors = self._tensors | new
             self._versioned += [tensor for tensor in new.values() if not tensor.is_inference()]
-            self._samples += [sample for tensor in new.values() for sample in _sampled(tensor)]
-            self._state = self._read()
+            self._samples += [sample for tensor in new.values() for sample in _ends(tensor)]
+            # While they live, no other tensor can come to have their addresses.
+            self._storages += [tensor.untyped_storage() for tensor in new.values()]
+            self._state, self._sampled = self._read(), b"".join(self._samples)
 
     def _read(self) -> Any:
-        return (
-            list(map(_version, self._versioned)),
-            list(map(torch.Tensor.data_ptr, self._tensors.values())),
-            b"".join(self._samples),
-        )
+        return list(map(_version, self._versioned)), list(map(torch.Tensor.data_ptr, self._tensors.values()))
 
     def changed(self) -> bool:
-        return self._stepped or self._read() != self._state
+        # The samples may be read only while the addresses stand.
+        return self._written or self._read() != self._state or b"".join(self._samples) != self._sampled
 
 
-def _sampled(tensor: torch.Tensor) -> list[memoryview]:
-    """A live view of the tensor's first bytes."""
-    if tensor.device.type != "cpu" or not tensor.numel() or 0 in tensor.stride():
+def _ends(tensor: torch.Tensor) -> list[Any]:
+    """Live views of a tensor's first and last bytes."""
+    if tensor.device.type != "cpu" or not tensor.numel():
         return []
-    count = min(tensor.numel(), max(_SAMPLED_BYTES // tensor.element_size(), 1))
-    return [tensor.detach().as_strided([count], [1]).view(torch.uint8).numpy().data]
+    last = sum((side - 1) * step for side, step in zip(tensor.shape, tensor.stride(), strict=True))
+    span = (last + 1) * tensor.element_size()
+    window = ctypes.c_char * min(span, _SAMPLED_BYTES)
+    offsets = {0, span - ctypes.sizeof(window)} if tensor.dim() > 1 else {0}
+    return [window.from_address(tensor.data_ptr() + offset) for offset in offsets]
+
+
+def written(tensors: Iterable[torch.Tensor]) -> None:
+    """Report writes that versions do not count."""
+    if watches := [watch for watch in _watches if watch._tensors and not watch._written]:
+        ids = set(map(id, tensors))
+        for watch in watches:
+            watch._written = not ids.isdisjoint(watch._tensors)
 
 
 @cache
 def _hook_optimisers() -> None:
-    def stepped(optimiser: Any, arguments: Any, keywords: Any) -> None:
-        if watches := [watch for watch in _watches if not watch._stepped]:
-            stepped_ids = {id(parameter) for group in optimiser.param_groups for parameter in group["params"]}
-            for watch in watches:
-                watch._stepped = not stepped_ids.isdisjoint(watch._tensors)
-
-    register_optimizer_step_post_hook(stepped)
+    register_optimizer_step_post_hook(
+        lambda optimiser, *_: written(p for group in optimiser.param_groups for p in group["params"])
+    )

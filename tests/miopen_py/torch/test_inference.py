@@ -1,4 +1,7 @@
+import random
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -133,6 +136,11 @@ def train_once(model):
         lambda model: step(model, torch.optim.Adam([model.first.weight], lr=0.1, fused=True)),
         lambda model: model.first.register_forward_hook(lambda module, x, y: -y),
         lambda model: model.norm.train(),
+        lambda model: model.first.weight.data[1:].zero_(),
+        lambda model: (model.share_memory(), model.first.weight.data.mul_(2)),
+        lambda model: nn.utils.parametrize.register_parametrization(
+            model.first, "weight", nn.ReLU().eval()
+        ).eval(),
         train_once,
     ],
 )
@@ -157,6 +165,7 @@ class Wrapper(Net):
     def __init__(self, then):
         super().__init__()
         self.then, self.log, self.calls = then, [], 0
+        self.recent, self.settings = deque(maxlen=2), SimpleNamespace(scale=1)
 
     def forward(self, x):
         return self.then(self, x, self.stem(x))
@@ -172,6 +181,11 @@ def overwrites_a_view(self, x, y):
     return y
 
 
+def with_autocast(self, x, y):
+    with torch.autocast("cpu"):
+        return self.head(y.mean((2, 3)))
+
+
 kept = []
 
 
@@ -184,6 +198,9 @@ kept = []
         (lambda self, x, y: self.log.append(y) or y, "keeps a tensor"),
         (lambda self, x, y: kept.append(y) or y, "keeps a tensor"),
         (lambda self, x, y: y + x.relu_().sum(), "overwrites an input"),
+        (lambda self, x, y: y * (random.random() < 2), "random"),
+        (lambda self, x, y: self.recent.append(y) or sum(self.recent), "keeps a tensor"),
+        (with_autocast, "autocast"),
         (overwrites_a_view, "overwrites"),
         (counts, "changes its own attributes"),
     ],
@@ -199,6 +216,7 @@ def test_what_cannot_be_traced_runs_as_before_around_fused_children(then, reason
     assert fusions(fast)["stem.0"] == ("bias", "relu")
 
 
+@torch.no_grad()
 def test_values_with_several_readers_and_structured_results():
     def then(self, x, y):
         shared = self.first(y)
@@ -219,7 +237,7 @@ def test_values_with_several_readers_and_structured_results():
 
 def test_bad_input_gets_the_models_own_error():
     fast = optimize(Net())
-    with pytest.raises(ValueError, match="needs three channels"):
+    with pytest.raises(ValueError, match="needs three channels"), torch.no_grad():
         fast(torch.ones(1, 4, 8, 8))
     with pytest.raises(RuntimeError, match="channels"):
         optimize(nn.Conv2d(3, 4, 1).eval())(torch.ones(1, 4, 8, 8))
@@ -289,7 +307,8 @@ def test_tuning_covers_exactly_what_is_then_looked_up(training, tmp_path):
     assert "CpuVendor" in {
         trial.solver for problem in listed for trial in handle._store.trials(problem.key).values()
     }
-    y = fast(image())
+    with torch.set_grad_enabled(training):
+        y = fast(image())
     if training:
         y.sum().backward()
     assert {layer.source for layer in fast.report()} == {"find-db"}
@@ -305,3 +324,72 @@ def test_a_running_model_takes_up_new_picks():
     assert_same_results(fast, model, image())
     (trace,) = fast._shadow._stand.region._traces.values()
     assert [solution.solver for solution in trace.runner.solutions.values()] == ["CpuVendor"]
+
+
+@torch.no_grad()
+def test_settings_reach_the_model_however_they_are_made():
+    model = Wrapper(lambda self, x, y: y * self.settings.scale + self.calls)
+    assert_same_results(fast := optimize(model), model, image())
+    model.settings.scale = 3
+    assert_same_results(fast, model, image())
+    fast.calls = 2
+    assert_same_results(fast, model, image())
+    assert model.calls == 2
+
+
+@torch.no_grad()
+def test_arguments_behave_as_the_model_expects():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Conv2d(3, 3, 1)
+
+        def forward(self, x, other, rows=None):
+            if isinstance(other, list):
+                return self.layer(x) + other.pop()
+            return (self.layer(x) if rows is None else self.layer(x).narrow(2, 0, rows)) * (
+                2 if x is other else 1
+            ), x
+
+    model = Block().eval()
+    fast, x = optimize(model), image()
+    for other in (x, x, image(seed=1), x):
+        y, returned = fast(x, other)
+        assert_close(y, model(x, other)[0])
+        assert returned is x
+    for rows in (3, 1, 5):
+        assert fast(x, x, torch.tensor(rows))[0].shape[2] == rows
+    fast.refresh()
+    assert_close(fast(x, skips := [x, 2 * x]), model(x, [2 * x]))
+    assert len(skips) == 1
+    x.resize_(10_000)
+
+
+@torch.no_grad()
+def test_hooks_know_their_modules_and_fusion_returns_when_they_go():
+    model, seen = Net(), {}
+    fast = optimize(model)
+    hook = model.first.register_forward_hook(lambda module, x, y: seen.update({module: y}))
+    fast(image())
+    assert model.first in seen
+    hook.remove()
+    fast(image())
+    assert not fast.report().untraced
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_code_that_asks_for_a_childs_type_or_calls_conv2d_itself(training):
+    class Picky(Net):
+        def forward(self, x):
+            y = F.conv2d(self.stem(x), self.second.weight) * (x.sum() < 1e9)
+            return self.first(y) if type(self.first) is nn.Conv2d else y
+
+    model = Picky().train(training)
+    assert_same_results(optimize(model), model, image())
+    assert sum(p.direction == "fwd" for p in problems_of(model, image())) == 3
+
+
+def test_an_input_in_no_usual_order_gives_pytorchs_format():
+    model = nn.Conv2d(3, 4, 3)
+    ours, theirs = assert_same_results(optimize(model), model, torch.randn(2, 8, 9, 3).transpose(1, 3))
+    assert ours.stride() == theirs.stride()
