@@ -6,6 +6,7 @@
 from finddb.location import Location
 from finddb.model import (
     FORMAT_VERSION,
+    Busy,
     DamagedRow,
     Entry,
     Error,
@@ -20,6 +21,7 @@ from finddb.model import (
 
 __all__ = [
     "FORMAT_VERSION",
+    "Busy",
     "DamagedRow",
     "Entry",
     "Error",

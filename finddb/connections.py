@@ -20,7 +20,7 @@ import sqlalchemy as sa
 
 from finddb import schema
 from finddb.location import Location
-from finddb.model import FORMAT_VERSION, DamagedRow, Error
+from finddb.model import FORMAT_VERSION, Busy, DamagedRow, Error
 
 READ_WAIT_S = 1.0
 WRITE_WAIT_S = 20.0
@@ -175,7 +175,9 @@ class Connections:
         if self.location.path and os.path.isdir(self.location.path):
             cause = "it is a directory"
         first_line = self.location.without_password(str(cause)).strip().partition("\n")[0]
-        return Error(f"the find-db {self.location} cannot be used: {first_line}")
+        return (Busy if _is_busy(error) else Error)(
+            f"the find-db {self.location} cannot be used: {first_line}"
+        )
 
     def close(self) -> None:
         with self._lock:
@@ -193,6 +195,10 @@ class Connections:
             self.close()
 
 
+def _is_busy(error: BaseException) -> bool:
+    return getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
 def _patiently(attempt: Callable[[], T], wait_s: float, pause_s: float) -> T:
     """Retry while SQLite is locked. Its own back-off sleeps so long that busy writers starve the rest."""
     deadline = time.monotonic() + wait_s
@@ -200,8 +206,7 @@ def _patiently(attempt: Callable[[], T], wait_s: float, pause_s: float) -> T:
         try:
             return attempt()
         except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
-            code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
-            if code & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if not _is_busy(error) or time.monotonic() > deadline:
                 raise
         time.sleep(random.uniform(0, pause_s))
 

@@ -25,7 +25,8 @@ class Location:
     @classmethod
     def parse(cls, where: str | os.PathLike[str]) -> Location:
         text = os.fspath(where)
-        if match := _URL.fullmatch(text):
+        if match := _URL.fullmatch(text.strip()):
+            text = text.strip()
             if match["dialect"].lower() != "sqlite":
                 return cls(
                     url=_PASSWORD.sub(lambda m: m["before"] + quote(unquote(m["secret"]), safe=""), text)

@@ -17,6 +17,10 @@ class Error(Exception):
     """The database cannot be used. The message names it and never holds a password."""
 
 
+class Busy(Error):
+    """Someone else holds the database's lock."""
+
+
 class DamagedRow(Error):
     """One record or trial is unreadable; the rest of the database may be sound."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import attrs
@@ -14,11 +14,13 @@ import finddb
 from finddb.database import FindDb
 from miopen_py import tables
 from miopen_py.errors import BadProblem, Error
+from miopen_py.files.skips import Skips
 from miopen_py.handle import Handle
 from miopen_py.keys import problem_of_key
 from miopen_py.settings import BUNDLE_DB, BUNDLE_KERNELS
 from miopen_py.solution import Solution
 from miopen_py.upkeep.merging import merge
+from miopen_py.upkeep.sources import opened
 
 
 @attrs.frozen
@@ -71,8 +73,13 @@ def _check_replaceable(handle: Handle, directory: Path) -> None:
 def _copy_database(handle: Handle, path: Path) -> tuple[int, list[str]]:
     """How many records there are, and the keys of those that this hardware can use."""
     hardware = handle._store.hardware
-    with handle._store.user_database() as source, closing(FindDb(finddb.Location(path))) as copy:
-        records = merge([source], copy)["records"]["added"]
+    with ExitStack() as stack:
+        source = stack.enter_context(handle._store.user_database())
+        copy = stack.enter_context(closing(FindDb(finddb.Location(path))))
+        others = [stack.enter_context(opened(where.text, Skips())) for where in handle._store.others]
+        records = merge([source, *others], copy)["records"]["added"]
+        with copy.transaction() as transaction:  # a user's record hides the system's
+            transaction.put(finddb.Record, source.records() if others else ())
         keys = {record.key: None for record in copy.records() if hardware.can_use(record.hardware)}
     if not keys:
         raise Error(f"the find-db {handle.db} has no record for {hardware.name}: tune first")

@@ -39,8 +39,8 @@ def problem_types(solver: type[Solver] | Solver) -> tuple[type[Problem], ...]:
 
 def load_plugin(path: str | os.PathLike[str]) -> list[type[Solver]]:
     """Run a Python file and return the solvers that it defines. If it raises: a warning, and none."""
-    file = Path(path).expanduser().resolve()
-    if not file.is_file():
+    file = Path(os.path.realpath(os.path.expanduser(path)))
+    if not os.path.isfile(file):
         raise BadSetting(f"the plug-in file {path} does not exist")
     name = f"miopen_py_plugin_{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_loader(name, importlib.machinery.SourceFileLoader(name, str(file)))

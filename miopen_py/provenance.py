@@ -6,9 +6,14 @@ import dis
 import hashlib
 import inspect
 import json
+import site
+import sys
+import sysconfig
 import weakref
-from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from miopen_py.solver import Solver
@@ -34,7 +39,7 @@ def digest(data: Any) -> str:
 
 
 class _SourceWalk:
-    """Lists a solver's code with the functions and constants of its own modules that it uses.
+    """Lists a solver's code, with the functions and constants of its author's that it uses.
 
     It reads bytecode rather than text: a class typed into a notebook has no file, and a file may have
     changed since it was imported. Other solvers in the same file do not count.
@@ -42,53 +47,81 @@ class _SourceWalk:
 
     def __init__(self, cls: type) -> None:
         self._modules = {base.__module__ for base in cls.__mro__} - {Solver.__module__, "builtins"}
-        self._seen: set[int] = set()
+        self._packages = {name.partition(".")[0] for name in self._modules}
+        self._seen: dict[int, Any] = {}
 
-    def parts(self, value: Any) -> Iterator[str]:
+    def parts(self, value: Any, attributes: Collection[str] = ()) -> Iterator[str]:
+        """Of a module, only `attributes` count."""
         if isinstance(value, bool | int | float | str | bytes | None):
             yield repr(value)
-        elif isinstance(value, tuple):
-            for item in value:
-                yield from self.parts(item)
-        elif isinstance(value, frozenset):
-            yield from sorted(part for item in value for part in self.parts(item))
         elif isinstance(value, CodeType):
             yield from (value.co_code.hex(), *value.co_names, *self.parts(value.co_consts))
-        elif isinstance(value, staticmethod | classmethod):
-            yield from self.parts(value.__func__)
-        elif isinstance(value, type | FunctionType) and self._first_visit(value):
-            yield from self._class(value) if inspect.isclass(value) else self._function(value)
-        elif callable(value) and (
-            wrapped := getattr(value, "__wrapped__", None) or getattr(value, "fn", None)
-        ):
-            yield from self.parts(wrapped)  # a cached or JIT-compiled function
+        elif isinstance(value, ModuleType):
+            if self._is_authors(value.__name__):
+                yield from self.parts(tuple(vars(value).get(name) for name in attributes))
+        elif isinstance(value, tuple) or (isinstance(value, list) and self._first_visit(value)):
+            yield from (part for item in value for part in self.parts(item))
+        elif isinstance(value, set | frozenset):
+            yield from sorted(part for item in value for part in self.parts(item))
+        elif type(value) is dict and self._first_visit(value):
+            yield from self.parts(tuple(value.items()))
+        elif isinstance(value, type | FunctionType):
+            if self._is_authors(value.__module__ or "") and self._first_visit(value):
+                yield from self._class(value) if inspect.isclass(value) else self._function(value)
+        elif isinstance(value, partial):
+            yield from self.parts((value.func, value.args, value.keywords))
+        elif isinstance(value, property):
+            yield from self.parts(value.fget)
+        elif isinstance(value, classmethod) or callable(value):  # a wrapped, cached or JIT-compiled function
+            wrapped = getattr(value, "__wrapped__", None) or getattr(value, "fn", None)
+            yield from self.parts(wrapped if isinstance(wrapped, FunctionType) else None)
 
-    def _first_visit(self, value: type | FunctionType) -> bool:
-        first = value.__module__ in self._modules and id(value) not in self._seen
-        self._seen.add(id(value))
+    def _first_visit(self, value: Any) -> bool:
+        first = id(value) not in self._seen
+        self._seen[id(value)] = value
         return first
+
+    def _is_authors(self, module: str) -> bool:
+        """Our own packages are covered by their versions, and other libraries not at all."""
+        package = module.partition(".")[0]
+        if module in self._modules or package in ("miopen_py", "solvers", "finddb"):
+            return module in self._modules
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        return package in self._packages or (bool(file) and not file.startswith(_library_roots()))
 
     def _class(self, cls: type) -> Iterator[str]:
         yield from self.parts(cls.__bases__)
         for name, member in sorted(vars(cls).items()):
-            if callable(member) or not name.startswith("__"):
+            if callable(member) or not name.startswith(("__", "_abc_")):
                 yield from self.parts(member)
 
     def _function(self, function: Any) -> Iterator[str]:
-        yield from self.parts((function.__code__, function.__defaults__))
-        for name in _global_names(function.__code__):
-            yield from self.parts(function.__globals__.get(name))
+        code = function.__code__
+        yield from self.parts((code, function.__defaults__, function.__kwdefaults__))
+        used = [function.__globals__.get(name) for name in global_names(code)]
         for cell in function.__closure__ or ():
-            try:
-                contents = cell.cell_contents
-            except ValueError:  # not assigned yet
-                continue
-            yield from self.parts(contents)
+            with suppress(ValueError):  # not assigned yet
+                used.append(cell.cell_contents)
+        attributes = list(dict.fromkeys(_all_names(code)))
+        for value in used:
+            yield from self.parts(value, attributes)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
+@cache
+def _library_roots() -> tuple[str, ...]:
+    return (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), *site.getsitepackages())
+
+
+def _all_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _all_names(constant)
+
+
+def global_names(code: CodeType) -> Iterator[str]:
     """The globals that code reads."""
     yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+            yield from global_names(constant)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,8 @@ def names(name: str, value: Any) -> frozenset[str]:
 def location(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fsdecode(value) or "\0" in os.fsdecode(value):
         raise BadSetting(f"{name} must be a path, a database URL or ':memory:', not {value!r}")
+    if re.search(r"(^|\s)(host|password|dbname)\s*=", os.fsdecode(value)):
+        raise BadSetting(f"{name} must give a PostgreSQL server as a URL: postgresql://user@host/database")
     return os.fsdecode(value)
 
 

@@ -136,7 +136,12 @@ class Solution:
         if name is None:
             raise BadOperand(f"{self._problem.label()} has no constant operand to bind")
         runtime = self._ctx.target.runtime
-        plan = plan_with_constant(runtime, self._problem, self._built(), constant)
+        try:
+            plan = plan_with_constant(runtime, self._problem, self._built(), constant)
+        except Exception as error:
+            if isinstance(error, Error | Warning) or runtime.is_out_of_memory(error):
+                raise
+            raise SolverError(f"{self.solver} could not prepare {name}: {describe(error)}") from error
         call = checked_call(runtime, self._problem, self.solver, plan.run, self._running.workspace, name)
         return BoundSolution(self, plan, call)
 

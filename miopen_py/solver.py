@@ -118,8 +118,9 @@ class Solver:
 
     def IsValidConfig(self, ctx: Context, problem: Any, config: Config) -> bool | Refusal:
         """Judge any config, also one from a database or a user. By default: is it in `GetConfigs`?"""
-        if any(config == known for known in self.GetConfigs(ctx, problem)):
-            return True
+        for known in self.GetConfigs(ctx, problem):
+            if config == known and all(type(value) is type(known[name]) for name, value in config.items()):
+                return True
         return Refusal("not one of the solver's configs")
 
     def GetWorkspaceSize(self, ctx: Context, problem: Any, config: Config) -> int:

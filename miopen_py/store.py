@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 import time
 import warnings
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
 # After a failure a database is left alone this long, so that it holds up one lookup rather than each.
 READ_RETRY_S = 5.0
 WRITE_RETRY_S = 60.0
+# A tuner that took a locked database for an empty one would measure again and publish too little.
+TUNER_WAIT_S = 20.0
+
+_patience_s = contextvars.ContextVar("patience_s", default=0.0)
 
 T = TypeVar("T")
 
@@ -48,15 +53,21 @@ class _Source:
         return self._database
 
     def read(self, query: Callable[[FindDb], T], otherwise: Any) -> T:
+        wait_s = _patience_s.get()
         if time.monotonic() < self._next_read:
             return otherwise
-        try:
-            return otherwise if self._database is None and self._absent() else query(self.database)
-        except finddb.Error as error:
-            if not isinstance(error, finddb.DamagedRow):
-                self._next_read, self._read_error = time.monotonic() + READ_RETRY_S, str(error)
-            self.warn(f"{error}; going on without it")
-            return otherwise
+        deadline = time.monotonic() + wait_s
+        while True:
+            try:
+                return otherwise if self._database is None and self._absent() else query(self.database)
+            except finddb.Error as error:
+                if isinstance(error, finddb.Busy) and time.monotonic() < deadline:
+                    continue
+                if not isinstance(error, finddb.DamagedRow):
+                    self._next_read = time.monotonic() + max(READ_RETRY_S, 3 * wait_s)
+                    self._read_error = str(error)
+                self.warn(f"{error}; going on without it")
+                return otherwise
 
     def models(self) -> list[Model]:
         return self.read(lambda db: list(db.scan(Model)), [])
@@ -128,6 +139,16 @@ class Store:
         """The read-only databases."""
         return [source.location for source in self._sources if source is not self._user]
 
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        """This thread's reads wait for a lock as long as writes do."""
+        token = _patience_s.set(TUNER_WAIT_S)
+        try:
+            self._user.probe()
+            yield
+        finally:
+            _patience_s.reset(token)
+
     def model(self, kind: str) -> str | None:
         """The learned model of this hardware, or of the nearest that lends."""
         models = [model for source in self._sources for model in source.models() if model.kind == kind]
@@ -145,10 +166,10 @@ class Store:
         """
         hardware = hardware or self.hardware
         place = (hardware.name, key)
-        records = [self._unsaved_records[place]] if place in self._unsaved_records else []
+        records = [unsaved] if (unsaved := self._unsaved_records.get(place)) else []
         failures = [
             trial
-            for trial in self._unsaved_trials.get(place, {}).values()
+            for trial in list(self._unsaved_trials.get(place, {}).values())
             if trial.outcome in (Outcome.WRONG, Outcome.CRASHED)
         ]
         for source in self._sources:
@@ -199,12 +220,21 @@ class Store:
         if not (trials or self._unsaved_records):
             return
         try:
-            self._user.save(trials, self._unsaved_records.values())
+            records = self._unsaved_records.values()
+            self._user.save(trials, list(map(self._with_stored, records)) if self.write_error else records)
         except finddb.Error as error:
             self.write_error, self._next_write = str(error), time.monotonic() + WRITE_RETRY_S
             self._user.warn(f"{error}; results are kept in memory only")
         else:
             self._unsaved_trials, self._unsaved_records, self.write_error = {}, {}, None
+
+    def _with_stored(self, record: Record) -> Record:
+        """A record made while the database was away must not lose the other solvers' entries in it."""
+        found, _ = self._user.read(lambda db: db.lookup(record.hardware, record.key), ([], []))
+        stored = [entry for other in found if other.slot == record.slot for entry in other.entries]
+        unseen = [entry for entry in stored if entry.solver not in {own.solver for own in record.entries}]
+        entries = sorted([*record.entries, *unseen], key=lambda entry: entry.order)
+        return attrs.evolve(record, entries=entries, basis="") if unseen else record
 
     @contextmanager
     def user_database(self) -> Iterator[FindDb]:

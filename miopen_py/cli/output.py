@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -23,7 +24,11 @@ class ReportingGroup(click.Group):
             with _plain_warnings():
                 return super().invoke(ctx)
         except Error as error:
-            raise click.ClickException("\n".join(map(tables.printable, str(error).split("\n")))) from None
+            lines = _without_passwords(str(error)).split("\n")
+            raise click.ClickException("\n".join(map(tables.printable, lines))) from None
+        except click.UsageError as error:
+            error.message = _without_passwords(error.message)
+            raise
         except MemoryError as error:
             raise click.ClickException(f"not enough memory ({describe(error)})") from None
         except KeyboardInterrupt:
@@ -31,10 +36,15 @@ class ReportingGroup(click.Group):
             ctx.exit(130)
 
 
+def _without_passwords(message: str) -> str:
+    """A database URL in the wrong place is quoted like any other bad argument, perhaps as a path."""
+    return re.sub(r"(\w:/+[^\s:/]*:)\S*(?=@)|(password=)[^\s&']*", r"\1\2***", message)
+
+
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
     def show(message: Warning | str, *details: Any, **more: Any) -> None:
-        click.echo(f"Warning: {tables.printable(str(message))}", err=True)
+        click.echo(f"Warning: {tables.printable(_without_passwords(str(message)))}", err=True)
 
     with warnings.catch_warnings():
         warnings.showwarning = show

@@ -41,7 +41,7 @@ def tune(
 ) -> None:
     """Check and time the solvers, and fill the find-db."""
     # Better to fail now than after hours.
-    if html is not None and not os.access(html if html.exists() else html.absolute().parent, os.W_OK):
+    if html is not None and not os.access(html if os.path.exists(html) else html.absolute().parent, os.W_OK):
         raise Error(f"cannot write {html}")
     if not handle.target.selection_only:
         with handle._store.user_database() as database:

@@ -359,6 +359,11 @@ class FusedConvProblem(ConvProblem):  # type: ignore[override]
     def __init__(self, *, epilogue: Fusion, **convolution: Any) -> None:
         object.__setattr__(self, "epilogue", epilogue)
         ConvProblem.__init__(self, **convolution)
+        # A transposed forward problem is direction bwd in its canonical form.
+        if self.direction == "wrw" or self.dtype == "int8" or (self.direction == "bwd" and self.transposed):
+            raise BadProblem(
+                f"a fused problem cannot have direction {self.direction} with dtype {self.dtype}"
+            )
 
     @property
     def fusion(self) -> Fusion:

@@ -54,6 +54,7 @@ class Dispatcher:
         self._outdated_picks: dict[Problem, Solution] = {}
         self._unbuildable: dict[Problem, dict[str, Refusal]] = {}
         self._warned_naive: set[str] = set()
+        self._solvers: list[Solver] = []
         self._token: object = None
         self._state: Hashable = None
         self._next_poll = 0.0
@@ -126,7 +127,11 @@ class Dispatcher:
 
     def _poll(self) -> None:
         token = changes.token
-        state = (self._store.generation(), *self._registry.solvers(self._target.family))
+        solvers = self._registry.solvers(self._target.family)
+        if solvers is not self._solvers:  # one may have been mended
+            self._solvers, self._unbuildable = solvers, {}
+            self.screen.reported.clear()
+        state = (self._store.generation(), *solvers)
         if state != self._state:
             if self._heuristic is not None:
                 self._heuristic.refresh()
@@ -161,8 +166,13 @@ class Dispatcher:
     def _measured(self, problem: Problem, force: bool) -> Iterator[Choice]:
         from miopen_py.tuning.tuner import Tuner
 
-        Tuner(self._handle, force=force).tune_one(problem)
+        report = Tuner(self._handle, force=force).tune_one(problem)
         ranking = self.ranking(problem)
+        if report.tuned is None and (skipped := [f for f in report.failures if f.outcome == "skipped"]):
+            warnings.warn(
+                f"{skipped[0].solver} could not be measured: {skipped[0].detail}", OurWarning, stacklevel=5
+            )
+            return self._nonempty(ranking, ranking.predicted())
         return self._nonempty(ranking, (attrs.evolve(c, source="measured") for c in ranking.recorded()))
 
     def _nonempty(self, ranking: Ranking, choices: Iterator[Choice]) -> Iterator[Choice]:

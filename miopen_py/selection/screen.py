@@ -58,7 +58,20 @@ class Screen:
         self.ctx, self.reraise = ctx, reraise
         self.rules: SelectionRules = ctx.target.rules
         self._accuracies = ACCURACIES[: ACCURACIES.index(ctx.accuracy) + 1]
-        self._reported: set[str] = set()
+        self.reported: set[str] = set()
+
+    def unfiltered(self) -> Screen:
+        """As a handle with no filters would see the solvers. It allows tf32 only if this one does."""
+        accuracy = max(self.ctx.accuracy, "standard", key=ACCURACIES.index)
+        lenient = {
+            "workspace_limit": None,
+            "deterministic": False,
+            "accuracy": accuracy,
+            "exclude": frozenset(),
+        }
+        screen = Screen(attrs.evolve(self.ctx, **lenient), reraise=self.reraise)  # type: ignore[arg-type]
+        screen.reported = self.reported
+        return screen
 
     def applicability(self, solver: Solver, problem: Problem) -> Refusal | None:
         """The solver's own refusal, if any."""
@@ -147,7 +160,7 @@ class Screen:
         if self.reraise:
             raise error
         reason = f"{step} failed: {describe(error)}"
-        if solver.name not in self._reported:
-            self._reported.add(solver.name)
+        if solver.name not in self.reported:
+            self.reported.add(solver.name)
             warnings.warn(f"the solver {solver.name} was skipped: {reason}", PluginWarning, stacklevel=2)
         return Refusal(reason)

@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from miopen_py import calls
 from miopen_py.problem import Problem
 from miopen_py.selection.screen import Option
+from miopen_py.solver import Context, Plan
 from miopen_py.tuning import timing
 from miopen_py.tuning.checker import Checker, Verdict
-
-if TYPE_CHECKING:
-    from miopen_py.solver import Context
 
 
 @attrs.frozen
@@ -39,32 +37,43 @@ class Bench:
         self._checker = Checker(self._runtime, self._problem)
 
     def check(self, option: Option, *, bound: bool = False) -> Verdict:
-        with self._launcher(option, bound) as (launch, workspace):
-            self._runtime.poison(workspace)
-            return self._checker.check(launch, option.traits.accuracy)
+        return self._check(option, self._plan(option), bound)
 
     def measure(self, option: Option, to_beat_ms: float = math.inf) -> Measurement:
-        with self._launcher(option, self._problem.timed_bound) as (launch, workspace):
+        """Checked before it is timed, again after it has run, and also the other way, bound or not."""
+        plan, bound = self._plan(option), self._problem.timed_bound
+        with self._launcher(option, plan, bound) as (launch, workspace):
             self._runtime.poison(workspace)
-            verdict = self._checker.check(launch, option.traits.accuracy)
-            if verdict.fault:
-                return Measurement(verdict)
+            verdicts = [self._checker.check(launch, option.traits.accuracy)]
+            if verdicts[0].fault:
+                return Measurement(verdicts[0])
             time_ms = timing.best_time(self._timer(launch), to_beat_ms)
-            if time_ms < to_beat_ms:
-                # A would-be winner must also be right when it has run before.
-                again = self._checker.check(launch, option.traits.accuracy)
-                verdict = attrs.evolve(again, doubts_earlier=again.doubts_earlier or verdict.doubts_earlier)
-            return Measurement(verdict, None if verdict.fault else time_ms)
+            if plan.prepare is None or time_ms < to_beat_ms:  # else the check below is the second
+                verdicts.append(self._checker.check(launch, option.traits.accuracy))
+        if plan.prepare is not None and self._problem.bindable:
+            verdicts.append(self._check(option, plan, not bound))
+        worst = max(verdicts, key=lambda verdict: verdict.error)
+        verdict = attrs.evolve(worst, doubts_earlier=any(verdict.doubts_earlier for verdict in verdicts))
+        return Measurement(verdict, None if verdict.fault else time_ms)
+
+    def _check(self, option: Option, plan: Plan, bound: bool) -> Verdict:
+        with self._launcher(option, plan, bound) as (launch, workspace):
+            self._runtime.poison(workspace)
+            return self._checker.check(launch, option.traits.accuracy)
 
     def race(self, options: Sequence[Option], limit_s: float) -> list[list[float]]:
         """Interleaved measurements of candidates that have passed."""
         with ExitStack() as stack:
             timers = []
             for option in options:
-                launch, _ = stack.enter_context(self._launcher(option, self._problem.timed_bound))
+                launch, _ = stack.enter_context(
+                    self._launcher(option, self._plan(option), self._problem.timed_bound)
+                )
                 launch()
                 timers.append(self._timer(launch))
-            return timing.interleaved(timers, limit_s)
+            measurements = timing.interleaved(timers, limit_s)
+        self._checker.restore()
+        return measurements
 
     def _timer(self, launch: Callable[[], Any]) -> timing.Timer:
         measure = self._runtime.timer(launch)
@@ -75,20 +84,27 @@ class Bench:
 
         return timer
 
-    @contextmanager
-    def _launcher(self, option: Option, bound: bool) -> Iterator[tuple[Callable[[], Any], Any]]:
-        checker, problem = self._checker, self._problem
-        plan = calls.build_plan(self._ctx, option.solver, problem, option.config)
+    def _plan(self, option: Option) -> Plan:
+        plan = calls.build_plan(self._ctx, option.solver, self._problem, option.config)
         with self._compiling():
             self._runtime.compile(plan.kernels)
-        run, arguments = plan.run, checker.arguments
+        return plan
+
+    @contextmanager
+    def _launcher(self, option: Option, plan: Plan, bound: bool) -> Iterator[tuple[Callable[[], Any], Any]]:
+        problem, run = self._problem, plan.run
+        # Views of its own, so that a solver which reshapes one in place spoils no other's trial.
+        views = {name: array.reshape(array.shape) for name, array in self._checker.arrays.items()}
+        keywords = {name: views.get(name, value) for name, value in self._checker.keywords.items()}
+        out = views[written.name] if (written := calls.result(problem)) else None
         if bound and problem.bindable:
-            constant = checker.arrays[problem.bindable]
-            run = calls.plan_with_constant(self._runtime, problem, plan, constant).run
-            arguments = [array for array in arguments if array is not constant]
+            run = calls.plan_with_constant(self._runtime, problem, plan, views.pop(problem.bindable)).run
+        arguments = [views[operand.name] for operand in calls.positional(problem) if operand.name in views]
         workspace = self._runtime.take_workspace(option.workspace)
         try:
-            yield (lambda: run(*arguments, checker.out, workspace, **checker.keywords)), workspace
+            yield (lambda: run(*arguments, out, workspace, **keywords)), workspace
+        except BaseException:
+            self._checker.restore()
+            raise
         finally:
             self._runtime.release_workspace(workspace)
-            checker.changed_input()

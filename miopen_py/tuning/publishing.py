@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
 from finddb import Entry, Hardware, Outcome, Record, Trial
 from miopen_py import provenance
 from miopen_py.tuning.space import Name, Space, name_of
+
+OUT_OF_BUDGET = "stopped when the budget ended"
 
 
 def basis(trials: Mapping[Name, Trial]) -> str:
@@ -24,20 +26,27 @@ def make_record(
     space: Space,
     trials: Mapping[Name, Trial],
     previous: Record | None,
-    winner: Name | None,
+    compared: Sequence[Name],
     complete: bool,
 ) -> Record:
-    """Earlier entries stay unless a trial has replaced them, so no search loses what another found."""
+    """Earlier entries stay unless a trial has replaced them, so no search loses what another found.
+
+    `compared` are the candidates that this search judged, its winner first.
+    """
+    winner = compared[0] if compared else None
     entries = {name_of(entry.solver, entry.config): entry for entry in (previous.entries if previous else ())}
-    entries = {name: entry for name, entry in entries.items() if name not in trials}
-    for name, trial in trials.items():
+    decided = {name: trial for name, trial in trials.items() if trial.detail != OUT_OF_BUDGET}
+    entries = {name: entry for name, entry in entries.items() if name not in decided}
+    for name, trial in decided.items():
         if trial.outcome == Outcome.PASSED:
             stamp = provenance.stamp(trial.versions)
             entries[name] = Entry(trial.solver, trial.config, trial.time_ms, trial.workspace, stamp)
     if winner is not None:
-        entries = _level_with(winner, entries, space)
+        entries = _level_with(winner, entries, compared)
     ranked = sorted(entries, key=lambda name: (_time(entries[name]), name != winner))
-    tried = {name: trial.config for name, trial in trials.items()} | {n: e.config for n, e in entries.items()}
+    tried = {name: trial.config for name, trial in decided.items()} | {
+        n: e.config for n, e in entries.items()
+    }
     skipped = {
         solver: [config for name, config in tried.items() if name[0] == solver and config is not None]
         for solver, default in space.defaults.items()
@@ -51,11 +60,11 @@ def _time(entry: Entry) -> float:
     return math.inf if entry.time_ms is None else entry.time_ms
 
 
-def _level_with(winner: Name, entries: dict[Name, Entry], space: Space) -> dict[Name, Entry]:
+def _level_with(winner: Name, entries: dict[Name, Entry], rivals: Sequence[Name]) -> dict[Name, Entry]:
     """A rival that looked faster than the winner, but could not confirm it, is recorded as level with it."""
     best = _time(entries[winner])
     return {
-        name: attrs.evolve(entry, time_ms=best) if name in space.options and _time(entry) < best else entry
+        name: attrs.evolve(entry, time_ms=best) if name in rivals and _time(entry) < best else entry
         for name, entry in entries.items()
     }
 

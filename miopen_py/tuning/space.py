@@ -22,18 +22,19 @@ class Space:
 
     def __init__(self, ranking: Ranking) -> None:
         screen, problem = ranking.screen, ranking.canonical
+        unfiltered = screen.unfiltered()
         self.options: dict[Name, Option] = {}
         self.defaults: dict[str, Name] = {}
         self.wtis: dict[str, float] = {}
         self._positions: dict[Name, int] = {}
         for solver in ranking.solvers.values():
-            if screen.applicability(solver, problem) is not None:
-                continue
-            default = next(screen.configs(solver, problem), None)
-            if default is None or isinstance(default, Refusal):
-                continue
-            self.defaults[solver.name] = name_of(solver.name, default)
-            if screen.exclusion(solver) is None:
+            applicable = screen.applicability(solver, problem) is None
+            # A solver may read the filters itself, and so refuse here what it offers to other handles.
+            if applicable or unfiltered.applicability(solver, problem) is None:
+                default = next(unfiltered.configs(solver, problem), None)
+                if default is not None and not isinstance(default, Refusal):
+                    self.defaults[solver.name] = name_of(solver.name, default)
+            if applicable and screen.exclusion(solver) is None:
                 self.wtis[solver.name] = ranking.wti(solver)
                 admitted = [
                     option for option in screen.options(solver, problem) if isinstance(option, Option)

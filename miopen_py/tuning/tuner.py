@@ -49,14 +49,16 @@ class Tuner:
             if timeout_s is None
             else settings.seconds("timeout_s", timeout_s, zero_allowed=False),
             settings.flag("force", force),
+            timeout_given=timeout_s is not None,
         )
         self._targets: set[str] = set()  # the hardware that stations measured on
 
-    def tune_one(self, problem: Problem) -> None:
+    def tune_one(self, problem: Problem) -> ProblemReport:
         """For a miss in a measuring mode. The worker stays, idle, for the next one."""
         with _one_at_a_time.lock:
-            list(SearchSequence(self._handle, self._limits).run([problem]))
+            (report,) = SearchSequence(self._handle, self._limits).run([problem])
             self._handle._worker.unload()
+        return report
 
     def tune(self, problems: Sequence[Problem], shown: bool | None) -> TuningReport:
         handle, start, compiles = self._handle, time.monotonic(), self._handle.stats.compiles
@@ -66,7 +68,7 @@ class Tuner:
         costliest_first = sorted(unique.values(), key=lambda problem: (-problem.flops, -problem.traffic))
         finished: dict[str, ProblemReport] = {}
         progress, interrupted = Progress(len(unique), shown), False
-        with _one_at_a_time.lock:
+        with _one_at_a_time.lock, handle._store.patiently():
             try:
                 for done in self._reports(costliest_first, progress):
                     finished[done.key] = done

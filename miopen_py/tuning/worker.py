@@ -57,6 +57,7 @@ class Failure:
     kind: Literal["crashed", "timed out", "skipped"]
     detail: str
     fatal: bool = False  # the process is of no further use
+    killed: bool = False  # by SIGKILL, which is seldom the candidate's doing
 
 
 class _Process:
@@ -155,7 +156,9 @@ class Worker:
         if self._loaded != problem:
             self._loaded = None
             if (failure := self._exchange("load", problem, timeout_s=PATIENCE_S)) is not None:
-                return Failure("skipped", f"its operands could not be made: {failure.detail}")
+                return Failure(
+                    "skipped", f"its operands could not be made: {failure.detail}", killed=failure.killed
+                )
             self._loaded = problem
         return None
 
@@ -179,7 +182,8 @@ class Worker:
             result = self._await_reply(process, timeout_s)
         except (EOFError, OSError):
             self._check_wanted()
-            result = Failure("crashed", process.cause_of_death(), fatal=True)
+            cause = process.cause_of_death()
+            result = Failure("crashed", cause, fatal=True, killed=process.child.returncode == -signal.SIGKILL)
         except BaseException:  # a reply still to come would answer the next request
             self.stop()
             raise

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import tempfile
+import threading
 import time
 import warnings
 from contextlib import closing
@@ -152,3 +153,26 @@ def test_a_forked_child_reads_writes_and_tunes(db):
         print(*(mi.find_convolution(toys.Axpy(n), handle).source for n in (2, 3)))
     """
     assert processes.run(script, arguments=[db]).split() == ["measured", "find-db"] * 2 + ["measured"]
+
+
+def test_a_tuner_waits_out_a_lock_that_a_lookup_would_not(db, monkeypatch):
+    monkeypatch.setattr(connections, "READ_WAIT_S", 0.02)
+    mi.tune(Axpy(), toys.handle(Fast, Unknown, db=db))
+    with closing(sqlite3.connect(db, isolation_level=None, check_same_thread=False)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        (release := threading.Timer(0.3, holder.execute, ["COMMIT"])).start()
+        assert mi.tune(Axpy(), toys.handle(Fast, Unknown, db=db)).measurements == 0
+        release.join()
+
+
+def test_a_record_made_while_the_file_was_away_loses_no_stored_entry(db):
+    saved, handle = db.read_bytes(), toys.handle(Fast, db=db)
+    db.write_text("away\n" * 200)
+    with pytest.warns(mi.DatabaseWarning):
+        mi.tune(Axpy(), handle)
+    db.write_bytes(saved)
+    assert mi.tune([], handle).ok
+    assert [s.solver for s in mi.get_solutions(Axpy(), toys.handle(Fast, Unknown, db=db))] == [
+        "Unknown",
+        "Fast",
+    ]

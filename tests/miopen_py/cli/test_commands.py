@@ -91,3 +91,14 @@ def test_a_corrupt_database_costs_one_warning(tmp_path):
     result = invoke("run", KEY, "--db", tmp_path / "find.db")
     assert result.stderr.count("Warning: the find-db") == 1
     assert "1 of 1 correct" in result.stdout
+
+
+@pytest.mark.parametrize("command", [["db", "stats"], ["find"], ["db", "import"], ["find", KEY, "--plugin"]])
+def test_a_misplaced_url_keeps_its_password(command):
+    from click.testing import CliRunner
+
+    from miopen_py.cli import main
+
+    result = CliRunner().invoke(main, [*command, "nosuchdb://ann:s3cr3t@127.0.0.1/x"], catch_exceptions=False)
+    assert result.exit_code
+    assert "s3cr3t" not in result.output

@@ -169,3 +169,92 @@ def test_a_solver_of_a_test_module_reaches_the_worker():
 def test_a_bad_limit_is_named(limit):
     with pytest.raises(mi.BadSetting, match=next(iter(limit))):
         mi.tune(PROBLEM, toys.handle(Default), **limit)
+
+
+@pytest.mark.parametrize("again", [{"force": True}, {"driver": "2"}])
+def test_a_partial_search_keeps_the_earlier_winner(db, again):
+    mi.tune(PROBLEM, toys.handle(Default, Unknown, db=db))
+    handle = toys.handle(Default, Unknown, db=db, target=ToyTarget(driver=again.get("driver", "1")))
+    assert mi.tune(PROBLEM, handle, budget_s=0, force="force" in again).measurements == 1
+    assert assert_picks(PROBLEM, "Unknown", handle, source="find-db").time_ms == 2
+
+
+def test_what_spends_one_budget_does_not_starve_the_next():
+    handle = toys.handle(Default, solver("Sleepy", 0.5, body=lambda *_: time.sleep(3600)), Unknown)
+    assert mi.tune(PROBLEM, handle, budget_s=1).problems[0].tuned.solver == "Default"
+    assert mi.tune(PROBLEM, handle, budget_s=1).problems[0].tuned.solver == "Unknown"
+
+
+def test_only_a_longer_timeout_tries_a_timed_out_trial_again(tmp_path):
+    def slow_at_first(*operands, marker=str(tmp_path / "ran")):
+        if not os.path.exists(marker):
+            os.mkdir(marker)
+            time.sleep(3600)
+
+    handle = toys.handle(solver("Drowsy", 1.0, body=slow_at_first))
+    runs = [
+        mi.tune(PROBLEM, handle, **limit)
+        for limit in ({"timeout_s": 2}, {"timeout_s": 2}, {}, {"timeout_s": 60})
+    ]
+    assert [(run.measurements, run.ok) for run in runs] == [(1, False), (0, False), (0, False), (1, True)]
+
+
+def test_a_crash_in_the_final_is_blamed_on_its_cause(tmp_path):
+    def fragile(self, ctx, problem, config, marker=str(tmp_path / "built")):
+        if os.path.exists(marker):
+            os._exit(1)
+        os.mkdir(marker)
+        return Default.GetSolution(self, ctx, problem, {"ms": 3.5})
+
+    (report,) = mi.tune(PROBLEM, toys.handle(Default, solver("Fragile", GetSolution=fragile)))
+    assert (report.tuned.solver, [(f.solver, f.outcome) for f in report.failures]) == (
+        "Default",
+        [("Fragile", "crashed")],
+    )
+
+
+def test_nobody_is_blamed_for_an_outside_kill_or_a_rivals_mess(tmp_path):
+    def killed_once(*operands, marker=str(tmp_path / "killed")):
+        if not os.path.exists(marker):
+            os.mkdir(marker)
+            os.kill(os.getpid(), 9)
+
+    messy = solver("Messy", 5.0, body=lambda x, *_: (setattr(x, "shape", (4, 4)), x.fill(0), 1 / 0))
+    (report,) = mi.tune(PROBLEM, toys.handle(messy, Default, solver("Unlucky", body=killed_once)))
+    assert (report.tuned.solver, [failure.solver for failure in report.failures]) == ("Unlucky", ["Messy"])
+
+
+def test_a_loser_that_goes_wrong_after_its_first_run_is_not_recorded():
+    def degrading(self, ctx, problem, config):
+        right, runs = Default.GetSolution(self, ctx, problem, {"ms": 9}), iter(range(1, 999))
+        return lambda x, y, out, workspace, a: right(x, y, out, workspace, a * next(runs))
+
+    (report,) = mi.tune(PROBLEM, toys.handle(Default, solver("Degrading", GetSolution=degrading)))
+    assert [(failure.solver, failure.outcome) for failure in report.failures] == [("Degrading", "wrong")]
+
+
+def test_a_wrong_bind_fails_the_plain_problem_too():
+    from numpy_solvers import ByReference
+
+    class BadPacking(ByReference):
+        def GetSolution(self, ctx, problem, config):
+            return mi.Plan(super().GetSolution(ctx, problem, config), prepare=lambda w: -w)
+
+    handle = mi.Handle(db=":memory:", registry=mi.Registry([BadPacking]))
+    assert not mi.tune(mi.ConvProblem(n=1, c=2, k=2, size=(3, 3), filter=1), handle).ok
+
+
+def test_a_withdrawn_winner_gives_way_to_a_measured_config(db, monkeypatch):
+    def configs(self, ctx, problem):
+        return [{"ms": int(ms)} for ms in os.environ["TOY_CONFIGS"]]
+
+    shrinking = solver("Shrinking", 1.0, GetConfigs=configs)
+    for listed, best in (("91", 1), ("9", 9)):
+        monkeypatch.setenv("TOY_CONFIGS", listed)
+        assert mi.tune(PROBLEM, toys.handle(shrinking, db=db)).problems[0].tuned.time_ms == best
+
+
+def test_a_solver_that_reads_the_filters_itself_still_makes_a_filtered_search_partial(db):
+    coy = solver("Coy", 5.0, IsApplicable=lambda self, ctx, problem: not ctx.deterministic)
+    mi.tune(PROBLEM, toys.handle(Default, coy, db=db, deterministic=True))
+    assert_picks(PROBLEM, "Coy", toys.handle(Default, coy, db=db), source="wti")
