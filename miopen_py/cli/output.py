@@ -27,8 +27,9 @@ class ReportingGroup(click.Group):
             lines = _without_passwords(str(error)).split("\n")
             raise click.ClickException("\n".join(map(tables.printable, lines))) from None
         except click.UsageError as error:
-            error.message = _without_passwords(error.message)
-            raise
+            if (hidden := _without_passwords(error.format_message())) == error.format_message():
+                raise
+            raise click.UsageError(hidden, error.ctx) from None
         except MemoryError as error:
             raise click.ClickException(f"not enough memory ({describe(error)})") from None
         except KeyboardInterrupt:

@@ -63,13 +63,10 @@ class Screen:
     def unfiltered(self) -> Screen:
         """As a handle with no filters would see the solvers. It allows tf32 only if this one does."""
         accuracy = max(self.ctx.accuracy, "standard", key=ACCURACIES.index)
-        lenient = {
-            "workspace_limit": None,
-            "deterministic": False,
-            "accuracy": accuracy,
-            "exclude": frozenset(),
-        }
-        screen = Screen(attrs.evolve(self.ctx, **lenient), reraise=self.reraise)  # type: ignore[arg-type]
+        ctx = attrs.evolve(
+            self.ctx, workspace_limit=None, deterministic=False, accuracy=accuracy, exclude=frozenset()
+        )
+        screen = Screen(ctx, reraise=self.reraise)
         screen.reported = self.reported
         return screen
 
