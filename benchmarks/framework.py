@@ -42,21 +42,23 @@ def problems(batches: range) -> Iterator[mi.ConvProblem]:
 
 
 def fill(db: Path) -> list[mi.ConvProblem]:
-    """Records with an entry for each solver but naive, as tuning leaves them. Times are placeholders."""
+    """Returns the problems to look up. Their records rank every solver but naive, as tuning leaves them."""
     handle, untuned = mi.Handle(db=db), mi.Handle(db=":memory:")
-    rankings = [mi.get_solutions(layer, untuned)[:-1] for layer in LAYERS]
-    entries = [
-        [Entry(s.solver, s.config, 1.0, s.workspace, "0" * 16) for s in ranking] for ranking in rankings
-    ]
     recorded = list(itertools.islice(problems(range(1, RECORDS)), RECORDS))
+    wanted = recorded[7 :: RECORDS // LOOKUPS - 1]
+    entries = {
+        problem: [
+            Entry(s.solver, s.config, 1.0, s.workspace, "0" * 16)
+            for s in mi.get_solutions(problem, untuned)[:-1]
+        ]
+        for problem in wanted
+    }
+    filler, hardware = entries[wanted[0]], handle._store.hardware
     with handle._store.user_database() as database:
         database.save(
-            records=(
-                Record(handle._store.hardware, problem.key, ranked, skipped={"CpuNaive": []})
-                for problem, ranked in zip(recorded, itertools.cycle(entries))
-            )
+            records=(Record(hardware, p.key, entries.get(p, filler), {"CpuNaive": []}) for p in recorded)
         )
-    return recorded
+    return wanted
 
 
 def lookup_us(handle: mi.Handle, queries: list[mi.ConvProblem], source: str) -> float:
@@ -84,7 +86,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         db = Path(directory, "find.db")
         # Fresh copies, whose keys and hashes are not cached yet.
-        hits = [problem.replace() for problem in fill(db)[7 :: RECORDS // LOOKUPS - 1]]
+        hits = [problem.replace() for problem in fill(db)]
         misses = list(itertools.islice(problems(range(RECORDS, 2 * RECORDS)), LOOKUPS))
         handle = mi.Handle(db=db)
         hit, miss = lookup_us(handle, hits, "find-db"), lookup_us(handle, misses, "wti")

@@ -24,10 +24,16 @@ _digests: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
 
 def versions(target: Target, solver: Solver) -> dict[str, str]:
-    cls = type(solver)
+    return {**target.versions, "miopen-py": __version__, "solver": source_digest(type(solver))}
+
+
+def source_digest(cls: type) -> str:
+    """Fixed at the first call, which should come before the solver has filled any cache of its own."""
     if cls not in _digests:
-        _digests[cls] = digest(list(_SourceWalk(cls).parts(cls)))
-    return {**target.versions, "miopen-py": __version__, "solver": _digests[cls]}
+        # The target's versions cover the source of the built-in solvers.
+        built_in = cls.__module__.startswith("solvers.")
+        _digests[cls] = digest(cls.__qualname__ if built_in else list(_SourceWalk(cls).parts(cls)))
+    return _digests[cls]
 
 
 def stamp(measured_with: Mapping[str, str]) -> str:
@@ -92,7 +98,8 @@ class _SourceWalk:
     def _class(self, cls: type) -> Iterator[str]:
         yield from self.parts(cls.__bases__)
         for name, member in sorted(vars(cls).items()):
-            if callable(member) or not name.startswith(("__", "_abc_")):
+            # A generated __hash__ holds a number that differs in every process.
+            if name != "__hash__" and (callable(member) or not name.startswith(("__", "_abc_"))):
                 yield from self.parts(member)
 
     def _function(self, function: Any) -> Iterator[str]:

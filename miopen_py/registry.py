@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import TypeVar
 
-from miopen_py import changes
+from miopen_py import changes, provenance
 from miopen_py.errors import BadSetting, PluginWarning, describe
 from miopen_py.families import builtin_solvers
 from miopen_py.plugins import check_solver_class, installed_solvers, problem_types
@@ -84,6 +84,7 @@ class Registry:
             try:
                 if cls.name in named:
                     raise BadSetting(f"{_origin(type(named[cls.name]))} already has that name")
+                provenance.source_digest(cls)
                 named[cls.name] = cls()
             except Exception as error:
                 warnings.warn(

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import miopen_py as mi
+import processes
 import toys
 from miopen_py import provenance
 
@@ -55,3 +56,17 @@ def test_an_edit(old, new, stale, tmp_path, monkeypatch):
 
     before = versions(tmp_path / "before", str)
     assert (versions(tmp_path / "after", lambda text: text.replace(old, new)) != before) == stale
+
+
+def test_digests_are_the_same_in_every_process_however_the_solver_was_used():
+    script = """
+        import sys, miopen_py as mi, toys
+        from miopen_py import provenance
+
+        seen = {}
+        remember = lambda self, ctx, problem: seen.setdefault(problem.length, True)
+        cached = toys.solver("Cached", 1.0, IsApplicable=remember)
+        mi.find_convolution(toys.Axpy(int(sys.argv[1])), toys.handle(cached))
+        print(provenance.source_digest(cached))
+    """
+    assert processes.run(script, arguments=[3]) == processes.run(script, arguments=[4])

@@ -54,7 +54,7 @@ class GpuTarget(mi.Target):
         return {
             "torch": str(torch.__version__),  # and with it the vendor's libraries
             "triton": triton.__version__,
-            "kernels": source_digest("kernels") + source_digest("planning"),
+            "kernels": "".join(map(source_digest, ("conv", "kernels", "planning"))),
         }
 
     def ideal_ms(self, problem: mi.Problem) -> float:
