@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -80,12 +81,11 @@ def _plain_reader(kind: type, *types: type) -> Callable[[Sequence[Any]], Any]:
 def _read_record(row: Sequence[Any]) -> Record:
     key, entries, skipped, complete, basis, origin, published_at = row[4:]
     try:
-        tried = _typed(json.loads(skipped), dict)
         return Record(
             _hardware(row),
             key,
             tuple([_entry(*fields) for fields in json.loads(entries)]),
-            {solver: _typed(configs, list) for solver, configs in tried.items()},
+            _skipped(skipped),
             bool(complete),
             basis,
             origin,
@@ -116,8 +116,17 @@ def _read_trial(row: Sequence[Any]) -> Trial:
         raise DamagedRow(f"a trial of {key} is damaged ({error})") from None
 
 
+# Few values of these two recur in every record.
+@lru_cache(maxsize=256)
+def _skipped(text: str) -> dict[str, Any]:
+    return {solver: _typed(configs, list) for solver, configs in _typed(json.loads(text), dict).items()}
+
+
+_known_hardware = lru_cache(maxsize=256)(Hardware)
+
+
 def _hardware(row: Sequence[Any]) -> Hardware:
-    return Hardware(row[0], row[1], row[2], _typed(row[3], int))
+    return _known_hardware(row[0], row[1], row[2], _typed(row[3], int))
 
 
 def _entry(solver: Any, config: Any, time_ms: Any, workspace: Any, stamp: Any, algorithm: Any) -> Entry:

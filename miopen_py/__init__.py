@@ -2,7 +2,6 @@
 
 import importlib
 
-from miopen_py import testing
 from miopen_py.api import explain, find_convolution, get_solutions, learn, tune
 from miopen_py.commands.buffer import CommandBuffer, Segment
 from miopen_py.commands.command import Command
@@ -122,12 +121,11 @@ __all__ = [
     "numpy_dtype",
     "register",
     "save_workload",
-    "testing",
     "tune",
 ]
 
 
 def __getattr__(name: str) -> object:
-    if name != "torch":
+    if name not in ("testing", "torch"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{__name__}.torch")
+    return importlib.import_module(f"{__name__}.{name}")

@@ -109,7 +109,9 @@ class Audit:
             same = f"MIOpen {log.version}.".startswith(f"{self._rules.mirrors}.")
             yield f"the log is from MIOpen {log.version}" + ("" if same else ", whose picks may differ")
         if log.find_mode:
-            yield f"the log's find mode is {log.find_mode}"
+            same = any(f" in {log.find_mode} mode" in line for line in self._rules.scope())
+            advice = f", not the mode modelled here; set MIOPEN_FIND_MODE={log.find_mode}"
+            yield f"the log's find mode is {log.find_mode}" + ("" if same else advice)
         if ours is not None and not any(layer.hit for layer in self.layers):
             yield from self._other_cards(ours)
 

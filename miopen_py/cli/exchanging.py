@@ -53,6 +53,8 @@ def import_(files: tuple[str, ...], handle: Handle, as_json: bool) -> None:
     table = tables.render(rows, ["file", "target", "records", "entries", "parameters", "skipped"])
     skipped = [tables.printable(f"{r.file}: {r.skips.summary()}") for r in results if r.skips.counts]
     total = tables.counted(sum(result.records for result in results), "record")
+    if parameters := sum(result.parameters for result in results):
+        total += f" and {tables.counted(parameters, 'parameter set')}"
     output.show(table, *skipped, f"Imported {total} into {handle.db}.")
 
 

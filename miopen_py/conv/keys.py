@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 import reprlib
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
@@ -112,8 +113,11 @@ class KeyFields(NamedTuple):
             types[0] if len(set(types)) == 1 else "".join(types),
             DIRECTION_LETTERS[self.direction] + (f"_g{self.groups}" if self.groups > 1 else ""),
         ]
-        casts = zip("iwox", (*self.casts[order], self.arithmetic), strict=True)
-        return "-".join(map(str, words)) + "".join([f"_c{role}{cast}" for role, cast in casts if cast])
+        key = "-".join(map(str, words))
+        if any(self.casts) or self.arithmetic:
+            casts = zip("iwox", (*self.casts[order], self.arithmetic), strict=True)
+            key += "".join([f"_c{role}{cast}" for role, cast in casts if cast])
+        return key
 
     @property
     def item_sizes(self) -> list[int]:
@@ -170,6 +174,7 @@ def suffix(fusion: Fusion | None, constant_weights: bool) -> str:
     return fused + CONSTANT * constant_weights
 
 
+@lru_cache(maxsize=1024)
 def _crossed(values: tuple[int, ...]) -> str:
     return "x".join(map(str, values))
 

@@ -14,6 +14,7 @@ import numpy as np
 from miopen_py.conv import fields, keys, reference
 from miopen_py.conv.features import features
 from miopen_py.conv.fusion import Fusion
+from miopen_py.dtypes import ITEM_SIZES
 from miopen_py.errors import BadProblem
 from miopen_py.problem import Operand, Problem
 from miopen_py.sampling import random_values
@@ -248,7 +249,11 @@ class ConvProblem(Problem):
 
     @cached_property
     def traffic(self) -> int:
-        return sum(operand.nbytes for operand in self.operands)
+        if self.fusion is not None:
+            return sum(operand.nbytes for operand in self.operands)
+        # Every lookup asks, and building the operands would cost it a tenth of its time.
+        read = math.prod(self.x_shape) + math.prod(self.w_shape)
+        return read * ITEM_SIZES[self.dtype] + math.prod(self.y_shape) * ITEM_SIZES[self.out_dtype]
 
     @property
     def empty(self) -> bool:

@@ -145,9 +145,11 @@ def _convolution(types: keys.Trio, values: _Values, logged: bool, direction: str
     layer = _forward(values, rank, types, transposed)._replace(
         layouts=(x, w, y), casts=(cast_x, cast_w, cast_y)
     )
+    doubt = ""
     if transposed and (logged or layer.k % layer.groups):  # MIOpen logs the channels of one group
         layer = layer._replace(k=layer.k * layer.groups)
-    doubt = ""
+    elif transposed and layer.groups > 1 and "time" in values.given:
+        doubt = "-k is taken as the total; MIOpen logs it per group, so keep a logged line's prefix"
     if values.text("forw").startswith("$"):
         doubt = f"-F is the shell variable {reprlib.repr(values.given.pop('forw'))}; taking every direction"
     bits = int(values.choice("forw", "01234567"))
@@ -160,6 +162,8 @@ def _convolution(types: keys.Trio, values: _Values, logged: bool, direction: str
     else:
         problems = [problem_of(one) for one in layers]
     solver = values.text("solution")
+    if logged:  # the program's own output may be glued to the id
+        solver = re.sub(r"^(\d+).*", r"\1", solver)
     return Command(tuple(problems), None if solver in ("-1", "0") else solver, doubt=doubt)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
 from miopen_py.files.typography import uncoloured
@@ -58,6 +59,7 @@ class Observed:
     measured: bool | None = None  # False after a fallback, which makes its times up; None if unclear
     refusals: dict[str, tuple[int, int]] = attrs.field(factory=dict)  # solver -> bytes required, provided
     failed: bool = False
+    measuring: bool | None = None  # what `measured` will be for the next time that is logged
 
 
 class Log:
@@ -69,6 +71,8 @@ class Log:
         self.find_mode: str | None = None
         self.observed: dict[str, Observed] = defaultdict(Observed)  # by key
         self.mentioned: dict[str, ConvProblem] = {}  # by key alone, as in "Looking for key"
+        # By a command's key: the problem that MIOpen then looked up, where the command could not say it all.
+        self.corrections: dict[str, ConvProblem] = {}
         # Whose commands these are is worked out only when a line needs it, as most logs have none that do.
         self._recent: deque[tuple[str, Sequence[ConvProblem]]] = deque(maxlen=4096)
         self._latest: dict[tuple[str, ...], Sequence[ConvProblem]] = {}
@@ -89,7 +93,7 @@ class Log:
             return True
         if "Fallback]" in line or "[EvaluateInvokers]" in line:
             for seen in self._subjects(line):
-                seen.measured = "Fallback]" not in line
+                seen.measuring = "Fallback]" not in line
             return True
         if "MIOpen version" in line or "MIOPEN_FIND_MODE" in line:
             return self._read_settings(line)
@@ -105,6 +109,7 @@ class Log:
                 int(match["bytes"]),
                 float(match["time"]),
             )
+            seen.measured, seen.measuring = seen.measuring, None
         return True
 
     def _read_driver_result(self, line: str) -> bool:
@@ -123,6 +128,8 @@ class Log:
         problem = _problem(match[1]) if (match := _KEY.search(line)) else None
         if problem is not None:
             self.mentioned.setdefault(problem.key, problem)
+            if len(latest := self._latest_of(line)) == 1 and _completes(problem, latest[0]):
+                self.corrections[latest[0].key] = problem
             self.note_problems(line, (problem,))
         return problem is not None
 
@@ -144,16 +151,32 @@ class Log:
             self.find_mode = match[1]
         return match is not None
 
-    def _subjects(self, line: str, stage: str | None = None) -> list[Observed]:
+    def corrected(self, problem: ConvProblem) -> ConvProblem:
+        return problem if problem.key in self.mentioned else self.corrections.get(problem.key, problem)
+
+    def _latest_of(self, line: str) -> Sequence[ConvProblem]:
         if len(self._latest) > _MOST_WRITERS:
             self._latest.clear()
         while self._recent:
             prefix, problems = self._recent.popleft()
             self._latest[_writer(prefix)] = self._latest[()] = problems
-        problems = self._latest.get(_writer(line), ())
+        return self._latest.get(_writer(line), ())
+
+    def _subjects(self, line: str, stage: str | None = None) -> list[Observed]:
+        problems = self._latest_of(line)
         if stage is not None and not (len(problems) == 1 and problems[0].transposed):
             problems = [problem for problem in problems if problem.direction == _DIRECTIONS.get(stage)]
         return [self.observed[problems[0].key]] if len(problems) == 1 else []
+
+
+def _completes(looked_up: ConvProblem, commanded: ConvProblem) -> bool:
+    """A logged command leaves out casts, TF32 and a transposed convolution's output padding."""
+    if looked_up.key.startswith(f"{commanded.key}_c"):
+        return True
+    if not commanded.transposed or looked_up.key == commanded.key:
+        return False
+    ours, theirs = KeyFields.parse(commanded.key), KeyFields.parse(looked_up.key)
+    return ours == theirs._replace(size=ours.size)
 
 
 def _writer(line: str) -> tuple[str, ...]:

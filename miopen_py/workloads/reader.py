@@ -97,7 +97,9 @@ class Reader:
     def workload(self) -> Workload:
         """MIOpen logs a problem when it is found and again at each call, so finds count only if alone."""
         counted = [(problem, calls or finds) for problem, (calls, finds) in self._tallies.items()]
-        known = {problem.key for problem in self._tallies} if self._log.mentioned else set()
+        if self._log.corrections:
+            counted = [(self._log.corrected(problem), count) for problem, count in counted]
+        known = {problem.key for problem, _ in counted} if self._log.mentioned else set()
         counted += [(problem, 1) for key, problem in self._log.mentioned.items() if key not in known]
         if not self._is_log:
             self.skips.absorb(self._faults_unless_log)
@@ -160,6 +162,7 @@ class Reader:
     def _take(self, command: Command, prefix: str, count: int, logged: bool, is_find: bool) -> None:
         if command.omitted:
             self.skips.counts[command.omitted] += count
+            self._log.note_problems(prefix, ())
             return
         if command.doubt:
             self.skips.remark(self._name, self._number, command.doubt)

@@ -72,6 +72,11 @@ class MiopenRules(mi.SelectionRules):
             f"the picks are those of {self.mirrors} in immediate mode, or with MIOPEN_FIND_MODE=FAST",
             f"Find calls run in {variables.find_mode} mode ({why})",
         ]
+        if isinstance(self._tunanet, mi.Refusal) and self.skipped("tunanet") is None:
+            lines.append(
+                f"on a miss MIOpen asks TunaNet first, which is not available here ({self._tunanet.reason}), "
+                "so its pick may differ from a WTI pick"
+            )
         if not self._gpu.modelled:
             lines.append(f"partial: for {self._gpu.architecture} only the GEMM and naive rules are modelled")
         if variables.only_solvers:

@@ -1,0 +1,44 @@
+"""What neighbouring lines of a log add to, or must not change about, a command."""
+
+import pytest
+
+import miopen_py as mi
+from command_line import invoke
+
+LAYER = "-n 2 -c 24 -H 40 -W 36 -k 48 -y 3 -x 3 -p 1 -q 1"
+CALL = "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*lines):
+        (tmp_path / "train.log").write_text("\n".join(lines))
+        return mi.load_workload(tmp_path / "train.log")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("flags", "key"),
+    [
+        ("-u 2 -v 2 -m trans", "24-40-36-3x3-48-80-72-2-1x1-2x2-1x1-0-NCHW-FP32-B"),
+        ("-m conv", "24-40-36-3x3-48-40-36-2-1x1-1x1-1x1-0-NCHW-FP32-F_cxTF32"),
+    ],
+)
+def test_a_logged_key_supplies_what_the_command_leaves_out(load, flags, key):
+    call = f"{CALL} conv {LAYER} {flags} -F 1 -t 1"
+    workload = load(call, f"MIOpen(HIP): Info2 [FindRecordUnsafe] Looking for key {key} in cache", call, call)
+    assert [(problem.key, count) for problem, count in workload.items()] == [(key, 3)]
+
+
+def test_a_grouped_transposed_command_without_its_prefix_is_in_doubt(load):
+    with pytest.warns(mi.WorkloadWarning, match="-k is taken as the total"):
+        load(f"./bin/MIOpenDriver conv {LAYER} -m trans -g 2 -F 1 -t 1")
+
+
+def test_the_summary_says_what_is_not_modelled(tmp_path):
+    log = f"MIOpen(HIP): Info [] MIOPEN_FIND_MODE = FAST(2)\n{CALL} conv {LAYER} -F 1 -t 1 -S 84Epoch 2"
+    shown = invoke("find", "-", "--target", "gfx942", input=log).stdout
+    assert "asks TunaNet first" in shown
+    assert "set MIOPEN_FIND_MODE=FAST" in shown
+    assert "84Epoch" not in shown
