@@ -258,3 +258,23 @@ def test_a_solver_that_reads_the_filters_itself_still_makes_a_filtered_search_pa
     coy = solver("Coy", 5.0, IsApplicable=lambda self, ctx, problem: not ctx.deterministic)
     mi.tune(PROBLEM, toys.handle(Default, coy, db=db, deterministic=True))
     assert_picks(PROBLEM, "Coy", toys.handle(Default, coy, db=db), source="wti")
+
+
+def test_a_fault_that_poisons_the_device_costs_only_its_own_trial():
+    class Fragile(toys.ToyRuntime):
+        faulted = False
+
+        def synchronize(self):
+            if self.faulted:
+                raise RuntimeError("an illegal memory access")
+
+    def faulting(self, ctx, problem, config):
+        return lambda *operands, a: setattr(ctx.target.runtime, "faulted", True)
+
+    target = ToyTarget()
+    target._runtime = Fragile()
+    (report,) = mi.tune(
+        PROBLEM, toys.handle(solver("Faults", 5.0, GetSolution=faulting), Default, target=target)
+    )
+    assert report.tuned.solver == "Default"
+    assert [(failure.solver, failure.outcome) for failure in report.failures] == [("Faults", "crashed")]
