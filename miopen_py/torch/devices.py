@@ -51,6 +51,10 @@ def _default(target: str, threads: int | None, deterministic: bool, tf32: bool) 
     return Handle(target, threads=threads, deterministic=deterministic, accuracy=accuracy)._also(CpuVendor)
 
 
+def autocast_type(device: torch.device) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+
+
 def array(handle: Handle, tensor: torch.Tensor) -> Any:
     """The same memory, as the handle's kind of array."""
     if not isinstance(handle.target.runtime, HostRuntime):

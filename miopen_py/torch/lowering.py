@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
-from miopen_py.torch.devices import DTYPES
+from miopen_py.torch.devices import DTYPES, autocast_type
 
 _ORDINARY = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
@@ -97,7 +97,7 @@ def lower(function: Any, given: dict[str, Any], core: Core) -> torch.Tensor:
     if x.dim() not in (rank + 1, rank + 2) or w.dim() != rank + 2:
         raise Unsupported("its operands have the wrong number of axes")
     stride, dilation, output_pad = (
-        _axes(given[name], rank) for name in ("stride", "dilation", "output_padding")
+        per_axis(given[name], rank) for name in ("stride", "dilation", "output_padding")
     )
     pad, extra = _padding(given["padding"], w.shape[2:], stride, dilation)
     geometry = Geometry(stride, pad, dilation, transposed, output_pad, given["groups"])
@@ -133,14 +133,14 @@ def _common_dtype(tensors: list[Any]) -> torch.dtype:
     device = tensors[0].device
     if any(tensor.device != device for tensor in tensors):
         raise Unsupported("its operands are on different devices")
-    if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
-        return torch.get_autocast_dtype(device.type)
+    if device.type in ("cpu", "cuda") and (cast := autocast_type(device)) is not None:
+        return cast
     if any(tensor.dtype != tensors[0].dtype for tensor in tensors):
         raise Unsupported("its operands have different types")
     return tensors[0].dtype
 
 
-def _axes(value: Any, rank: int) -> tuple[int, ...]:
+def per_axis(value: Any, rank: int) -> tuple[int, ...]:
     values = tuple(value) if isinstance(value, tuple | list) else (value,)
     if len(values) not in (1, rank):
         raise Unsupported("an argument has the wrong number of axes")
@@ -153,7 +153,7 @@ def _padding(
     """The padding of both sides, and what "same" adds to the far side of an even filter."""
     none = (0,) * len(filter)
     if not isinstance(padding, str):
-        return _axes(padding, len(filter)), none
+        return per_axis(padding, len(filter)), none
     if padding == "valid":
         return none, none
     if padding != "same" or set(stride) != {1}:

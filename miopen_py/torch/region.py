@@ -203,7 +203,7 @@ def _signature(
         raise Unsupported("its arguments are not plain dense tensors")
     device = inputs[0].device
     handle = session.handle_for(device)
-    modes: tuple[Any, ...] = (tracing.autocast_type(device), torch.is_grad_enabled())
+    modes: tuple[Any, ...] = (devices.autocast_type(device), torch.is_grad_enabled())
     if len(given := leaves((arguments, keywords), torch.Tensor)) > len(inputs):  # one tensor, passed twice
         modes += tuple(list(map(id, inputs)).index(id(tensor)) for tensor in given)
     return (

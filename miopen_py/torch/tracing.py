@@ -65,10 +65,6 @@ def _without_python_randomness() -> Iterator[None]:
         raise Untraceable("it draws random numbers")
 
 
-def autocast_type(device: torch.device) -> torch.dtype | None:
-    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
-
-
 class _Tracer(TorchFunctionMode):
     def __init__(self, device: torch.device, names: Mapping[int, str]) -> None:
         super().__init__()
@@ -76,7 +72,7 @@ class _Tracer(TorchFunctionMode):
         self._values: dict[int, tuple[weakref.ref[torch.Tensor], Value]] = {}
         self.nodes: list[Node] = []
         self.saw_sizes = False
-        self._autocast = autocast_type(device)
+        self._autocast = devices.autocast_type(device)
         self.parameters: list[Value] = []
         self.shared: set[Value] = set()  # values whose memory another tensor has too
 
@@ -110,7 +106,7 @@ class _Tracer(TorchFunctionMode):
             )
         if name in vocabulary.QUERIES:
             return function(*arguments, **keywords)
-        if autocast_type(self._device) != self._autocast:
+        if devices.autocast_type(self._device) != self._autocast:
             raise Untraceable("it switches autocast")
         if function in lowering.FUNCTIONS:
             saw_sizes = self.saw_sizes  # lowering looks at them, but only to refuse

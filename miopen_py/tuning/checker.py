@@ -68,13 +68,13 @@ class Checker:
             self._runtime.poison(self.out)
         call()
         self._runtime.synchronize()
-        if fault := self.changed_input():
+        if fault := self._changed_input():
             return Verdict(math.inf, fault)
         tolerance = self._problem.tolerance(accuracy)
         verdicts = [expected.judge(self.arrays[name], tolerance) for name, expected in self._expected.items()]
         return max(verdicts, key=lambda verdict: verdict.error, default=Verdict(0.0))
 
-    def changed_input(self) -> str:
+    def _changed_input(self) -> str:
         for operand in self._problem.operands:
             name = operand.name
             if operand.access == "read" and not self._runtime.equal(self.arrays[name], self._originals[name]):
