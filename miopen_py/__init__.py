@@ -2,7 +2,7 @@
 
 import importlib
 
-from miopen_py.api import explain, find_convolution, get_solutions, learn, tune
+from miopen_py.api import explain, find_convolution, find_embedding, get_solutions, learn, tune
 from miopen_py.commands.buffer import CommandBuffer, Segment
 from miopen_py.commands.command import Command
 from miopen_py.conv.fusion import Fusion
@@ -10,10 +10,12 @@ from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import ConvProblem, FusedConvProblem
 from miopen_py.conv.unfused import UnfusedSolver
 from miopen_py.dtypes import ITEM_SIZES, numpy_dtype
+from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import (
     BadOperand,
     BadProblem,
     BadSetting,
+    BoundsWarning,
     DatabaseError,
     DatabaseWarning,
     Error,
@@ -64,6 +66,7 @@ __all__ = [
     "BadProblem",
     "BadSetting",
     "BoundSolution",
+    "BoundsWarning",
     "Candidate",
     "Command",
     "CommandBuffer",
@@ -72,6 +75,7 @@ __all__ = [
     "ConvProblem",
     "DatabaseError",
     "DatabaseWarning",
+    "EmbeddingProblem",
     "Error",
     "Explanation",
     "FusedConvProblem",
@@ -114,6 +118,7 @@ __all__ = [
     "driver_command",
     "explain",
     "find_convolution",
+    "find_embedding",
     "get_solutions",
     "learn",
     "load_plugin",

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadProblem, BadSetting
 from miopen_py.handle import Handle
 from miopen_py.problem import Problem
@@ -59,6 +60,19 @@ def find_convolution(
             "config needs solver too" if solver is None else f"solver must be a name, not {solver!r}"
         )
     return dispatcher.find_named(_checked(problem), name, config)
+
+
+def find_embedding(
+    problem: EmbeddingProblem,
+    handle: Handle | None = None,
+    *,
+    solver: str | type[Solver] | None = None,
+    config: Config | None = None,
+) -> Solution:
+    """The same as `find_convolution`, for an `EmbeddingProblem`."""
+    if not isinstance(problem, EmbeddingProblem):
+        raise BadProblem(f"expected an EmbeddingProblem, not {type(problem).__name__}")
+    return find_convolution(problem, handle, solver=solver, config=config)
 
 
 def get_solutions(problem: Problem, handle: Handle | None = None) -> list[Solution]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from miopen_py.errors import BadOperand, Error, SolverError, describe
 from miopen_py.problem import Operand, Problem
@@ -31,6 +31,22 @@ def positional(problem: Problem) -> list[Operand]:
     return [operand for operand in problem.operands if not operand.keyword and operand.access != "write"]
 
 
+def parameters(problem: Problem) -> dict[str, list[Operand]]:
+    """The operands of each argument but `out`, by the argument's name."""
+    grouped: dict[str, list[Operand]] = {}
+    for operand in problem.operands:
+        if operand.access != "write":
+            grouped.setdefault(operand.group or operand.name, []).append(operand)
+    return grouped
+
+
+def blame(runtime: Runtime, action: str, error: Exception) -> NoReturn:
+    """Raise a solver's own exception as a `SolverError`; ours, and a lack of memory, pass as they are."""
+    if isinstance(error, Error | Warning) or runtime.is_out_of_memory(error):
+        raise error
+    raise SolverError(f"{action}: {describe(error)}") from error
+
+
 def result(problem: Problem) -> Operand | None:
     return next((operand for operand in problem.operands if operand.access == "write"), None)
 
@@ -43,11 +59,11 @@ def plan_with_constant(runtime: Runtime, problem: Problem, plan: Plan, constant:
     prepared = runtime.allocator(operand)()
     runtime.copy(runtime.acceptor(operand)(constant), prepared)
     prepared = prepared.reshape(positional(problem.canonical())[position].shape)
-    run, launches = plan.run, plan.launches
+    run, launches, produce = plan.run, plan.launches, plan.produce
     if plan.prepare is not None:
         prepared = plan.prepare(prepared)
         if plan.run_prepared is not None:
-            run, launches = plan.run_prepared, plan.launches_prepared
+            run, launches, produce = plan.run_prepared, plan.launches_prepared, None
 
     def holding(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **keywords: Any) -> Any:
@@ -55,32 +71,35 @@ def plan_with_constant(runtime: Runtime, problem: Problem, plan: Plan, constant:
 
         return call
 
-    return Plan(holding(run), launches=holding(launches) if launches else None)
+    return Plan(holding(run), launches=launches and holding(launches), produce=produce and holding(produce))
 
 
 def checked_call(
     runtime: Runtime,
     problem: Problem,
     solver: str,
-    run: Callable[..., Any],
+    plan: Plan,
     workspace_bytes: int,
     bound: str | None = None,
 ) -> Call:
-    """A function of (operands, out, keywords). `bound` names an operand that `run` already holds."""
+    """A function of (operands, out, keywords). `bound` names an operand that the plan already holds."""
     inputs = [operand for operand in positional(problem) if operand.name != bound]
     named = {operand.name: operand for operand in problem.operands if operand.keyword}
     written = result(problem)
     acceptors = [runtime.acceptor(operand) for operand in inputs]
     accept_keywords = _keyword_acceptor(runtime, named, problem.scalars)
-    accept_out = runtime.acceptor(written) if written else _refuse_out
+    accept_out = runtime.acceptor(written) if written else refuse_out
     allocate = runtime.allocator(written) if written else lambda: None
     updated = [operand.name for operand in problem.operands if operand.access == "update"]
     has_keywords = bool(named or problem.scalars)
     overlaps, take, release = runtime.overlaps, runtime.take_workspace, runtime.release_workspace
+    run = plan.run
+    run_without_out = _without_out(plan.produce, len(inputs)) if plan.produce and written else None
     if problem.empty:
         run, workspace_bytes = _zeroing(runtime, len(inputs)), 0
     elif problem.canonical() is not problem:
         run = _canonical_run(problem, inputs, run)
+        run_without_out = run_without_out and _canonical_run(problem, inputs, run_without_out)
 
     def refuse_overlap(name: str, array: Any, operands: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         given = [*zip([operand.name for operand in inputs], operands, strict=True), *keywords.items()]
@@ -95,7 +114,7 @@ def checked_call(
         arrays = [accept(array) for accept, array in zip(acceptors, operands)]  # noqa: B905
         ready = accept_keywords(keywords) if has_keywords or keywords else keywords
         if out is None:
-            out = destination = allocate()
+            out = destination = None if run_without_out else allocate()
         else:
             destination = accept_out(out)
             if named:
@@ -108,11 +127,11 @@ def checked_call(
             refuse_overlap(name, array, operands, keywords)
         workspace = take(workspace_bytes)
         try:
+            if out is None and run_without_out and written:
+                return run_without_out(*arrays, None, workspace, **ready).reshape(written.shape)
             run(*arrays, destination, workspace, **ready)
         except Exception as error:
-            if isinstance(error, Error | Warning) or runtime.is_out_of_memory(error):
-                raise
-            raise SolverError(f"{solver} failed on {problem.label()}: {describe(error)}") from error
+            blame(runtime, f"{solver} failed on {problem.label()}", error)
         finally:
             release(workspace)
         return out
@@ -120,7 +139,11 @@ def checked_call(
     return call
 
 
-def _refuse_out(out: Any) -> Any:
+def _without_out(produce: Callable[..., Any], position: int) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: produce(*arguments[:position], arguments[-1], **keywords)
+
+
+def refuse_out(out: Any) -> Any:
     raise BadOperand("this solution works in place, and takes no out")
 
 
@@ -143,7 +166,7 @@ def _keyword_acceptor(
             if name in acceptors:
                 ready[name] = acceptors[name](value)
             elif name in scalars:
-                ready[name] = _number(name, value)
+                ready[name] = number(name, value)
             elif value is not None:
                 known = ", ".join(["out", *named, *scalars])
                 raise BadOperand(f"this solution takes no {name}; its keywords are: {known}")
@@ -154,7 +177,7 @@ def _keyword_acceptor(
     return accept
 
 
-def _number(name: str, value: Any) -> float:
+def number(name: str, value: Any) -> float:
     if isinstance(value, numbers.Real) and abs(value) < 2.0**127 and math.isfinite(value):  # type: ignore[operator]
         return float(value)
     raise BadOperand(f"{name} must be a finite number, not {value!r}")
@@ -171,7 +194,7 @@ def _canonical_run(problem: Problem, inputs: list[Operand], run: Callable[..., A
     passed_on = len(moves)
 
     def run_canonical(*arguments: Any, **keywords: Any) -> Any:
-        arrays = [arguments[index].reshape(shape) for index, shape in moves]
+        arrays = [None if arguments[i] is None else arguments[i].reshape(shape) for i, shape in moves]
         named = {name: v.reshape(shapes[name]) if name in shapes else v for name, v in keywords.items()}
         return run(*arrays, *arguments[passed_on:], **named)
 

@@ -52,6 +52,10 @@ class WorkloadWarning(Warning):
     """Part of a workload file was skipped."""
 
 
+class BoundsWarning(Warning):
+    """An embedding call's indices or offsets were out of range, and a repaired copy was used."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -59,6 +59,10 @@ class HostRuntime(Runtime):
     def overlaps(self, first: np.ndarray, second: np.ndarray) -> bool:
         return np.may_share_memory(first, second)
 
+    def span(self, array: np.ndarray) -> tuple[int, int]:
+        start = array.ctypes.data
+        return start, start + array.nbytes
+
     def take_workspace(self, nbytes: int) -> np.ndarray:
         if not nbytes:
             return _NO_WORKSPACE
@@ -92,6 +96,9 @@ class HostRuntime(Runtime):
 
     def upload(self, values: np.ndarray) -> np.ndarray:
         return np.array(values, order="C")
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return array
 
     def gather(self, array: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return array.reshape(-1)[indices].astype(np.float64)

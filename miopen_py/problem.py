@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import attrs
 import numpy as np
 
 from miopen_py.dtypes import ITEM_SIZES
+
+if TYPE_CHECKING:
+    from miopen_py.solver import Context
 
 
 @attrs.frozen
@@ -22,6 +25,8 @@ class Operand:
     dtype: str
     access: Literal["read", "write", "update"] = "read"
     keyword: bool = False
+    # In a `RaggedProblem`, the operands of one group are passed together, as a list of that name.
+    group: str = ""
 
     @property
     def size(self) -> int:
@@ -61,6 +66,15 @@ class Problem(ABC):
     def reference_at(self, inputs: Mapping[str, Any], name: str, indices: np.ndarray) -> np.ndarray:
         """The reference of one operand at flat indices. Override it to check huge problems cheaply."""
         return self.reference(inputs)[name].reshape(-1)[indices]
+
+    def probes(self, inputs: Mapping[str, Any], operand: Operand, rng: np.random.Generator) -> np.ndarray:
+        """Flat indices that a sampled check should cover besides its random ones."""
+        return np.empty(0, np.int64)
+
+    @property
+    def reference_cost(self) -> int:
+        """The work of `reference`, in FLOPs of a matrix product."""
+        return self.flops
 
     def tolerance(self, accuracy: str) -> float:
         """The largest error allowed, over the largest reference value, at a solver's declared accuracy."""
@@ -120,3 +134,32 @@ class Problem(ABC):
     def label(self) -> str:
         """A short description for tables."""
         return self.key
+
+
+class RaggedProblem(Problem):
+    """One whose calls differ in size, and whose operands are checked by value too.
+
+    Its `operands` describe a typical call, which selection and tuning use.
+    """
+
+    __slots__ = ()
+
+    # The arguments that a caller may pass by position.
+    parameters: ClassVar[tuple[str, ...]]
+
+    @property
+    def guarded_keywords(self) -> tuple[str, ...]:
+        """Optional keywords that are neither operands nor scalars: only the guard checks them."""
+        return ()
+
+    @abstractmethod
+    def call_shape(self, arguments: Mapping[str, Any]) -> Hashable:
+        """The sizes and types that these unchecked arguments decide."""
+
+    @abstractmethod
+    def fitted(self, shape: Hashable) -> Problem:
+        """This problem with the operands of such a call. The call's workspace is sized for it."""
+
+    @abstractmethod
+    def guard(self, ctx: Context) -> Callable[[dict[str, Any]], None]:
+        """A function that sees each call's accepted arguments by name, and raises or replaces some."""

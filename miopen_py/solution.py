@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from miopen_py.calls import build_plan, checked_call, plan_with_constant
+from miopen_py import ragged_calls
+from miopen_py.calls import Call, blame, build_plan, checked_call, plan_with_constant
 from miopen_py.errors import BadOperand, Error, SolverError, describe
 from miopen_py.locks import ProcessLock
-from miopen_py.problem import Problem
+from miopen_py.problem import Problem, RaggedProblem
 from miopen_py.solver import Context, Plan, Traits
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Solution:
 
     @property
     def workspace(self) -> int:
-        """Bytes of scratch memory that each call takes."""
+        """Bytes of scratch memory that each call takes; for an embedding, a call at its `bag_length`."""
         return self._choice.option.workspace
 
     @property
@@ -91,12 +92,21 @@ class Solution:
         """Build the kernels now; returns this solution."""
         with _building.lock:
             if self._call is None:
-                runtime = self._ctx.target.runtime
-                plan = self._plan = self._build()
-                self._call = checked_call(
-                    runtime, self._problem, self.solver, plan.run, self._running.workspace
-                )
+                self._plan = self._build()
+                self._call = self._checked(self._plan)
         return self
+
+    def _checked(self, plan: Plan, bound: str | None = None) -> Call:
+        ctx, problem, running = self._ctx, self._problem, self._running
+        if isinstance(problem, RaggedProblem):
+            return ragged_calls.checked_call(
+                ctx,
+                problem,
+                self.solver,
+                plan.run,
+                lambda fitted: int(running.solver.GetWorkspaceSize(ctx, fitted, dict(running.config))),
+            )
+        return checked_call(ctx.target.runtime, problem, self.solver, plan, running.workspace, bound)
 
     def _built(self) -> Plan:
         plan = self._plan or self.compile()._plan
@@ -106,12 +116,12 @@ class Solution:
     def _build(self) -> Plan:
         if self._problem.empty:
             return Plan(lambda *operands, **keywords: None)
-        option = self._choice.option
+        option, runtime = self._choice.option, self._ctx.target.runtime
         try:
             if self._failure is not None:
                 raise self._failure
             plan = build_plan(self._ctx, option.solver, self._problem.canonical(), option.config)
-            self._ctx.target.runtime.compile(plan.kernels)
+            runtime.compile(plan.kernels)
         except Warning:  # one that the user turned into an error
             raise
         except Exception as error:
@@ -139,11 +149,8 @@ class Solution:
         try:
             plan = plan_with_constant(runtime, self._problem, self._built(), constant)
         except Exception as error:
-            if isinstance(error, Error | Warning) or runtime.is_out_of_memory(error):
-                raise
-            raise SolverError(f"{self.solver} could not prepare {name}: {describe(error)}") from error
-        call = checked_call(runtime, self._problem, self.solver, plan.run, self._running.workspace, name)
-        return BoundSolution(self, plan, call)
+            blame(runtime, f"{self.solver} could not prepare {name}", error)
+        return BoundSolution(self, plan, self._checked(plan, name))
 
     def __repr__(self) -> str:
         measured = "" if self.time_ms is None else f", time_ms={self.time_ms:.4g}"

@@ -51,6 +51,7 @@ class Plan:
     `prepare(w)` packs constant weights for `bind`; `run_prepared` then takes its result in place of `w`.
     `launches` and `launches_prepared` take the arguments of the two runs and, instead of running,
     return the target's native launch records, for command buffers.
+    `produce` serves calls that give no `out`: it is `run` without `out`, and returns a new array.
     """
 
     run: Callable[..., Any]
@@ -59,6 +60,7 @@ class Plan:
     run_prepared: Callable[..., Any] | None = None
     launches: Callable[..., Any] | None = None
     launches_prepared: Callable[..., Any] | None = None
+    produce: Callable[..., Any] | None = None
 
 
 @attrs.frozen(kw_only=True, eq=False)

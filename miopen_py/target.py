@@ -57,6 +57,8 @@ class Runtime(ABC):
     compiles: int = 0
     # Above 1, the tuner hands many candidates' kernels to one `compile` call ahead of their trials.
     parallel_compiles: int = 1
+    # `max_pool(x, out, window, stride, pad)` of floating-point (N, H, W, C) images, if there is a kernel.
+    max_pool: Callable[..., None] | None = None
 
     @abstractmethod
     def acceptor(self, operand: Operand) -> Callable[[Any], Any]:
@@ -73,6 +75,29 @@ class Runtime(ABC):
     @abstractmethod
     def overlaps(self, first: Any, second: Any) -> bool:
         """Whether two arrays, possibly strided, may share memory."""
+
+    @abstractmethod
+    def span(self, array: Any) -> tuple[int, int]:
+        """The addresses where a contiguous array starts and ends."""
+
+    def range_checker(self, limits: Sequence[int], segments: int) -> Callable[[Any, Any], bool]:
+        """A test of integer `values`, cut up by int64 `offsets` into `segments` pieces for each limit.
+
+        It holds if the offsets ascend from 0 or more to the number of values, and every value in the
+        pieces of `limits[i]` lies in [-1, limits[i]). It is safe on any contents.
+        """
+        bounds = np.array(limits, np.int64)
+
+        def check(values: Any, offsets: Any) -> bool:
+            values, offsets = self.download(values), self.download(offsets)
+            if offsets[0] < 0 or offsets[-1] != len(values) or (offsets[1:] < offsets[:-1]).any():
+                return False
+            edges = offsets[::segments]
+            filled = edges[:-1] < edges[1:]
+            largest = np.maximum.reduceat(values, edges[:-1][filled])
+            return bool(values[edges[0] :].min(initial=0) >= -1 and (largest < bounds[filled]).all())
+
+        return check
 
     @abstractmethod
     def take_workspace(self, nbytes: int) -> Any:
@@ -105,6 +130,10 @@ class Runtime(ABC):
     @abstractmethod
     def upload(self, values: np.ndarray) -> Any:
         """A new device array with these values."""
+
+    @abstractmethod
+    def download(self, array: Any) -> np.ndarray:
+        """An integer array on the host, which may share its memory."""
 
     @abstractmethod
     def gather(self, array: Any, indices: np.ndarray) -> np.ndarray:

@@ -65,14 +65,12 @@ def _run(handle: Handle, pick: Solution, count: int) -> dict[str, Any]:
     solution = api.find_convolution(problem, handle, solver=pick.solver, config=pick.config)
     try:
         checker = Checker(runtime, problem)
-        call: Any = solution
-        arguments = checker.arguments
-        if problem.timed_bound and problem.bindable:
-            call = solution.bind(constant := checker.arrays[problem.bindable])
-            arguments = [array for array in arguments if array is not constant]
+        constant = problem.bindable if problem.timed_bound else None
+        call = solution.bind(checker.arrays[constant]) if constant else solution
+        arguments, out, keywords = checker.arguments(bound=bool(constant))
 
         def launch() -> None:
-            call(*arguments, out=checker.out, **checker.keywords)
+            call(*arguments, out=out, **keywords)
 
         verdict = checker.check(launch, solution.traits.accuracy)
         time_ms = None if verdict.fault else min(timing.interleaved([runtime.timer(launch)], _TIMED_S)[0])

@@ -11,7 +11,9 @@ import attrs
 from miopen_py import calls
 from miopen_py.commands import categories
 from miopen_py.errors import BadOperand, BadSetting
+from miopen_py.problem import RaggedProblem
 from miopen_py.solution import BoundSolution, Solution
+from miopen_py.solver import Plan
 from miopen_py.target import Step, Target
 
 
@@ -83,10 +85,12 @@ def _solution_entry(
             f"a solution for {theirs.identity.name} cannot join a buffer of {target.identity.name}"
         )
     plan, problem, runtime = command._built(), solution.problem, theirs.runtime
+    if isinstance(problem, RaggedProblem):
+        return Entry(command, operands, keywords, obstacle="each call checks the values of its operands")
     passed: list[Any] = []
     bound = problem.bindable if isinstance(command, BoundSolution) else None
     check = calls.checked_call(
-        runtime, problem, solution.solver, lambda *a, **k: passed.extend([a, k]), 0, bound
+        runtime, problem, solution.solver, Plan(lambda *a, **k: passed.extend([a, k])), 0, bound
     )
     out = check(operands, keywords.get("out"), {name: v for name, v in keywords.items() if name != "out"})
     keywords = keywords if out is None else {**keywords, "out": out}

@@ -21,13 +21,13 @@ def _show(value: Any) -> str:
     return "a huge number" if isinstance(value, int) and abs(value) > 10**30 else reprlib.repr(value)
 
 
-def integer(field: str, value: Any, minimum: int) -> int:
+def integer(field: str, value: Any, minimum: int, maximum: int = LARGEST_NUMBER) -> int:
     if type(value) is not int:
         if isinstance(value, bool) or not isinstance(value, numbers.Integral):
             raise BadProblem(f"{field} must be an integer, not {_show(value)}")
         value = operator.index(value)
-    if not minimum <= value <= LARGEST_NUMBER:
-        raise BadProblem(f"{field} must be between {minimum} and {LARGEST_NUMBER}, not {_show(value)}")
+    if not minimum <= value <= maximum:
+        raise BadProblem(f"{field} must be between {minimum} and {maximum}, not {_show(value)}")
     return value
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import attrs
@@ -37,40 +38,34 @@ class Bench:
         self._checker = Checker(self._runtime, self._problem)
 
     def check(self, option: Option, *, bound: bool = False) -> Verdict:
-        return self._check(option, self._plan(option), bound)
+        with self._trial(option, self._plan(option), bound) as trial:
+            return _worst([trial.check(), *trial.check_other_entry()])
 
     def measure(self, option: Option, to_beat_ms: float = math.inf) -> Measurement:
         """Checked before it is timed, again after it has run, and also the other way, bound or not."""
         plan, bound = self._plan(option), self._problem.timed_bound
-        with self._launcher(option, plan, bound) as (launch, workspace):
-            self._runtime.poison(workspace)
-            verdicts = [self._checker.check(launch, option.traits.accuracy)]
+        with self._trial(option, plan, bound) as trial:
+            verdicts = [trial.check()]
             if verdicts[0].fault:
                 return Measurement(verdicts[0])
-            time_ms = timing.best_time(self._timer(launch), to_beat_ms)
-            if plan.prepare is None or time_ms < to_beat_ms:  # else the check below is the second
-                verdicts.append(self._checker.check(launch, option.traits.accuracy))
+            time_ms = timing.best_time(self._timer(trial.launch), to_beat_ms)
+            verdicts += [trial.check(), *trial.check_other_entry()]
         if plan.prepare is not None and self._problem.bindable:
-            verdicts.append(self._check(option, plan, not bound))
-        worst = max(verdicts, key=lambda verdict: verdict.error)
-        verdict = attrs.evolve(worst, doubts_earlier=any(verdict.doubts_earlier for verdict in verdicts))
+            with self._trial(option, plan, not bound) as trial:
+                verdicts.append(trial.check())
+        verdict = _worst(verdicts)
         return Measurement(verdict, None if verdict.fault else time_ms)
-
-    def _check(self, option: Option, plan: Plan, bound: bool) -> Verdict:
-        with self._launcher(option, plan, bound) as (launch, workspace):
-            self._runtime.poison(workspace)
-            return self._checker.check(launch, option.traits.accuracy)
 
     def race(self, options: Sequence[Option], limit_s: float) -> list[list[float]]:
         """Interleaved measurements of candidates that have passed."""
         with ExitStack() as stack:
             timers = []
             for option in options:
-                launch, _ = stack.enter_context(
-                    self._launcher(option, self._plan(option), self._problem.timed_bound)
+                trial = stack.enter_context(
+                    self._trial(option, self._plan(option), self._problem.timed_bound)
                 )
-                launch()
-                timers.append(self._timer(launch))
+                trial.launch()
+                timers.append(self._timer(trial.launch))
             measurements = timing.interleaved(timers, limit_s)
         self._checker.restore()
         return measurements
@@ -91,20 +86,39 @@ class Bench:
         return plan
 
     @contextmanager
-    def _launcher(self, option: Option, plan: Plan, bound: bool) -> Iterator[tuple[Callable[[], Any], Any]]:
-        problem, run = self._problem, plan.run
-        # Views of its own, so that a solver which reshapes one in place spoils no other's trial.
-        views = {name: array.reshape(array.shape) for name, array in self._checker.arrays.items()}
-        keywords = {name: views.get(name, value) for name, value in self._checker.keywords.items()}
-        out = views[written.name] if (written := calls.result(problem)) else None
+    def _trial(self, option: Option, plan: Plan, bound: bool) -> Iterator[_Trial]:
+        problem, runtime, checker = self._problem, self._runtime, self._checker
         if bound and problem.bindable:
-            run = calls.plan_with_constant(self._runtime, problem, plan, views.pop(problem.bindable)).run
-        arguments = [views[operand.name] for operand in calls.positional(problem) if operand.name in views]
-        workspace = self._runtime.take_workspace(option.workspace)
+            plan = calls.plan_with_constant(runtime, problem, plan, checker.arrays[problem.bindable])
+        arguments, out, keywords = checker.arguments(bound=bound)
+        workspace = runtime.take_workspace(option.workspace)
+        runtime.poison(workspace)
+        run = partial(plan.run, *arguments, out, workspace, **keywords)
+        check = partial(checker.check, accuracy=option.traits.accuracy)
         try:
-            yield (lambda: run(*arguments, out, workspace, **keywords)), workspace
+            if plan.produce is None:
+                yield _Trial(run, partial(check, run))
+            else:
+                produce = partial(plan.produce, *arguments, workspace, **keywords)
+                yield _Trial(
+                    produce, partial(check, lambda: runtime.copy(produce(), out)), lambda: [check(run)]
+                )
         except BaseException:
-            self._checker.restore()
+            checker.restore()
             raise
         finally:
-            self._runtime.release_workspace(workspace)
+            runtime.release_workspace(workspace)
+
+
+@attrs.frozen
+class _Trial:
+    """`launch` is what a caller who gives no `out` would run: the plan's `produce`, if it has one."""
+
+    launch: Callable[[], Any]
+    check: Callable[[], Verdict]
+    check_other_entry: Callable[[], list[Verdict]] = list
+
+
+def _worst(verdicts: list[Verdict]) -> Verdict:
+    worst = max(verdicts, key=lambda verdict: verdict.error)
+    return attrs.evolve(worst, doubts_earlier=any(verdict.doubts_earlier for verdict in verdicts))

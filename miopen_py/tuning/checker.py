@@ -29,7 +29,7 @@ class Verdict:
 
 
 class Checker:
-    """`arguments`, `out` and `keywords` are the operands to call with."""
+    """`arrays` holds the operands by name, and `arguments()` arranges them for a call."""
 
     def __init__(self, runtime: Runtime, problem: Problem) -> None:
         self._runtime, self._problem = runtime, problem
@@ -37,20 +37,34 @@ class Checker:
         inputs = problem.sample(rng)
         changed = [operand for operand in problem.operands if operand.access != "read"]
         self._expected: dict[str, _Whole | _Sampled]
-        if problem.flops <= WHOLE_REFERENCE_FLOPS and problem.traffic <= WHOLE_REFERENCE_BYTES:
+        nbytes = sum(operand.nbytes for operand in problem.operands)
+        if problem.reference_cost <= WHOLE_REFERENCE_FLOPS and nbytes <= WHOLE_REFERENCE_BYTES:
             reference = problem.reference(inputs)
             self._expected = {o.name: _Whole(runtime, o, reference[o.name]) for o in changed}
         else:
-            self._expected = {o.name: _Sampled(runtime, problem, o, inputs, rng) for o in changed}
+            self._expected = {o.name: _Sampled(runtime, problem, o, inputs, rng) for o in changed if o.size}
         self._originals = {
             o.name: runtime.upload(inputs[o.name]) for o in problem.operands if o.access != "write"
         }
         self.arrays = {operand.name: runtime.allocator(operand)() for operand in problem.operands}
-        self.arguments = [self.arrays[operand.name] for operand in calls.positional(problem)]
         self.out = self.arrays[written.name] if (written := calls.result(problem)) else None
-        self.keywords = {name: inputs[name] for name in problem.scalars if name in inputs}
-        self.keywords |= {o.name: self.arrays[o.name] for o in problem.operands if o.keyword}
+        self._numbers = {name: value for name, value in inputs.items() if name not in self.arrays}
         self.restore()
+
+    def arguments(self, *, bound: bool = False) -> tuple[list[Any], Any, dict[str, Any]]:
+        """The positional operands, `out` and the keywords; if `bound`, without the bindable operand.
+
+        They are new views, so that a solver which reshapes one in place spoils no other's trial.
+        """
+        positional, keywords = [], dict(self._numbers)
+        for name, operands in calls.parameters(self._problem).items():
+            views = [self.arrays[operand.name].reshape(operand.shape) for operand in operands]
+            value = views if operands[0].group else views[0]
+            if operands[0].keyword:
+                keywords[name] = value
+            elif not (bound and name == self._problem.bindable):
+                positional.append(value)
+        return positional, None if self.out is None else self.out.reshape(self.out.shape), keywords
 
     def restore(self) -> None:
         for name, original in self._originals.items():
@@ -123,9 +137,9 @@ class _Sampled:
     ) -> None:
         self._runtime, self._operand = runtime, operand
         self._reference_at = lambda indices: problem.reference_at(inputs, operand.name, indices)
-        count = _SAMPLED_FLOPS * operand.size / max(problem.flops, 1)
+        count = _SAMPLED_FLOPS * operand.size / max(problem.reference_cost, 1)
         random = rng.integers(0, operand.size, int(min(max(count, _FEWEST_SAMPLES), _MOST_SAMPLES)))
-        self._indices = np.concatenate([[0, operand.size - 1], random])
+        self._indices = np.concatenate([[0, operand.size - 1], random, problem.probes(inputs, operand, rng)])
         self._values = self._reference_at(self._indices)
         self._witness: Any = None
         self._witness_tolerance = 0.0

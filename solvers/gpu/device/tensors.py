@@ -74,6 +74,10 @@ class TensorRuntime(mi.Runtime):
             return second_start < first_start + _extent(first) and second.numel() > 0
         return first_start < second_start + _extent(second) and first.numel() > 0
 
+    def span(self, array: Any) -> tuple[int, int]:
+        start = array.data_ptr()
+        return start, start + array.nbytes
+
     def take_workspace(self, nbytes: int) -> Any:
         if nbytes:
             return self._empty((nbytes,), (1,), torch.uint8)
@@ -102,6 +106,9 @@ class TensorRuntime(mi.Runtime):
         if values.dtype.name == "bfloat16":
             return torch.from_numpy(values.view(np.int16)).to(self.device, copy=True).view(torch.bfloat16)
         return torch.from_numpy(values).to(self.device, copy=True)
+
+    def download(self, array: Any) -> np.ndarray:
+        return array.cpu().numpy()
 
     def gather(self, array: Any, indices: np.ndarray) -> np.ndarray:
         return array.detach().reshape(-1)[self.upload(indices)].double().cpu().numpy()

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+import miopen_py as mi
+
 # Starting a graph costs microseconds, so calls that are compared must share it over equally many repeats.
 _REPEATS = 20
 _LONG_CALL_MS = 5.0  # launch costs do not matter beyond this, and no graph lasts longer
@@ -57,7 +59,7 @@ class GraphTimers:
                         call()
                 finally:
                     graph.capture_end()
-            except RuntimeError:
+            except (RuntimeError, mi.Error):
                 self._latest = None
                 return None
             self._latest = graph

@@ -16,7 +16,7 @@ def checker(request, monkeypatch):
 
 def kernel(checker, spoil=None):
     def call():
-        x, w = checker.arguments
+        x, w = checker.arguments()[0]
         before = checker.out.reshape(-1)[12345]
         checker.out[...] = np.einsum("nchw,kc->nkhw", x, w[:, :, 0, 0])
         if spoil is not None:
