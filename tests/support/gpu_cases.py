@@ -11,7 +11,7 @@ import miopen_py as mi
 from miopen_py.plugins import problem_types
 from miopen_py.selection.screen import Option
 from miopen_py.tuning.bench import Bench
-from solvers.gpu import SOLVERS
+from solvers.gpu.conv import SOLVERS
 from solvers.gpu.device.hardware import H100
 from solvers.gpu.device.interpreter import InterpreterRuntime
 from solvers.gpu.device.target import GpuTarget

@@ -13,6 +13,7 @@ from solvers.gpu.device.launch import (
     Integer,
     Launch,
     Pointer,
+    Scalar,
     is_constant,
     leaves,
     map_leaves,
@@ -21,6 +22,7 @@ from solvers.gpu.device.launch import (
 from solvers.gpu.kernels.epilogue import Epilogue
 
 _SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters; ours leave them unused
+_SCALAR_TYPES = {"fp32": ctypes.c_float, "int32": ctypes.c_int32, "int64": ctypes.c_int64}
 
 
 class Parameters:
@@ -30,14 +32,14 @@ class Parameters:
         self.values: list[Any] = []
         self.pointers: list[tuple[ctypes.c_void_p, int, int]] = []
         self.tensor_maps: list[tuple[Any, ctypes.c_void_p, int, int]] = []
-        self.scales: list[ctypes.c_float] = []
+        self.scalars: list[tuple[int, Any]] = []
         for argument in launch.ordered_arguments():
             first = len(self.values)
             for _, leaf in leaves(argument):
                 if not is_constant(leaf):
                     self.values += self._convert(leaf, metadata, filters_offset)
             if isinstance(argument, Epilogue):
-                self.scales = self.values[first : first + 2]
+                self.scalars += enumerate(self.values[first : first + 2])
         self.values += [ctypes.c_void_p() for _ in range(_SCRATCH_POINTERS)]
 
     def _convert(self, leaf: Any, metadata: Any, filters_offset: int) -> list[Any]:
@@ -49,6 +51,9 @@ class Parameters:
             words = cuda_driver.tensor_map(leaf, chosen["block_size"], chosen["swizzle"])
             self.tensor_maps.append((words, ctypes.c_void_p(), *leaf.pointer.locate(filters_offset)))
             return [words, *map(ctypes.c_int32, leaf.shape), *map(ctypes.c_int64, leaf.strides)]
+        if isinstance(leaf, Scalar):
+            self.scalars.append((leaf.place, number := _SCALAR_TYPES[leaf.dtype]()))
+            return [number]
         if isinstance(leaf, Integer):
             return [(ctypes.c_int64 if leaf.wide else ctypes.c_int32)(leaf.value)]
         return [(ctypes.c_float if isinstance(leaf, float) else ctypes.c_int32)(leaf)]
@@ -73,7 +78,7 @@ class CudaKernel:
         replace_address = cuda_driver.library().cuTensorMapReplaceAddress if parameters.tensor_maps else None
         lock = threading.Lock()  # the driver has copied the parameters when the launch returns
 
-        def call(buffers: Sequence[Any], scales: Sequence[float], stream: int) -> None:
+        def call(buffers: Sequence[Any], scalars: Sequence[float], stream: int) -> None:
             with lock:
                 for pointer, buffer, offset in parameters.pointers:
                     pointer.value = buffers[buffer].data_ptr() + offset
@@ -81,8 +86,8 @@ class CudaKernel:
                     if (address := buffers[buffer].data_ptr() + offset) != base.value:
                         base.value = address
                         cuda_driver.check(replace_address(words, base))  # type: ignore[misc]
-                if parameters.scales:
-                    parameters.scales[0].value, parameters.scales[1].value = scales
+                for place, number in parameters.scalars:
+                    number.value = scalars[place]
                 config.stream = stream
                 if status := launch_kernel(config_pointer, function, table, None):
                     cuda_driver.check(status)
@@ -101,14 +106,18 @@ class PortableKernel:
         runner = self._binary[launch.programs, 1, 1]
         template = map_leaves(_plain_value, tuple(launch.ordered_arguments()))
 
-        def call(buffers: Sequence[Any], scales: Sequence[float], stream: int) -> None:
+        def call(buffers: Sequence[Any], scalars: Sequence[float], stream: int) -> None:
             def resolve(argument: Any) -> Any:
                 if isinstance(argument, Pointer):
                     buffer, offset = argument.locate(filters_offset)
                     return buffers[buffer].data_ptr() + offset
-                return with_scales(argument, scales) if isinstance(argument, Epilogue) else argument
+                return scalars[argument.place] if isinstance(argument, Scalar) else argument
 
-            runner(*map(resolve, template), False, stream=stream)
+            values = [
+                with_scales(value, scalars) if isinstance(value, Epilogue) else map_leaves(resolve, value)
+                for value in template
+            ]
+            runner(*values, False, stream=stream)
 
         return call
 

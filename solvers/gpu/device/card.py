@@ -83,17 +83,17 @@ class CardRuntime(TensorRuntime):
             return self._loaded[launch.kernel].bind(launch, filters_offset)
 
     def submit(
-        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scales: Sequence[float]
+        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scalars: Sequence[float]
     ) -> None:
         # The public forms of these two calls take several microseconds.
         if torch._C._cuda_getDevice() != self._index:
             with torch.cuda.device(self._index):
-                return self.submit(launches, buffers, scales)
+                return self.submit(launches, buffers, scalars)
         stream = torch._C._cuda_getCurrentRawStream(self._index)
         if not self._thread.__dict__:
             self._attach_thread()
         for launch in launches:
-            launch(buffers, scales, stream)
+            launch(buffers, scalars, stream)
 
     def _empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
         if torch._C._cuda_getDevice() == self._index:

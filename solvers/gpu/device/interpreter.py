@@ -15,6 +15,7 @@ from solvers.gpu.device.launch import (
     Integer,
     Launch,
     Pointer,
+    Scalar,
     map_leaves,
     with_scales,
 )
@@ -29,7 +30,7 @@ class InterpreterRuntime(TensorRuntime):
         super().__init__(torch.device("cpu"))
 
     def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
-        def call(buffers: Sequence[Any], scales: Sequence[float], stream: int) -> None:
+        def call(buffers: Sequence[Any], scalars: Sequence[float], stream: int) -> None:
             def value_of(leaf: Any) -> Any:
                 if isinstance(leaf, Pointer):
                     buffer, offset = leaf.locate(filters_offset)
@@ -37,11 +38,13 @@ class InterpreterRuntime(TensorRuntime):
                     return raw[offset:].view(TORCH_TYPES[leaf.dtype])
                 if isinstance(leaf, Descriptor):
                     return TensorDescriptor(value_of(leaf.pointer), leaf.shape, leaf.strides, list(leaf.box))
+                if isinstance(leaf, Scalar):
+                    return scalars[leaf.place]
                 return leaf.value if isinstance(leaf, Integer) else leaf
 
             arguments = [launch.arguments[name] for name in launch.function.arg_names[:-1]]
             values = [
-                with_scales(value, scales) if isinstance(value, Epilogue) else map_leaves(value_of, value)
+                with_scales(value, scalars) if isinstance(value, Epilogue) else map_leaves(value_of, value)
                 for value in arguments
             ]
             with _INTERPRETING, np.errstate(all="ignore"):
@@ -50,10 +53,10 @@ class InterpreterRuntime(TensorRuntime):
         return call
 
     def submit(
-        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scales: Sequence[float]
+        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scalars: Sequence[float]
     ) -> None:
         for launch in launches:
-            launch(buffers, scales, 0)
+            launch(buffers, scalars, 0)
 
     def timer(self, call: Callable[[], Any]) -> Callable[[], float]:
         def measure() -> float:

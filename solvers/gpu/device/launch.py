@@ -10,12 +10,12 @@ import triton.language as tl
 
 from solvers.gpu.kernels.epilogue import Epilogue
 
-_TRITON_TYPES = {"fp32": "fp32", "fp16": "fp16", "bf16": "bf16", "int8": "i8", "int32": "i32"}
+_TRITON_TYPES = {"fp32": "fp32", "fp16": "fp16", "bf16": "bf16", "int8": "i8", "int32": "i32", "int64": "i64"}
 ALIGNMENT = 16  # bytes: of every buffer, and of the widest access
 
 # A value inside a tuple argument that is compiled into the kernel.
 Fixed = tl.constexpr
-# Takes the call's buffers, the epilogue's two scales and a stream.
+# Takes the call's buffers, its scalars and a stream. An epilogue's scales are the first two scalars.
 BoundLaunch = Callable[[Sequence[Any], Sequence[float], int], None]
 
 
@@ -33,7 +33,7 @@ class Buffer(IntEnum):
 
 @attrs.frozen
 class Pointer:
-    buffer: Buffer
+    buffer: int  # its place among the call's buffers: for a convolution, a `Buffer`
     offset: int  # bytes
     dtype: str
 
@@ -59,6 +59,14 @@ class Integer:
     value: int
     multiple_of: int = 1
     wide: bool = False
+
+
+@attrs.frozen
+class Scalar:
+    """A number that each call supplies."""
+
+    place: int  # among the call's scalars
+    dtype: str
 
 
 @attrs.frozen(cache_hash=True)
@@ -140,6 +148,8 @@ def _triton_type(leaf: Any) -> str:
         return "*" + _TRITON_TYPES[leaf.dtype]
     if isinstance(leaf, Descriptor):
         return f"tensordesc<{_TRITON_TYPES[leaf.pointer.dtype]}{list(leaf.box)}>"
+    if isinstance(leaf, Scalar):
+        return _TRITON_TYPES[leaf.dtype]
     if isinstance(leaf, Integer):
         return "i64" if leaf.wide else "i32"
     return "fp32" if isinstance(leaf, float) else "i32"
