@@ -1,4 +1,4 @@
-"""Convolutions on the host's processor, generated through LLVM for its vector width."""
+"""Convolutions and embeddings on the host's processor, generated through LLVM for its vector width."""
 
 from solvers.cpu.conv.depthwise import CpuDepthwise, CpuDepthwiseWrw
 from solvers.cpu.conv.direct import CpuDirect
@@ -11,6 +11,7 @@ from solvers.cpu.conv.unfused import CpuUnfused
 from solvers.cpu.conv.weight_gradient import CpuCkWrw, CpuGemmWrw
 from solvers.cpu.conv.weight_winograd import CpuWinogradWrw
 from solvers.cpu.conv.winograd import CpuWinograd
+from solvers.cpu.embedding.solvers import CpuEmbeddingGeneral, CpuEmbeddingNaive, CpuEmbeddingRowwise
 from solvers.cpu.target import open_target
 
 # Ties in WTI go to the earlier solver.
@@ -29,6 +30,9 @@ SOLVERS = (
     CpuCkWrw,
     CpuUnfused,
     CpuNaive,
+    CpuEmbeddingRowwise,
+    CpuEmbeddingGeneral,
+    CpuEmbeddingNaive,
 )
 
 __all__ = ["SOLVERS", "open_target"]

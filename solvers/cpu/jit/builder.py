@@ -118,10 +118,12 @@ class Builder:
 
     def first_lanes(self, count: Index) -> Bool:
         """True in the first `count` lanes."""
-        numbers = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
-        single = Vec(self, "<1 x i64>", self.emit(f"bitcast {self.int(count)} to <1 x i64>"))
-        limit = single.convert("trunc", "i32").shuffle([0] * self.lanes)
-        return Vec(self, limit.type, f"<{numbers}>") < limit
+        limit = self.int(count).as_vector().convert("trunc", "i32").spread(self.lanes)
+        return self.lane_numbers(self.lanes) < limit
+
+    def lane_numbers(self, lanes: builtins.int) -> Vec:
+        numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
+        return Vec(self, f"<{lanes} x i32>", f"<{numbers}>")
 
     def equal(self, left: Index, right: Index) -> Bool:
         return Bool(self, "i1", self.emit(f"icmp eq {self.int(left)}, {self.int(right).ref}"))
@@ -182,6 +184,16 @@ class Builder:
             index = counter.value
             yield index
             counter.value = index + step
+
+    def first_where(self, holds: Callable[[Int], Condition], stop: Index) -> Int:
+        """By bisection, the first index below `stop` from which on `holds` is true, else `stop`."""
+        low, high = Variable(self.int(0)), Variable(self.int(stop))
+        with self.while_(lambda: low.value < high.value):
+            middle = (low.value + high.value) >> 1
+            found = holds(middle)
+            low.value = self.select(found, low.value, middle + 1)
+            high.value = self.select(found, middle, high.value)
+        return low.value
 
     def _labels(self, count: builtins.int) -> list[str]:
         return [f"block{next(self._serial)}" for _ in range(count)]

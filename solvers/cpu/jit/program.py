@@ -57,8 +57,11 @@ class Program:
         return tuple(dict.fromkeys([scheduler.LEAD.kernel, *used]))
 
     def __call__(self, *operands: Any, **keywords: Any) -> None:
+        self.run(_buffers(*operands, **keywords))
+
+    def run(self, buffers: array[int]) -> None:
+        """With any words as the tasks' `buffers`."""
         linked = self.linked
-        buffers = _buffers(*operands, **keywords)
         self.runtime.pool.run(linked.address, buffers.buffer_info()[0], self.scratch_bytes, self.parallel)
 
     def launches(self, *operands: Any, **keywords: Any) -> list[Launch]:

@@ -75,7 +75,7 @@ def _comparison(predicate: str) -> Callable[[Int, Int | int], Bool]:
 
 
 class Int(Value):
-    """A signed 64-bit integer. Division and remainder are for non-negative operands."""
+    """A signed 64-bit integer. Division and remainder are for non-negative operands; `>>` shifts in zeros."""
 
     __slots__ = ()
 
@@ -84,6 +84,8 @@ class Int(Value):
     __sub__, __rsub__ = _arithmetic("sub nsw"), _arithmetic("sub nsw", swapped=True)
     __floordiv__, __rfloordiv__ = _arithmetic("udiv"), _arithmetic("udiv", swapped=True)
     __mod__, __rmod__ = _arithmetic("urem"), _arithmetic("urem", swapped=True)
+    __and__, __xor__, __rshift__ = _arithmetic("and"), _arithmetic("xor"), _arithmetic("lshr")
+    wrapping_times = _arithmetic("mul")
     __lt__, __le__ = _comparison("slt"), _comparison("sle")
     __gt__, __ge__ = _comparison("sgt"), _comparison("sge")
 
@@ -92,6 +94,10 @@ class Int(Value):
 
     def __divmod__(self, divisor: Int | int) -> tuple[Int, Int]:
         return self // divisor, self % divisor
+
+    def as_vector(self) -> Vec:
+        """One lane of 64 bits."""
+        return Vec(self.k, "<1 x i64>", self.k.emit(f"bitcast {self} to <1 x i64>"))
 
 
 class Vec(Value):
@@ -177,6 +183,14 @@ class Vec(Value):
         suffix = f"v{self.lanes}{'f32' if self.is_float else self.element}"
         arguments = [self, *map(self.constant, others)]
         return Vec(self.k, self.type, self.k.intrinsic(f"{name}.{suffix}", self.type, *arguments))
+
+    def as_int(self) -> Int:
+        """A single integer lane, sign-extended."""
+        return Int(self.k, "i64", self.k.emit(f"bitcast {self.convert('sext', 'i64')} to i64"))
+
+    def spread(self, lanes: int) -> Vec:
+        """The first lane in each of `lanes` lanes."""
+        return self.shuffle([0] * lanes)
 
     def shuffle(self, lanes: Sequence[int], other: Vec | None = None) -> Vec:
         """The given lanes of this vector followed by `other`."""

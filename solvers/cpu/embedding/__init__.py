@@ -1,0 +1,1 @@
+"""Table-batched embeddings: pooling, and the backward pass fused with its optimiser."""
