@@ -17,6 +17,7 @@ from finddb.model import (
     Record,
     Trial,
     config_text,
+    unstorable,
 )
 
 __all__ = [
@@ -33,4 +34,5 @@ __all__ = [
     "Record",
     "Trial",
     "config_text",
+    "unstorable",
 ]

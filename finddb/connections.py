@@ -11,20 +11,20 @@ import random
 import sqlite3
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from finddb import schema
+from finddb import forking, schema
 from finddb.location import Location
 from finddb.model import FORMAT_VERSION, Busy, DamagedRow, Error
 
 READ_WAIT_S = 1.0
 WRITE_WAIT_S = 20.0
 _READ_PAUSE_S, _WRITE_PAUSE_S = 0.005, 0.03
+OLDEST_SQLITE = (3, 24)  # the first with ON CONFLICT DO UPDATE
 
 T = TypeVar("T")
 
@@ -36,16 +36,16 @@ class Connections:
 
     def __init__(self, location: Location, read_only: bool) -> None:
         self.location, self._read_only = location, read_only
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._reader: sa.Connection | None = None
         self._file_id: tuple[int, int] | None = None
+        self._postgres: Any = None  # the module, where the database is on a server
         try:
             self.engine = self._create_engine()
         except _TROUBLE as error:
             raise self._error(error) from None
         self._trouble = (*_TROUBLE, self.engine.dialect.loaded_dbapi.Error)
-        with _everyone_lock:
-            _everyone.add(self)
+        forking.watch(self)
 
     def _create_engine(self) -> sa.Engine:
         if self.location.url:
@@ -55,7 +55,11 @@ class Connections:
                 from finddb import postgres
             except ImportError:
                 raise ValueError("it needs psycopg: pip install 'miopen-py[postgres]'") from None
+            self._postgres = postgres
             return postgres.create_engine(self.location.url)
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            needed = ".".join(map(str, OLDEST_SQLITE))
+            raise ValueError(f"it needs SQLite {needed}, and this Python has {sqlite3.sqlite_version}")
         path = self.location.path
         name = f"{path.as_uri()}?mode={'ro' if self._read_only else 'rw'}" if path else ":memory:"
 
@@ -67,17 +71,26 @@ class Connections:
             "sqlite://", creator=connect, poolclass=sa.NullPool if path else sa.StaticPool
         )
 
-    def read(self, query: Callable[[sa.Connection], T], missing: Any) -> T:
-        """Run a query, or give `missing` while there is no database yet."""
+    def read(self, query: Callable[[sa.Connection], T], missing: Any, *, lengthy: bool = False) -> T:
+        """Run a query, or give `missing` while there is no database. A `lengthy` one reads whole tables."""
 
         def attempt() -> T:
             if self._reader is None and not self._open_reader():
                 return missing
             assert self._reader is not None
+            if self._postgres:
+                self._postgres.begin_read(self._reader, lengthy)
             return query(self._reader)
 
-        with self._lock:
+        with self.lock:
             try:
+                if self._postgres and self._reader is not None:
+                    try:
+                        return attempt()
+                    except self._trouble as error:
+                        if not self._postgres.was_dropped(error):
+                            raise
+                        self.close()
                 return _patiently(attempt, READ_WAIT_S, _READ_PAUSE_S)
             except self._trouble as error:
                 self.close()
@@ -109,7 +122,7 @@ class Connections:
 
     def follow_replacement(self) -> tuple[int, int] | None:
         """Let go of a file that was deleted or replaced; returns the identity of the present one."""
-        with self._lock:
+        with self.lock:
             try:
                 file_id = self._identify_file()
             except OSError as error:
@@ -128,7 +141,8 @@ class Connections:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # Closing any other descriptor of a file drops SQLite's locks on it, so let SQLite create it.
                 sqlite3.connect(path).close()
-            with self._lock if self.location.in_memory else nullcontext(), self.engine.begin() as connection:
+            alone = self.lock if self.location.in_memory else nullcontext()
+            with forking.postponed(), alone, self.engine.begin() as connection:
                 self._begin_write(connection)
                 if not self._has_tables(connection):
                     schema.metadata.create_all(connection)
@@ -140,10 +154,8 @@ class Connections:
             raise self._error(error) from None
 
     def _begin_write(self, connection: sa.Connection) -> None:
-        if self.location.url:
-            from finddb import postgres
-
-            postgres.begin_write(connection, WRITE_WAIT_S)
+        if self._postgres:
+            self._postgres.begin_write(connection, WRITE_WAIT_S)
         else:
             driver: Any = connection.connection.driver_connection
             _patiently(lambda: driver.execute("BEGIN IMMEDIATE"), WRITE_WAIT_S, _WRITE_PAUSE_S)
@@ -174,13 +186,15 @@ class Connections:
         cause = getattr(error, "orig", None) or error
         if self.location.path and os.path.isdir(self.location.path):
             cause = "it is a directory"
+        elif getattr(cause, "sqlite_errorname", "") == "SQLITE_READONLY_ROLLBACK":
+            cause = "a write to it was interrupted; `db check --db` repairs that, given leave to write"
         first_line = self.location.without_password(str(cause)).strip().partition("\n")[0]
         return (Busy if _is_busy(error) else Error)(
             f"the find-db {self.location} cannot be used: {first_line}"
         )
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             reader, self._reader = self._reader, None
             if reader is not None:
                 with suppress(*self._trouble):
@@ -191,7 +205,7 @@ class Connections:
                 self.engine.dispose()
 
     def __del__(self) -> None:
-        if hasattr(self, "engine"):
+        if hasattr(self, "_trouble"):
             self.close()
 
 
@@ -209,26 +223,3 @@ def _patiently(attempt: Callable[[], T], wait_s: float, pause_s: float) -> T:
             if not _is_busy(error) or time.monotonic() > deadline:
                 raise
         time.sleep(random.uniform(0, pause_s))
-
-
-# No connection may cross a fork, so readers are closed just before one and reopen on demand.
-_everyone: weakref.WeakSet[Connections] = weakref.WeakSet()
-_everyone_lock = threading.RLock()
-_held_for_fork: list[Connections] = []
-
-
-def _before_fork() -> None:
-    _everyone_lock.acquire()
-    for connections in _everyone:
-        connections._lock.acquire()
-        _held_for_fork.append(connections)
-        connections.close()
-
-
-def _after_fork() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop()._lock.release()
-    _everyone_lock.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

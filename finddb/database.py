@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from finddb import rows
 from finddb.connections import Connections
 from finddb.location import Location
-from finddb.model import DamagedRow, Hardware, Outcome, Record, Trial
+from finddb.model import DamagedRow, Hardware, Model, Outcome, Record, Trial
 from finddb.schema import header, parameters, records, targets, trials
 from finddb.transaction import Transaction
 
@@ -105,14 +105,14 @@ class FindDb:
                 return []
 
         page = statement
-        while batch := self._fetch(page):
+        while batch := self._fetch(page, lengthy=key is None and kind is not Model):
             yield from (item for row in batch for item in read(row))
             if len(batch) < _PAGE:
                 return
             page = statement.where(sa.tuple_(*order) > tuple(batch[-1][-len(order) :]))
 
-    def _fetch(self, statement: sa.Executable) -> Sequence[Any]:
-        return self._connections.read(lambda connection: connection.execute(statement).all(), [])
+    def _fetch(self, statement: sa.Executable, *, lengthy: bool = False) -> Sequence[Any]:
+        return self._connections.read(lambda reader: reader.execute(statement).all(), [], lengthy=lengthy)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -174,7 +174,7 @@ class FindDb:
                 for name in sorted({*published, *tried, *tuned})
             ]
 
-        return self._connections.read(query, [])
+        return self._connections.read(query, [], lengthy=True)
 
     def close(self) -> None:
         self._connections.close()

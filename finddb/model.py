@@ -11,6 +11,8 @@ from typing import Any
 import attrs
 
 FORMAT_VERSION = 1
+# PostgreSQL indexes 2,704 bytes at most. SQLite keeps to the same, so that the two can be merged.
+LONGEST_SLOT = 2600
 
 
 class Error(Exception):
@@ -140,3 +142,13 @@ class Model:
     @property
     def slot(self) -> tuple[str, ...]:
         return self.hardware.name, self.kind
+
+
+def unstorable(result: Trial | Record) -> str | None:
+    """Why no database should be given this."""
+    name = "".join(result.slot[1:])
+    if not name.isprintable():  # PostgreSQL refuses NUL, and every database a lone surrogate
+        return "its key or solver has a character that is not printable"
+    if len(name.encode()) > LONGEST_SLOT:
+        return f"its key, solver and config take more than {LONGEST_SLOT} bytes"
+    return None

@@ -11,8 +11,13 @@ import sqlalchemy as sa
 
 CONNECT_WAIT_S = 2  # the shortest that libpq allows
 ANSWER_WAIT_S = 2.0
+LENGTHY_ANSWER_WAIT_S = 300.0
 
 _WRITERS_LOCK = int.from_bytes(b"finddb")
+
+
+class _NoAnswer(psycopg.OperationalError):
+    pass
 
 
 class _Connection(psycopg.Connection):
@@ -34,7 +39,7 @@ class _Connection(psycopg.Connection):
                     deadline = time.monotonic() + self.wait_s
                 elif time.monotonic() > deadline:
                     self.close()
-                    raise psycopg.OperationalError(f"the server gave no answer for {self.wait_s:g} s")
+                    raise _NoAnswer(f"the server gave no answer for {self.wait_s:g} s")
                 awaited = steps.send(ready)
         except StopIteration as end:
             return end.value
@@ -43,7 +48,10 @@ class _Connection(psycopg.Connection):
 def create_engine(url: str) -> sa.Engine:
     # Logging in costs far more than saving a trial, so one connection is kept between writes.
     address = sa.make_url(url).set(drivername="postgresql+psycopg")
-    engine = sa.create_engine(address, pool_size=1, max_overflow=-1, pool_pre_ping=True)
+    # Under a stricter default, a writer that had waited its turn would see the tables as they were before.
+    engine = sa.create_engine(
+        address, pool_size=1, max_overflow=-1, pool_pre_ping=True, isolation_level="READ COMMITTED"
+    )
 
     @sa.event.listens_for(engine, "checkin")
     def forget_patience(driver: _Connection | None, record: Any) -> None:
@@ -52,13 +60,32 @@ def create_engine(url: str) -> sa.Engine:
 
     @sa.event.listens_for(engine, "do_connect")
     def connect(dialect: Any, record: Any, arguments: list[Any], keywords: dict[str, Any]) -> _Connection:
-        return _Connection.connect(*arguments, **{"connect_timeout": CONNECT_WAIT_S, **keywords})
+        # Left to itself, psycopg gives bytes for the text of a SQL_ASCII database.
+        options = {"connect_timeout": CONNECT_WAIT_S, **keywords, "client_encoding": "UTF8"}
+        driver = _Connection.connect(*arguments, **options)
+        if (encoding := driver.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII", None):
+            driver.close()
+            raise psycopg.OperationalError(f"its encoding is {encoding}; create it with ENCODING 'UTF8'")
+        return driver
 
     return engine
+
+
+def begin_read(connection: sa.Connection, lengthy: bool) -> None:
+    driver: Any = connection.connection.driver_connection
+    driver.wait_s = LENGTHY_ANSWER_WAIT_S if lengthy else ANSWER_WAIT_S
+
+
+def was_dropped(error: BaseException) -> bool:
+    """Whether a new connection may do better, as after a restart or the server's limit on idle sessions."""
+    cause = getattr(error, "orig", error)
+    return isinstance(cause, psycopg.OperationalError) and not isinstance(cause, _NoAnswer)
 
 
 def begin_write(connection: sa.Connection, wait_s: float) -> None:
     """Writers take turns, as on SQLite: two could otherwise both create the tables."""
     driver: Any = connection.connection.driver_connection
-    driver.wait_s = wait_s
+    # The server does not notice a client that has given up, whose session would go on waiting.
+    connection.exec_driver_sql(f"SET LOCAL lock_timeout = {wait_s * 1000:.0f}")
+    driver.wait_s = wait_s + ANSWER_WAIT_S
     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(_WRITERS_LOCK, sa.BigInteger))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import os
+import reprlib
 import time
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
@@ -33,6 +34,7 @@ TUNER_WAIT_S = 20.0
 _patience_s = contextvars.ContextVar("patience_s", default=0.0)
 
 T = TypeVar("T")
+Result = TypeVar("Result", Trial, Record)
 
 
 class _Source:
@@ -172,7 +174,7 @@ class Store:
             for trial in list(self._unsaved_trials.get(place, {}).values())
             if trial.outcome in (Outcome.WRONG, Outcome.CRASHED)
         ]
-        for source in self._sources:
+        for source in self._sources_of(key):
             found, failed = source.read(lambda db: db.lookup(hardware, key), ([], []))
             records += found
             failures += failed
@@ -180,6 +182,9 @@ class Store:
                 if record.hardware.name == hardware.name:
                     return [record], failures
         return sorted(records, key=lambda record: hardware.distance(record.hardware)), failures
+
+    def _sources_of(self, key: str) -> list[_Source]:
+        return self._sources if key.isprintable() else []  # the very question would be an error
 
     def record(self, key: str, hardware: Hardware | None = None) -> Record | None:
         """This very hardware's record."""
@@ -191,7 +196,7 @@ class Store:
         """By solver and config text; the user's hide the system's."""
         hardware = hardware or self.hardware
         found = {}
-        for source in reversed(self._sources):
+        for source in reversed(self._sources_of(key)):
             for trial in source.read(lambda db: db.trials(hardware, key), []):
                 found[trial.solver, finddb.config_text(trial.config)] = trial
         return found | self._unsaved_trials.get((hardware.name, key), {})
@@ -199,6 +204,9 @@ class Store:
     def save(self, result: Trial | Record) -> None:
         """Keep a trial or publish a record, under the hardware that it names."""
         place = (result.hardware.name, result.key)
+        if reason := finddb.unstorable(result):
+            message = f"a result of {reprlib.repr(result.key)} is kept in memory only: {reason}"
+            warnings.warn(message, DatabaseWarning, stacklevel=2)
         if isinstance(result, Record):
             self._unsaved_records[place] = result
         else:
@@ -216,17 +224,19 @@ class Store:
             self._write()
 
     def _write(self) -> None:
-        trials = [trial for of_key in self._unsaved_trials.values() for trial in of_key.values()]
-        if not (trials or self._unsaved_records):
+        trials = [trial for of_key in self._unsaved_trials.values() for trial in _storable(of_key.values())]
+        records = _storable(self._unsaved_records.values())
+        if not (trials or records):
             return
         try:
-            records = self._unsaved_records.values()
             self._user.save(trials, list(map(self._with_stored, records)) if self.write_error else records)
         except finddb.Error as error:
             self.write_error, self._next_write = str(error), time.monotonic() + WRITE_RETRY_S
             self._user.warn(f"{error}; results are kept in memory only")
         else:
-            self._unsaved_trials, self._unsaved_records, self.write_error = {}, {}, None
+            left = {place: _unstorable(of_key) for place, of_key in self._unsaved_trials.items()}
+            self._unsaved_trials = {place: of_key for place, of_key in left.items() if of_key}
+            self._unsaved_records, self.write_error = _unstorable(self._unsaved_records), None
 
     def _with_stored(self, record: Record) -> Record:
         """A record made while the database was away must not lose the other solvers' entries in it."""
@@ -249,6 +259,15 @@ class Store:
     def close(self) -> None:
         for source in self._sources:
             source.close()
+
+
+def _storable(results: Iterable[Result]) -> list[Result]:
+    """One that the database refuses must not hold back those written with it."""
+    return [result for result in results if not finddb.unstorable(result)]
+
+
+def _unstorable(results: dict[T, Result]) -> dict[T, Result]:
+    return {name: result for name, result in results.items() if finddb.unstorable(result)}
 
 
 def _system_sources(location: Location, hardware: Hardware) -> list[_Source]:

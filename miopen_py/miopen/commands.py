@@ -9,6 +9,7 @@ from miopen_py.conv import keys
 from miopen_py.conv.fusion import ACTIVATIONS, Fusion
 from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.miopen.problem import MiopenOnlyProblem
+from miopen_py.problem import Problem
 
 # Base word -> the types of x, w and y.
 CONVOLUTIONS: dict[str, keys.Trio] = {
@@ -45,6 +46,11 @@ def driver_command(problem: ConvProblem) -> str:
     fusion = problem.fusion
     words = _fused(problem, fusion) if fusion and _driver_fuses(problem, fusion) else _convolution(problem)
     return " ".join(map(str, ["MIOpenDriver", *words]))
+
+
+def command_if_any(problem: Problem) -> str | None:
+    """The driver runs convolutions alone."""
+    return driver_command(problem) if isinstance(problem, ConvProblem) else None
 
 
 def _shape(problem: ConvProblem) -> Iterator[Any]:

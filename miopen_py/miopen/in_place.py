@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Hashable
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
@@ -95,14 +96,29 @@ def is_miopen_file(path: Path) -> bool:
     """By its name, else by how it starts."""
     if MiopenFile.named(path) is not None and path.suffix != ".db":  # which our own databases have too
         return True
+    if (tables := _sqlite_tables(path)) is not None:
+        return "perf_db" in tables and "finddb_header" not in tables
     try:
         with open(path, "rb") as stream:
             start = next(reading.chunks(stream))
     except (OSError, reading.Unreadable):
         return False
-    if start.startswith(SQLITE_MAGIC):
-        return b"perf_db" in start and b"finddb_header" not in start
+    if start.startswith(SQLITE_MAGIC):  # once unpacked
+        return b"perf_db" in start
     return b"miopenConvolution" in start.replace(b"\0", b"")
+
+
+def _sqlite_tables(path: Path) -> list[str] | None:
+    """None if it is no SQLite file. Closing a descriptor of our own would drop this process's locks on it."""
+    import sqlite3
+
+    try:
+        with closing(
+            sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+        ) as database:
+            return [name for (name,) in database.execute("SELECT name FROM sqlite_master")]
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        return None if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_NOTADB else []
 
 
 @lru_cache(maxsize=2)  # programs make many handles, and a shipped file takes seconds to unpack

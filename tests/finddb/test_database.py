@@ -132,3 +132,41 @@ def test_errors_hide_passwords(url):
     with pytest.raises(finddb.Error, match="nosuchdb") as raised:
         FindDb(Location.parse(url))
     assert "s3cr" not in str(raised.value) + repr(Location.parse(url))
+
+
+def test_a_fork_during_another_threads_write_leaves_the_child_free_to_write(tmp_path):
+    script = """
+        import os, sys, threading, time
+        from finddb import *
+        from finddb.database import FindDb
+        db, writing = FindDb(Location.parse(sys.argv[1])), threading.Event()
+        def slowly():
+            writing.set()
+            time.sleep(0.3)
+            yield Record(Hardware("h"), "parent", [])
+        threading.Thread(target=lambda: db.save(records=slowly())).start()
+        writing.wait()
+        if os.fork() == 0:
+            db.save(records=[Record(Hardware("h"), "child", [])])
+            os._exit(0)
+        assert os.wait()[1] == 0
+        print(*(record.key for record in db.records()))
+    """
+    assert processes.run(script, arguments=[tmp_path / "find.db"]) == "child parent\n"
+
+
+def test_old_releases_of_sqlite(tmp_path, monkeypatch):
+    connect = sqlite3.connect
+
+    def with_the_limit_before_3_32(*arguments, **keywords):
+        connection = connect(*arguments, **keywords)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", with_the_limit_before_3_32)
+    db, keys = FindDb(Location()), list(map(str, range(1200)))
+    db.save(records=[attrs.evolve(RECORD, key=key) for key in keys])
+    assert db.remove(HERE, keys) == (1200, 0)
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    with pytest.raises(finddb.Error, match=r"needs SQLite 3\.24"):
+        FindDb(Location())

@@ -1,15 +1,22 @@
 """A find-db on a real PostgreSQL, which stops, freezes and comes back."""
 
 import os
+import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import attrs
 import psycopg
 import pytest
 
 import miopen_py as mi
 import toys
 from command_line import data, invoke
+from finddb import Error, Hardware, Location, Outcome, Record, Trial, unstorable
+from finddb.database import FindDb
+from finddb.model import LONGEST_SLOT
 from miopen_py.selection import dispatcher
 from miopen_py.testing import assert_picks
 from postgres_server import PASSWORD
@@ -63,13 +70,10 @@ def test_a_frozen_server_holds_up_one_lookup_only(postgres):
     handle = toys.handle(Fast, Unknown, db=postgres.url)
     toys.record(handle, Axpy(), ("Unknown", 1.0))
     assert_picks(Axpy(), "Unknown", handle, source="find-db")
-    with psycopg.connect(
-        host="127.0.0.1", port=postgres.port, user="tuner", password=PASSWORD, dbname="postgres"
-    ) as admin:
-        others = (
-            "SELECT pid FROM pg_stat_activity WHERE query LIKE '%finddb_records%' AND pid != pg_backend_pid()"
-        )
-        ((backend,),) = admin.execute(others).fetchall()
+    others = (
+        "SELECT pid FROM pg_stat_activity WHERE query LIKE '%finddb_records%' AND pid != pg_backend_pid()"
+    )
+    ((backend,),) = administer(postgres, others)
     os.kill(backend, signal.SIGSTOP)
     try:
         time.sleep(dispatcher.POLL_INTERVAL_S)
@@ -77,3 +81,62 @@ def test_a_frozen_server_holds_up_one_lookup_only(postgres):
             assert_picks(Axpy(3), "Fast", handle, source="wti")
     finally:
         os.kill(backend, signal.SIGCONT)
+
+
+def administer(postgres, *statements):
+    login = {"host": "127.0.0.1", "port": postgres.port, "user": "tuner", "password": PASSWORD}
+    with psycopg.connect(**login, dbname="postgres", autocommit=True, client_encoding="UTF8") as admin:
+        cursors = [admin.execute(statement) for statement in statements]
+        return cursors[-1].fetchall() if cursors[-1].description else None
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_databases_encoding_and_isolation_are_not_assumed(postgres):
+    create = "CREATE DATABASE {} ENCODING '{}' LOCALE 'C' TEMPLATE template0"
+    strict = "ALTER DATABASE raw SET default_transaction_isolation = 'serializable'"
+    administer(postgres, create.format("raw", "SQL_ASCII"), create.format("latin", "LATIN1"), strict)
+    url = postgres.url.removesuffix("postgres")
+
+    def publish(length):
+        toys.record(toys.handle(db=url + "raw"), Axpy(length), ("Schnell→", 1.0))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(publish, range(1, 13)))
+    handle = toys.handle(Fast, solver("Schnell→"), db=url + "raw")
+    for length in range(1, 13):
+        assert_picks(Axpy(length), "Schnell→", handle, source="find-db")
+    assert "encoding is LATIN1" in invoke("tune", KEY, "--db", url + "latin", status=1).stderr
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_dropped_connection_is_made_again_unnoticed(postgres):
+    handle = toys.handle(Fast, Unknown, db=postgres.url)
+    toys.record(handle, Axpy(), ("Unknown", 1.0))
+    toys.record(handle, Axpy(3), ("Unknown", 1.0))
+    assert_picks(Axpy(), "Unknown", handle, source="find-db")
+    others = "FROM pg_stat_activity WHERE usename = 'tuner' AND pid != pg_backend_pid()"
+    assert administer(postgres, f"SELECT pg_terminate_backend(pid, 5000) {others}")
+    assert_picks(Axpy(3), "Unknown", handle, source="find-db")
+
+
+def test_the_longest_key_fits_the_index(postgres):
+    key = random.Random(0).randbytes(LONGEST_SLOT).hex()[: LONGEST_SLOT - len("S{}")]  # incompressible
+    trial = Trial(Hardware("h"), key, "S", {}, Outcome.CRASHED, detail="\0 and \udc80")
+    assert unstorable(trial) is None and unstorable(attrs.evolve(trial, solver="SS"))
+    with closing(FindDb(Location.parse(postgres.url))) as database:
+        database.save(trials=[trial])
+        assert database.trials(trial.hardware, key) == [attrs.evolve(trial, detail="  and ?")]
+
+
+def test_slow_totals_are_waited_for_and_a_writer_that_gives_up_leaves_no_session(postgres, monkeypatch):
+    monkeypatch.setattr("finddb.postgres.ANSWER_WAIT_S", 0.5)
+    monkeypatch.setattr("finddb.connections.WRITE_WAIT_S", 0.1)
+    first, second = (FindDb(Location.parse(postgres.url)) for _ in range(2))
+    first.save(records=[Record(Hardware("h"), "key", [])])
+    with first.transaction():
+        with pytest.raises(Error, match="lock timeout"):
+            second.check_writable()
+        assert administer(postgres, "SELECT pid FROM pg_locks WHERE NOT granted") == []
+    slow = "CREATE VIEW finddb_records AS SELECT kept.* FROM kept, pg_sleep(0.8)"
+    administer(postgres, "ALTER TABLE finddb_records RENAME TO kept", slow)
+    assert [summary.records for summary in second.summary()] == [1]

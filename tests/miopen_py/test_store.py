@@ -8,12 +8,14 @@ import time
 import warnings
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import miopen_py as mi
 import processes
 import toys
+from command_line import invoke
 from finddb import connections
 from miopen_py import store
 from miopen_py.selection import dispatcher
@@ -176,3 +178,43 @@ def test_a_record_made_while_the_file_was_away_loses_no_stored_entry(db):
         "Unknown",
         "Fast",
     ]
+
+
+@pytest.mark.parametrize("key", ["nul\0", "surrogate\udc80", "long" * 700])
+def test_a_result_that_no_database_takes_holds_back_no_other(key, db):
+    handle = toys.handle(Fast, Unknown, db=db)
+    with pytest.warns(mi.DatabaseWarning, match="kept in memory only: its key"):
+        toys.record(handle, SimpleNamespace(key=key), ("Unknown", 1.0))
+    with warnings.catch_warnings(action="error"):
+        assert handle._store.trials(key) == {}
+        toys.record(handle, Axpy(2), ("Unknown", 1.0))
+    assert handle._store.record(key).key == key
+    assert mi.find_convolution(Axpy(2), handle.replace()).source == "find-db"
+
+
+def test_naming_a_file_as_the_system_db_keeps_a_writers_lock_on_it(db):
+    intrude = """
+        import sqlite3, sys
+        try:
+            sqlite3.connect(sys.argv[1], timeout=0).execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            print(error)
+    """
+    with toys.handle(db=db)._store.user_database() as database, database.transaction():
+        toys.handle(system_db=db)
+        assert processes.run(intrude, arguments=[db]) == "database is locked\n"
+
+
+def test_an_interrupted_write_is_named_to_those_who_cannot_undo_it(db):
+    die_writing = """
+        import os, sqlite3, sys
+        connection = sqlite3.connect(sys.argv[1])
+        connection.execute("PRAGMA cache_size = 1")
+        connection.execute("UPDATE finddb_records SET basis = zeroblob(1000000)")
+        os._exit(0)
+    """
+    processes.run(die_writing, arguments=[db])
+    with pytest.warns(mi.DatabaseWarning, match="interrupted; `db check --db`"):
+        assert mi.find_convolution(Axpy(), toys.handle(Fast, Unknown, system_db=db)).source == "wti"
+    invoke("db", "check", "--db", db)
+    assert mi.find_convolution(Axpy(), toys.handle(Fast, Unknown, system_db=db)).source == "find-db"
