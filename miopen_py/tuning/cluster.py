@@ -30,6 +30,8 @@ from miopen_py.tuning.station import Assignment, Finished
 CONNECT_WAIT_S = 10
 # Dask itself would wait for ever for a worker.
 WORKER_WAIT_S = 120.0
+# A command that is killed cannot tell workers to let go of their devices, so they do after this long.
+IDLE_S = 30.0
 
 # These describe this machine; a worker has its own.
 _LOCAL_ARGUMENTS = ("db", "system_db", "cache_dir", "environ", "registry")
@@ -39,7 +41,7 @@ def spread(
     handle: Handle, problems: Sequence[Problem], limits: Limits, address: str
 ) -> Iterator[Result | Finished]:
     distributed = import_extra("distributed", "cluster", "tuning with a scheduler")
-    order = cluster_worker.Order(f"miopen-py-{uuid.uuid4().hex}", _pickled_setup(handle), limits)
+    order = cluster_worker.Order(f"miopen-py-{uuid.uuid4().hex}", _pickled_setup(handle), limits, IDLE_S)
     events: queue.SimpleQueue[Any] = queue.SimpleQueue()
     with _client(distributed, address) as client:
         try:
@@ -53,11 +55,7 @@ def spread(
                 future.add_done_callback(events.put)
             while futures:
                 event = _next_event(client, events, address)
-                yield (
-                    _outcome(distributed, event, futures.pop(event))
-                    if isinstance(event, distributed.Future)
-                    else event
-                )
+                yield _outcome(event, futures.pop(event)) if isinstance(event, distributed.Future) else event
         finally:
             with suppress(OSError, RuntimeError):  # cancelling a task cannot stop it, but this does
                 client.run(
@@ -143,12 +141,9 @@ def _next_event(client: Any, events: queue.SimpleQueue[Any], address: str) -> An
             raise Error(f"the Dask scheduler {address} had no worker for {WORKER_WAIT_S:g} s")
 
 
-def _outcome(distributed: Any, future: Any, problem: Problem) -> Finished:
+def _outcome(future: Any, problem: Problem) -> Finished:
     """Dask runs a dead worker's problem again, up to its `allowed-failures`."""
-    try:
-        return pickle.loads(future.result())
-    except (OSError, distributed.CancelledError):
-        raise
-    except Exception as error:
-        failure = FailedTrial("(the Dask worker)", {}, "skipped", describe(error))
-        return Finished(ProblemReport(problem, None, None, 0, False, [failure]), "", 0, [])
+    if future.status != "error":
+        return pickle.loads(future.result())  # raises if the scheduler is lost
+    failure = FailedTrial("(the Dask worker)", {}, "skipped", describe(future.exception()))
+    return Finished(ProblemReport(problem, None, None, 0, False, [failure]), "", 0, [])

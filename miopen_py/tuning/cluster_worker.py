@@ -22,11 +22,13 @@ from miopen_py.registry import Registry
 from miopen_py.tuning.search import Limits
 from miopen_py.tuning.station import Station
 
-# Dask's nanny sets these to 1, which would slow solvers that are built on NumPy or PyTorch.
+# Dask's nanny sets these, which would slow solvers that are built on NumPy or PyTorch.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_ALLOCATOR_VARIABLE = "MALLOC_TRIM_THRESHOLD_"
 
 _lock = threading.Lock()
 _stations: dict[str, list[Station] | None] = {}  # by run; None once it is over
+_idle_timers: dict[Station, threading.Timer] = {}
 
 
 @attrs.frozen
@@ -34,6 +36,7 @@ class Order:
     run: str
     setup: bytes  # the handle's arguments and solver classes
     limits: Limits
+    idle_s: float
 
 
 def hardware(order: Order) -> Hardware:
@@ -44,7 +47,7 @@ def tune(order: Order, assignment: bytes) -> bytes:
     from distributed import get_worker
 
     worker = get_worker()
-    with _free_station(order) as station:
+    with _free_station(order) as station, _stopping_when_idle(station, order.idle_s):
         finished = station.tune(
             pickle.loads(assignment), lambda result: worker.log_event(order.run, pickle.dumps(result))
         )
@@ -68,9 +71,8 @@ def _stations_of(order: Order) -> list[Station]:
                 Station({**arguments, "target": peer}, order.limits) for peer in first.handle.target.peers
             ]
             for station in peers or [first]:
-                station.handle._worker.variables |= dict.fromkeys(
-                    _THREAD_VARIABLES, str(station.handle.threads)
-                )
+                threads = dict.fromkeys(_THREAD_VARIABLES, str(station.handle.threads))
+                station.handle._worker.variables = {**threads, _ALLOCATOR_VARIABLE: None}
             _stations[order.run] = peers or [first]
         if (stations := _stations[order.run]) is None:
             raise Error("the tuning run is over")
@@ -92,3 +94,24 @@ def _free_station(order: Order) -> Iterator[Station]:
                 yield station
                 return
         time.sleep(0.05)
+
+
+@contextmanager
+def _stopping_when_idle(station: Station, idle_s: float) -> Iterator[None]:
+    """Ends the station's process if no other problem follows. A late one starts a new process."""
+
+    def stop() -> None:
+        with _lock:
+            if _idle_timers.get(station) is timer:
+                del _idle_timers[station]
+                station.handle._worker.stop()
+
+    with _lock:
+        if earlier := _idle_timers.pop(station, None):
+            earlier.cancel()
+    try:
+        yield
+    finally:
+        timer = _idle_timers[station] = threading.Timer(idle_s, stop)
+        timer.daemon = True
+        timer.start()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import threading
 import time
 import warnings
 import weakref
@@ -61,7 +62,12 @@ class Failure:
 
 
 class _Process:
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str | None]) -> None:
+        with _starting:
+            self._start(variables)
+            _processes.add(self)
+
+    def _start(self, variables: Mapping[str, str | None]) -> None:
         import socket
         import subprocess
         from multiprocessing.connection import Connection
@@ -77,12 +83,11 @@ class _Process:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a solver prints must not mix with our data
                 pass_fds=descriptors,
-                env=environ,
+                env={name: value for name, value in environ.items() if value is not None},
                 start_new_session=True,  # Ctrl-C is the tuner's to handle
             )
         self.connection = Connection(ours.detach())
-        self.owner = os.getpid()
-        self.end = weakref.finalize(self, _end, self.child, self.connection, held, self.owner)
+        self.end = weakref.finalize(self, _end, self.child, self.connection, held)
 
     def cause_of_death(self) -> str:
         import subprocess
@@ -102,13 +107,25 @@ def _kill(child: Any) -> None:
     child.wait()
 
 
-def _end(child: Any, connection: Any, lifeline: int, owner: int) -> None:
-    if os.getpid() == owner:
-        _kill(child)
-    else:
-        child.returncode = 0  # a forked copy of us has nothing to wait for
+def _end(child: Any, connection: Any, lifeline: int) -> None:
+    _kill(child)
     connection.close()
     os.close(lifeline)
+
+
+def _disown_processes() -> None:
+    """A forked copy of us that kept a lifeline open would keep its worker alive after our death."""
+    _starting.release()
+    for process in list(_processes):
+        process.child.returncode = 0  # it is not the copy's to kill or to wait for
+        process.end()
+
+
+_starting = threading.RLock()
+_processes: weakref.WeakSet[_Process] = weakref.WeakSet()
+os.register_at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_disown_processes
+)
 
 
 class Worker:
@@ -123,18 +140,13 @@ class Worker:
         self._loaded: Problem | None = None
         self._warned: set[str] = set()
         self._abandoned = False
-        self.variables: dict[str, str] = {}  # added to the process's environment
+        self.variables: dict[str, str | None] = {}  # set in the process's environment; None removes one
 
     def start(self) -> None:
         self._check_wanted()
         solvers = self._registry.solvers(self._family)
         process = self._process
-        if (
-            process
-            and process.owner == os.getpid()
-            and process.child.poll() is None
-            and solvers is self._solvers
-        ):
+        if process and process.child.poll() is None and solvers is self._solvers:
             return
         import cloudpickle
 

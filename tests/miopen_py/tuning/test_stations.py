@@ -100,3 +100,28 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
         f"cannot reach the Dask scheduler {address}"
         in invoke("tune", "vgg16", "--scheduler", address, status=1).stderr
     )
+
+
+def test_trials_escape_the_nannys_settings_and_end_without_word_from_the_command(
+    scheduler, tmp_path, monkeypatch
+):
+    def note_process(*operands, place=tmp_path):
+        assert "MALLOC_TRIM_THRESHOLD_" not in os.environ and os.environ["OMP_NUM_THREADS"] == "3"
+        (place / f"{os.getpid()}.pid").touch()
+
+    monkeypatch.setattr(cluster_module, "IDLE_S", 0.2)
+    monkeypatch.setattr(cluster_module.cluster_worker, "finish", lambda run: None)  # as if it were killed
+    handle = toys.handle(solver("Noting", 0.9, body=note_process), threads=3)
+    assert mi.tune(PROBLEMS[0], handle, scheduler=scheduler).ok
+    (noted,) = tmp_path.glob("*.pid")
+    processes.wait_for(lambda: processes.is_gone(int(noted.stem)))
+
+
+def test_a_workers_own_trouble_is_not_blamed_on_the_scheduler(scheduler):
+    class Unplugged(ToyTarget):
+        @property
+        def device(self):
+            raise FileNotFoundError("no such card")
+
+    (report,) = mi.tune(PROBLEMS[0], toys.handle(Default, target=Unplugged()), scheduler=scheduler)
+    assert [failure.detail for failure in report.failures] == ["FileNotFoundError: no such card"]

@@ -2,14 +2,14 @@
 
 import os
 import signal
-import time
-from pathlib import Path
+import subprocess
 
 import pytest
 
 import miopen_py as mi
 import processes
 import toys
+from processes import is_gone, wait_for
 
 SCRIPT = """
     import os, sys, time
@@ -33,20 +33,6 @@ SCRIPT = """
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
-
-
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_tuner_keeps_finished_trials_and_leaves_no_worker(how, tmp_path):
     db, marker = tmp_path / "find.db", tmp_path / "worker.pid"
@@ -62,3 +48,20 @@ def test_a_stopped_tuner_keeps_finished_trials_and_leaves_no_worker(how, tmp_pat
     handle = toys.handle(type("InMain", (toys.solver("Base", 0.9),), {}), db=db)
     assert [trial.solver for trial in handle._store.trials(toys.Axpy().key).values()] == ["InMain"]
     assert mi.find_convolution(toys.Axpy(), handle).source == "wti"
+
+
+def test_a_forked_child_does_not_keep_a_killed_parents_worker_alive():
+    script = """
+        import os, sys, time, miopen_py as mi, toys
+        handle = toys.handle(toys.solver("Only", 0.9), mode="hybrid")
+        mi.find_convolution(toys.Axpy(), handle)
+        if os.fork() == 0:
+            sys.stdin.read()
+            os._exit(0)
+        print(handle._worker._process.child.pid, flush=True)
+        time.sleep(3600)
+    """
+    with processes.start(script, stdin=subprocess.PIPE) as parent:  # the child lives until stdin closes
+        worker = int(parent.stdout.readline())
+        parent.kill()
+        wait_for(lambda: is_gone(worker))
