@@ -14,6 +14,7 @@ import torch
 from tabulate import tabulate
 
 import miopen_py as mi
+from benchmarks.cpu_networks import layers_of
 from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, peak_call, race, torch_call
 
 LAYOUTS = ("NHWC", "NCHW")
@@ -102,7 +103,7 @@ def main(
     handle = mi.Handle(db=":memory:", threads=torch.get_num_threads())
     for workload in workloads:
         for each in direction.split(","):
-            counted = [(p.replace(n=batch, direction=each), n) for p, n in mi.load_workload(workload).items()]
+            counted = [(p.replace(n=batch, direction=each), n) for p, n in layers_of(workload).items()]
             counted = [(problem, count) for problem, count in counted if only in problem.label()]
             if tuned:
                 mi.tune(

@@ -25,8 +25,9 @@ LARGEST_PIECE_BYTES = 8 << 20
 _TOTAL_SCRATCH_BYTES = 24 << 20
 _LEAST_SCRATCH_BYTES = 1 << 20
 _WORTH_A_THREAD_CYCLES = 25_000
-_SHORTEST_TASK_CYCLES = 40_000
+_SHORTEST_TASK_CYCLES = 100_000
 _TASKS_PER_THREAD = 16
+_BOX_OVERHEAD = 2  # in cells
 _ROW_PREFERENCE = 32  # how much longer than high a box should be, since rows are what is contiguous
 
 
@@ -95,6 +96,18 @@ def box_of(cells: Sequence[Cells], target: int) -> Axes:
         sides.append(even_size(cut.number, min(side, target)) if side > 1 else 1)
         target = target // sides[-1] or 1
     return Axes(*sides)
+
+
+def balanced_box(cells: Sequence[Cells], target: int, tasks_per_box: int, threads: int) -> Axes:
+    """Somewhat smaller than `target`, if fewer threads then stand idle during the last tasks."""
+
+    def elapsed(box: Axes) -> int:
+        return ceil_div(count_boxes(cells, box) * tasks_per_box, threads) * (math.prod(box) + _BOX_OVERHEAD)
+
+    box = box_of(cells, target)
+    if threads == 1 or count_boxes(cells, box) * tasks_per_box > _TASKS_PER_THREAD * threads:
+        return box
+    return min([box, *(box_of(cells, ceil_div(target * eighths, 8)) for eighths in (7, 6, 5))], key=elapsed)
 
 
 def count_boxes(cells: Sequence[Cells], box: Axes) -> int:

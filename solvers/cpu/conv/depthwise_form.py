@@ -16,11 +16,13 @@ from solvers.cpu.kernels.lanewise import GRADIENT_ROWS
 from solvers.cpu.kernels.movers import gather_routine, scatter_routine
 from solvers.cpu.kernels.tensors import Axes
 
-FEWEST_CELLS = 48
+_FEWEST_CELLS = 48
+_IN_PLACE_CHANNELS, _IN_PLACE_CELLS, _FEWEST_IN_PLACE_CELLS = 2048, 512, 14
 _STAGED = 48 << 10  # elements of one box, in and out: a share of the L2 cache
 _LARGEST_BOX_BYTES = 1 << 20
 # Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.
 _PLANAR_CHANNELS, _WIDE_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 32, 64, 512
+_LONGEST_STEP = 4  # along w, for reading in place; each is a compile
 _WIDE_REACH = 24  # cells under one filter
 _CACHED_ELEMENTS = 1 << 20
 # Cycles per vector.
@@ -61,7 +63,8 @@ class Form:
             total = term_cycles(w, shape.cells[-1].number) * shape.cell_count * rows + SUM * outputs
         total = columns * (total + costs.move(rows, is_copy=False))
         read, written = (ceil_div(each * layer.groups, lanes) for each in (layer.channels, layer.filters))
-        total += costs.move(shape.inputs * read, layer.input.channel == 1)
+        if is_gradient or not self.has_x_in_place:
+            total += costs.move(shape.inputs * read, layer.input.channel == 1)
         if not self.has_y_in_place:
             total += costs.move(outputs * written, layer.output.channel == 1)
         if self.regroups:
@@ -73,8 +76,34 @@ class Form:
     def has_y_in_place(self) -> bool:
         return self.is_depthwise and self.layer.has_native_output and self.layer.groups % self.lanes == 0
 
+    @property
+    def has_x_in_place(self) -> bool:
+        """In the directions fwd and bwd."""
+        layer = self.layer
+        return self.has_y_in_place and layer.input.channel == 1 and layer.axes[-1].in_advance <= _LONGEST_STEP
+
+    def task_size(self, tasks: int) -> tuple[int, int]:
+        """The groups and the cells of one of about that many tasks, in the directions fwd and bwd."""
+        groups, count = self.layer.groups, self.shape.cell_count
+        if self.has_x_in_place:
+            # Whole pixels leave each thread the part of the image that it had in the layer before.
+            fewest, most = _FEWEST_IN_PLACE_CELLS, _IN_PLACE_CELLS
+            largest = min(
+                _IN_PLACE_CHANNELS, _STAGED // self.layer.taps, groups // ceil_div(tasks * fewest, count)
+            )
+            block = even_size(groups, largest, cut.LINE)
+            while (
+                most > 1
+                and 8 * math.prod(self._window(cut.box_of(self.shape.cells, most))) > _LARGEST_BOX_BYTES
+            ):
+                most //= 2
+        else:
+            block = self.block(tasks)
+            fewest, most = _FEWEST_CELLS, self.cells_that_fit(block)
+        return block, min(most, max(ceil_div(count, ceil_div(tasks, ceil_div(groups, block))), fewest))
+
     def block(self, tasks: int) -> int:
-        """The number of groups in a task."""
+        """The number of groups in a task that stages its input."""
         layer = self.layer
         channels = _PLANAR_CHANNELS
         if layer.input.channel == 1:
@@ -86,7 +115,7 @@ class Form:
         largest = min(
             channels // max(layer.channels, layer.filters), 4 * _STAGED * self.unit // self.smallest_box_bytes
         )
-        blocks = ceil_div(tasks * FEWEST_CELLS, self.shape.cell_count)
+        blocks = ceil_div(tasks * _FEWEST_CELLS, self.shape.cell_count)
         return even_size(layer.groups, min(largest, max(layer.groups // blocks, 2 * self.unit)), self.unit)
 
     def cells_that_fit(self, block: int) -> int:
@@ -97,7 +126,7 @@ class Form:
         per_cell += shape.outputs_per_cell * self._pitch(block, layer.filters)
         # A box has to outweigh its margins, which a long filter makes wide.
         reach = math.prod(along.span // along.in_advance + 1 for along in shape.cells[1:]) // 2
-        cells = max(_STAGED // per_cell, FEWEST_CELLS, reach)
+        cells = max(_STAGED // per_cell, _FEWEST_CELLS, reach)
         most_bytes = max(_LARGEST_BOX_BYTES, 2 * self._box_bytes(Axes(1, 1, 1, 1), block))
         while cells > 1 and self._box_bytes(cut.box_of(shape.cells, cells), block) > most_bytes:
             cells //= 2
@@ -142,6 +171,12 @@ class Form:
 
     def x_side(self, scratch: Scratch, block: int, box: Axes) -> Side:
         return self._side(scratch, block, self.layer.channels, self._window(box))
+
+    def address_side(self, scratch: Scratch, box: Axes) -> Side:
+        """A window of x that holds one word for each pixel."""
+        n, d, h, w = self._window(box)
+        numbers = Axes(d * h * w, h * w, w, 1)
+        return Side(1, numbers, 1, numbers, scratch.take(8 * n * numbers.n), regrouped_at=0)
 
     def y_side(self, scratch: Scratch, block: int, extent: Sequence[int]) -> Side:
         if self.has_y_in_place:

@@ -10,14 +10,14 @@ import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import split_k
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, round_up
-from solvers.cpu.conv.depthwise_form import FEWEST_CELLS, Form, Scratch, flattened, staged_stride
+from solvers.cpu.conv.depthwise_form import Form, Scratch, flattened, staged_stride
 from solvers.cpu.conv.layer import Axis, Cells, Layer, Phase
 from solvers.cpu.conv.split_k import Split
 from solvers.cpu.conv.weight_gemm import tap_offsets
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import depthwise
 from solvers.cpu.kernels.depthwise import Phases
-from solvers.cpu.kernels.lanewise import RUNS, gradient_routine, sliding_routine
+from solvers.cpu.kernels.lanewise import RUNS, Elements, Lookahead, gradient_routine, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
 
 _CHEAP_DEPTH = 256
@@ -28,17 +28,21 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     """For the directions fwd and bwd."""
     layer, shape, work = form.layer, form.shape, form.cycles(is_gradient=False)
     threads = cut.useful_threads(ctx, work)
-    tasks = cut.wanted_tasks(threads, work)
-    block = form.block(tasks)
-    even_share = shape.cell_count // ceil_div(tasks, ceil_div(layer.groups, block))
-    box = cut.box_of(shape.cells, min(form.cells_that_fit(block), max(even_share, FEWEST_CELLS)))
+    block, cells = form.task_size(cut.wanted_tasks(threads, work))
+    box = cut.balanced_box(shape.cells, cells, ceil_div(layer.groups, block), threads)
 
-    scratch, panels = Scratch(), form.panels(block, sliding_routine(form.broadcasts))
+    elements = Elements(form.broadcasts, shape.cells[-1].in_advance * form.has_x_in_place)
+    fusion = layer.fusion if form.has_y_in_place else None  # applied by the microkernel
+    scratch, panels = Scratch(), form.panels(block, sliding_routine(elements, fusion))
     _, c_rows_at = (scratch.take(8 * math.prod(box)) for _ in range(2))
-    x = form.x_side(scratch, block, box)
+    zeros_at = scratch.take(4 * block)
+    x = form.address_side(scratch, box) if form.has_x_in_place else form.x_side(scratch, block, box)
     outputs = [along.out_advance * side for along, side in zip(shape.cells, box, strict=True)]
     y = form.y_side(scratch, block, outputs)
-    result = layer.result(shape.cells, None if form.has_y_in_place else staged_stride(y))
+    if form.has_y_in_place:
+        result = layer._replace(fusion=None).result(shape.cells, None)
+    else:
+        result = layer.result(shape.cells, staged_stride(y))
 
     width, over_groups, w = form.weights_width(block), flattened(layer, layer.groups), layer.axes[-1]
     if form.broadcasts:
@@ -53,18 +57,30 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         source=layer.source(shape.cells, staged_stride(x)),
         result=result,
         weights=weights,
+        reads_in_place=form.has_x_in_place,
         packed_channels=layer.channels if form.broadcasts else layer.weights.group,
         x=x,
         y=y,
         panels=panels,
         phases=phases_of(layer, 3, x.stride, tap_stride, members),
         c_lead=_LEAD_PIXELS * w.out_advance * w.out_stride * form.has_y_in_place,
+        lookahead=_lookahead(form, x.stride)
+        if form.has_x_in_place and block == layer.groups
+        else Lookahead(),
         c_rows_at=c_rows_at,
+        zeros_at=zeros_at,
     )
     weights_bytes = 4 * round_up(panel_count * panels.weights_stride, cut.LINE)
     blocking = Blocking(over_groups, shape.cells, box, block, 1, "none", 0, weights_bytes, threads)
     routines = depthwise.PREPARE_NOTHING, depthwise.PACK_WEIGHTS, depthwise.CONVOLVE
     return cut.blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))
+
+
+def _lookahead(form: Form, stride: Axes) -> Lookahead:
+    _, d, h, w = form.shape.cells
+    rows = min(h.in_advance, h.span)
+    first = (d.span - 1) * stride.d + (h.span - rows) * stride.h
+    return Lookahead(rows, first, stride.h, _LEAD_PIXELS * w.in_advance * form.layer.axes[-1].in_stride)
 
 
 def _runs_along(axis: Axis, phase: Phase) -> dict[int, list[tuple[int, int]]]:

@@ -13,7 +13,7 @@ from solvers.cpu.conv.depthwise_plan import phases_of
 from solvers.cpu.conv.implicit_gemm import shape_of
 from solvers.cpu.conv.layer import Cells, Layer, Strides
 from solvers.cpu.kernels import depthwise_rows
-from solvers.cpu.kernels.lanewise import sliding_routine
+from solvers.cpu.kernels.lanewise import Elements, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
 
 _BOX = 12 << 10  # inputs or outputs
@@ -79,7 +79,7 @@ def plan(ctx: mi.Context, layer: Layer) -> mi.Plan:
         weights=rows.packed_weights(lanes, 0, 0),
         taps=layer.taps,
         phases=phases_of(layer, 2, window_stride, lanes, [(0, 0)]),
-        multiply=sliding_routine(broadcasts=False),
+        multiply=sliding_routine(Elements()),
         c_rows_at=c_rows_at,
         sums_at=sums_at,
     )

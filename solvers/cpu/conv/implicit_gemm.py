@@ -15,7 +15,7 @@ from solvers.cpu.conv.layer import Cells, Layer
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import direct
-from solvers.cpu.kernels.multiply import TileShape, default_tile, multiply_routine
+from solvers.cpu.kernels.multiply import Fused, TileShape, default_tile, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
 
 _DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the L1 cache
@@ -105,7 +105,7 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
     block = _WEIGHTS_PIECE // (layer.taps * depth)
     # A single block reads the input only once, which is worth exceeding the share for.
     block = layer.filters if 2 * layer.filters <= 3 * block else even_size(layer.filters, block, width)
-    box = _box(layer, chunk, block, tasks, lanes)
+    box = _box(layer, chunk, block, tasks, threads, lanes)
 
     # Narrower blocks make up for boxes that are too few, or larger than was asked for.
     largest = ceil_div(layer.filters, max(tasks // cut.count_boxes(shape.cells, box), 1))
@@ -126,17 +126,17 @@ def _chunk(layer: Layer) -> int:
     return even_size(layer.channels, largest, cut.LINE * layer.fold)
 
 
-def _box(layer: Layer, chunk: int, block: int, tasks: int, lanes: int) -> Axes:
+def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: int) -> Axes:
     shape = shape_of(layer)
     rows = min(_MOST_ROWS, shape.cell_count * ceil_div(layer.filters, block) // tasks)
     if not shape.reads_in_place:
         inputs_per_cell = math.prod(along.in_advance for along in shape.cells)
         rows = min(rows, _INPUT_PIECE // (ceil_div(chunk, layer.fold) * inputs_per_cell))
-    if not layer.has_native_output or layer.fusion or chunk < layer.channels:  # sums are read again
+    if not layer.has_native_output or chunk < layer.channels:  # sums are read again
         rows = min(rows, _SUMS // (block * shape.outputs_per_cell))
     rows = max(rows, _FEWEST_ROWS)
     while True:  # only a very large stride or dilation needs a second round
-        box = cut.box_of(shape.cells, rows)
+        box = cut.balanced_box(shape.cells, rows, layer.groups * ceil_div(layer.filters, block), threads)
         input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
         sums_bytes = 0 if layer.has_native_output else _sums(layer, box, cut.LINE, lanes)[1]
         if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
@@ -177,18 +177,18 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     joined = w.taps if taps_touch else 1
     phases, taps = _tap_tables(layer, window_stride, depth * width, joined)
     table_bytes = round_up(8 * math.prod(box), 4 * cut.LINE)
+    fused = Fused(layer.fusion, layer.is_exchanged) if layer.fusion and layer.has_native_output else None
     parameters = direct.Direct(
         source=layer.source(shape.cells, window_stride),
-        result=layer.result(shape.cells, sums_stride),
+        result=(layer._replace(fusion=None) if fused else layer).result(shape.cells, sums_stride),
         weights=layer.packed_weights(width, layer.taps * depth * width, depth * width),
         reads_in_place=shape.reads_in_place,
         phase_count=shape.outputs_per_cell,
         phases=phases,
         taps=taps,
         joined_taps=joined,
-        multiply=multiply_routine(tile, layer.accumulator),
+        multiply=multiply_routine(tile, layer.accumulator, fused=fused),
         prefetch_lead=_prefetch_lead(blocking),
-        prefetches_residual=bool(layer.has_native_output and layer.fusion and layer.fusion.residual),
         a_rows_at=0,
         c_rows_at=table_bytes,
         sums_at=2 * table_bytes,

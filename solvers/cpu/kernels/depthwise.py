@@ -20,10 +20,11 @@ from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.jit.values import Int
 from solvers.cpu.kernels.blocked import read_step
-from solvers.cpu.kernels.lanewise import RUNS, GradientProduct, Matrix, SlidingProduct
+from solvers.cpu.kernels.epilogue import Ending
+from solvers.cpu.kernels.lanewise import RUNS, GradientProduct, Lookahead, Matrix, SlidingProduct
 from solvers.cpu.kernels.movers import Block, Gather, Scatter
 from solvers.cpu.kernels.split_k import Slices
-from solvers.cpu.kernels.tensors import Axes, Result, Source, Span, Weights, list_offsets
+from solvers.cpu.kernels.tensors import Axes, Result, Source, Span, Weights, fill_zeros, list_offsets
 from solvers.cpu.kernels.weight_gemm import list_runs
 
 
@@ -108,14 +109,17 @@ class Depthwise(NamedTuple):
     source: Source
     result: Result
     weights: Weights
-
+    reads_in_place: int  # the window holds the addresses of its pixels
     packed_channels: int  # those of one group, or all its weights where groups are the lanes
     x: Side
     y: Side
     panels: Panels
     phases: Phases
     c_lead: int
-    c_rows_at: int  # in bytes of scratch, after the rows of A
+    lookahead: Lookahead
+    # Offsets into scratch, in bytes, after the rows of A.
+    c_rows_at: int
+    zeros_at: int
 
 
 class DepthwiseGradient(NamedTuple):
@@ -153,7 +157,13 @@ def _convolve(k: Builder) -> None:
     step, p = read_step(k, Depthwise)
     source, result, box, scratch, panels = p.source, p.result, step.box, step.scratch, p.panels
     channels, filters = p.x.channels(step.filters), p.y.channels(step.filters)
-    source.stage(k, step.buffers, 0, box, channels, scratch.plus_bytes(p.x.staged_at))
+    window, zeros = scratch.plus_bytes(p.x.staged_at), scratch.plus_bytes(p.zeros_at)
+    for in_place in k.branch(p.reads_in_place > 0):
+        if in_place:
+            fill_zeros(k, zeros, channels.length)
+            source.locate(k, step.buffers, box, channels.first, window, zeros)
+        else:
+            source.stage(k, step.buffers, 0, box, channels, window)
     sums = result.sums(k, step.buffers, 0, box, filters, scratch.plus_bytes(p.y.staged_at))
     a_rows, c_rows, outputs = scratch, scratch.plus_bytes(p.c_rows_at), result.extent(k, box)
     a_stride = Axes.of(a * s for a, s in zip(source.advance, p.x.stride, strict=True))
@@ -177,6 +187,8 @@ def _convolve(k: Builder) -> None:
                 terms=phase.terms,
                 term_counts=phase.term_counts,
                 c_lead=p.c_lead,
+                lookahead=p.lookahead,
+                ending=Ending(step.buffers, filters.first + first_filter),
             )
             k.call(panels.multiply, product)
         with k.when(panels.regroups > 0):

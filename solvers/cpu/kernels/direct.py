@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels.blocked import read_step
+from solvers.cpu.kernels.epilogue import Ending
 from solvers.cpu.kernels.multiply import Product, Upcoming
 from solvers.cpu.kernels.tensors import Axes, Result, Source, Weights, list_offsets
 
@@ -29,7 +29,6 @@ class Direct(NamedTuple):
     joined_taps: int  # neighbours along w that are read as one run of channels
     multiply: Routine
     prefetch_lead: int  # elements of the output; a short sum does not last until its own lines arrive
-    prefetches_residual: int
     # Offsets into scratch, in bytes.
     a_rows_at: int
     c_rows_at: int
@@ -62,7 +61,6 @@ def _multiply(k: Builder) -> None:
     c_stride = Axes.of(a * s for a, s in zip(result.advance, result.sums_stride, strict=True))
     outputs = result.extent(k, box)
     window_reach = a_stride.dot(Axes.of(n - 1 for n in box.cells)) + a_stride.w
-    to_residual = step.buffers.word(program.RESIDUAL) // 4 - step.buffers.word(program.OUT) // 4
     with k.loop(direct.phase_count) as number:
         *place, first_tap, tap_count = (direct.phases[number * PHASE_WORDS + i] for i in range(PHASE_WORDS))
         cells = Axes.of(k.ceil_div(e - p, a) for e, p, a in zip(outputs, place, result.advance, strict=True))
@@ -83,7 +81,8 @@ def _multiply(k: Builder) -> None:
             upcoming=Upcoming(window + _ROWS_AHEAD * a_stride.w, 4 * window_reach),
             also_upcoming=step.upcoming,
             c_lead=direct.prefetch_lead,
-            c_twin=to_residual * direct.prefetches_residual * step.is_last_chunk,
+            completes=step.is_last_chunk,
+            ending=Ending(step.buffers, result.first_bias(k, step.group, box, step.filters)),
         )
         k.call(direct.multiply, product)
     with k.when(step.is_last_chunk > 0):

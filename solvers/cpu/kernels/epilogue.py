@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import miopen_py as mi
 from solvers.cpu.jit import program
+from solvers.cpu.jit.builder import Index
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Vec
 from solvers.cpu.kernels.activations import activate
@@ -36,3 +38,18 @@ class Epilogue:
         if self._fusion.residual:
             total += self._residual_scale.shuffle(every_lane) * fetch_residual(self._residual)
         return activate(total, self._fusion, self._dtype)
+
+
+class Ending(NamedTuple):
+    """For a microkernel that stores into the fp32 output itself, and applies the epilogue in registers."""
+
+    buffers: Pointer | int = 0
+    first_bias: Index = 0  # of the product's first filter
+
+    def epilogue(self, fusion: mi.Fusion | None) -> Epilogue:
+        return Epilogue(cast(Pointer, self.buffers), "fp32", fusion)
+
+    def residual_at(self, place: Pointer) -> Pointer:
+        """The residual's element that matches one of the output."""
+        buffers = cast(Pointer, self.buffers)
+        return place.plus_bytes(buffers.word(program.RESIDUAL) - buffers.word(program.OUT))

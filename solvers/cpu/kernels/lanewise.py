@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import miopen_py as mi
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.kernels.epilogue import Ending
 
+_LINE_ELEMENTS = 16
 RUNS = (3, 2, 1)
 GRADIENT_ROWS = 9  # enough sums to keep two FMA units busy, and all the taps of a 3x3 filter
 
@@ -25,6 +28,15 @@ class Matrix(NamedTuple):
 
     def column(self, number: Int) -> Pointer:
         return self.start + number * self.column_stride
+
+
+class Lookahead(NamedTuple):
+    """Where A holds addresses: the rows whose pixels are worth prefetching, `lead` elements further on."""
+
+    rows: Index = 0  # those that no earlier row of outputs has read
+    first: Index = 0
+    row_stride: Index = 0
+    lead: Index = 0
 
 
 class SlidingProduct(NamedTuple):
@@ -45,6 +57,8 @@ class SlidingProduct(NamedTuple):
     terms: Pointer  # pairs of offsets, into A and into B
     term_counts: Pointer
     c_lead: Index  # from an output to one that is worth prefetching
+    lookahead: Lookahead = Lookahead()
+    ending: Ending = Ending()  # only a fused routine reads it
 
 
 class GradientProduct(NamedTuple):
@@ -66,8 +80,16 @@ class GradientProduct(NamedTuple):
     accumulate: Index  # 1 adds to C, 0 overwrites it
 
 
-def sliding_routine(broadcasts: bool) -> Routine:
-    return routine(_slide, broadcasts)
+class Elements(NamedTuple):
+    """How a sliding product reads A."""
+
+    broadcasts: bool = False
+    # If not 0, A holds the address of each element's first column, and this is its step.
+    address_step: int = 0
+
+
+def sliding_routine(elements: Elements, fusion: mi.Fusion | None = None) -> Routine:
+    return routine(_slide, elements, fusion)
 
 
 def gradient_routine(broadcasts: bool) -> Routine:
@@ -89,24 +111,54 @@ def _tile_lengths(k: Builder, length: Int) -> Iterator[int]:
                 yield 4 if takes_four else 1
 
 
-def _slide(k: Builder, broadcasts: bool) -> None:
+def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
     p = k.arguments(SlidingProduct)
     for tile in _tile_lengths(k, k.int(p.length)):
         with k.loop(p.rows) as row, k.loop(p.length, step=tile) as first:
             first = k.min(first, p.length - tile)  # the last tile overlaps the one before
             a_tile, c_tile = p.a_rows.word(row) + first * p.a.step, p.c_rows.word(row) + first * p.c.step
             with k.loop(p.columns) as column:
-                sums = _sum_runs(k, p, p.a.column(column) + a_tile, p.b.column(column), tile, broadcasts)
-                place = p.c.column(column) + c_tile
-                for total in sums:
-                    (place + p.c_lead).prefetch()
-                    place.store(total)
-                    place += p.c.step
+                if elements.address_step:
+                    _prefetch_inputs(k, p, a_tile, column, tile * elements.address_step)
+                sums = _sum_runs(k, p, a_tile, column, tile, elements)
+                _store_tile(k, p, c_tile, column, sums, fusion)
+
+
+def _prefetch_inputs(k: Builder, p: SlidingProduct, first: Int, column: Int, count: int) -> None:
+    """Each column takes the next share of `count` pixels, since memory is quickest when read in order."""
+    ahead, share = p.lookahead, count * k.lanes
+    with k.loop(ahead.rows) as row:
+        middle = p.a.start.pointer(first + ahead.first + row * ahead.row_stride + count // 2)
+        for line in range(0, share, _LINE_ELEMENTS):
+            (middle + (ahead.lead + column * share) + line).prefetch()
+
+
+def _store_tile(
+    k: Builder, p: SlidingProduct, first: Int, column: Int, sums: list[Vec], fusion: mi.Fusion | None
+) -> None:
+    place, step_bytes = (p.c.column(column) + first).opaque(), k.int(4 * p.c.step).opaque()
+    if fusion:
+        epilogue, residual = p.ending.epilogue(fusion), p.ending.residual_at(place)
+        sums = [
+            epilogue(
+                total,
+                lambda bias: bias[p.ending.first_bias + column * k.lanes],
+                lambda _: residual[i * p.c.step],  # noqa: B023
+            )
+            for i, total in enumerate(sums)
+        ]
+    for total in sums:
+        (place + p.c_lead).prefetch()
+        place.store(total)
+        place = place.plus_bytes(step_bytes).opaque()
 
 
 def _sum_runs(
-    k: Builder, p: SlidingProduct, a: Pointer, b: Pointer, tile: int, broadcasts: bool
+    k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, elements: Elements
 ) -> list[Vec]:
+    within, b = (column * p.a.column_stride).opaque(), p.b.column(column)
+    a = (p.a.start.cast("word") if elements.address_step else p.a.start + within) + first
+    step_bytes = k.int(4 * p.a.step).opaque()  # a scaled index would take longer to add
     sums, terms = [Variable(k.zero()) for _ in range(tile)], Variable(p.terms.cast("word"))
     for kind, run in enumerate(RUNS):
         with k.loop(p.term_counts.word(kind)):
@@ -114,7 +166,13 @@ def _sum_runs(
             terms.value += 2
             factors = [first_tap[t * p.b.step] for t in range(run)]
             for position in range(tile + run - 1):
-                element, place = _element(place, broadcasts), place + p.a.step
+                if elements.address_step:
+                    element = place.pointer(position * elements.address_step)[within]
+                else:
+                    element, place = (
+                        _element(place, elements.broadcasts),
+                        place.plus_bytes(step_bytes).opaque(),
+                    )
                 for t, factor in enumerate(factors):
                     if 0 <= position - t < tile:
                         sums[position - t].value += element * factor

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
+import miopen_py as mi
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.kernels.epilogue import Ending
+from solvers.cpu.kernels.tensors import Span
 
 _UNROLL = 4
 _LINE_ELEMENTS = 16
@@ -61,14 +64,24 @@ class Product(NamedTuple):
     b_step: Index = 0
     upcoming: Upcoming = Upcoming()
     also_upcoming: Upcoming = Upcoming()
-    # Each tile prefetches its part of C, moved by `c_lead`; and again moved by `c_twin`, unless that is 0.
-    c_lead: Index = 0
-    c_twin: Index = 0
+    c_lead: Index = 0  # each tile prefetches its part of C, moved by this
+    # Only a fused routine reads them.
+    completes: Index = 0  # 1 if nothing more will be added to C
+    ending: Ending = Ending()
 
 
-def multiply_routine(tile: TileShape, accumulator: str = "fp32", strided: bool = False) -> Routine:
+class Fused(NamedTuple):
+    """The epilogue of a product. Its bias runs along the columns, or else along the rows."""
+
+    fusion: mi.Fusion
+    bias_by_row: bool
+
+
+def multiply_routine(
+    tile: TileShape, accumulator: str = "fp32", strided: bool = False, fused: Fused | None = None
+) -> Routine:
     """Computes a `Product`. With int32 sums, each element of A and B is a pair of int16."""
-    return routine(_multiply, tile, accumulator, strided)
+    return routine(_multiply, tile, accumulator, strided, fused)
 
 
 class Tile:
@@ -121,7 +134,7 @@ class _Stream:
         self._cursor.value = self._cursor.value.plus_bytes(self._step)
 
 
-def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool) -> None:
+def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool, fused: Fused | None) -> None:
     p = k.arguments(Product)
     p = p._replace(
         a=p.a.cast(accumulator),
@@ -138,11 +151,13 @@ def _multiply(k: Builder, tile: TileShape, accumulator: str, strided: bool) -> N
         left = p.rows - row.value
         for is_short in k.branch((left <= short) | ((left > tile.rows) & (left <= 2 * short))):
             height = short if is_short else tile.rows
-            _multiply_rows(k, p, row.value, TileShape(height, tile.vectors), streams)
+            _multiply_rows(k, p, row.value, TileShape(height, tile.vectors), streams, fused)
             row.value += height
 
 
-def _multiply_rows(k: Builder, p: Product, first: Int, shape: TileShape, streams: list[_Stream]) -> None:
+def _multiply_rows(
+    k: Builder, p: Product, first: Int, shape: TileShape, streams: list[_Stream], fused: Fused | None
+) -> None:
     """One row of tiles. Rows past the end repeat the last one."""
     indices = [k.min(first + i, p.rows - 1) for i in range(shape.rows)]
     a_rows = [p.a + p.a_rows.word(index) for index in indices]
@@ -156,24 +171,21 @@ def _multiply_rows(k: Builder, p: Product, first: Int, shape: TileShape, streams
                 if not is_enough:
                     compute(vectors - 1)
                     continue
-                c = p.c + column
-                _prefetch_tile(k, p, c, indices, vectors * k.lanes)
+                ahead = p.c + (column + p.c_lead)
+                _prefetch_tile(p, ahead, indices, vectors * k.lanes)
+                if fused and fused.fusion.residual:
+                    _prefetch_tile(p, p.ending.residual_at(ahead), indices, vectors * k.lanes)
                 sums = _sum_taps(k, p, a_rows, b, TileShape(shape.rows, vectors), streams)
-                _store(k, p, c, first, indices, sums, columns)
+                _store(k, p, indices, Span(column, columns), sums, fused)
 
         compute(shape.vectors)
 
 
-def _prefetch_tile(k: Builder, p: Product, c: Pointer, indices: list[Int], width: int) -> None:
-    def prefetch(distance: Index) -> None:
-        start = (c + distance).opaque()
-        for index in indices:
-            for line in range(0, width, _LINE_ELEMENTS):
-                (start + p.c_rows.word(index) + line).prefetch()
-
-    prefetch(p.c_lead)
-    with k.when(~k.equal(p.c_twin, 0)):
-        prefetch(p.c_lead + p.c_twin)
+def _prefetch_tile(p: Product, corner: Pointer, indices: list[Int], width: int) -> None:
+    corner = corner.opaque()
+    for index in indices:
+        for line in range(0, width, _LINE_ELEMENTS):
+            (corner + p.c_rows.word(index) + line).prefetch()
 
 
 def _sum_taps(
@@ -206,38 +218,74 @@ def _sum_taps(
 
 
 def _store(
-    k: Builder, p: Product, c: Pointer, first: Int, indices: list[Int], sums: list[list[Vec]], columns: Int
+    k: Builder, p: Product, rows: list[Int], columns: Span, sums: list[list[Vec]], fused: Fused | None
 ) -> None:
-    lanes, width = k.lanes, len(sums[0]) * k.lanes
-    for is_whole in k.branch(columns >= width):
+    width = len(sums[0]) * k.lanes
+    for is_whole in k.branch(columns.length >= width):
         if not is_whole:
-            _store_ragged(k, p, c, first, sums, columns)
+            _store_ragged(k, p, rows[0], columns, sums, fused)
             continue
-        places = [c + p.c_rows.word(index) + j for index in indices for j in range(0, width, lanes)]
-        for adds in k.branch(p.accumulate > 0):
-            # Every load comes before any store, because a repeated row must be added only once.
-            values = [total for row in sums for total in row]
-            if adds:
-                values = [total + place.load() for total, place in zip(values, places, strict=True)]
-            for place, value in zip(places, values, strict=True):
-                place.store(value)
+        corner = (p.c + columns.first).opaque()
+        starts = [corner + p.c_rows.word(row) for row in rows]
+        outputs = [
+            _Output(start + j, row, columns.first + j, None)
+            for row, start in zip(rows, starts, strict=True)
+            for j in range(0, width, k.lanes)
+        ]
+        _write(k, p, outputs, [total for row in sums for total in row], fused)
 
 
 def _store_ragged(
-    k: Builder, p: Product, c: Pointer, first: Int, sums: list[list[Vec]], columns: Int
+    k: Builder, p: Product, first: Int, columns: Span, sums: list[list[Vec]], fused: Fused | None
 ) -> None:
     """Store a tile whose last vector is partly outside C."""
     width = len(sums[0]) * k.lanes
-    spilled = k.stack(len(sums) * width, c.dtype)
+    spilled = k.stack(len(sums) * width, p.c.dtype)
     for position, total in enumerate(total for row in sums for total in row):
         spilled[position * k.lanes] = total
     with k.loop(k.min(p.rows - first, len(sums))) as i:
-        for j in range(0, width, k.lanes):
-            place, value = c + p.c_rows.word(first + i) + j, Variable(spilled[i * width + j])
-            is_last = j + k.lanes == width
-            with k.when(p.accumulate > 0):
-                value.value += place.load_first(columns - j) if is_last else place.load()
-            if is_last:
-                place.store_first(value.value, columns - j)
-            else:
-                place.store(value.value)
+        start, steps = p.c + columns.first + p.c_rows.word(first + i), range(0, width, k.lanes)
+        outputs = [
+            _Output(start + j, first + i, columns.first + j, columns.length - j if j == steps[-1] else None)
+            for j in steps
+        ]
+        _write(k, p, outputs, [spilled[i * width + j] for j in steps], fused)
+
+
+class _Output(NamedTuple):
+    """One vector of C."""
+
+    place: Pointer
+    row: Int
+    column: Index
+    lanes: Index | None  # where the vector is not whole
+
+    def load(self, place: Pointer) -> Vec:
+        return place.load() if self.lanes is None else place.load_first(self.lanes)
+
+    def store(self, value: Vec) -> None:
+        if self.lanes is None:
+            self.place.store(value)
+        else:
+            self.place.store_first(value, self.lanes)
+
+    def finished(self, total: Vec, ending: Ending, fused: Fused) -> Vec:
+        def bias(first: Pointer) -> Vec:
+            first += ending.first_bias
+            return first.broadcast(self.row) if fused.bias_by_row else self.load(first + self.column)
+
+        return ending.epilogue(fused.fusion)(total, bias, lambda _: self.load(ending.residual_at(self.place)))
+
+
+def _write(k: Builder, p: Product, outputs: list[_Output], sums: list[Vec], fused: Fused | None) -> None:
+    """Every load comes before any store, because a repeated row must be added only once."""
+    totals = list(zip(outputs, map(Variable, sums), strict=True))
+    with k.when(p.accumulate > 0):
+        for output, total in totals:
+            total.value += output.load(output.place)
+    if fused:
+        with k.when(p.completes > 0):
+            for output, total in totals:
+                total.value = output.finished(total.value, p.ending, fused)
+    for output, total in totals:
+        output.store(total.value)

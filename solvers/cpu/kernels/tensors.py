@@ -87,16 +87,36 @@ class Source(NamedTuple):
     def extent(self, cells: Axes) -> Axes:
         return Axes.of((n - 1) * a + s for n, a, s in zip(cells, self.advance, self.span, strict=True))
 
+    def locate(
+        self, k: Builder, buffers: Pointer, box: Box, channel: Index, window: Pointer, zeros: Pointer
+    ) -> None:
+        """Fill a window with the addresses of its pixels, rather than with copies. Padding is `zeros`."""
+        view, stride = self.view, self.window_stride
+        corner, extent = self.corner(box), self.extent(box.cells)
+        low, high = self._inside(k, corner, extent)
+        with k.loop(extent.n) as n, k.loop(extent.d) as d, k.loop(extent.h) as h:
+            row = window.cast("word") + (n * stride.n + d * stride.d + h * stride.h)
+            position = Axes.of((corner.n + n, corner.d + d, corner.h + h, corner.w))
+            first = view.at(buffers, view.offset(0, position, channel))
+            is_real = (d >= low.d) & (d < high.d) & (h >= low.h) & (h < high.h)
+            right = k.select(is_real, k.int(high.w), low.w)
+            for start, stop, is_padding in ((0, low.w, True), (low.w, right, False), (right, extent.w, True)):
+                with k.loop(stop, start=start) as w:
+                    row.set_word(w, zeros if is_padding else first + w * view.stride.w)
+
+    def _inside(self, k: Builder, corner: Axes, extent: Axes) -> tuple[Axes, Axes]:
+        """Where the part of a window that is not padding starts and ends."""
+        low = Axes.of(k.clamp(-c, 0, e) for c, e in zip(corner, extent, strict=True))
+        axes = zip(self.view.size, corner, low, extent, strict=True)
+        return low, Axes.of(k.clamp(size - c, lo, e) for size, c, lo, e in axes)
+
     def stage(
         self, k: Builder, buffers: Pointer, group: Index, box: Box, channels: Span, window: Pointer
     ) -> None:
         """Fill the window. Up to one vector past its end is overwritten."""
         view, stride = self.view, self.window_stride
         corner, extent = self.corner(box), self.extent(box.cells)
-        low = Axes.of(k.clamp(-c, 0, e) for c, e in zip(corner, extent, strict=True))
-        high = Axes.of(
-            k.clamp(s - c, lo, e) for s, c, lo, e in zip(view.size, corner, low, extent, strict=True)
-        )
+        low, high = self._inside(k, corner, extent)
         with k.loop(extent.n) as n, k.loop(extent.d) as d:
             plane = window + (n * stride.n + d * stride.d)
             has_input = (d >= low.d) & (d < high.d) & (low.w < high.w)
@@ -149,15 +169,17 @@ class Result(NamedTuple):
         own = self.view.at(buffers, self.view.offset(group, self.corner(box), filters.first))
         return k.select(self.in_place > 0, own, spare)
 
+    def first_bias(self, k: Builder, group: Index, box: Box, filters: Span) -> Int:
+        within = k.select(self.bias_by_pixel > 0, k.int(self.corner(box).w), filters.first)
+        return group * self.bias_group_stride + within
+
     def finish(
         self, k: Builder, buffers: Pointer, group: Index, box: Box, filters: Span, sums: Pointer
     ) -> None:
         """Take finished sums through the epilogue into the output."""
         view, stride = self.view, self.sums_stride
         corner, extent = self.corner(box), self.extent(k, box)
-        bias = group * self.bias_group_stride + k.select(
-            self.bias_by_pixel > 0, k.int(corner.w), filters.first
-        )
+        bias = self.first_bias(k, group, box, filters)
         tensor_strides = (view.stride.h, view.stride.w, view.channel_stride)
         block = Block(extent.h, extent.w, filters.length, *tensor_strides, stride.h, stride.w)
         is_done = k.truth(self.in_place > 0) & (self.is_fused < 1)
