@@ -32,7 +32,7 @@ class Forest:
             if "leaf_value" in node:
                 rows.append((0, np.inf, index, node["leaf_value"]))
             else:
-                rows.append((node["split_feature"], node["threshold"], len(nodes), 0.0))
+                rows.append((node["split_feature"], _rounded_down(node["threshold"]), len(nodes), 0.0))
                 nodes += [node["left_child"], node["right_child"]]
         columns = [roots, *zip(*rows, strict=True)]
         return cls(*(np.array(column, kind) for column, kind in zip(columns, _TYPES.values(), strict=True)))
@@ -60,6 +60,12 @@ class Forest:
         ):
             raise ValueError("a tree points outside itself")
         return forest
+
+
+def _rounded_down(threshold: float) -> np.float32:
+    """LightGBM's thresholds are doubles. One rounded up could land on a value that belongs to its right."""
+    single = np.float32(min(threshold, float(np.finfo(np.float32).max)))
+    return single if float(single) <= threshold else np.nextafter(single, np.float32(-np.inf))
 
 
 class Forests:

@@ -148,11 +148,12 @@ def test_a_running_handle_takes_up_a_new_ranker_learned_from_its_system_db(learn
     assert_picks(layer(100, 50), "Wide", handle, source="learned")
 
 
-def test_our_walk_agrees_with_lightgbm():
-    rng = np.random.default_rng(0)
-    rows = rng.integers(0, 50, (600, 5)).astype(np.float32)
+@pytest.mark.parametrize("spacing", [1, np.finfo(np.float32).eps])
+def test_our_walk_agrees_with_lightgbm(spacing):
+    steps = np.random.default_rng(0).integers(0, 50, (600, 5))
+    rows = (1 + spacing * steps).astype(np.float32)
     parameters = {"max_depth": MAX_DEPTH, "min_data_in_leaf": 2, "verbose": -1, "num_threads": 1}
-    boosters = [lightgbm.train(parameters, lightgbm.Dataset(rows, np.sin(rows[:, i])), 20) for i in (0, 1)]
+    boosters = [lightgbm.train(parameters, lightgbm.Dataset(rows, np.sin(steps[:, i])), 20) for i in (0, 1)]
     stored = [Forest.from_lightgbm(booster.dump_model()).to_json() for booster in boosters]
     forests = Forests([Forest.from_json(forest, 5) for forest in stored])
     for pair in rows[:40].reshape(-1, 2, 5):
