@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from miopen_py.conv.problem import ConvProblem
-from miopen_py.problem import Problem
+from miopen_py.embedding.keys import PREFIX
+from miopen_py.embedding.problem import EmbeddingProblem
+
+KeyedProblem = ConvProblem | EmbeddingProblem
 
 
-def problem_of_key(key: str) -> Problem:
+def problem_of_key(key: Any) -> KeyedProblem:
     """Raises `BadProblem` for a key of any other type."""
-    return ConvProblem.from_key(key)
+    is_embedding = isinstance(key, str) and key.lstrip().lower().startswith(PREFIX)
+    return (EmbeddingProblem if is_embedding else ConvProblem).from_key(key)

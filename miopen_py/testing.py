@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from miopen_py import sample_problems
 from miopen_py.api import explain, find_convolution
-from miopen_py.conv.problem import DIRECTIONS, DTYPES, ConvProblem
 from miopen_py.errors import NoSolution
 from miopen_py.handle import Handle
 from miopen_py.plugins import check_solver_class, problem_types
@@ -22,39 +22,7 @@ from miopen_py.solution import Solution
 from miopen_py.solver import Refusal, Solver
 from miopen_py.tuning.bench import Bench
 
-_SHAPES: list[dict] = [
-    {"n": 2, "c": 16, "k": 32, "size": (8, 8), "filter": 1},
-    {"n": 3, "c": 5, "k": 7, "size": (6, 9), "filter": 1},
-    {"n": 2, "c": 16, "k": 16, "size": (9, 7), "filter": 1, "stride": 2},
-    {"n": 1, "c": 8, "k": 8, "size": (5, 5), "filter": 1, "pad": 1},
-    {"n": 2, "c": 32, "k": 32, "size": (12, 12), "filter": 3, "pad": 1},
-    {"n": 1, "c": 19, "k": 21, "size": (11, 7), "filter": 3},
-    {"n": 2, "c": 3, "k": 16, "size": (17, 15), "filter": 7, "stride": 2, "pad": 3},
-    {
-        "n": 1,
-        "c": 8,
-        "k": 12,
-        "size": (13, 10),
-        "filter": (3, 2),
-        "stride": (2, 1),
-        "pad": (0, 2),
-        "dilation": 2,
-    },
-    {"n": 2, "c": 8, "k": 12, "size": (6, 6), "filter": 1, "groups": 2},
-    {"n": 2, "c": 16, "k": 32, "size": (7, 7), "filter": 3, "pad": 1, "groups": 4},
-    {"n": 2, "c": 20, "k": 20, "size": (9, 9), "filter": 3, "pad": 1, "groups": 20},
-    {"n": 2, "c": 6, "k": 10, "size": (70,), "filter": 9, "pad": 4},
-    {"n": 1, "c": 8, "k": 8, "size": (4, 5, 6), "filter": 3, "pad": 1},
-]
-
-
-def sample_problems() -> Iterator[ConvProblem]:
-    """Small convolutions in every direction, type and layout, plain and fused, with awkward sizes."""
-    for shape, direction, dtype, layout in itertools.product(_SHAPES, DIRECTIONS, DTYPES, ("NCHW", "NHWC")):
-        if dtype != "int8" or direction == "fwd":
-            yield (problem := ConvProblem(**shape, direction=direction, dtype=dtype, layout=layout))
-            if dtype != "int8" and direction == "fwd":
-                yield problem.fuse(bias=True, residual=True, activation="leakyrelu")
+__all__ = ["assert_picks", "check_solver"]
 
 
 @contextmanager
@@ -96,13 +64,15 @@ def check_solver(
     """Run every config of a solver against the reference, on each problem that it accepts.
 
     Output and workspace start as NaN, inputs must come back unchanged, and `bind` is checked too.
-    Returns the number of configs run, and fails if that is zero. By default: `sample_problems()`.
+    Returns the number of configs run, and fails if that is zero. By default it uses small, awkward
+    convolutions or embeddings.
     """
     __tracebackhide__ = True
     solver = check_solver_class(cls)()
-    listed = (
-        [problems] if isinstance(problems, Problem) else sample_problems() if problems is None else problems
-    )
+    if problems is None:
+        samples = [*sample_problems.convolutions(), *sample_problems.embeddings()]
+        problems = [problem for problem in samples if type(problem) in problem_types(cls)]
+    listed = [problems] if isinstance(problems, Problem) else problems
     checked = 0
     refusals: dict[str, Problem] = {}
     with _session(handle, cls.target, cls) as session:

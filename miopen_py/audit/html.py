@@ -5,7 +5,7 @@ from __future__ import annotations
 from miopen_py import api, page, tables
 from miopen_py.audit.findings import Audit, Section
 from miopen_py.audit.layer import Layer
-from miopen_py.miopen.commands import driver_command
+from miopen_py.miopen.commands import command_if_any
 
 MOST_BARS = 15
 
@@ -43,8 +43,8 @@ def _chart(audit: Audit) -> list[page.Markup]:
 def _row(audit: Audit, layer: Layer, with_log: bool) -> list[page.Content | page.Cell]:
     problem, cost = layer.problem, layer.cost
     explanation = [page.preformatted(str(api.explain(problem, audit.handle)))]
-    if audit.handle.target.rules.mirrors:
-        explanation.insert(0, page.preformatted(driver_command(problem)))
+    if audit.handle.target.rules.mirrors and (command := command_if_any(problem)):
+        explanation.insert(0, page.preformatted(command))
     fallback = layer.fallback and f"{layer.fallback} fallback"
     remarks = filter(None, [fallback, *layer.suspicions, *layer.notes, *layer.disagreements, layer.caveat])
     logged = page.Cell(layer.logged.text() if layer.logged else "", flagged=bool(layer.disagreements))

@@ -8,12 +8,12 @@ import attrs
 
 from miopen_py import api, tables
 from miopen_py.audit.logged import Logged
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import NoSolution
 from miopen_py.handle import Handle
-from miopen_py.miopen.commands import driver_command
+from miopen_py.miopen.commands import command_if_any
 from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
 from miopen_py.miopen.log import Observed
+from miopen_py.problem import Problem
 from miopen_py.selection.explanation import environment_notes
 from miopen_py.selection.ranking import Ranking
 from miopen_py.solution import Solution
@@ -38,7 +38,7 @@ class Cost:
 
 @attrs.frozen
 class Layer:
-    problem: ConvProblem
+    problem: Problem
     count: int
     pick: Solution | None
     cost: Cost | None
@@ -48,7 +48,7 @@ class Layer:
     logged: Logged | None
 
     @classmethod
-    def of(cls, problem: ConvProblem, count: int, observed: Observed | None, handle: Handle) -> Layer:
+    def of(cls, problem: Problem, count: int, observed: Observed | None, handle: Handle) -> Layer:
         pick = _pick(problem, handle)
         ranking = handle._dispatcher.ranking(problem)
         logged = Logged.of(observed, ranking, pick) if observed else None
@@ -108,11 +108,11 @@ class Layer:
             "suspicions": self.suspicions,
             "notes": self.notes,
             "logged": self.logged and attrs.asdict(self.logged),
-            "command": driver_command(self.problem),
+            "command": command_if_any(self.problem),
         }
 
 
-def _pick(problem: ConvProblem, handle: Handle) -> Solution | None:
+def _pick(problem: Problem, handle: Handle) -> Solution | None:
     """Where nothing is to be run, one problem with no solver must not cost the answers for the others."""
     try:
         return api.find_convolution(problem, handle)

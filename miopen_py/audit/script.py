@@ -25,7 +25,7 @@ status=0
 def render(audit: Audit) -> str:
     steps: dict[str, str] = {}
     for layer in audit.worst_first:
-        if layer.pick is not None and (layer.suspicions or not layer.hit):
+        if layer.pick and isinstance(layer.problem, ConvProblem) and (layer.suspicions or not layer.hit):
             problem = _tuned_as(layer.problem)
             steps.setdefault(problem.key, _step(problem, layer))
     header = _HEADER.format(count=tables.counted(len(steps), "problem"), target=audit.target)

@@ -12,7 +12,7 @@ from miopen_py.cli import output
 from miopen_py.cli.options import with_handle, with_workload
 from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
-from miopen_py.miopen.commands import driver_command
+from miopen_py.miopen.commands import command_if_any
 from miopen_py.workloads.workload import Workload
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -53,7 +53,7 @@ def find(workload: Workload, handle: Handle, as_json: bool, fix: Path | None, pa
 def explain(workload: Workload, handle: Handle, as_json: bool) -> None:
     """Show every solver, and why it lost."""
     explanations = [api.explain(problem, handle) for problem in workload]
-    commands = [driver_command(problem) for problem in workload]
+    commands = [command_if_any(problem) for problem in workload]
     if as_json:
         output.show_json(
             [
@@ -64,6 +64,8 @@ def explain(workload: Workload, handle: Handle, as_json: bool) -> None:
             ]
         )
     elif handle.target.rules.mirrors:
-        output.show(*(part for pair in zip(explanations, commands, strict=True) for part in pair))
+        output.show(
+            *(part for pair in zip(explanations, commands, strict=True) for part in pair if part is not None)
+        )
     else:
         output.show(*explanations)

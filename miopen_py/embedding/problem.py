@@ -151,9 +151,13 @@ class EmbeddingProblem(RaggedProblem):
     def rounds_stochastically(self) -> bool:
         return self.stochastic_rounding and self.direction == "bwd" and self.weights_dtype == "fp16"
 
+    @property
+    def state_shapes(self) -> list[tuple[int, ...]]:
+        return [state_shape(self.optimizer, table) for table in self.tables]
+
     def new_state(self) -> list[np.ndarray]:
         """Zeroed optimiser state, one array for each table. SGD's arrays are empty."""
-        return [np.zeros(state_shape(self.optimizer, table), np.float32) for table in self.tables]
+        return [np.zeros(shape, np.float32) for shape in self.state_shapes]
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:

@@ -15,7 +15,10 @@ from miopen_py.host import HostRuntime
 from miopen_py.torch.vendor import CpuVendor
 
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+ARRAY_TYPES = {**DTYPES, torch.int32: "int32", torch.int64: "int64"}
 
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_CPU = torch.device("cpu")
 _with_vendor: weakref.WeakKeyDictionary[Handle, Handle] = weakref.WeakKeyDictionary()
 
 
@@ -23,14 +26,18 @@ def handle_for(given: Handle | None, device: torch.device) -> Handle | None:
     """`given` if it serves this device. Without one: a handle that follows PyTorch's settings."""
     if given is None:
         return _following_pytorch(device)
-    if given not in _with_vendor:
-        _with_vendor[given] = given._also(CpuVendor)
-    return _with_vendor[given] if device_of(given) == device else None
+    twin = _with_vendor.get(given) or _with_vendor.setdefault(given, given._also(CpuVendor))
+    return twin if device_of(given) == device else None
+
+
+def is_host(handle: Handle) -> bool:
+    """Whether its solutions take NumPy arrays."""
+    return isinstance(handle.target.runtime, HostRuntime)
 
 
 def device_of(handle: Handle) -> torch.device:
     runtime: Any = handle.target.runtime
-    return torch.device("cpu") if isinstance(runtime, HostRuntime) else runtime.device
+    return _CPU if is_host(handle) else runtime.device
 
 
 def _following_pytorch(device: torch.device) -> Handle | None:
@@ -55,11 +62,16 @@ def autocast_type(device: torch.device) -> torch.dtype | None:
     return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
 
 
+def is_plain(tensor: Any) -> bool:
+    """Whether it is a dense tensor whose memory means what it says: no subclass, and not sparse or nested."""
+    return type(tensor) in _PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
+
+
 def array(handle: Handle, tensor: torch.Tensor) -> Any:
     """The same memory, as the handle's kind of array."""
-    if not isinstance(handle.target.runtime, HostRuntime):
+    if not is_host(handle):
         return tensor.detach() if tensor.requires_grad else tensor
-    return np.asarray(_Memory(tensor.resolve_neg())).view(numpy_dtype(DTYPES[tensor.dtype]))
+    return np.asarray(_Memory(tensor.resolve_neg())).view(numpy_dtype(ARRAY_TYPES[tensor.dtype]))
 
 
 class _Memory:
@@ -82,13 +94,17 @@ def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
 
 
 def empty(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    return like.new_empty_strided(shape, strides(shape, channels_last))
+    return like.new_empty_strided(shape, strides_in(shape, axis_order(len(shape), channels_last)))
 
 
-def strides(shape: Any, channels_last: bool) -> list[int]:
-    order = [1, *range(len(shape) - 1, 1, -1), 0] if channels_last else range(len(shape) - 1, -1, -1)
+def axis_order(rank: int, channels_last: bool) -> list[int]:
+    """From the outermost axis in memory to the innermost."""
+    return [0, *range(2, rank), 1] if channels_last else list(range(rank))
+
+
+def strides_in(shape: Any, order: list[int]) -> list[int]:
     steps, step = [0] * len(shape), 1
-    for axis in order:
+    for axis in reversed(order):
         steps[axis], step = step, step * max(shape[axis], 1)
     return steps
 
@@ -97,6 +113,7 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
     """Whether PyTorch would give a result in that format."""
     if tensor.dim() < 4 or tensor.is_contiguous():
         return False
-    order = [1, *range(tensor.dim() - 1, 1, -1), 0]
-    steps = [tensor.stride(axis) for axis in order if tensor.shape[axis] > 1]
+    steps = [
+        tensor.stride(axis) for axis in reversed(axis_order(tensor.dim(), True)) if tensor.shape[axis] > 1
+    ]
     return tensor.shape[1] > 1 and steps[0] > 0 and steps == sorted(steps)

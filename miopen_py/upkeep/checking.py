@@ -10,9 +10,9 @@ import attrs
 import finddb
 from finddb import Entry, Model, Parameters, Record, Trial
 from finddb.database import FindDb
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
 from miopen_py.handle import Handle
+from miopen_py.keys import problem_of_key
 from miopen_py.miopen import find_db
 from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
 from miopen_py.miopen.names import MiopenDevice
@@ -67,7 +67,7 @@ def _of_record(record: Record, judge: Handle | None) -> Iterator[Finding]:
     where = (record.hardware.name, record.key)
     ranking = None
     try:
-        problem = ConvProblem.from_key(record.key)
+        problem = problem_of_key(record.key)
     except BadProblem as error:
         if MiopenDevice.parse(record.hardware.name):  # other targets have other kinds of problem too
             yield Finding("obsolete key" if "obsolete" in str(error) else "invalid key", str(error), *where)

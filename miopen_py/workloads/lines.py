@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -10,22 +11,28 @@ import attrs
 
 from miopen_py.conv import fields, keys
 from miopen_py.conv.problem import ConvProblem
+from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadProblem
 from miopen_py.files import typography
+from miopen_py.files.reading import LONGEST_LINE
+from miopen_py.keys import KeyedProblem, problem_of_key
 from miopen_py.workloads.workload import directions
 
-_FIELDS = attrs.fields_dict(ConvProblem).keys()
-_REQUIRED = ("n", "c", "k", "size", "filter")
+_FIELDS = {
+    kind: [field.name for field in attrs.fields(kind) if field.init]
+    for kind in (ConvProblem, EmbeddingProblem)
+}
+_REQUIRED = {ConvProblem: ("n", "c", "k", "size", "filter"), EmbeddingProblem: ("tables", "batch")}
 _FUSION_FIELDS = ("bias", "residual", "activation", "alpha", "beta", "gamma")
 _NOTES = ("kind", "name", "comment")
 _SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]]+""")
-_KEY_LIKE = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d", re.IGNORECASE)
+_KEY_LIKE = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d|^emb-\d", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d[\d.]*(e[-+]?\d+)?|nan|inf|infinity)|n/a", re.IGNORECASE)
 _THOUSANDS = re.compile(r"""(?<![^\s"';|])\d{1,3}(,\d{3}){1,3}(?![^\s"';|])""")
 _TRAILING_COMMA = re.compile(r",\s*(?=[}\]]|$)")
 
 
-def parse_line(line: str) -> list[tuple[ConvProblem, int]]:
+def parse_line(line: str) -> list[tuple[KeyedProblem, int]]:
     """The line's problems with their counts; none for a comment or other text."""
     line = typography.plain(line).strip()
     if line.lstrip("[ ").startswith("{"):
@@ -38,7 +45,7 @@ def parse_line(line: str) -> list[tuple[ConvProblem, int]]:
     if counts and (len(counts) > 1 or len(found) > 1):
         raise BadProblem("it is unclear which number counts which key: give one key and one count a line")
     count = fields.integer("the count", _tidied(counts[0]), 1) if counts else 1
-    return [(ConvProblem.from_key(word), count) for word in found]
+    return [(problem_of_key(word), count) for word in found]
 
 
 def _objects(text: str) -> list[dict[str, Any]]:
@@ -63,27 +70,32 @@ def _tidied(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _from_json(given: dict[str, Any]) -> list[tuple[ConvProblem, int]]:
+def _from_json(given: dict[str, Any]) -> list[tuple[KeyedProblem, int]]:
     count = fields.integer("count", given.pop("count", 1), 1)
     if "key" in given:
-        return [(ConvProblem.from_key(given["key"]), count)]
-    if unknown := given.keys() - {*_FIELDS, *_FUSION_FIELDS, *_NOTES}:
-        raise BadProblem(f"unknown field {min(unknown)!r}; the fields are {', '.join(_FIELDS)}")
-    if missing := [name for name in _REQUIRED if name not in given]:
+        return [(problem_of_key(given["key"]), count)]
+    kind: Any = EmbeddingProblem if "tables" in given else ConvProblem
+    fusion = {name: given.pop(name) for name in _FUSION_FIELDS if name in given and kind is ConvProblem}
+    if unknown := given.keys() - {*_FIELDS[kind], *_NOTES}:
+        raise BadProblem(f"unknown field {min(unknown)!r}; the fields are {', '.join(_FIELDS[kind])}")
+    if missing := [name for name in _REQUIRED[kind] if name not in given]:
         raise BadProblem(f"the field {missing[0]} is missing")
-    convolution = {name: value for name, value in given.items() if name in _FIELDS}
-    fusion = {name: value for name, value in given.items() if name in _FUSION_FIELDS}
-    problems = [
-        ConvProblem(**{**convolution, "direction": one}) for one in directions(given.get("direction", "fwd"))
-    ]
+    described = {name: value for name, value in given.items() if name in _FIELDS[kind]}
+    ways = directions(given.get("direction", "fwd"), kind)
+    problems = [kind(**{**described, "direction": one}) for one in ways]
     return [(problem.fuse(**fusion) if fusion else problem, count) for problem in problems]
 
 
-def format_line(problem: ConvProblem, count: int) -> str:
+def format_line(problem: KeyedProblem, count: int) -> str:
     """The key where that gives the problem back, else JSON."""
-    if ConvProblem.from_key(problem.key) == problem:
-        return problem.key if count == 1 else f"{problem.key} {count}"
-    described = {name: getattr(problem, name) for name in _FIELDS}
-    if problem.fusion is not None:
+    with contextlib.suppress(BadProblem):
+        if problem_of_key(problem.key) == problem:
+            return problem.key if count == 1 else f"{problem.key} {count}"
+    kind = ConvProblem if isinstance(problem, ConvProblem) else EmbeddingProblem
+    described = {name: getattr(problem, name) for name in _FIELDS[kind]}
+    if isinstance(problem, ConvProblem) and problem.fusion is not None:
         described |= problem.fusion.arguments()
-    return json.dumps({**described, "count": count})
+    line = json.dumps({**described, "count": count})
+    if len(line) >= LONGEST_LINE:
+        raise BadProblem(f"{problem.label()} is too long for a workload's line of {LONGEST_LINE} characters")
+    return line

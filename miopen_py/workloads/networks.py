@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from miopen_py.conv.problem import ConvProblem
+from miopen_py.workloads.recommenders import dlrm
 
 DEFAULT_BATCH = 8
 
@@ -131,6 +132,7 @@ def audio() -> Layers:
     yield _conv(c, 1, size, 7)
 
 
-NETWORKS: dict[str, Callable[[], Layers]] = {
-    network.__name__: network for network in (resnet50, resnext50, mobilenetv2, vgg16, unet, resnet3d, audio)
+NETWORKS: dict[str, Callable[[], Iterator[Any]]] = {
+    network.__name__: network
+    for network in (resnet50, resnext50, mobilenetv2, vgg16, unet, resnet3d, audio, dlrm)
 }

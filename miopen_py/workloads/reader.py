@@ -13,6 +13,7 @@ from miopen_py.errors import BadProblem
 from miopen_py.files import reading, typography
 from miopen_py.files.reading import DAMAGED_LINE
 from miopen_py.files.skips import Skips
+from miopen_py.keys import KeyedProblem
 from miopen_py.miopen import pasted
 from miopen_py.miopen.driver import Command
 from miopen_py.miopen.log import Log
@@ -26,7 +27,7 @@ _MOST_CALLS = 20_000
 _LONGEST_CALL = 1000
 _JSON_START = re.compile(r"\s*(\[\s*)?\{")
 _JSON_INSIDE = re.compile(r"""\s*(["{}\[\]]|(-?[\d.e+-]+|true|false|null),?\s*$)""")
-_MAYBE_KEY = re.compile(r"[-\u2010-\u2015\u2212\uff0d]\d+[xX\xd7\uff58]")
+_MAYBE_KEY = re.compile(r"[-\u2010-\u2015\u2212\uff0d]\d+([xX\xd7\uff58]|tables\.)")
 _MAYBE_USEFUL = re.compile(r'-\d+x|conv\w* +-|Conv|AInfer|"(?:key|filter)"')
 _NO_CONTENT = re.compile(r"""[\s,;|"'`\[\]\ufeff\u200b\x1a-]*(#|$)""")
 
@@ -37,7 +38,7 @@ class Reader:
     def __init__(self, name: str) -> None:
         self.skips = Skips()
         self._name, self._log = name, Log()
-        self._tallies: dict[ConvProblem, list[int]] = {}  # calls, then finds
+        self._tallies: dict[KeyedProblem, list[int]] = {}  # calls, then finds
         self._is_log = False
         self._faults_unless_log = Skips()
         self._typed: Command | None = None  # which the driver is about to echo
@@ -98,7 +99,7 @@ class Reader:
         """MIOpen logs a problem when it is found and again at each call, so finds count only if alone."""
         counted = [(problem, calls or finds) for problem, (calls, finds) in self._tallies.items()]
         if self._log.corrections:
-            counted = [(self._log.corrected(problem), count) for problem, count in counted]
+            counted = [(self._log.corrected(p) if isinstance(p, ConvProblem) else p, n) for p, n in counted]
         known = {problem.key for problem, _ in counted} if self._log.mentioned else set()
         counted += [(problem, 1) for key, problem in self._log.mentioned.items() if key not in known]
         if not self._is_log:

@@ -15,7 +15,7 @@ from miopen_py.workloads.reader import Reader
 from miopen_py.workloads.workload import Workload
 
 # Tells a key, a command or JSON from the name of a file that is missing.
-_SPELLED_OUT = re.compile(r"\d-\d+-\d+x\d|MIOpenDriver\S* |(conv|AInfer)\w{0,5} +-|\{", re.IGNORECASE)
+_SPELLED_OUT = re.compile(r"\d-\d+-\d+x\d|emb-\d|MIOpenDriver\S* |(conv|AInfer)\w{0,5} +-|\{", re.IGNORECASE)
 
 
 def read_workload(name: str, is_path: bool) -> Workload:

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from miopen_py.conv.problem import DIRECTIONS
+from miopen_py.conv import problem as conv
+from miopen_py.embedding import problem as embedding
+from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadProblem
 from miopen_py.files.skips import Skips
 
@@ -41,25 +43,35 @@ class Workload(list[Any]):
         direction: str | None = None,
     ) -> Workload:
         """With these fields replaced in every problem. `direction` may be "all", or several with commas."""
-        given = {"n": batch, "dtype": dtype, "layout": layout}
-        changes = [{field: value for field, value in given.items() if value is not None}]
-        if direction is not None:
-            changes = [{**changes[0], "direction": one} for one in directions(direction)]
-        if not changes[0]:
+        if batch is dtype is layout is direction is None:
             return self
-        counted = ((_changed(problem, change), n) for change in changes for problem, n in self.items())
-        return Workload(counted, self.skips, self.log)
+        variants = [
+            (turn, _changed(problem, batch, dtype, layout, one), count)
+            for problem, count in self.items()
+            for turn, one in enumerate(directions(direction, type(problem)))
+        ]
+        variants.sort(key=lambda variant: variant[0])
+        return Workload(((problem, count) for _, problem, count in variants), self.skips, self.log)
 
 
-def directions(text: Any) -> Iterable[Any]:
+def directions(text: Any, kind: Any) -> Iterable[Any]:
     if not isinstance(text, str):
         return [text]
-    return DIRECTIONS if text.lower() == "all" else dict.fromkeys(word.strip() for word in text.split(","))
+    words = dict.fromkeys(word.strip() for word in text.lower().split(","))
+    every = embedding.DIRECTIONS if issubclass(kind, EmbeddingProblem) else conv.DIRECTIONS
+    return every if "all" in words else words
 
 
-def _changed(problem: Any, changes: dict[str, Any]) -> Any:
+def _changed(problem: Any, batch: Any, dtype: Any, layout: Any, direction: Any) -> Any:
+    """An embedding has no layout, and its tables are never bf16."""
+    is_embedding = isinstance(problem, EmbeddingProblem)
+    if is_embedding:
+        given = {"batch": batch, "grad_dtype": dtype, "weights_dtype": None if dtype == "bf16" else dtype}
+    else:
+        given = {"n": batch, "dtype": dtype, "layout": layout}
+    changes = {name: value for name, value in {**given, "direction": direction}.items() if value is not None}
     try:
-        if problem.fusion is None:
+        if is_embedding or problem.fusion is None:
             return problem.replace(**changes)
         # Going through `fuse` again refuses a direction or type that cannot be fused.
         return problem.plain.replace(**changes).fuse(**problem.fusion.arguments())

@@ -2,6 +2,7 @@ import pytest
 
 import miopen_py as mi
 import toys
+from miopen_py import sample_problems
 from miopen_py.testing import assert_picks, check_solver
 from numpy_solvers import ByReference, Forgetful
 
@@ -22,7 +23,7 @@ def test_assert_picks_ignores_the_environment_and_shows_the_table(tmp_path, monk
 
 
 def test_check_solver_passes_a_right_solver_and_fails_a_wrong_one():
-    assert check_solver(ByReference) == len(list(mi.testing.sample_problems()))
+    assert check_solver(ByReference) == len(list(sample_problems.convolutions()))
     with pytest.raises(AssertionError, match=r"(?s)Forgetful.*never written.*applicable"):
         check_solver(Forgetful, [PROBLEM])
 

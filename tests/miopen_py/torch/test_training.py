@@ -7,6 +7,7 @@ from torch import nn
 
 import miopen_py as mi
 import processes
+from miopen_py import sample_problems
 from miopen_py.testing import check_solver
 from miopen_py.torch import optimize
 from miopen_py.torch.vendor import CpuVendor
@@ -75,7 +76,7 @@ def test_operators_pass_opcheck(channels_last, transposed):
 
 
 def test_the_vendor_solver_is_right():
-    problems = [p for p in mi.testing.sample_problems() if p.dtype != "fp16" and p.filter[-1] in (2, 3)]
+    problems = [p for p in sample_problems.convolutions() if p.dtype != "fp16" and p.filter[-1] in (2, 3)]
     assert check_solver(CpuVendor, problems) > 50
 
 

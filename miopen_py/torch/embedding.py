@@ -1,0 +1,178 @@
+"""Embedding tables as a module whose backward pass is also the optimiser's step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from miopen_py.api import find_embedding
+from miopen_py.embedding.problem import EmbeddingProblem
+from miopen_py.errors import BadOperand, BadProblem
+from miopen_py.handle import Handle
+from miopen_py.torch import devices
+from miopen_py.torch.saving import KeptHandle
+
+_TYPES = {name: dtype for dtype, name in devices.DTYPES.items()}
+_DECIDED_BY_CALLS = ("batch", "direction", "weighted")
+
+
+class EmbeddingTables(torch.nn.Module):
+    """`module(indices, offsets, per_sample_weights=None)` gives the pooled (batch, ΣD) tensor.
+
+    `backward()` updates the tables in place, and leaves their `grad` as None, so no other optimiser moves
+    them. `options` are fields of `EmbeddingProblem`. `lr`, `eps` and `weight_decay` may be set at any time.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[tuple[int, int]],
+        *,
+        lr: float = 0.01,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        handle: Handle | None = None,
+        device: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if decided := [name for name in _DECIDED_BY_CALLS if name in options]:
+            raise BadProblem(f"EmbeddingTables takes no {decided[0]}: each call decides it")
+        self._template = problem = EmbeddingProblem(tables=tables, batch=1, **options)
+        if weight_decay and (problem.optimizer != "rowwise_adagrad" or problem.weight_decay_mode == "none"):
+            raise BadProblem('weight_decay needs rowwise_adagrad, with weight_decay_mode "l2" or "decouple"')
+        self.lr, self.eps, self.weight_decay, self._kept = lr, eps, weight_decay, KeptHandle(handle)
+        if device is None and handle is not None:
+            device = devices.device_of(handle)
+        self.weights = torch.nn.ParameterList(
+            torch.empty(rows, dim, dtype=_TYPES[problem.weights_dtype], device=device)
+            for rows, dim in problem.tables
+        )
+        shapes = [] if problem.optimizer == "sgd" else problem.state_shapes
+        self.state = _State(torch.empty(shape, dtype=torch.float32, device=device) for shape in shapes)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Uniform weights within ±1/√rows, as in DLRM, and zeroed state."""
+        for table in self.weights:
+            torch.nn.init.uniform_(table, -(len(table) ** -0.5), len(table) ** -0.5)
+        for state in self.state.buffers():
+            state.zero_()
+
+    def problems(self, batch: int, *, weighted: bool = False) -> list[EmbeddingProblem]:
+        """The forward and backward problems that such a call looks up, for `tune`."""
+        dtype = self.weights[0].dtype
+        return list(_problems(self._template, batch, weighted, devices.DTYPES.get(dtype, str(dtype))))
+
+    def forward(
+        self, indices: torch.Tensor, offsets: torch.Tensor, per_sample_weights: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self.forward)(indices, offsets, per_sample_weights)
+        self._check(indices=indices, offsets=offsets, per_sample_weights=per_sample_weights)
+        return _Lookup.apply(self, indices, offsets, per_sample_weights, *self.weights)
+
+    def _check(self, **tensors: Any) -> None:
+        device, features = self.weights[0].device, self._template.feature_count
+        for name, tensor in tensors.items():
+            if tensor is None and name == "per_sample_weights":
+                continue
+            if not isinstance(tensor, torch.Tensor) or tensor.device != device:
+                raise BadOperand(f"{name} must be a tensor on {device}, as the tables are")
+            wanted = ("fp32",) if name == "per_sample_weights" else ("int32", "int64")
+            if devices.ARRAY_TYPES.get(tensor.dtype) not in wanted:
+                raise BadOperand(f"{name} must be {' or '.join(wanted)}, not {tensor.dtype}")
+        count = tensors["offsets"].numel()
+        if not count or (count - 1) % features:
+            raise BadOperand(
+                f"offsets has {count} entries, but {features} features need {features} * batch + 1"
+            )
+
+    def _call(self, problem: EmbeddingProblem, **arguments: Any) -> None:
+        device, given = self.weights[0].device, self._kept.handle
+        if (handle := devices.handle_for(given, device)) is None:
+            raise BadOperand(f"{'the handle has' if given else 'there are'} no kernels for {device}")
+
+        def arrays(value: Any) -> Any:
+            if isinstance(value, list):
+                return [devices.array(handle, tensor) for tensor in value]
+            return devices.array(handle, value) if isinstance(value, torch.Tensor) else value
+
+        arguments["weights"] = list(self.weights)
+        find_embedding(problem, handle)(**{name: arrays(value) for name, value in arguments.items()})
+
+    def extra_repr(self) -> str:
+        return f"pooling={self._template.pooling}, optimizer={self._template.optimizer}, lr={self.lr}"
+
+
+@lru_cache(maxsize=256)
+def _problems(
+    template: EmbeddingProblem, batch: int, weighted: bool, dtype: str
+) -> tuple[EmbeddingProblem, EmbeddingProblem]:
+    forward = template.replace(batch=batch, weighted=weighted, weights_dtype=dtype)
+    # The forward pass has given the warning.
+    bounds = "ignore" if forward.bounds == "warning" else forward.bounds
+    return forward, forward.replace(direction="bwd", bounds=bounds)
+
+
+class _State(torch.nn.Module):
+    """Buffers that follow the model to another device, but stay in fp32."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        super().__init__()
+        for number, tensor in enumerate(tensors):
+            self.register_buffer(str(number), tensor)
+
+    def __getitem__(self, table: int) -> torch.Tensor:
+        return list(self.buffers())[table]
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> _State:
+        def in_fp32(tensor: torch.Tensor) -> torch.Tensor:
+            moved = fn(tensor)
+            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
+
+        return super()._apply(in_fp32, recurse)
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, module: EmbeddingTables, indices: Any, offsets: Any, scales: Any, *tables: Any
+    ) -> Any:
+        batch = (offsets.numel() - 1) // module._template.feature_count
+        problem, ctx.problem = module.problems(batch, weighted=scales is not None)
+        ctx.module = module
+        ctx.save_for_backward(indices, offsets, scales)
+        out = tables[0].new_empty(problem.output_shape, dtype=_TYPES[problem.grad_dtype])
+        module._call(problem, indices=indices, offsets=offsets, per_sample_weights=scales, out=out)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad_output: torch.Tensor) -> tuple[Any, ...]:
+        module, (indices, offsets, scales) = ctx.module, ctx.saved_tensors
+        if not all(ctx.needs_input_grad[4:]):
+            raise BadOperand(
+                "the backward pass updates every table, but one is frozen: keep frozen tables in a module "
+                "of their own, and give that no per-sample weights that need a gradient"
+            )
+        state = list(module.state.buffers())
+        gradient = None if scales is None else scales.new_empty(scales.shape)
+        module._call(
+            ctx.problem,
+            indices=indices,
+            offsets=offsets,
+            per_sample_weights=scales,
+            grad_output=grad_output,
+            state=state,
+            lr=module.lr,
+            eps=module.eps,
+            weight_decay=module.weight_decay,
+            # From PyTorch's generator, so that `manual_seed` repeats a run.
+            seed=int(torch.randint(2**62, (), device="cpu")) if ctx.problem.rounds_stochastically else None,
+            out=gradient,
+        )
+        torch.autograd.graph.increment_version([*module.weights, *state])
+        return (None, None, None, gradient, *[None] * len(module.weights))

@@ -1,0 +1,132 @@
+import copy
+import io
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import miopen_py as mi
+from miopen_py.torch import EmbeddingTables
+
+TABLES = [(30, 8), (11, 64)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a card")
+    torch.manual_seed(0)
+    return request.param
+
+
+def bags(batch, device="cpu"):
+    lengths = torch.randint(0, 6, (2 * batch,))
+    offsets = F.pad(lengths.cumsum(0), (1, 0))
+    return torch.randint(0, 11, (int(offsets[-1]),)).to(device), offsets.to(device)
+
+
+def by_pytorch(tables, indices, offsets, scales):
+    batch, pooled = (len(offsets) - 1) // len(tables), []
+    for feature, table in enumerate(tables):
+        starts = offsets[feature * batch : (feature + 1) * batch + 1]
+        own = slice(int(starts[0]), int(starts[-1]))
+        pooled.append(
+            F.embedding_bag(
+                indices[own], table, starts[:-1] - starts[0], mode="sum", per_sample_weights=scales[own]
+            )
+        )
+    return torch.cat(pooled, 1)
+
+
+@pytest.mark.parametrize(("name", "optimizer"), [("sgd", torch.optim.SGD), ("adagrad", torch.optim.Adagrad)])
+def test_training_matches_pytorch(device, name, optimizer):
+    module = EmbeddingTables(TABLES, optimizer=name, lr=0.1, eps=1e-3, device=device)
+    tables = [table.detach().clone().requires_grad_() for table in module.weights]
+    theirs = optimizer(tables, lr=0.1, **({"eps": 1e-3} if name == "adagrad" else {}))
+    outer = torch.optim.AdamW(module.parameters(), lr=1.0)  # it must find nothing to do
+    for batch in (4, 9, 1):
+        indices, offsets = bags(batch, device)
+        scales = [torch.linspace(-1, 2, len(indices), device=device).requires_grad_() for _ in range(2)]
+        pooled = module(indices, offsets, scales[0]), by_pytorch(tables, indices, offsets, scales[1])
+        torch.testing.assert_close(*pooled)
+        theirs.zero_grad()
+        (pooled[0].sin().sum() + pooled[1].sin().sum()).backward()
+        theirs.step()
+        outer.step()
+        torch.testing.assert_close(scales[0].grad, scales[1].grad)
+        torch.testing.assert_close(list(module.weights), tables)
+
+
+def trained(module, device="cpu"):
+    torch.manual_seed(1)
+    module(*bags(6, device)).sum().backward()
+    return module.state_dict()
+
+
+def test_weights_and_state_survive_every_way_of_saving(device):
+    handle = mi.Handle("cpu" if device == "cpu" else "gpu", ":memory:")
+    options = {"weights_dtype": "fp16", "stochastic_rounding": True, "handle": handle}
+    module, fresh, file = EmbeddingTables(TABLES, **options), EmbeddingTables(TABLES, **options), io.BytesIO()
+    assert list(trained(module, device)) == ["weights.0", "weights.1", "state.0", "state.1"]
+    assert module.state[1].any()
+    fresh.load_state_dict(module.state_dict())
+    torch.save(module, file)
+    twins = [fresh, copy.deepcopy(module), torch.load(io.BytesIO(file.getvalue()), weights_only=False)]
+    expected = trained(module, device)
+    for twin in twins:
+        torch.testing.assert_close(trained(twin, device), expected, rtol=0, atol=0)
+
+
+def test_half_keeps_the_state_in_fp32():
+    module = EmbeddingTables(TABLES)
+    state = trained(module)["state.0"].clone()
+    assert module.half().weights[0].dtype == torch.float16
+    assert torch.equal(module.state[0], state)
+    assert not torch.equal(trained(module)["state.0"], state)
+
+
+def test_frozen_tables_stay_as_they_are():
+    module = EmbeddingTables(TABLES).requires_grad_(False)
+    assert not module(*bags(3)).requires_grad
+    before = copy.deepcopy(module.state_dict())
+    module.weights[0].requires_grad_()
+    with pytest.raises(mi.BadOperand, match="frozen"):
+        trained(module)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [mi.torch.optimize, lambda model: torch.compile(model, backend="eager")],
+    ids=["optimize", "compile"],
+)
+def test_inside_a_wrapped_model(wrap):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables, self.mix = EmbeddingTables(TABLES), torch.nn.Conv1d(72, 2, 1)
+
+        def forward(self, indices, offsets):
+            return self.mix(self.tables(indices, offsets)[..., None]).relu()
+
+    model = Model()
+    twin = copy.deepcopy(model)
+    fast = wrap(twin)
+    trained(fast)
+    torch.testing.assert_close(twin.state_dict(), trained(model))
+    with torch.no_grad():
+        for given in (bags(6), bags(6), bags(2)):
+            torch.testing.assert_close(fast.eval()(*given), model.eval()(*given))
+
+
+def test_bad_input_is_named():
+    module, (indices, offsets) = EmbeddingTables(TABLES), bags(3)
+    with pytest.raises(mi.BadOperand, match="offsets has 6 entries, but 2 features need"):
+        module(indices, offsets[:-1])
+    with pytest.raises(mi.BadOperand, match="indices must be int32 or int64"):
+        module(indices.float(), offsets)
+    with pytest.raises(mi.BadOperand, match=r"feature 0, bag \d: indices\[0\] is 30"):
+        module(torch.full_like(indices, 30), offsets)
+    with pytest.raises(mi.BadProblem, match="weight_decay needs"):
+        EmbeddingTables(TABLES, weight_decay=0.1)
