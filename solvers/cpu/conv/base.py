@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import miopen_py as mi
 
 STRICT = mi.Traits(capturable=True)
@@ -26,6 +28,19 @@ def float_data_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
     if problem.direction == "wrw":
         return NEEDS_DATA_DIRECTION
     return NEEDS_FLOAT if problem.dtype == "int8" else None
+
+
+def validity(config: mi.Config, **choices: Sequence[str | int]) -> bool | mi.Refusal:
+    """Whether a config has just these fields, each with one of its choices.
+
+    Any config that runs is valid, so a record needs no cost model, and outlives changes to it.
+    """
+    if config.keys() != choices.keys():
+        return mi.Refusal(f"needs a config with just {', '.join(choices)}")
+    for name, allowed in choices.items():
+        if config[name] not in allowed or type(config[name]) is not type(allowed[0]):
+            return mi.Refusal(f"needs {name} as one of {', '.join(map(str, allowed))}")
+    return True
 
 
 def is_pointwise(problem: mi.ConvProblem) -> bool:

@@ -21,6 +21,7 @@ from solvers.cpu.runtime import aligned_empty
 
 LINE = 16  # elements of scratch in a cache line
 LARGEST_PIECE_BYTES = 8 << 20
+SHARINGS = ("weights", "input", "none")
 
 _TOTAL_SCRATCH_BYTES = 24 << 20
 _LEAST_SCRATCH_BYTES = 1 << 20

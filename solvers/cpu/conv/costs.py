@@ -35,6 +35,34 @@ def multiply(rows: float, vectors: float, depth: float, runs: float = 1) -> floa
     return rows * (vectors + vectors % 2 * _LONE_VECTOR) * (depth + _RUN * runs) / 2
 
 
+def gemm(
+    lanes: int,
+    *,
+    rows: int,
+    channels: int,
+    filters: int,
+    taps: int = 1,
+    runs: float = 1,
+    phases: int = 1,
+    packing: float,
+    staging: float,
+    scattering: float,
+) -> float:
+    """One group of the implicit GEMM.
+
+    `packing` and `scattering` are the cycles of one vector of weights and of output, and `staging`
+    those of one vector of channels over the whole input.
+    """
+    vectors, depth = -(-filters // lanes), taps * channels
+    moves = depth * vectors * packing + -(-channels // lanes) * staging
+    return (
+        multiply(rows, vectors, depth, phases + runs)
+        + moves
+        + rows * phases * (vectors * scattering + ROW)
+        + TASK
+    )
+
+
 def move(vectors: float, is_copy: bool = True) -> float:
     return vectors * (_COPY if is_copy else _TRANSPOSE)
 

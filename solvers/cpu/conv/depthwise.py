@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import miopen_py as mi
 from solvers.cpu.conv import costs, depthwise_plan, depthwise_rows, split_k
-from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
+from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, validity
 from solvers.cpu.conv.blocking import LARGEST_PIECE_BYTES
 from solvers.cpu.conv.depthwise_form import Form
 from solvers.cpu.conv.layer import layer_of
@@ -37,6 +37,9 @@ class CpuDepthwise(_NarrowGroupSolver):
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         return ({"vectors": vectors} for vectors in _choices(problem, ctx.target.lanes))
 
+    def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        return validity(config, vectors=_forms(problem, ctx.target.lanes))
+
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         if config["vectors"] == "pixels":
             return depthwise_rows.plan(ctx, layer_of(problem))
@@ -58,7 +61,7 @@ class CpuDepthwiseWrw(_NarrowGroupSolver):
         return split_k.with_other_splits(problem, defaults)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        return split_k.validity(problem, config, "vectors", list(_choices(problem, ctx.target.lanes)))
+        return split_k.validity(problem, config, vectors=_forms(problem, ctx.target.lanes))
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return split_k.partials_bytes(layer_of(problem), config["split_k"])
@@ -75,20 +78,32 @@ def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusa
         return _NEEDS_NARROW_GROUPS
     if layer_of(problem).weights.group > _MOST_GROUP_WEIGHTS:
         return mi.Refusal(f"needs at most {_MOST_GROUP_WEIGHTS} weights in a group")
-    if not _choices(problem, ctx.target.lanes):
+    if not _forms(problem, ctx.target.lanes):
         return mi.Refusal("the dilated filter, or the stride, covers too much to stage")
     return True
+
+
+@functools.lru_cache(maxsize=256)
+def _forms(problem: mi.ConvProblem, lanes: int) -> list[str]:
+    """The choices of `vectors` that suit the groups, and fit in scratch."""
+    layer = layer_of(problem)
+    forms = [
+        vectors
+        for vectors, suits in (("groups", layer.filters < lanes), ("filters", layer.filters > 1))
+        if suits and Form(layer, vectors, lanes).smallest_box_bytes <= LARGEST_PIECE_BYTES // 2
+    ]
+    return [*forms, "pixels"] if problem.direction != "wrw" and depthwise_rows.suits(layer) else forms
 
 
 @functools.lru_cache(maxsize=256)
 def _choices(problem: mi.ConvProblem, lanes: int) -> dict[str, float]:
     """The cycles of each choice of `vectors` that can win, fewest first."""
     layer, is_gradient = layer_of(problem), problem.direction == "wrw"
-    cycles = {}
-    for vectors, can_win in (("groups", layer.filters < lanes), ("filters", layer.filters > 1)):
-        if can_win and (form := Form(layer, vectors, lanes)).smallest_box_bytes <= LARGEST_PIECE_BYTES // 2:
-            cycles[vectors] = form.cycles(is_gradient)
-    if not is_gradient and depthwise_rows.suits(layer):
-        cycles["pixels"] = depthwise_rows.cycles(layer, lanes)
+    cycles = {
+        vectors: depthwise_rows.cycles(layer, lanes)
+        if vectors == "pixels"
+        else Form(layer, vectors, lanes).cycles(is_gradient)
+        for vectors in _forms(problem, lanes)
+    }
     ranked = sorted(cycles.items(), key=lambda choice: choice[1])
     return {vectors: each for vectors, each in ranked if each <= _HOPELESS * ranked[0][1]}

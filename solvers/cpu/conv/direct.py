@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
-from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, is_pointwise
+from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, is_pointwise, validity
+from solvers.cpu.conv.blocking import SHARINGS
 from solvers.cpu.conv.layer import trimmed_layer_of
 
 _IS_A_GEMM = mi.Refusal("a 1x1 filter without padding is a plain GEMM")
@@ -21,13 +22,16 @@ class CpuDirect(CpuConvSolver):
         if is_pointwise(problem):
             return _IS_A_GEMM
         refusal = float_data_refusal(problem)
-        return implicit_gemm.applicability(trimmed_layer_of(problem)) if refusal is None else refusal
+        return implicit_gemm.applicability(problem) if refusal is None else refusal
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         return costs.wti(ctx, problem, implicit_gemm.cycles(trimmed_layer_of(problem), ctx.target.lanes))
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterable[mi.Config]:
         return ({"shared": shared} for shared in implicit_gemm.sharings(trimmed_layer_of(problem)))
+
+    def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        return validity(config, shared=SHARINGS)
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return implicit_gemm.workspace_bytes(ctx, trimmed_layer_of(problem), config["shared"])

@@ -11,7 +11,7 @@ import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
-from solvers.cpu.conv.layer import Cells, Layer
+from solvers.cpu.conv.layer import Cells, Layer, layer_of, trimmed_layer_of
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import direct
@@ -52,7 +52,10 @@ def shape_of(layer: Layer) -> Shape:
     return Shape(cells, count, outputs, inputs, in_place)
 
 
-def applicability(layer: Layer) -> bool | mi.Refusal:
+def applicability(problem: mi.ConvProblem) -> bool | mi.Refusal:
+    if math.prod(problem.filter) * math.prod(problem.dilation) * math.prod(problem.stride) <= _MOST_TAPS:
+        return True  # within both limits, whatever the layer
+    layer = layer_of(problem) if problem.direction == "wrw" else trimmed_layer_of(problem)
     shape = shape_of(layer)
     if max(layer.taps, shape.outputs_per_cell) > _MOST_TAPS:
         return mi.Refusal(f"needs a filter and a stride of at most {_MOST_TAPS} elements")
@@ -79,19 +82,20 @@ def sharings(layer: Layer) -> tuple[str, ...]:
 
 def cycles(layer: Layer, lanes: int) -> float:
     shape = shape_of(layer)
-    filters = round_up(layer.filters, lanes)
-    depth = layer.taps * layer.channels
-    outputs = shape.cell_count * shape.outputs_per_cell
-    runs = shape.outputs_per_cell + layer.taps / (layer.axes[-1].taps if layer.channels < lanes else 1)
-    total = costs.multiply(shape.cell_count, filters // lanes, depth, runs)
-    total += costs.move(depth * filters / lanes, layer.weights.filter == 1)
-    if not shape.reads_in_place:
-        overlap = 1 if layer.taps == 1 else 1.3
-        staged = overlap * shape.inputs * ceil_div(layer.channels, lanes)
-        total += costs.move(staged, layer.input.channel == 1) / (layer.groups if layer.is_exchanged else 1)
-    if not layer.has_native_output:
-        total += costs.move(outputs * filters / lanes, layer.output.channel == 1)
-    return layer.groups * (total + costs.picking(layer) + costs.TASK + costs.ROW * outputs)
+    staged = 0 if shape.reads_in_place else shape.inputs * (1 if layer.taps == 1 else 1.3)  # windows overlap
+    each = costs.gemm(
+        lanes,
+        rows=shape.cell_count,
+        channels=layer.channels,
+        filters=layer.filters,
+        taps=layer.taps,
+        runs=layer.taps / (layer.axes[-1].taps if layer.channels < lanes else 1),
+        phases=shape.outputs_per_cell,
+        packing=costs.move(1, layer.weights.filter == 1),
+        staging=costs.move(staged / (layer.groups if layer.is_exchanged else 1), layer.input.channel == 1),
+        scattering=0 if layer.has_native_output else costs.move(1, layer.output.channel == 1),
+    )
+    return layer.groups * (each + costs.picking(layer))
 
 
 def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> Blocking:

@@ -88,7 +88,7 @@ class _InstanceSolver(CpuConvSolver):
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if problem.direction != self.direction:
             return mi.Refusal(f"needs direction {self.direction}")
-        return implicit_gemm.applicability(trimmed_layer_of(problem))
+        return implicit_gemm.applicability(problem)
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         return mi.WTI_CK

@@ -79,6 +79,7 @@ class Cells(NamedTuple):
     span: int
 
     @classmethod
+    @functools.lru_cache(maxsize=1024)
     def of(cls, axis: Axis, merged: int = 1) -> Cells:
         """Cells that are each `merged` of the axis's own."""
         if axis.backward:
@@ -154,7 +155,7 @@ class Layer(NamedTuple):
         *_, images, pixels = self.axes
         rows = Axis(self.filters, self.filters, self.weights.filter, self.output.channel)
         return self._replace(
-            axes=(Axis(), Axis(), Axis(), rows),
+            axes=(_NO_AXIS, _NO_AXIS, _NO_AXIS, rows),
             groups=images.in_size,
             filters=pixels.in_size,
             input=Strides(self.weights.slot, 0, self.weights.channel),

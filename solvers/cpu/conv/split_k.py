@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import miopen_py as mi
+from solvers.cpu.conv import base
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
 from solvers.cpu.conv.layer import Axis, Cells, Layer, Strides, layer_of
@@ -21,6 +22,7 @@ NEEDS_WRW = mi.Refusal("computes backward weights only")
 SPLITS = tuple(1 << power for power in range(9))
 
 _MOST_PARTIALS_BYTES = 256 << 20
+_TOO_MANY_PARTIALS = mi.Refusal(f"this split_k needs over {_MOST_PARTIALS_BYTES >> 20} MB of partial sums")
 _TASKS_PER_THREAD = 4
 _ADDED_PER_TASK = 32 << 10  # elements
 
@@ -74,23 +76,15 @@ def with_other_splits(problem: mi.ConvProblem, configs: Iterator[mi.Config]) -> 
     yield from configs
     split_k = best["split_k"]
     for other in dict.fromkeys((2 * split_k, split_k // 2, 1)):
-        if other != split_k and split_validity(problem, other):
+        if other != split_k and other and is_affordable(layer_of(problem), other):
             yield {**best, "split_k": other}
 
 
-def validity(problem: mi.ConvProblem, config: mi.Config, field: str, choices: list[str]) -> bool | mi.Refusal:
-    """Of a config that has one field beside `split_k`. Any split serves, whatever the number of threads."""
-    if config.keys() != {field, "split_k"} or config[field] not in choices:
-        return mi.Refusal(f"needs split_k, and {field} as {' or '.join(choices)}")
-    return split_validity(problem, config["split_k"])
-
-
-def split_validity(problem: mi.ConvProblem, split_k: Any) -> bool | mi.Refusal:
-    if type(split_k) is not int or split_k not in SPLITS:
-        return mi.Refusal(f"needs split_k as a power of two, from 1 to {SPLITS[-1]}")
-    if not is_affordable(layer_of(problem), split_k):
-        return mi.Refusal(f"this split_k needs more than {_MOST_PARTIALS_BYTES >> 20} MB of partial sums")
-    return True
+def validity(problem: mi.ConvProblem, config: mi.Config, **choices: Sequence[str | int]) -> bool | mi.Refusal:
+    """Of a config with `split_k` and these other fields. Any split serves, whatever the number of threads."""
+    if not (verdict := base.validity(config, **choices, split_k=SPLITS)):
+        return verdict
+    return is_affordable(layer_of(problem), config["split_k"]) or _TOO_MANY_PARTIALS
 
 
 class Sums(NamedTuple):

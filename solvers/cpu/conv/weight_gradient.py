@@ -19,7 +19,7 @@ class _WeightGemmSolver(CpuConvSolver):
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if problem.direction != "wrw":
             return split_k.NEEDS_WRW
-        return implicit_gemm.applicability(split_k.gradient_layer(problem))
+        return implicit_gemm.applicability(problem)
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return split_k.partials_bytes(split_k.gradient_layer(problem), config["split_k"])
@@ -39,7 +39,7 @@ class CpuGemmWrw(_WeightGemmSolver):
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
         is_pointwise = weight_gemm.is_pointwise(split_k.gradient_layer(problem))
         choices = ["filters", "channels"] if is_pointwise else ["filters"]
-        return split_k.validity(problem, config, "vectors", choices)
+        return split_k.validity(problem, config, vectors=choices)
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         layer = _layer(problem, config["vectors"])
@@ -61,7 +61,7 @@ class CpuCkWrw(_WeightGemmSolver):
         return split_k.with_other_splits(problem, defaults)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        return split_k.validity(problem, config, "instance", list(_instances(ctx, problem)))
+        return split_k.validity(problem, config, instance=list(_instances(ctx, problem)))
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         tile = _instances(ctx, problem)[config["instance"]]

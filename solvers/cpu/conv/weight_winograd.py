@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import miopen_py as mi
 from solvers.cpu.conv import costs, split_k, weight_winograd_plan
 from solvers.cpu.conv.base import STANDARD, CpuConvSolver
-from solvers.cpu.conv.weight_winograd_plan import Estimate
-from solvers.cpu.conv.winograd_tiles import allowed_pairs, shape_refusal, sides
+from solvers.cpu.conv.weight_winograd_plan import Estimate, least_split
+from solvers.cpu.conv.winograd_tiles import Pair, allowed_pairs, shape_refusal, sides
 
 _TILES = (2, 4, 7)
 _TUNED_TILINGS = 3
@@ -29,9 +29,9 @@ class CpuWinogradWrw(CpuConvSolver):
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if problem.direction != "wrw":
             return split_k.NEEDS_WRW
-        if (refusal := shape_refusal(split_k.gradient_layer(problem))) is not None:
+        if (refusal := shape_refusal(problem, split_k.gradient_layer)) is not None:
             return refusal
-        return True if _estimates(problem, ctx.target.lanes) else _NEEDS_TILE
+        return bool(_pairs(problem)) or _NEEDS_TILE
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         return costs.wti(ctx, problem, _estimates(problem, ctx.target.lanes)[0].cycles)
@@ -55,16 +55,16 @@ class CpuWinogradWrw(CpuConvSolver):
         yield from (config for config in configs if self.IsValidConfig(ctx, problem, config))
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        if config.keys() != {"tile_h", "tile_w", "shared", "split_k"} or config["shared"] not in _SHARINGS:
-            return mi.Refusal("needs tile_h, tile_w, split_k, and shared as none or dy")
-        if (chosen := _chosen(ctx, problem, config)) is None:
+        verdict = split_k.validity(
+            problem, config, tile_h=(1, *_TILES), tile_w=(1, *_TILES), shared=_SHARINGS
+        )
+        if not verdict:
+            return verdict
+        if (pair := _pairs(problem).get((config["tile_h"], config["tile_w"]))) is None:
             return mi.Refusal("this filter has no such tile within the accuracy bound")
-        validity = split_k.split_validity(problem, config["split_k"])
-        if validity and config["split_k"] < chosen.least_split:
-            return mi.Refusal(
-                f"needs a split_k of at least {chosen.least_split} to stay within the accuracy bound"
-            )
-        return validity
+        if config["split_k"] < (least := least_split(split_k.gradient_layer(problem), *pair)):
+            return mi.Refusal(f"needs a split_k of at least {least} to stay within the accuracy bound")
+        return True
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         if config["shared"] == "none":
@@ -75,25 +75,25 @@ class CpuWinogradWrw(CpuConvSolver):
         return weight_winograd_plan.plan(ctx, _cut(ctx, problem, config))
 
 
-def _chosen(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Estimate | None:
-    for estimate in _estimates(problem, ctx.target.lanes):
-        if (estimate.tile_h, estimate.tile_w) == (config["tile_h"], config["tile_w"]):
-            return estimate._replace(shared=config["shared"])
-    return None
-
-
 def _cut(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> weight_winograd_plan.Cut:
-    chosen = _chosen(ctx, problem, config)
-    assert chosen is not None, "the config has not been validated"
-    return weight_winograd_plan.cut_of(ctx, split_k.gradient_layer(problem), chosen, config["split_k"])
+    layer, pair = split_k.gradient_layer(problem), _pairs(problem)[config["tile_h"], config["tile_w"]]
+    chosen = weight_winograd_plan.estimate(layer, *pair, ctx.target.lanes)._replace(shared=config["shared"])
+    return weight_winograd_plan.cut_of(ctx, layer, chosen, config["split_k"])
+
+
+@functools.lru_cache(maxsize=256)
+def _pairs(problem: mi.ConvProblem) -> dict[tuple[int, int], Pair]:
+    """Every allowed pair of tiles, by their sizes."""
+    layer = split_k.gradient_layer(problem)
+    return {
+        (h.tile, w.tile): (h, w)
+        for h, w in allowed_pairs(*(sides(axis, _TILES) for axis in layer.axes[2:]))
+        if split_k.is_affordable(layer, 1 << (least_split(layer, h, w) - 1).bit_length())
+    }
 
 
 @functools.lru_cache(maxsize=256)
 def _estimates(problem: mi.ConvProblem, lanes: int) -> list[Estimate]:
-    """Of every allowed pair of tiles, quickest first."""
+    """Of those pairs, quickest first."""
     layer = split_k.gradient_layer(problem)
-    pairs = allowed_pairs(*(sides(axis, _TILES) for axis in layer.axes[2:]))
-    estimates = (weight_winograd_plan.estimate(layer, h, w, lanes) for h, w in pairs)
-    return sorted(
-        each for each in estimates if split_k.is_affordable(layer, 1 << (each.least_split - 1).bit_length())
-    )
+    return sorted(weight_winograd_plan.estimate(layer, h, w, lanes) for h, w in _pairs(problem).values())

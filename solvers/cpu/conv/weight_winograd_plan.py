@@ -41,6 +41,13 @@ class Estimate(NamedTuple):
     least_split: int
 
 
+def least_split(layer: Layer, h: Side, w: Side) -> int:
+    """The fewest slices that keep the accuracy bound."""
+    n, d, _, _ = layer.axes
+    boxes = ceil_div(n.out_size * d.out_size * h.tiles * w.tiles, _MOST_TILES)
+    return ceil_div(boxes, int((_ERROR_BUDGET / (h.magnification * w.magnification)) ** 2))
+
+
 def estimate(layer: Layer, h: Side, w: Side, lanes: int) -> Estimate:
     n, d, _, _ = layer.axes
     planes, tiles = h.products * w.products, n.out_size * d.out_size * h.tiles * w.tiles
@@ -59,9 +66,14 @@ def estimate(layer: Layer, h: Side, w: Side, lanes: int) -> Estimate:
         cycles += costs.move(vectors * h.tile * w.tile, layer.input.channel == 1)
     cycles += filters * (rows * costs.NEAR_TRANSFORM + costs.move(layer.taps * layer.channels, False))
     cycles += planes * d.taps * costs.TASK + costs.picking(layer)
-    least_split = ceil_div(boxes, int((_ERROR_BUDGET / (h.magnification * w.magnification)) ** 2))
     return Estimate(
-        layer.groups * cycles, h.tile, w.tile, "dy" if shares else "none", planes, tiles, least_split
+        layer.groups * cycles,
+        h.tile,
+        w.tile,
+        "dy" if shares else "none",
+        planes,
+        tiles,
+        least_split(layer, h, w),
     )
 
 

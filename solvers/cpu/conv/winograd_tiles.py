@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import miopen_py as mi
@@ -35,6 +35,9 @@ class Side(NamedTuple):
     magnification: float
 
 
+Pair = tuple[Side, Side]  # along h and w
+
+
 class Estimate(NamedTuple):
     cycles: float
     tile_h: int
@@ -43,8 +46,8 @@ class Estimate(NamedTuple):
     prepares: bool  # whether reading transformed weights beats transforming them again
 
 
-def shape_refusal(layer: Layer) -> mi.Refusal | None:
-    if layer.taps == 1:
+def shape_refusal(problem: mi.ConvProblem, layer_of: Callable[[mi.ConvProblem], Layer]) -> mi.Refusal | None:
+    if max(problem.filter) == 1 or (layer := layer_of(problem)).taps == 1:
         return _NEEDS_TAPS
     if layer.groups > 1 and min(layer.channels, layer.filters) < 4:
         return _NEEDS_CHANNELS
@@ -88,7 +91,7 @@ def _schemes(taps: int, stride: int, tiles: tuple[int, ...]) -> list[tuple[int, 
     return [each for each in schemes if each[1] <= _MOST_PRODUCTS]
 
 
-def _pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[tuple[Side, Side]]:
+def _pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[Pair]:
     """Equal tiles, and the one pair with the fewest products."""
     if not along_h or len(along_h) != len(along_w):
         return itertools.product(along_h, along_w)
@@ -96,17 +99,14 @@ def _pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[tuple[Side, Sid
     return {*zip(along_h, along_w, strict=True), (fewest[0], fewest[1])}
 
 
-def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[tuple[Side, Side]]:
+def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[Pair]:
     for h, w in _pairs(along_h, along_w):
         is_accurate = h.magnification * w.magnification <= _MOST_MAGNIFICATION
         if is_accurate and h.products * w.products <= _MOST_PLANES and h.tile * w.tile > 1:
             yield h, w
 
 
-def estimates(
-    layer: Layer, along_h: list[Side], along_w: list[Side], lanes: int, is_bound: bool
-) -> list[Estimate]:
-    """Of the likely pairs of tiles."""
+def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> list[Estimate]:
     n, d, h_axis, w_axis = layer.axes
     channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)
     slices, depth = n.out_size * d.out_size, d.taps * layer.channels
@@ -120,7 +120,7 @@ def estimates(
     moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
     runs = 2 if layer.channels < lanes else d.taps + 1
     found = []
-    for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in allowed_pairs(along_h, along_w):
+    for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in pairs:
         planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
         weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
         multiplying = planes * costs.multiply(tiles, filters, depth, runs)

@@ -1,5 +1,7 @@
 """Every applicable solver against the reference."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -94,6 +96,22 @@ def test_every_winograd_tile_leaves_half_of_the_error_bound(bench, shape, direct
     for config in valid:
         error = np.abs(bench.run(solver, config, problem, inputs) - expected).max()
         assert error < 5e-5 * np.abs(expected).max(), config
+
+
+@pytest.mark.parametrize("shared", ["weights", "input", "none"])
+def test_a_valid_config_that_tuning_would_not_try_is_right_too(bench, random_problems, shared):
+    problems = random_problems(21, 12, direction="bwd") + random_problems(22, 12, direction="fwd")
+    problems += random_problems(23, 12, direction="fwd", filter=1, stride=1, pad=0, groups=1)
+    configs = [{"shared": shared}, *({"shared": shared, "vectors": each} for each in ("filters", "pixels"))]
+    for problem in (p.canonical() for p in problems):
+        solver = next(s for s in (cpu.CpuGemm1x1(), cpu.CpuDirect()) if s.IsApplicable(bench.ctx, problem))
+        inputs = problem.sample(np.random.default_rng(0))
+        expected = problem.reference(inputs)["out"]
+        valid = [config for config in configs if solver.IsValidConfig(bench.ctx, problem, config)]
+        assert valid
+        for config, bound in itertools.product(valid, (False, True)):
+            error = np.abs(bench.run(solver, config, problem, inputs, bound) - expected).max()
+            assert error <= 1e-5 * np.abs(expected).max(), f"{config} {bound=} on {problem!r}"
 
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])

@@ -7,6 +7,8 @@ import miopen_py as mi
 import processes
 from miopen_py.testing import assert_picks
 from solvers import cpu
+from solvers.cpu.conv import costs, implicit_gemm, pointwise
+from solvers.cpu.conv.layer import layer_of
 
 LARGE_3X3 = mi.ConvProblem(n=8, c=128, k=128, size=(28, 28), filter=3, pad=1)
 NETWORKS = ("resnet50", "resnext50", "mobilenetv2", "vgg16", "unet", "resnet3d", "audio")
@@ -64,6 +66,33 @@ def test_no_ordinary_layer_lands_on_naive(network, settings):
     for problem in set(mi.load_workload(network)):
         for direction in ("fwd", "bwd", "wrw"):
             assert mi.find_convolution(problem.replace(direction=direction), limited).solver != "CpuNaive"
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+@pytest.mark.parametrize("direction", ["fwd", "bwd"])
+def test_the_short_way_to_a_1x1_cost_agrees_with_the_general_one(random_problems, direction, dtype):
+    for problem in random_problems(
+        0, 60, filter=1, pad=0, stride=1, groups=1, direction=direction, dtype=dtype
+    ):
+        layer = layer_of(problem := problem.canonical())
+        assert pointwise.cycles(problem, "filters", 8) == pytest.approx(implicit_gemm.cycles(layer, 8))
+        if not problem.channels_last and max(problem.size) > 1:
+            general = implicit_gemm.cycles(layer.exchanged(), 8)
+            assert pointwise.cycles(problem, "pixels", 8) == pytest.approx(general)
+
+
+def test_a_config_is_judged_without_the_cost_model(bench, monkeypatch):
+    def problems(n):
+        plain = [LARGE_3X3, LARGE_3X3.replace(filter=1, pad=0), LARGE_3X3.replace(groups=128)]
+        return [p.replace(n=n, direction=direction) for p in plain for direction in ("fwd", "bwd", "wrw")]
+
+    candidates = [list(bench.candidates(problem, configs=1)) for problem in problems(101)]
+    for name in ("multiply", "move"):
+        monkeypatch.delattr(costs, name)
+    for problem, pairs in zip(problems(102), candidates, strict=True):
+        for solver, config in pairs:
+            assert solver.IsApplicable(bench.ctx, problem)
+            assert solver.IsValidConfig(bench.ctx, problem, config)
 
 
 def test_selection_loads_no_llvm():
