@@ -69,7 +69,7 @@ def move(vectors: float, is_copy: bool = True) -> float:
 
 def picking(layer: Layer) -> float:
     """For one group, of reaching its few channels in every pixel of two channels-last tensors."""
-    if layer.groups == 1 or layer.input.channel != 1:
+    if layer.groups == 1 or layer.input.channel != 1 or layer.is_exchanged:
         return 0.0
     n, d, h, w = layer.axes
     inputs = n.in_size * d.in_size * h.in_size * w.in_size
