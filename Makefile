@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
-.PHONY: demo test test-gpu test-reported lint clean
+.PHONY: demo test test-gpu test-reported lint interface clean
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -40,7 +40,11 @@ test-reported: $(VENV)/installed-test
 
 # Uses $(PYTHON) as it is, since a GPU machine brings its own build of PyTorch.
 test-gpu:
-	$(PYTHON) -m pytest -m gpu tests/solvers/gpu tests/miopen_py/commands tests/miopen_py/torch
+	$(PYTHON) -m pytest -m gpu tests/solvers/gpu tests/miopen_py/commands tests/miopen_py/torch tests/miopen_py/embedding
+
+# Adds new public names, flags and JSON fields to the list that every later release must keep.
+interface: $(VENV)/installed-test
+	RECORD_INTERFACE=1 $(BIN)/pytest tests/promises/test_interface.py
 
 clean:
 	rm -rf $(VENV) .demo

@@ -33,7 +33,10 @@ def checked_call(
     def fit(shape: Hashable) -> tuple[dict[str, Callable[[Any], Any]], Operand | None, int]:
         fitted = problem.fitted(shape)
         arrays = {o.name: acceptor(o) for o in fitted.operands if not o.group and o.access != "write"}
-        return lists | arrays, calls.result(fitted), 0 if problem.empty else workspace_for(fitted)
+        try:
+            return lists | arrays, calls.result(fitted), 0 if problem.empty else workspace_for(fitted)
+        except Exception as error:
+            calls.blame(runtime, f"{solver} could not size its workspace", error)
 
     def call(operands: tuple[Any, ...], out: Any, keywords: dict[str, Any]) -> Any:
         given = _by_name(problem.parameters, operands, keywords)

@@ -12,9 +12,10 @@ from miopen_py.version import __version__
 @click.group(cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="miopen-py")
 def main() -> None:
-    """Pick, tune and run convolutions.
+    """Pick, tune and run convolutions and embeddings.
 
-    A WORKLOAD is a built-in network such as resnet50, a find-db key, a file of keys, or - for standard input.
+    A WORKLOAD is a built-in name such as resnet50 or dlrm, a find-db key, a quoted MIOpenDriver command,
+    a file of those, a log of MIOpen, or - for standard input.
     """
 
 

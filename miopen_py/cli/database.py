@@ -11,6 +11,7 @@ from miopen_py import tables
 from miopen_py.cli import exchanging, output, reconciling
 from miopen_py.cli.options import with_handle, with_workload
 from miopen_py.conv.keys import KeyFields
+from miopen_py.conv.problem import ConvProblem
 from miopen_py.handle import Handle
 from miopen_py.problem import Problem
 from miopen_py.solver import Refusal
@@ -106,6 +107,8 @@ def _parameters(database: FindDb, handle: Handle, problem: Problem) -> dict[str,
     from finddb import Parameters
     from miopen_py.miopen import perf_db
 
+    if not isinstance(problem, ConvProblem):
+        return {}
     key = perf_db.key_of(KeyFields.parse(problem.key))
     return {
         item.solver: item.value for item in database.scan(Parameters, handle.target.identity.name, key=key)

@@ -115,8 +115,6 @@ class _Whole:
         self._reference = runtime.upload(reference.astype(np.float32) if exact is None else exact)
 
     def judge(self, array: Any, tolerance: float) -> Verdict:
-        if not self._operand.size:
-            return Verdict(0.0)
         gap, index = self._runtime.largest_difference(array, self._reference)
         return _verdict(self._operand, gap, index, self._largest, tolerance)
 

@@ -23,8 +23,9 @@ from miopen_py.handle import Handle
 from miopen_py.plugins import problem_types
 from miopen_py.problem import Problem
 from miopen_py.tuning import cluster_worker
+from miopen_py.tuning.ledger import Result
+from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.report import FailedTrial, ProblemReport
-from miopen_py.tuning.search import Limits, Result
 from miopen_py.tuning.station import Assignment, Finished
 
 CONNECT_WAIT_S = 10

@@ -19,7 +19,7 @@ import cloudpickle
 from finddb import Hardware
 from miopen_py.errors import Error
 from miopen_py.registry import Registry
-from miopen_py.tuning.search import Limits
+from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.station import Station
 
 # Dask's nanny sets these, which would slow solvers that are built on NumPy or PyTorch.

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from miopen_py.problem import Problem
+from miopen_py.tuning.ledger import Result
+from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.report import ProblemReport
-from miopen_py.tuning.search import Limits, Result, Search
+from miopen_py.tuning.search import Search
 from miopen_py.tuning.space import Name, name_of
 
 if TYPE_CHECKING:

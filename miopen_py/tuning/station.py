@@ -13,8 +13,9 @@ import attrs
 from finddb import Record, Trial
 from miopen_py.handle import Handle
 from miopen_py.problem import Problem
+from miopen_py.tuning.ledger import Result
+from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.report import ProblemReport
-from miopen_py.tuning.search import Limits, Result
 from miopen_py.tuning.sequence import SearchSequence
 
 if TYPE_CHECKING:

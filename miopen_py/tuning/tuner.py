@@ -13,9 +13,10 @@ from miopen_py.errors import BadSetting, Error
 from miopen_py.locks import ProcessLock
 from miopen_py.problem import Problem
 from miopen_py.tuning import peers
+from miopen_py.tuning.ledger import Result
+from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.progress import Progress
 from miopen_py.tuning.report import ProblemReport, TuningInterrupted, TuningReport
-from miopen_py.tuning.search import Limits, Result
 from miopen_py.tuning.sequence import SearchSequence
 from miopen_py.tuning.station import Finished
 

@@ -188,3 +188,35 @@ def test_constant_weights_use_the_plain_record_without_its_time():
         PROBLEM.replace(constant_weights=True), "CpuNaive", handle, source="find-db"
     )
     assert solution.time_ms is None
+
+
+class Producing(ByReference):
+    """Its `produce` is off by `error`, which shows which entry ran."""
+
+    error = 0
+
+    def GetSolution(self, ctx, problem, config):
+        run = super().GetSolution(ctx, problem, config)
+
+        def produce(first, second, workspace):
+            out = np.empty(problem.operands[2].shape, np.float32)
+            run(first, second, out, workspace)
+            return out + self.error
+
+        return mi.Plan(run, produce=produce)
+
+
+class BadlyProducing(Producing):
+    error = 100
+
+
+def test_produce_serves_calls_with_no_out_and_is_checked():
+    problem = mi.ConvProblem(n=1, c=2, k=3, size=(5,), filter=2, transposed=True)
+    solution = mi.find_convolution(problem, mi.Handle(db=":memory:", registry=mi.Registry([BadlyProducing])))
+    x, w = np.ones(problem.x_shape, np.float32), np.ones(problem.w_shape, np.float32)
+    written = solution(x, w, out=np.empty(problem.y_shape, np.float32))
+    np.testing.assert_array_equal(solution(x, w), written + 100)
+    np.testing.assert_array_equal(solution.bind(w)(x), written + 100)
+    assert mi.testing.check_solver(Producing, problem) == 1
+    with pytest.raises(AssertionError, match="relative error"):
+        mi.testing.check_solver(BadlyProducing, problem)

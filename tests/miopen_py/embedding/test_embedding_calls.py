@@ -181,5 +181,8 @@ def test_the_command_line_finds_tunes_and_runs_embeddings(tmp_path):
     assert "Rowwise" in invoke("explain", "dlrm").stdout
     invoke("tune", *workload, "--html", tmp_path / "report.html")
     assert [(one["source"], one["passed"]) for one in data("run", *workload)] == [("find-db", True)] * 2
-    invoke("db", "check", *workload[1:])
+    assert all(one["entries"] for one in data("db", "show", *workload))
+    assert data("db", "check", *workload[1:]) == []
+    assert data("bundle", tmp_path / "shipped", *workload[1:])["problems"] == 2
+    assert data("db", "remove", *workload)["records"] == 2
     assert "MIOpenDriver" not in invoke("explain", "dlrm", "--target", "gfx942").stdout

@@ -1,0 +1,16 @@
+"""What bounds a search."""
+
+from __future__ import annotations
+
+import attrs
+
+# A trial that is running when the budget ends gets this long to finish.
+GRACE_S = 0.5
+
+
+@attrs.frozen
+class Limits:
+    budget_s: float
+    timeout_s: float
+    force: bool
+    timeout_given: bool = False  # only then is a trial that timed out sooner tried again
