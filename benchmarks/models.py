@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -26,7 +27,7 @@ import torch.nn.functional as F
 
 import miopen_py as mi
 from benchmarks import networks
-from miopen_py.torch import optimize
+from miopen_py.torch import optimize, problems_of
 
 CAPTURE = "+convolution"
 Contenders = dict[str, Callable[[], object]]
@@ -199,7 +200,7 @@ def replay(bench: Bench) -> Iterator[str]:
 
 
 CHILD = """
-import resource, sys, time, torch, miopen_py as mi
+import re, sys, time, torch, miopen_py as mi
 from benchmarks import models, networks
 from miopen_py.torch import optimize
 target, db, batch, ours = sys.argv[1:]
@@ -216,7 +217,8 @@ with torch.no_grad():
     first = time.perf_counter() - start
     for _ in range(3):
         model(x)
-resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+# `ru_maxrss` would start from the parent's size.
+resident = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 print(first, torch.cuda.max_memory_allocated() if gpu else resident)
 """
 
@@ -226,14 +228,32 @@ def new_process(bench: Bench, batch: int, ours: bool) -> list[float]:
     return list(map(float, subprocess.check_output(command, cwd=Path(__file__).parent.parent).split()))
 
 
+def prepared_bytes(bench: Bench, model: torch.nn.Module, x: torch.Tensor) -> int:
+    """What `bind` keeps allocated, over the model's layers."""
+    total, upload = 0, bench.tuned.target.runtime.upload
+    allocated = torch.cuda.memory_allocated if bench.on_gpu else lambda: tracemalloc.get_traced_memory()[0]
+    for problem, count in problems_of(model, x).items():
+        solution = mi.find_convolution(problem, bench.tuned)
+        w = upload(problem.sample(np.random.default_rng(0))["w"])
+        solution.bind(w)  # loads the kernels
+        tracemalloc.start()
+        before = allocated()
+        bound = solution.bind(w)
+        total += count * (allocated() - before)
+        tracemalloc.stop()
+        del bound
+    return total
+
+
 def memory(bench: Bench) -> Iterator[str]:
     """On the CPU the process's peak resident size; on a GPU the allocator's peak."""
     batch = 128 if bench.on_gpu else 8
     (_, eager), (first_s, ours) = (new_process(bench, batch, ours) for ours in (False, True))
-    weights = sum(p.numel() for p in networks.resnet50().parameters() if p.dim() == 4) * bench.dtype.itemsize
+    prepared = prepared_bytes(bench, bench.placed(networks.resnet50()), bench.images(batch))
     yield (
         f"Peak memory at batch {batch}: eager {eager / 1e6:.0f} MB | ours {ours / 1e6:.0f} MB | "
-        f"one copy of the filters {weights / 1e6:.0f} MB | first call in a new process {first_s:.2f} s"
+        f"prepared weights {prepared / 1e6:.0f} MB | the rest {(ours - prepared) / eager:.2f}x eager's | "
+        f"first call in a new process {first_s:.2f} s"
     )
 
 

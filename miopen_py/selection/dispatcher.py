@@ -181,7 +181,8 @@ class Dispatcher:
         return itertools.chain([best], choices)
 
     def _no_solution(self, ranking: Ranking) -> NoSolution:
-        reasons = explain(ranking, "fast").reasons() or f" none takes a {type(ranking.problem).__name__}"
+        kind = type(ranking.problem).__name__
+        reasons = explain(ranking, "fast").reasons() or f" none takes this kind of problem ({kind})"
         return NoSolution(
             f"no solver is left for {ranking.problem.label()} on {self._target.identity.name}:{reasons}"
         )

@@ -63,7 +63,7 @@ def backend(
                 pass
         if trains_norms:
             watching.written(a for a, is_fixed in zip(arguments, fixed, strict=True) if is_fixed)
-        with Convolving(session, "", ""):
+        with Convolving(session, "", "", {}):
             return graph.forward(*arguments)
 
     return run

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -18,6 +20,7 @@ DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 ARRAY_TYPES = {**DTYPES, torch.int32: "int32", torch.int64: "int64"}
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_WORTH_GIVING_BACK_BYTES = 16 << 20
 _CPU = torch.device("cpu")
 _with_vendor: weakref.WeakKeyDictionary[Handle, Handle] = weakref.WeakKeyDictionary()
 
@@ -56,6 +59,13 @@ def _following_pytorch(device: torch.device) -> Handle | None:
 def _default(target: str, threads: int | None, deterministic: bool, tf32: bool) -> Handle:
     accuracy = "tf32" if tf32 else "standard"
     return Handle(target, threads=threads, deterministic=deterministic, accuracy=accuracy)._also(CpuVendor)
+
+
+def give_back(handle: Handle, freed_bytes: int) -> None:
+    """After temporaries of that size: glibc keeps them in its heap, where no larger array can use them."""
+    if is_host(handle) and freed_bytes >= _WORTH_GIVING_BACK_BYTES:
+        with suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
 
 def autocast_type(device: torch.device) -> torch.dtype | None:

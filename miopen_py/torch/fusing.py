@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property, lru_cache
@@ -65,7 +66,8 @@ class Layer:
             mean, variance, gain, shift = (value and value.constant.float() for value in given)
             scale = torch.rsqrt(variance + self.norm.argument(7, "eps", 1e-5)) * (1 if gain is None else gain)
             bias = ((0 if bias is None else bias.float()) - mean) * scale + (0 if shift is None else shift)
-            w, bias = (w * self._along_filters(scale)).to(w.dtype), bias.to(w.dtype)
+            laid_out = devices.empty(w.shape, w, self.problem.channels_last)
+            w, bias = torch.mul(w, self._along_filters(scale), out=laid_out), bias.to(w.dtype)
         w = w.detach().movedim(1, -1) if self.problem.channels_last else w.detach()
         return w.contiguous(), None if bias is None else bias.detach().clone()
 
@@ -90,7 +92,7 @@ Step = Layer | Glue
 
 
 def steps_of(graph: Graph) -> list[Step]:
-    nodes = [node for node in graph.nodes if node.results[0].constant is None]
+    nodes = _with_padding_absorbed([node for node in graph.nodes if node.results[0].constant is None], graph)
     readers: dict[Value, list[Node | None]] = defaultdict(list, {value: [None] for value in graph.outputs})
     for node in nodes:
         for value in node.reads:
@@ -114,12 +116,35 @@ def steps_of(graph: Graph) -> list[Step]:
     return [*steps, *_glue(pending, readers)]
 
 
+def _with_padding_absorbed(nodes: list[Node], graph: Graph) -> list[Node]:
+    """Even zero padding before a convolution becomes its own. Pads that nothing then reads are dropped."""
+    pads = {node.results[0]: node for node in nodes if node.kind == "pad"}
+    nodes = [
+        _padding_itself(node, pads[node.reads[0]])
+        if node.kind == CONVOLUTION and node.reads[0] in pads
+        else node
+        for node in nodes
+    ]
+    needed = {*graph.outputs, *(value for node in nodes for value in node.reads)}
+    return [node for node in nodes if node.kind != "pad" or node.results[0] in needed]
+
+
+def _padding_itself(convolution: Node, pad: Node) -> Node:
+    _, weight, bias, geometry = convolution.arguments
+    amounts, rank = list(pad.argument(1, "pad")), len(geometry.pad)
+    is_zeros = pad.argument(2, "mode", "constant") == "constant" and not pad.argument(3, "value")
+    is_even = amounts[::2] == amounts[1::2] and all(type(side) is int and side >= 0 for side in amounts)
+    if geometry.transposed or not (is_zeros and is_even and len(amounts) <= 2 * rank):
+        return convolution
+    added = [0] * (rank - len(amounts) // 2) + amounts[::-2]
+    geometry = geometry._replace(pad=tuple(map(operator.add, geometry.pad, added)))
+    x, reads = pad.reads[0], convolution.reads[1:]
+    return attrs.evolve(convolution, arguments=(x, weight, bias, geometry), reads=[x, *reads])
+
+
 def _has_channels_last(value: Value) -> bool:
-    return (
-        len(value.shape) > 3
-        and list(value.strides) == devices.strides(value.shape, True)
-        and value.shape[1] > 1
-    )
+    dense = devices.strides_in(value.shape, devices.axis_order(len(value.shape), True))
+    return len(value.shape) > 3 and list(value.strides) == dense and value.shape[1] > 1
 
 
 def _glue(nodes: list[Node], readers: dict[Value, list[Node | None]]) -> list[Glue]:
@@ -166,7 +191,8 @@ def _resized(problem: ConvProblem, n: int, size: tuple[int, ...]) -> ConvProblem
 
 def _is_foldable(norm: Node, value: Value) -> bool:
     first, *others = norm.reads
-    return first is value and len(others) >= 2 and all(other.constant is not None for other in others)
+    has_statistics = norm.argument(1, "running_mean") is not None
+    return first is value and has_statistics and all(other.constant is not None for other in others)
 
 
 def _other_summand(node: Node, value: Value) -> Value | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -10,6 +12,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from miopen_py.torch.lowering import Geometry
+
+# What a traced call may take and return, besides tensors and containers.
+PLAIN = (type(None), bool, int, float, str)
 
 
 @attrs.define(eq=False)
@@ -23,6 +28,15 @@ class Value:
     # The same for constants of any trace that are made from the same parameters in the same way.
     origin: Hashable = None
     name: str = ""  # of the layer whose parameter it is, or comes from
+
+    @property
+    def nbytes(self) -> int:
+        return self.shape.numel() * self.dtype.itemsize
+
+    @cached_property
+    def axis_order(self) -> list[int]:
+        """From the outermost axis in memory to the innermost. Broadcast axes come first."""
+        return sorted(range(len(self.strides)), key=lambda axis: -self.strides[axis] or -math.inf)
 
 
 @attrs.frozen(eq=False)
@@ -42,11 +56,19 @@ class Node:
         )
 
     def run(self, tensors: dict[Value, torch.Tensor], function: Callable[..., Any] | None = None) -> None:
-        arguments, keywords = mapped(
-            (self.arguments, self.keywords), Value, lambda v: tensors.get(v, v.constant)
-        )
+        if self._is_flat:
+            arguments = [tensors.get(a, a.constant) if type(a) is Value else a for a in self.arguments]
+            keywords = self.keywords
+        else:
+            arguments, keywords = mapped(
+                (self.arguments, self.keywords), Value, lambda v: tensors.get(v, v.constant)
+            )
         result = (function or self.function)(*arguments, **keywords)
         tensors.update(zip(self.results, leaves(result, torch.Tensor), strict=True))
+
+    @cached_property
+    def _is_flat(self) -> bool:
+        return sum(type(argument) is Value for argument in self.arguments) == len(self.reads)
 
 
 CONVOLUTION = "convolution"

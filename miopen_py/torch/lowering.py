@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
-from miopen_py.torch.devices import DTYPES, autocast_type
+from miopen_py.torch.devices import DTYPES, autocast_type, is_plain
 
 _ORDINARY = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
@@ -122,11 +122,7 @@ def lower(function: Any, given: dict[str, Any], core: Core) -> torch.Tensor:
 
 def _common_dtype(tensors: list[Any]) -> torch.dtype:
     for tensor in tensors:
-        if (
-            type(tensor) not in (torch.Tensor, torch.nn.Parameter)
-            or tensor.layout != torch.strided
-            or tensor.is_nested
-        ):
+        if not is_plain(tensor):
             raise Unsupported(f"an operand is a {type(tensor).__name__} that is not a plain dense tensor")
         if tensor.dtype not in DTYPES:
             raise Unsupported(f"{tensor.dtype} is not supported")

@@ -15,6 +15,7 @@ from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadSetting
 from miopen_py.handle import Handle
 from miopen_py.torch.report import ModelReport
+from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import Session, setting, surveyed
 from miopen_py.torch.shadows import shadow
 from miopen_py.workloads.workload import Workload
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from miopen_py.tuning.report import TuningReport
 
 _SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
-_SAVED_SETTINGS = ("mode", "heuristic", "exclude", "workspace_limit", "deterministic", "accuracy", "threads")
 
 
 def optimize(
@@ -62,6 +62,7 @@ class OptimizedModule(torch.nn.Module):
         """Forget all traces and prepared weights. Needed only after a change that cannot be detected."""
         session, model = self._session, self._model
         session.obstacles.clear()
+        session.bypassed.clear()
         session.shadows.clear()
         self.__dict__.update(_shadow=shadow(session, model, ""), _was=(model.training, type(model)))
 
@@ -145,14 +146,11 @@ class OptimizedModule(torch.nn.Module):
         return optimize(copy.deepcopy(self._model, memo), self._session.handle, capture=self._session.capture)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A saved model keeps its handle's target and filters, but no path, URL or plug-in."""
-        handle = self._session.handle
-        settings = handle and {name: handle._arguments[name] for name in ("target", *_SAVED_SETTINGS)}
-        return _loaded, (self._model, settings, self._session.capture)
+        return _loaded, (self._model, KeptHandle(self._session.handle), self._session.capture)
 
 
-def _loaded(model: torch.nn.Module, settings: dict[str, Any] | None, capture: str | None) -> OptimizedModule:
-    return optimize(model, Handle(**settings) if settings else None, capture=capture)
+def _loaded(model: torch.nn.Module, kept: KeptHandle, capture: str | None) -> OptimizedModule:
+    return optimize(model, kept.handle, capture=capture)
 
 
 def _is_transformed() -> bool:

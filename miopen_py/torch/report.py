@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -12,6 +14,8 @@ from miopen_py import tables
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import NoSolution
 from miopen_py.torch.session import Account, Session
+
+_MOST_NAMED = 3
 
 
 @attrs.frozen
@@ -30,24 +34,36 @@ class ModelReport(list[LayerReport]):
 
     def __init__(self, model: torch.nn.Module, session: Session) -> None:
         names = [name for name, module in model.named_modules() if isinstance(module, _ConvNd)]
-        unused = Account(
-            None, None, "it has not run, or was called in a way that bypasses the optimised model"
-        )
-        accounts = {**dict.fromkeys(names, unused), **session.accounts}
+        accounts = {
+            name: Account(None, None, _why_unused(name, session)) for name in names
+        } | session.accounts
         super().__init__(_layer(name, account) for name, account in accounts.items())
         self.untraced = {name: why for name, why in session.obstacles.items() if name not in names}
+        self.untraced |= session.bypassed
 
     def __str__(self) -> str:
         rows = [
             (r.name or "(model)", r.problem and r.problem.label(), r.solver, r.source, r.reason) for r in self
         ]
-        notes = [
-            f"{name or 'The model'} runs its own Python, since {why}." for name, why in self.untraced.items()
-        ]
         table = tables.render(rows, ["layer", "problem", "solver", "source", "note"])
-        return "\n".join([table, *map(tables.printable, notes)])
+        return "\n".join([table, *map(tables.printable, self._notes())])
 
     __repr__ = __str__
+
+    def _notes(self) -> Iterator[str]:
+        modules = defaultdict(list)
+        for name, why in self.untraced.items():
+            modules[why].append(name or "the model")
+        for why, names in modules.items():
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            yield f"Not fused as a whole, since {why}: {', '.join(names[:_MOST_NAMED])}{more}."
+
+
+def _why_unused(name: str, session: Session) -> str:
+    for outer, why in session.bypassed.items():
+        if not outer or f"{name}.".startswith(f"{outer}."):
+            return f"left to PyTorch with {outer or 'the model'}, since {why}"
+    return "it has not run through the optimised model's own call"
 
 
 def _layer(name: str, account: Account) -> LayerReport:

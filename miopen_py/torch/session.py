@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,8 @@ from miopen_py.conv.problem import ConvProblem
 from miopen_py.handle import Handle
 from miopen_py.torch import devices, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
+
+NEEDS_NO_GRAD = "unfused, since gradients are on: call the model under torch.no_grad()"
 
 # While problems are being listed: where they go. Nothing is looked up then, and PyTorch computes.
 surveyed: contextvars.ContextVar[list[tuple[Handle, ConvProblem]] | None] = contextvars.ContextVar(
@@ -46,6 +48,7 @@ class Session:
     capture: str | None
     accounts: dict[str, Account] = attrs.field(factory=dict)  # by the layer's name
     obstacles: dict[str, str] = attrs.field(factory=dict)  # why a module runs its own Python, by name
+    bypassed: dict[str, str] = attrs.field(factory=dict)  # why a module is left to PyTorch whole, by name
     shadows: dict[tuple[int, type], Any] = attrs.field(factory=dict)  # by their module's id and class
 
     def handle_for(self, device: torch.device) -> Handle:
@@ -81,13 +84,14 @@ class Session:
 
 
 class Convolving(TorchFunctionMode):
-    """Sends the convolutions of one layer's `forward` to a session."""
+    """Sends the convolutions of a module's `forward` to a session. `names` has layers, by weights' ids."""
 
-    def __init__(self, session: Session, name: str, note: str) -> None:
+    def __init__(self, session: Session, name: str, note: str, names: Mapping[int, str]) -> None:
         super().__init__()
-        self._session, self._name, self._note = session, name, note
+        self._session, self._name, self._note, self._names = session, name, note, names
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function in lowering.FUNCTIONS:
-            return self._session.convolve(self._name, self._note, function, arguments, keywords or {})
+            name = self._names.get(id(arguments[1]), self._name) if len(arguments) > 1 else self._name
+            return self._session.convolve(name, self._note, function, arguments, keywords or {})
         return function(*arguments, **(keywords or {}))

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from miopen_py.provenance import global_names
 from miopen_py.torch.graph import leaves
 from miopen_py.torch.lowering import FUNCTIONS
 from miopen_py.torch.region import Declined, Region
-from miopen_py.torch.session import Convolving, Session
+from miopen_py.torch.session import NEEDS_NO_GRAD, Convolving, Session
 
 
 class Stand:
@@ -29,7 +30,9 @@ class Stand:
         self.session, self.module, self.name = session, module, name
         self.region = Region(session, module.forward, lambda: list(module.modules()), self._names)
         self.is_leaf = isinstance(module, _ConvNd) or not any(map(_has_convolution, module.children()))
-        code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+        forward = inspect.unwrap(type(module).forward)
+        # A list or dictionary of modules has no code of its own.
+        code = None if forward is torch.nn.Module.forward else getattr(forward, "__code__", None)
         names = set(code.co_names if code else ())
         # `type(child)` would tell a shadow from its module, so such code keeps its own children.
         self.keeps_children = code is not None and "type" in names and "type" in global_names(code)
@@ -45,6 +48,10 @@ class Stand:
             for tensor in module.parameters(recurse=False)
         }
 
+    @cached_property
+    def names_at_first(self) -> dict[int, str]:
+        return self._names()
+
     def child(self, name: str) -> Any:
         module, known = self.module._modules[name], self._children.get(name)
         if known is None or known[0] is not module or known[1] is not type(module):
@@ -53,7 +60,30 @@ class Stand:
             known = self._children[name] = (module, type(module), standing)
         return known[2]
 
-    def needs_gradients(self, given: Any) -> bool:
+    def run(self, forward: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """As fused steps if it can; else by `forward`, the module's own code on the shadow."""
+        if self.module.training:
+            return self._unfused("unfused for training", forward, arguments, keywords)
+        if self._needs_gradients((arguments, keywords)):
+            return self._unfused(NEEDS_NO_GRAD, forward, arguments, keywords)
+        try:
+            self.session.obstacles.pop(self.name, None)
+            return self.region(arguments, keywords)
+        except Declined as declined:
+            reason = self.session.obstacles[self.name] = str(declined)
+        try:
+            return self._unfused(f"unfused, since {reason}", forward, arguments, keywords)
+        except Exception:
+            self.region.obstacles.forget(reason)
+            raise
+
+    def _unfused(self, note: str, forward: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        if not self.is_leaf:
+            return forward(*arguments, **keywords)
+        with Convolving(self.session, self.name, note, self.names_at_first):
+            return forward(*arguments, **keywords)
+
+    def _needs_gradients(self, given: Any) -> bool:
         if not torch.is_grad_enabled():
             return False
         tensors = itertools.chain(leaves(given, torch.Tensor), self.module.parameters())
@@ -61,19 +91,29 @@ class Stand:
 
 
 def shadow(session: Session, module: torch.nn.Module, name: str) -> torch.nn.Module:
-    """The module itself where it cannot have one: TorchScript, or a `forward` set on the instance."""
-    if isinstance(module, torch.jit.ScriptModule) or "forward" in vars(module) or module._compiled_call_impl:
+    """The module itself where it cannot have one."""
+    if (reason := _why_not_shadowed(module)) is not None:
+        session.bypassed[name] = reason
         return module
     if (known := session.shadows.get((id(module), type(module)))) is not None:
         return known
     try:
         standing = object.__new__(_shadow_class(module.__class__))
-    except Exception:  # a class that refuses to be subclassed
+    except Exception:
+        session.bypassed[name] = "its class cannot be subclassed"
         return module
     object.__setattr__(standing, "__dict__", vars(module))
     object.__setattr__(standing, "_stand", Stand(session, module, name))
     session.shadows[id(module), type(module)] = standing
     return standing
+
+
+def _why_not_shadowed(module: torch.nn.Module) -> str | None:
+    if isinstance(module, torch.jit.ScriptModule):
+        return "it is TorchScript"
+    if module._compiled_call_impl or "_orig_mod" in module._modules:
+        return "it is compiled"
+    return "its `forward` is set on the instance" if "forward" in vars(module) else None
 
 
 def _has_convolution(module: torch.nn.Module) -> bool:
@@ -107,19 +147,7 @@ def _shadow_class(base: Any) -> Any:
             setattr(self._stand.module, name, value)
 
         def forward(self, *arguments: Any, **keywords: Any) -> Any:
-            stand = self._stand
-            note = "unfused for training" if self.training else "unfused for gradients; use torch.no_grad()"
-            if not (self.training or stand.needs_gradients((arguments, keywords))):
-                try:
-                    stand.session.obstacles.pop(stand.name, None)
-                    return stand.region(arguments, keywords)
-                except Declined as reason:
-                    note = f"unfused, since {reason}"
-                    stand.session.obstacles[stand.name] = str(reason)
-            if not stand.is_leaf:
-                return super().forward(*arguments, **keywords)
-            with Convolving(stand.session, stand.name, note):
-                return super().forward(*arguments, **keywords)
+            return self._stand.run(super().forward, arguments, keywords)
 
     Shadow.__name__, Shadow.__qualname__ = base.__name__, base.__qualname__
     return Shadow

@@ -21,9 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from miopen_py.torch import devices, lowering, vocabulary
-from miopen_py.torch.graph import CONVOLUTION, Graph, Node, Value, convolution, leaves, mapped
-
-PLAIN = (type(None), bool, int, float, str)
+from miopen_py.torch.graph import CONVOLUTION, PLAIN, Graph, Node, Value, convolution, leaves, mapped
 
 
 class Untraceable(BaseException):
@@ -47,6 +45,8 @@ def trace(
     del result, found, stand_ins
     if tracer.leaked():
         raise Untraceable("it keeps a tensor outside its result")
+    if not any(node.kind == CONVOLUTION and node.results[0].constant is None for node in tracer.nodes):
+        raise Untraceable("it runs no convolution on its input")
     outputs = list(dict.fromkeys(leaves(returned, Value)))
     return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure, not tracer.saw_sizes)
 
@@ -86,10 +86,10 @@ class _Tracer(TorchFunctionMode):
         known = self._values.get(id(tensor))
         if known is not None and known[0]() is tensor:
             return known[1]
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+        if not devices.is_plain(tensor):
             raise Untraceable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
         if tensor.requires_grad and torch.is_grad_enabled():
-            raise lowering.Unsupported("it uses a tensor that requires a gradient")
+            raise Untraceable("it uses a tensor that requires a gradient")
         self.parameters.append(value := self.new_value(tensor, id(tensor), self._names.get(id(tensor), "")))
         return value
 
@@ -164,8 +164,8 @@ class _Tracer(TorchFunctionMode):
         if name in vocabulary.DROPOUTS and training is False:
             return first
         shortcut: Callable[[], Any] | None = None
-        if name == "batch_norm" and (training or function is not F.batch_norm):
-            raise Untraceable("a batch norm uses the batch's own statistics")
+        if name == "batch_norm" and (function is not F.batch_norm or (training and arguments[1] is not None)):
+            raise Untraceable("a batch norm may update its statistics")
         if (
             name in vocabulary.ELEMENTWISE
             or _is_plain_sum(name, arguments)
@@ -176,6 +176,8 @@ class _Tracer(TorchFunctionMode):
             )
         elif name in vocabulary.MAX_POOLS and not keywords.get("return_indices"):
             shortcut = lambda: _pooled(function, arguments, keywords)  # noqa: E731
+        elif name == "linear" and first is not None and first.dim() > 1 and first.numel():
+            shortcut = lambda: _projected(function, arguments, keywords)  # noqa: E731
         elif name not in vocabulary.COMPUTED and name not in vocabulary.FACTORIES:
             raise Untraceable(f"it calls {name}")
         if name == "__getitem__" and leaves(arguments[1:], torch.Tensor | list):
@@ -241,6 +243,13 @@ def _is_sound_norm(name: str, arguments: Any) -> bool:
         return False
     x, mean = arguments[:2]
     return x.dim() > 1 and mean.shape == x.shape[1:2] and mean.dtype in (x.dtype, torch.float32)
+
+
+def _projected(function: Any, arguments: Any, keywords: dict[str, Any]) -> torch.Tensor:
+    """One row shows a linear layer's width and type."""
+    x = arguments[0]
+    probe = function(x.new_zeros(1, x.shape[-1]), *arguments[1:], **keywords)
+    return probe.new_empty(*x.shape[:-1], *probe.shape[1:])
 
 
 def _pooled(function: Any, arguments: Any, keywords: dict[str, Any]) -> torch.Tensor:

@@ -10,15 +10,31 @@ import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 _DEEPEST, _LONGEST = 4, 1 << 14  # of the objects and containers that are followed from a module
 _SAMPLED_BYTES = 32
+# CPython before 3.13 stamps every dictionary anew at each change (PEP 509), in the word after its length.
+_HAS_STAMPS = sys.implementation.name == "cpython" and sys.version_info < (3, 13)
+_STAMP_OFFSET = object.__basicsize__ + 8
+
+GLOBAL_HOOKS = (
+    torch.nn.modules.module._global_forward_hooks,
+    torch.nn.modules.module._global_forward_pre_hooks,
+)
+# What every module has, but no forward pass depends on.
+_BOOKKEEPING = frozenset(
+    name for name in vars(torch.nn.Module()) if "hook" in name or "persistent" in name
+) - {
+    "_forward_hooks",
+    "_forward_pre_hooks",
+}
 _version = operator.attrgetter("_version")
 _watches: weakref.WeakSet[Contents] = weakref.WeakSet()
 
@@ -30,30 +46,54 @@ class Attributes:
         found: dict[int, Any] = {}
         for root in roots:
             _collect(root, 0, found)
-        self._empty = [container for container in found.values() if not container]
-        self._live = [container for container in found.values() if container]
+        stamped = [live for live in found.values() if _HAS_STAMPS and isinstance(live, dict)]
+        self._unstamped = [live for live in found.values() if not (_HAS_STAMPS and isinstance(live, dict))]
+        self._live = [*self._unstamped, *stamped]
         self._copies = [dict(live) if isinstance(live, dict) else copy.copy(live) for live in self._live]
+        self._unstamped_copies = self._copies[: len(self._unstamped)]
+        self._read_stamps = _word_reader([id(live) + _STAMP_OFFSET for live in stamped])
+        self._stamps = self._read_stamps()
 
     def changed(self) -> bool:
+        """After a forward pass these objects have left the caches, and comparing them all takes long."""
         try:
-            return any(self._empty) or self._live != self._copies
+            if (stamps := self._read_stamps()) != self._stamps:
+                if self._live != self._copies:
+                    return True
+                self._stamps = stamps
+            return self._unstamped != self._unstamped_copies
         except (RuntimeError, ValueError):  # a tensor or an array has been replaced
             return True
 
     def touched(self) -> bool:
         """Like `changed`, but by identity alone, so no tensor is ever compared."""
-        return any(self._empty) or any(map(_differ, self._live, self._copies))
+        return any(map(_differ, self._live, self._copies))
 
     def restore(self) -> None:
-        for container in self._empty:
-            container.clear()
         for live, before in zip(self._live, self._copies, strict=True):
             if _differ(live, before):
                 live.clear()
                 (live.update if isinstance(live, dict | set) else live.extend)(before)
 
 
+def _word_reader(addresses: list[int]) -> Callable[[], bytes]:
+    """Reads the 64-bit words at aligned addresses in one gather, whose cache misses overlap."""
+    if not addresses:
+        return bytes
+    first = min(addresses)
+    span = {
+        "version": 3,
+        "shape": ((max(addresses) - first) // 8 + 1,),
+        "typestr": "=u8",
+        "data": (first, True),
+    }
+    memory = np.asarray(types.SimpleNamespace(__array_interface__=span))
+    places = (np.array(addresses, np.intp) - first) // 8
+    return lambda: memory[places].tobytes()
+
+
 def _collect(value: Any, depth: int, found: dict[int, Any]) -> None:
+    skipped = _BOOKKEEPING if isinstance(value, torch.nn.Module) else ()
     if not isinstance(value, dict | list | set | deque | tuple):
         if isinstance(value, torch.Tensor | type) or (depth and isinstance(value, torch.nn.Module)):
             return
@@ -65,7 +105,10 @@ def _collect(value: Any, depth: int, found: dict[int, Any]) -> None:
         return
     if not isinstance(value, tuple):
         found[id(value)] = value
-    for item in _items(value) if depth < _DEEPEST else ():
+    items = (
+        [item for name, item in value.items() if name not in skipped] if skipped and value else _items(value)
+    )
+    for item in items if depth < _DEEPEST else ():
         if not isinstance(item, str | int | float | None):
             _collect(item, depth + 1, found)
 

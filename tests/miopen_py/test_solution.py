@@ -146,7 +146,7 @@ def test_a_plain_solver_never_receives_a_fused_problem():
     class Plain(ByReference):
         problem_type = mi.ConvProblem
 
-    with pytest.raises(mi.NoSolution, match="none takes a FusedConvProblem"):
+    with pytest.raises(mi.NoSolution, match=r"none takes this kind of problem \(FusedConvProblem\)"):
         solve(FUSED, Plain)
 
 

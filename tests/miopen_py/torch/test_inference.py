@@ -321,9 +321,10 @@ def test_a_running_model_takes_up_new_picks():
     model, handle = nn.Conv2d(3, 8, 1, bias=False).eval(), mi.Handle(db=":memory:")
     assert_same_results(fast := optimize(model, handle), model, image())
     toys.record(handle, fast.report()[0].problem, ("CpuVendor", 1.0))
-    assert_same_results(fast, model, image())
-    (trace,) = fast._shadow._stand.region._traces.values()
-    assert [solution.solver for solution in trace.runner.solutions.values()] == ["CpuVendor"]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, torch.no_grad():
+        y = fast(image())
+    assert "aten::convolution" in {event.name for event in profile.events()}
+    assert_close(y, model(image()))
 
 
 @torch.no_grad()
