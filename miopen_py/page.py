@@ -21,12 +21,13 @@ h1 { font-size: 1.5em; } h2 { font-size: 1.15em; margin-top: 1.8em; }
 .scrolls { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; }
 th, td { padding: .3em .6em; border-bottom: 1px solid var(--rule); text-align: left; vertical-align: top; }
+td { overflow-wrap: anywhere; min-width: 4.5em; }
 th button { all: unset; cursor: pointer; white-space: nowrap; }
 th button:focus-visible { outline: 2px solid var(--accent); }
 th[aria-sort=ascending] button::after { content: " \\25B2"; }
 th[aria-sort=descending] button::after { content: " \\25BC"; }
 .number, td[data-value] { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.flagged { color: var(--warning); overflow-wrap: anywhere; min-width: 6em; }
+.flagged { color: var(--warning); }
 summary { cursor: pointer; white-space: nowrap; }
 pre { font: 12px monospace; padding: .8em; background: color-mix(in srgb, Canvas 93%, gray); overflow: auto; }
 /* An opened row's text runs under the other columns, and does not widen its own. */

@@ -44,7 +44,7 @@ class _Source:
         self.location, self._read_only = location, read_only
         self._database: FindDb | None = None
         self._next_read, self._read_error = 0.0, ""
-        self._warned = False
+        self._first_trouble = ""
 
     @property
     def database(self) -> FindDb:
@@ -94,9 +94,12 @@ class _Source:
         self.database.save(trials=trials, records=records)
 
     def warn(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
+        if not self._first_trouble:
+            self._first_trouble = message
             warnings.warn(message, DatabaseWarning, stacklevel=2)
+
+    def trouble(self) -> str:
+        return self._first_trouble
 
     def close(self) -> None:
         if self._database is not None:
@@ -108,7 +111,12 @@ class _MiopenSource(_Source):
 
     def __init__(self, path: Path) -> None:
         super().__init__(Location(path), read_only=True)
-        self._database = cast("FindDb", FindDbFile(path))
+        self._file = FindDbFile(path)
+        self._database = cast("FindDb", self._file)
+
+    def trouble(self) -> str:
+        skips = self._file.skips
+        return super().trouble() or (f"in {self.location}, skipped {skips.tally()}" if skips.counts else "")
 
     def models(self) -> list[Model]:
         return []
@@ -122,8 +130,13 @@ class Store:
         self._user = _Source(Location.parse(db), read_only=False)
         user_file, system_file = target.rules.user_file, target.rules.system_file
         self._sources = [_MiopenSource(user_file), self._user] if user_file else [self._user]
+        self._unfit_system_db = ""
         if system_db is not None:
-            self._sources += _system_sources(Location.parse(system_db), self.hardware)
+            try:
+                self._sources += _system_sources(Location.parse(system_db), self.hardware)
+            except finddb.Error as error:
+                self._unfit_system_db = str(error)
+                warnings.warn(self._unfit_system_db, DatabaseWarning, stacklevel=2)
         elif system_file is not None:
             self._sources.append(_MiopenSource(system_file))
         self._unsaved_trials: dict[tuple[str, str], dict[tuple[str, str], Trial]] = {}  # by hardware and key
@@ -140,6 +153,10 @@ class Store:
     def others(self) -> list[Location]:
         """The read-only databases."""
         return [source.location for source in self._sources if source is not self._user]
+
+    def troubles(self) -> list[str]:
+        """What has been warned of so far, a line for each database."""
+        return list(filter(None, [*(source.trouble() for source in self._sources), self._unfit_system_db]))
 
     @contextmanager
     def patiently(self) -> Iterator[None]:

@@ -47,6 +47,8 @@ class Audit:
             lines += [f"Note: {note}." for note in (*self._rules.scope(), *self._about_the_log())]
         elif devices := self._log.devices:
             lines.append(f"For what MIOpen picks on the log's GPU, give --target {devices[0].base_name}.")
+        # Their warnings have scrolled away by now, and they may be all that explains a miss.
+        lines += [f"Database trouble: {trouble}." for trouble in self.handle._store.troubles()]
         return [*lines, *filter(None, [self._workload.skips.summary()])]
 
     def sections(self) -> list[Section]:

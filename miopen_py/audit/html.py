@@ -32,9 +32,10 @@ def _chart(audit: Audit) -> list[page.Markup]:
         for layer, cost in timed[:MOST_BARS]
     ]
     if rest := timed[MOST_BARS:]:
-        total, estimated = sum(layer.total_ms for layer, _ in rest), any(cost.estimated for _, cost in rest)
-        text = tables.milliseconds(total) + " (partly an estimate)" * estimated
-        bars.append(page.Bar(tables.counted(len(rest), "other problem"), total, text, estimated))
+        total, estimates = sum(layer.total_ms for layer, _ in rest), [cost.estimated for _, cost in rest]
+        mark = " (estimate)" if all(estimates) else " (partly an estimate)" * any(estimates)
+        others = tables.counted(len(rest), "other problem")
+        bars.append(page.Bar(others, total, tables.milliseconds(total) + mark, any(estimates)))
     title = "Where the time goes"
     legend = "Milliseconds over all calls. Hatched bars are estimates from WTI; the others were measured."
     return [page.heading(title), page.paragraph(legend), page.bar_chart(title, bars)] if bars else []

@@ -14,7 +14,17 @@ def paragraphs(audit: Audit) -> list[str]:
     sections = audit.sections() if audit.handle.target.rules.mirrors else []
     caveats = {layer.solver: layer.caveat for layer in audit.layers if layer.caveat}
     footnotes = [tables.printable(f"? {solver}: {caveat}") for solver, caveat in caveats.items()]
-    return ["\n".join([_picks(audit.layers), *footnotes]), *map(_section, sections), overview(audit)]
+    picks = "\n".join([_picks(audit.layers), *footnotes])
+    return [picks, *map(_section, sections), *_costliest(audit), overview(audit)]
+
+
+def _costliest(audit: Audit) -> list[str]:
+    """The tables have labels, which no command takes."""
+    layer = audit.worst_first[0]
+    if not (audit.handle.target.rules.mirrors and layer.total_ms and len(audit.layers) > 1):
+        return []
+    command = f"miopen-py explain {layer.problem.key} --target {audit.target}"
+    return [f"The costliest is {layer.problem.label()}. For the reasons, with the same options:\n  {command}"]
 
 
 def overview(audit: Audit) -> str:

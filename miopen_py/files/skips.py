@@ -30,9 +30,12 @@ class Skips:
         self.counts += other.counts
         self.faults += other.faults[: MOST_REPORTED - len(self.faults)]
 
-    def summary(self) -> str:
+    def tally(self) -> str:
         counted = ", ".join(f"{cause} ({count})" for cause, count in self.counts.most_common())
-        return f"Skipped {self.counts.total()}: {counted}." if self.counts else ""
+        return f"{self.counts.total()}: {counted}"
+
+    def summary(self) -> str:
+        return f"Skipped {self.tally()}." if self.counts else ""
 
     def warn(self, category: type[Warning]) -> None:
         for fault in self.faults:

@@ -62,7 +62,8 @@ def _shape(problem: ConvProblem) -> Iterator[Any]:
         if field != "output_pad" or any(sides):
             yield from (word for pair in zip(flags[-len(sides) :], sides, strict=True) for word in pair)
         if field == "size":
-            yield from ("-k", problem.k)
+            # In a log, this one's -k would be per group. MIOpen never logs the long flag.
+            yield from ("--out_channels" if problem.transposed and problem.groups > 1 else "-k", problem.k)
 
 
 def _convolution(problem: ConvProblem) -> Iterator[Any]:

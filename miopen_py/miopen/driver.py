@@ -91,6 +91,7 @@ class _Values:
         self._known = known
         names = {short: name for name, (short, _) in known.items() if short} | {name: name for name in known}
         self.given: dict[str, str] = {}
+        self.spellings = {flag for flag, _ in flags}
         for flag, value in flags:
             if (name := names.get(flag.lstrip("-"))) is None:
                 raise BadProblem(f"MIOpenDriver has no flag {reprlib.repr(flag)}")
@@ -148,8 +149,11 @@ def _convolution(types: keys.Trio, values: _Values, logged: bool, direction: str
     doubt = ""
     if transposed and (logged or layer.k % layer.groups):  # MIOpen logs the channels of one group
         layer = layer._replace(k=layer.k * layer.groups)
-    elif transposed and layer.groups > 1 and "time" in values.given:
-        doubt = "-k is taken as the total; MIOpen logs it per group, so keep a logged line's prefix"
+    elif transposed and layer.groups > 1 and values.spellings >= {"-k", "-t"}:  # as MIOpen would log it
+        doubt = (
+            "-k is taken as the total; MIOpen logs it per group, so keep a logged line's prefix, "
+            "or give the total as --out_channels"
+        )
     if values.text("forw").startswith("$"):
         doubt = f"-F is the shell variable {reprlib.repr(values.given.pop('forw'))}; taking every direction"
     bits = int(values.choice("forw", "01234567"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Hashable
 from contextlib import closing
 from functools import lru_cache
@@ -27,6 +26,8 @@ class FindDbFile:
         self._path, self._named = path, MiopenFile.named(path)
         self._values: dict[str, tuple[int, str]] | None = None
         self._read_at: Hashable = None
+        self._consulted: set[str] = set()
+        self.skips = Skips()  # the damaged lines, and the damaged entries of the keys that were looked up
 
     def generation(self) -> Hashable:
         try:
@@ -43,7 +44,10 @@ class FindDbFile:
             return [], []
         skips = Skips()
         entries = find_db.entries(found[1], str(self._path), found[0], skips)
-        skips.warn(DatabaseWarning)
+        if key not in self._consulted:
+            self._consulted.add(key)
+            self.skips.absorb(skips)
+            skips.warn(DatabaseWarning)
         origin = find_db.USER if self._named and self._named.user else find_db.SYSTEM
         record = Record(hardware, key, entries, origin=origin, source_file=str(self._path))
         return [record] if entries else [], []
@@ -60,7 +64,8 @@ class FindDbFile:
             values, skips = _read(self._path, self.generation())
             if skips.counts and not values:
                 raise finddb.Error(f"{self._path} holds no find-db record ({skips.faults[0]})")
-            self._values = values
+            self._values, self._consulted, self.skips = values, set(), Skips()
+            self.skips.absorb(skips)
             skips.warn(DatabaseWarning)
         return values
 
@@ -85,10 +90,8 @@ def find_dbs_at(path: Path, hardware: Hardware) -> list[Path] | None:
     found = [MiopenFile.find_db_among(files, hardware.name, user=user) for user in (True, False)]
     if not any(found):
         others = sorted({file.device.base_name for file in files if file.device and file.kind == "find"})
-        message = f"{path} has no find-db of {hardware.name}" + f", only of {', '.join(others)}" * bool(
-            others
-        )
-        warnings.warn(message, DatabaseWarning, stacklevel=2)
+        instead = f", only of {', '.join(others)}" if others else ""
+        raise finddb.Error(f"{path} has no find-db of {hardware.name}{instead}")
     return [file.path for file in found if file is not None]
 
 

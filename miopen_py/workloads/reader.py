@@ -107,7 +107,10 @@ class Reader:
         elif strays := self._faults_unless_log.counts.total():
             self.skips.counts[OTHER_TEXT] += strays
         if not counted:
-            expected = f"expected MIOpenDriver commands or keys such as {keys.EXAMPLE}"
+            expected = (
+                f"expected keys such as {keys.EXAMPLE}, or the MIOpenDriver commands that MIOpen "
+                "writes to standard error with MIOPEN_ENABLE_LOGGING_CMD=1"
+            )
             raise BadProblem(f"{self._name} holds no problem; {expected}{self.skips.explanation()}")
         return Workload(counted, self.skips, self._log)
 

@@ -178,3 +178,18 @@ def test_the_page_in_a_browser(find, tmp_path):
         assert HOSTILE in column(9)[3]
         assert (browser.title, len(select("script")), select("img")) == ("Convolutions on gfx1030_36", 1, [])
         assert browser.get_log("browser") == []
+
+
+def test_the_summary_repeats_what_was_wrong_with_the_system_db(find, tmp_path):
+    arguments, system = find(*LOG), tmp_path / "gfx1030_36.HIP.fdb.txt"
+    write(system, record(GOOD, (WINOGRAD, "fast"), (GEMM, 0.7)), "junk\n", "more junk\n")
+    result = invoke(*arguments)
+    assert f"Database trouble: in {system}, skipped 3: damaged line (2), damaged entry (1)." in result.stdout
+    assert result.stderr.count("Warning") == 3
+    for place, trouble in ((tmp_path / "absent", "does not exist"), (tmp_path, "only of gfx1030_36")):
+        assert trouble in invoke(*arguments[:2], "--target", "gfx942", "--system-db", place).stdout
+
+
+def test_the_audit_gives_the_command_that_explains_the_costliest_layer(find):
+    (command,) = [line for line in invoke(*find(*LOG)).stdout.splitlines() if "miopen-py explain" in line]
+    assert invoke(*command.split()[1:]).stdout.startswith(f"{SLOW.label()} on gfx1030_36")

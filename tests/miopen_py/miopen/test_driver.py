@@ -131,6 +131,7 @@ def problems(draw):
         assume(False)
 
 
+@pytest.mark.filterwarnings("error")
 @given(problems())
 def test_any_problem_prints_back(problem):
     command = mi.driver_command(problem)
