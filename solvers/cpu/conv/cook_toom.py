@@ -32,6 +32,9 @@ _POINTS: dict[int, tuple[tuple[float, ...], float]] = {
     13: ((0.1875, 0.5, 0.75, 1.125, 1.5, 3.0), 75.0),
     14: ((0.375, 0.625, 0.875, 1.125, 1.625, 3.0), 120.0),
 }
+# For int8, as fractions. Transformed in two axes, the inputs stay within int16. Each denominator of
+# the interpolation holds at most one factor of two, so dividing costs an int32 one bit for each axis.
+_INTEGER_POINTS = ((0, 1), (1, 1), (-1, 1), (1, 0), (-2, 1), (1, 2))
 
 
 class Transforms(NamedTuple):
@@ -93,6 +96,23 @@ def _transforms(tile: int, taps: int, span: int, advance: int, phases: tuple[Pha
         inputs[own, positions], weights[own, [tap for _, tap in part]] = matrices[:2]
         outputs[output :: len(phases), own] = matrices[2]
     return Transforms(*(tuple(map(tuple, matrix.tolist())) for matrix in (inputs, weights, outputs)))
+
+
+@functools.cache
+def integer_transforms(tile: int) -> tuple[Transforms, int]:
+    """F(tile, 3) without fractions, and the factor by which its outputs are too large."""
+    points = _INTEGER_POINTS[: tile + 2]
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.array([[p**i * q ** (terms - 1 - i) for i in range(terms)] for p, q in points])
+
+    inputs = np.array(
+        [functools.reduce(np.convolve, [(-p, q) for p, q in points if (p, q) != own]) for own in points]
+    )
+    denominators = (inputs * evaluation(tile + 2)).sum(axis=1)
+    factor = math.lcm(*denominators.tolist())
+    matrices = inputs, evaluation(3), evaluation(tile).T * (factor // denominators)
+    return Transforms(*(tuple(map(tuple, matrix.tolist())) for matrix in matrices)), factor
 
 
 def _minimal_filter(tile: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

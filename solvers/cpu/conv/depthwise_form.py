@@ -78,9 +78,13 @@ class Form:
 
     @property
     def has_x_in_place(self) -> bool:
-        """In the directions fwd and bwd."""
-        layer = self.layer
-        return self.has_y_in_place and layer.input.channel == 1 and layer.axes[-1].in_advance <= _LONGEST_STEP
+        """In the directions fwd and bwd. A wide filter reads its input often enough to repay a copy."""
+        can = self.has_y_in_place and self.layer.input.channel == 1
+        return can and self.shape.cells[-1].in_advance <= _LONGEST_STEP and not self._is_wide
+
+    @property
+    def _is_wide(self) -> bool:
+        return math.prod(along.span / along.in_advance for along in self.shape.cells) > _WIDE_REACH
 
     def task_size(self, tasks: int) -> tuple[int, int]:
         """The groups and the cells of one of about that many tasks, in the directions fwd and bwd."""
@@ -109,8 +113,7 @@ class Form:
         if layer.input.channel == 1:
             is_cached = self.shape.inputs * layer.groups * layer.channels <= _CACHED_ELEMENTS
             channels = _CACHED_CHANNELS if is_cached else _STREAMED_CHANNELS
-            reach = math.prod(along.span / along.in_advance for along in self.shape.cells)
-            if reach > _WIDE_REACH:
+            if self._is_wide:
                 channels = _WIDE_CHANNELS if layer.axes[1].taps == 1 else _PLANAR_CHANNELS
         largest = min(
             channels // max(layer.channels, layer.filters), 4 * _STAGED * self.unit // self.smallest_box_bytes

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import implicit_gemm, winograd_plan
-from solvers.cpu.conv.base import CpuConvSolver
-from solvers.cpu.conv.blocking import Algorithm, Blocking, blocked_plan, round_up
+from solvers.cpu.conv.base import CpuConvSolver, validity
+from solvers.cpu.conv.blocking import Algorithm, Blocking, blocked_plan, ceil_div, round_up
 from solvers.cpu.conv.layer import Layer, trimmed_layer_of
 from solvers.cpu.conv.winograd_plan import Tiling
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.kernels.multiply import TileShape, default_tile
 
-_LONGEST_EXACT_SUM = 3072  # channels; beyond that, a half-transformed output may overflow int32
+_LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
+_FEWEST_CHANNELS, _FEWEST_TILES = 32, 8
 
 
 class GemmInstance(NamedTuple):
@@ -23,8 +23,10 @@ class GemmInstance(NamedTuple):
     shared: str
 
     def accepts(self, isa: Isa, layer: Layer) -> bool:
-        is_shared_well = self.shared in (implicit_gemm.sharings(layer)[0], "none")
-        return is_shared_well and suits(self.tile, isa, layer.filters)
+        return suits(self.tile, isa, layer.filters)
+
+    def can_win(self, layer: Layer) -> bool:
+        return self.shared in (implicit_gemm.sharings(layer)[0], "none")
 
     def blocking(self, ctx: mi.Context, layer: Layer) -> Blocking:
         return implicit_gemm.blocking_of(ctx, layer, self.tile, self.shared)
@@ -34,27 +36,30 @@ class GemmInstance(NamedTuple):
 
 
 class ExactWinogradInstance(NamedTuple):
-    """F(2x2) on int8. Its transforms have no fractions but halves, so integers carry it out exactly."""
+    """F(`tile` x `tile`) on int8, in integers that make it exact."""
 
+    tile: int
     shared: str
 
     def accepts(self, isa: Isa, layer: Layer) -> bool:
         _, d, h, w = layer.axes
-        if layer.dtype != "int8" or any(
-            (axis.taps, axis.stride, axis.dilation) != (3, 1, 1) for axis in (h, w)
-        ):
-            return False
-        tiles = math.prod(axis.out_size for axis in layer.axes) // 4
-        pays = min(layer.channels, layer.filters) >= 32 and min(h.out_size, w.out_size) >= 4 and tiles >= 8
+        is_3x3 = all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (h, w))
         is_exact = d.taps <= 3 and d.taps * layer.channels <= _LONGEST_EXACT_SUM
-        return pays and is_exact and self.shared == ("input" if tiles < layer.filters else "weights")
+        return layer.dtype == "int8" and is_3x3 and is_exact
+
+    def can_win(self, layer: Layer) -> bool:
+        n, d, h, w = (axis.out_size for axis in layer.axes)
+        tiles = n * d * ceil_div(h, self.tile) * ceil_div(w, self.tile)
+        pays = min(layer.channels, layer.filters) >= _FEWEST_CHANNELS and min(h, w) > self.tile
+        shared = "input" if 3 * tiles < 2 * layer.filters * layer.axes[1].taps else "weights"
+        return pays and tiles >= _FEWEST_TILES and self.shared == shared
 
     def blocking(self, ctx: mi.Context, layer: Layer) -> Blocking:
         cycles = implicit_gemm.cycles(layer, ctx.target.lanes) / 3
-        return winograd_plan.blocking_of(ctx, Tiling(layer, 2, 2), self.shared, cycles)
+        return winograd_plan.blocking_of(ctx, Tiling(layer, self.tile, self.tile), self.shared, cycles)
 
     def algorithm(self, ctx: mi.Context, blocking: Blocking) -> Algorithm:
-        return winograd_plan.algorithm_of(ctx, Tiling(blocking.layer, 2, 2), blocking)
+        return winograd_plan.algorithm_of(ctx, Tiling(blocking.layer, self.tile, self.tile), blocking)
 
 
 def suits(tile: TileShape, isa: Isa, filters: int) -> bool:
@@ -70,7 +75,9 @@ def suits(tile: TileShape, isa: Isa, filters: int) -> bool:
 
 TILES = (TileShape(8, 1), TileShape(6, 4), TileShape(8, 3), TileShape(6, 2), TileShape(4, 3))
 _INSTANCES: dict[str, GemmInstance | ExactWinogradInstance] = {
-    f"winograd2x2_share_{shared}": ExactWinogradInstance(shared) for shared in ("input", "weights")
+    f"winograd{tile}x{tile}_share_{shared}": ExactWinogradInstance(tile, shared)
+    for tile in (4, 2)
+    for shared in ("input", "weights")
 }
 _INSTANCES |= {
     f"tile{tile.rows}x{tile.vectors}_share_{shared}": GemmInstance(tile, shared)
@@ -95,7 +102,15 @@ class _InstanceSolver(CpuConvSolver):
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         isa, layer = ctx.target.isa, trimmed_layer_of(problem)
-        return ({"instance": name} for name, instance in _INSTANCES.items() if instance.accepts(isa, layer))
+        for name, instance in _INSTANCES.items():
+            if instance.accepts(isa, layer) and instance.can_win(layer):
+                yield {"instance": name}
+
+    def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        if not (verdict := validity(config, instance=list(_INSTANCES))):
+            return verdict
+        accepts = _INSTANCES[config["instance"]].accepts(ctx.target.isa, trimmed_layer_of(problem))
+        return accepts or mi.Refusal("this instance does not take this problem")
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return _INSTANCES[config["instance"]].blocking(ctx, trimmed_layer_of(problem)).workspace_bytes

@@ -20,9 +20,9 @@ from solvers.cpu.kernels import weight_gemm
 from solvers.cpu.kernels.multiply import TileShape, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
 
-_MOST_ROWS = 288
-_MOST_COLUMNS = 256
-_MOST_DEPTH = 256
+_MOST_ROWS = 576
+_MOST_COLUMNS = 384
+_MOST_DEPTH = 192
 _DY_PIECE = 48 << 10  # a share of the L2 cache, in elements
 _CHEAP_DEPTH = 768
 _NARROW_PIXEL = 32  # elements; such a tensor is as good as a packed panel
@@ -140,8 +140,9 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     result, channel_stride, tap_stride, sums_bytes = split.sums(lanes, may_be_in_place=True)
     a_channel = layer.input.channel if x.reads_in_place else 1
     a_panel = x.packing.packed_panel_stride if x.is_packed else cut.LINE * a_channel
-    a_channels = (c // cut.LINE * a_panel + c % cut.LINE * a_channel for c in range(chunk))
+    a_channels = [c // cut.LINE * a_panel + c % cut.LINE * a_channel for c in range(chunk)]
     a_taps = tap_offsets(layer, x.source.window_stride)
+    rows = _row_order(layer, chunk, a_channel)
     table_bytes = round_up(16 * math.prod(box), 4 * cut.LINE)
     parameters = weight_gemm.WeightGemm(
         slices=split.slices,
@@ -149,10 +150,8 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
         dy=dy,
         result=result,
         rows_per_channel=layer.taps,
-        a_rows=Table(channel + tap for channel in a_channels for tap in a_taps),
-        c_rows=Table(
-            c * channel_stride + tap * tap_stride for c in range(chunk) for tap in range(layer.taps)
-        ),
+        a_rows=Table(a_channels[c] + a_taps[tap] for c, tap in rows),
+        c_rows=Table(c * channel_stride + tap * tap_stride for c, tap in rows),
         run_axis=split_k.run_axis(box),
         multiply=multiply_routine(tile, strided=True),
         sums_at=table_bytes,
@@ -161,6 +160,17 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     blocking = split.blocking("none", x_bytes, dy_bytes, cut.useful_threads(ctx, cycles))
     algorithm = Algorithm(*routines, parameters, table_bytes + sums_bytes)
     return split_k.split_plan(ctx, split, blocking, algorithm)
+
+
+def _row_order(layer: Layer, chunk: int, channel_stride: int) -> list[tuple[int, int]]:
+    """The channel and the tap of each row, such that a tile's rows share their cache lines.
+
+    A shorter last chunk takes the first rows, so it must end with a whole run of channels.
+    """
+    run = math.gcd(chunk, layer.channels, cut.LINE) if channel_stride == 1 else 1
+    return [
+        (first + c, tap) for first in range(0, chunk, run) for tap in range(layer.taps) for c in range(run)
+    ]
 
 
 def tap_offsets(layer: Layer, window_stride: Axes) -> list[int]:
@@ -186,7 +196,8 @@ def _factor(
         nbytes = 4 * panel_stride * ceil_div(channels, width)
     else:
         extent = [along.inputs(side) for along, side in zip(cells, box, strict=True)]
-        pitch = channels if channels < lanes else cut.pitch(channels, lanes)
+        # The microkernel steps from pixel to pixel, so they must not crowd into a few sets of the cache.
+        pitch = channels if channels < lanes else cut.odd_lines(channels)
         stride, nbytes = cut.dense_strides(extent, pitch)
     as_weights = Strides(layer.input.slot, 0, w.in_stride, layer.input.channel, h.in_stride)
     packing = layer._replace(weights=as_weights).packed_weights(width, panel_stride, stride.h)

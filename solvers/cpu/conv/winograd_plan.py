@@ -8,7 +8,7 @@ import math
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, odd_lines, round_up
-from solvers.cpu.conv.cook_toom import scheme, transforms_of
+from solvers.cpu.conv.cook_toom import integer_transforms, scheme, transforms_of
 from solvers.cpu.conv.costs import L3_ELEMENTS
 from solvers.cpu.conv.layer import Axis, Cells, Layer
 from solvers.cpu.jit.records import Table
@@ -148,11 +148,12 @@ def _prefetched_output_bytes(blocking: Blocking) -> int:
 
 
 def _sweeps(tiling: Tiling) -> tuple[Sweep, Sweep]:
+    if tiling.layer.dtype == "int8":
+        transforms, factor = integer_transforms(tiling.w)
+        h, w = (Sweep._make([*axis_maps(*transforms, divisor), 1]) for divisor in (1, factor**2))
+        return h, w
     h, w = (
-        Sweep._make(
-            [*axis_maps(*transforms_of(axis, tile), exact=tiling.layer.dtype == "int8"), interleaving(axis)]
-        )
-        for axis, tile in tiling.tiles
+        Sweep._make([*axis_maps(*transforms_of(*along)), interleaving(along[0])]) for along in tiling.tiles
     )
     # An identity is never called, so it need not be compiled.
     return sharing_code(h, w), sharing_code(w, h)

@@ -46,16 +46,16 @@ class Grid(NamedTuple):
     w: Index
 
 
-def axis_maps(first: Matrix, second: Matrix, third: Matrix, exact: bool = False) -> tuple[AxisMap, ...]:
+def axis_maps(
+    first: Matrix, second: Matrix, third: Matrix, divisor: int | None = None
+) -> tuple[AxisMap, ...]:
     """The three matrices of one bilinear algorithm, which are compiled together.
 
-    An `exact` algorithm takes pairs of int16 and gives int32. Its second matrix may hold halves:
-    that matrix is doubled, and the results of the third are halved.
+    With a `divisor`, all are of integers: the first two take pairs of int16, and the third takes int32
+    and divides its results, which must be multiples of the divisor.
     """
-    if exact:
-        second = tuple(tuple(2 * entry for entry in row) for row in second)
     matrices = (first, second, third)
-    compiled = routines([_first, _second, _third], matrices, exact)
+    compiled = routines([_first, _second, _third], matrices, divisor)
     return tuple(AxisMap(apply, len(m), len(m[0])) for apply, m in zip(compiled, matrices, strict=True))
 
 
@@ -81,27 +81,33 @@ def transform_grid(
         k.call(w.apply, Transform(source.start, source.w, 0, target.start, target.w, 0, 1, length))
 
 
-def _first(k: Builder, matrices: tuple[Matrix, ...], exact: bool) -> None:
-    _transform(k, matrices[0], "i16" if exact else "float")
+def _first(k: Builder, matrices: tuple[Matrix, ...], divisor: int | None) -> None:
+    _transform(k, matrices[0], "i16" if divisor else "float")
 
 
-def _second(k: Builder, matrices: tuple[Matrix, ...], exact: bool) -> None:
-    _transform(k, matrices[1], "i16" if exact else "float")
+def _second(k: Builder, matrices: tuple[Matrix, ...], divisor: int | None) -> None:
+    _transform(k, matrices[1], "i16" if divisor else "float")
 
 
-def _third(k: Builder, matrices: tuple[Matrix, ...], exact: bool) -> None:
-    _transform(k, matrices[2], "i32" if exact else "float")
+def _third(k: Builder, matrices: tuple[Matrix, ...], divisor: int | None) -> None:
+    _transform(k, matrices[2], "i32" if divisor else "float", divisor)
 
 
-def _transform(k: Builder, matrix: Matrix, kind: str) -> None:
+def _transform(k: Builder, matrix: Matrix, kind: str, divisor: int | None = None) -> None:
     t, lanes = k.arguments(Transform), k.lanes * (2 if kind == "i16" else 1)
     with k.loop(t.lines) as line, k.loop(t.length, step=k.lanes) as element:
         source = t.source + (line * t.source_line + element)
         target = t.target + (line * t.target_line + element)
         values = [source[j * t.source_step].convert("bitcast", kind, lanes) for j in range(len(matrix[0]))]
         for i, value in _times(*_with_paired_columns(matrix, values)):
-            value = value.binary("ashr", 1) if kind == "i32" else value
+            value = _divided(value, divisor) if divisor else value
             target[i * t.target_step] = value.convert("bitcast", "float", k.lanes)
+
+
+def _divided(multiple: Vec, divisor: int) -> Vec:
+    """Right even if the multiple has wrapped, as long as the quotient times the divisor's twos would not."""
+    twos = (divisor & -divisor).bit_length() - 1
+    return (multiple * pow(divisor >> twos, -1, 1 << 32)).binary("ashr", twos)
 
 
 def _mirrored(first: Sequence[float], second: Sequence[float]) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 import miopen_py as mi
 from solvers import cpu
+from solvers.cpu.conv import cook_toom
 
 DIRECTIONS = ("fwd", "bwd", "wrw")
 LAYOUTS = ("NCHW", "NHWC")
@@ -38,13 +39,32 @@ def test_int8_is_exact(bench, random_problems):
 def test_int8_winograd_is_exact(bench, shape, layout):
     problem = mi.ConvProblem(**shape, filter=3, pad=1, dtype="int8", layout=layout)
     assert next(bench.candidates(problem))[1]["instance"].startswith("winograd")
-    bench.check(problem, only=lambda solver: solver.name != "CpuNaive")
+    bench.check(problem, configs=8, only=lambda solver: solver.name != "CpuNaive")
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+def test_int8_winograd_is_exact_where_its_transforms_are_largest(bench, tile):
+    """Each image drives one transformed input to an end of its range, and each filter one weight."""
+    transforms, _ = cook_toom.integer_transforms(tile)
+
+    def extremes(matrix):
+        signs = np.array([np.outer(h, w) for h in matrix for w in matrix])
+        values = np.where(np.concatenate([signs, -signs]) > 0, 127, -128).astype(np.int8)
+        return np.repeat(values[..., None], 3072, axis=-1)
+
+    x, w = extremes(transforms.inputs), extremes(transforms.weights)
+    problem = mi.ConvProblem(
+        n=len(x), c=3072, k=len(w), size=x.shape[1:3], filter=3, dtype="int8", layout="NHWC"
+    )
+    config, inputs = {"instance": f"winograd{tile}x{tile}_share_input"}, {"x": x, "w": w}
+    result = bench.run(cpu.CpuCkFwd(), config, problem, inputs)
+    np.testing.assert_array_equal(result, problem.reference(inputs)["out"])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [3072, 14_001])
 def test_int8_at_the_ends_of_its_range(bench, channels, layout):
-    problem = mi.ConvProblem(n=1, c=channels, k=32, size=(8, 8), filter=3, dtype="int8", layout=layout)
+    problem = mi.ConvProblem(n=1, c=channels, k=32, size=(14, 14), filter=3, dtype="int8", layout=layout)
     inputs = {"x": np.full(problem.x_shape, -128, np.int8), "w": np.full(problem.w_shape, -128, np.int8)}
     for solver, config in bench.candidates(problem):
         assert (bench.run(solver, config, problem, inputs) == channels * 9 * 128 * 128).all()
