@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import miopen_py as mi
+from solvers.cpu.embedding.ranges import RangeChecker
 from solvers.cpu.jit import pool, scheduler
 from solvers.cpu.jit.cache import KernelCache
 from solvers.cpu.jit.kernel import Kernel
@@ -55,6 +56,13 @@ class CpuRuntime(mi.HostRuntime):
                 part()
 
         return replay
+
+    def span(self, array: np.ndarray) -> tuple[int, int]:
+        start = address_of(array)
+        return start, start + array.nbytes
+
+    def range_checker(self, limits: Sequence[int], segments: int) -> Callable[[np.ndarray, np.ndarray], bool]:
+        return RangeChecker(self, limits, segments)
 
     def allocator(self, operand: mi.Operand) -> Callable[[], np.ndarray]:
         if operand.nbytes < _WORTH_ALIGNING_BYTES:

@@ -27,6 +27,7 @@ class Sizes(NamedTuple):
     tables: int
     total_dim: int
     pruned_key: int
+    gradient_bits: int  # of a position in grad_output
     table_of: Table  # by feature
     column_of: Table  # by feature
     dim_of: Table  # by table
@@ -38,8 +39,20 @@ class Sizes(NamedTuple):
         counts = problem.batch, problem.feature_count, len(rows), problem.total_dim, sum(rows)
         first_keys = itertools.accumulate(rows, initial=0)
         return cls._make(
-            [*counts, *map(Table, (problem.feature_table_map, problem.columns, dims, first_keys))]
+            [
+                *counts,
+                gradient_bits(problem),
+                *map(Table, (problem.feature_table_map, problem.columns, dims, first_keys)),
+            ]
         )
+
+
+def scaling_of(problem: mi.EmbeddingProblem) -> str:
+    return "weighted" if problem.weighted else "mean" if problem.pooling == "mean" else "none"
+
+
+def gradient_bits(problem: mi.EmbeddingProblem) -> int:
+    return (problem.batch * problem.total_dim).bit_length()
 
 
 class Call(NamedTuple):
@@ -62,7 +75,7 @@ class Call(NamedTuple):
     def of(cls, task: Task) -> Call:
         return records.read(task.buffers, cls)
 
-    def index(self, k: Builder, position: Index) -> Int:
+    def index_at(self, k: Builder, position: Index) -> Int:
         """The branch is always predicted, and lets one kernel serve both types of index."""
         index = Variable(k.int(0))
         for is_wide in k.branch(self.index_bytes > 4):

@@ -62,6 +62,10 @@ def update_row(optimizer: Optimizer, call: Call, columns: Columns, row: Row, gra
 
     new_weights = {"sgd": sgd, "adagrad": adagrad}.get(optimizer.name) or rowwise_adagrad()
     rounded = RowRounding(call.seed, row.key) if optimizer.rounds_stochastically else None
-    for span in columns:
-        value = new_weights(span)
-        span.store(row.weights, rounded(span, value) if rounded else value)
+    for block in columns.blocks():
+        # With no store between them, the vectors' long chains of arithmetic can overlap.
+        values = [(span, new_weights(span)) for span in block]
+        if rounded:
+            values = [(span, rounded(span, value)) for span, value in values]
+        for span, value in values:
+            span.store(row.weights, value)

@@ -14,7 +14,8 @@ import numpy as np
 import miopen_py as mi
 from solvers.cpu.conv.blocking import LINE, ceil_div, round_up, useful_threads, wanted_tasks
 from solvers.cpu.embedding import costs, sorting
-from solvers.cpu.embedding.arguments import Sizes, call_words
+from solvers.cpu.embedding.arguments import Sizes, call_words, scaling_of
+from solvers.cpu.embedding.entries import Format
 from solvers.cpu.embedding.optimizers import Optimizer
 from solvers.cpu.embedding.pooling import Pooling, pooling_routine
 from solvers.cpu.embedding.rows import Style
@@ -27,15 +28,14 @@ _MOST_DIGIT_BITS = 11
 _SHORTEST_PIECE = 4096
 _PIECES_PER_THREAD = 2
 _SLICE_LENGTH = 256
-_PREFETCH_BYTES = 4096
-_LEAST_PREFETCH, _MOST_PREFETCH = 2, 32
+_ROWS_AHEAD = {"fwd": 16, "bwd": 8}
+_NARROW_ROW_BYTES = 128
 
 
 def prefetch_depth(problem: mi.EmbeddingProblem, dim: int) -> int:
     """How many rows keep the memory system busy."""
-    return min(
-        max(_PREFETCH_BYTES // (dim * ITEMSIZE[problem.weights_dtype]), _LEAST_PREFETCH), _MOST_PREFETCH
-    )
+    is_narrow = dim * ITEMSIZE[problem.weights_dtype] <= _NARROW_ROW_BYTES
+    return _ROWS_AHEAD[problem.direction] * (2 if is_narrow else 1)
 
 
 def workspace_bytes(ctx: mi.Context, problem: mi.EmbeddingProblem) -> int:
@@ -45,13 +45,13 @@ def workspace_bytes(ctx: mi.Context, problem: mi.EmbeddingProblem) -> int:
         return 0
     pieces, digit_bits = _sort_bounds(ctx, count.bit_length())
     pitch = _pitch(problem)
-    words = (pieces << digit_bits) + 2 * count * sorting.entry_words(_scaling(problem))
+    words = (pieces << digit_bits) + 2 * count * Format.of(problem).words
     return 8 * words + 4 * pitch * ((count - 1) // _slice_length(pitch))
 
 
 def forward_plan(ctx: mi.Context, problem: mi.EmbeddingProblem, style: Style) -> mi.Plan:
     sizes = Sizes.of(problem)
-    pool = pooling_routine(style, problem.weights_dtype, problem.grad_dtype, _scaling(problem))
+    pool = pooling_routine(style, problem.weights_dtype, problem.grad_dtype, scaling_of(problem))
     depths = Table(prefetch_depth(problem, dim) for _, dim in problem.tables)
 
     def program(count_bits: int) -> Program:
@@ -65,13 +65,11 @@ def forward_plan(ctx: mi.Context, problem: mi.EmbeddingProblem, style: Style) ->
 
 
 def backward_plan(ctx: mi.Context, problem: mi.EmbeddingProblem, style: Style, prefetch: int) -> mi.Plan:
-    sizes, scaling, pitch = Sizes.of(problem), _scaling(problem), _pitch(problem)
+    sizes, format, pitch = Sizes.of(problem), Format.of(problem), _pitch(problem)
     decay = problem.weight_decay_mode if problem.optimizer == "rowwise_adagrad" else "none"
     optimizer = Optimizer(problem.optimizer, decay, problem.rounds_stochastically)
-    updating = updating_routines(
-        Variant(style, problem.weights_dtype, problem.grad_dtype, scaling, optimizer)
-    )
-    list_entries, count_digits, scatter = sorting.sorting_routines(scaling)
+    updating = updating_routines(Variant(style, problem.weights_dtype, problem.grad_dtype, format, optimizer))
+    list_entries, count_digits, scatter = sorting.sorting_routines(format)
     key_bits, length = sizes.pruned_key.bit_length(), _slice_length(pitch)
 
     def program(count_bits: int) -> Program:
@@ -102,10 +100,6 @@ def _plan(program: Callable[[int], Program]) -> mi.Plan:
         programs(len(indices).bit_length()).run(call_words(weights, indices, *operands, **keywords))
 
     return mi.Plan(run, programs(1).kernels)
-
-
-def _scaling(problem: mi.EmbeddingProblem) -> str:
-    return "weighted" if problem.weighted else "mean" if problem.pooling == "mean" else "none"
 
 
 def _sort_bounds(ctx: mi.Context, count_bits: int) -> tuple[int, int]:

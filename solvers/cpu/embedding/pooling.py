@@ -31,11 +31,12 @@ def _pool(k: Builder, style: Style, weights_dtype: str, out_dtype: str, scaling:
     task, p = k.task(Pooling)
     call, sizes = Call.of(task), p.sizes
     bags = sizes.features * sizes.batch
-    # An index and a bag count as equal work.
-    first_bag, stop_bag = (
-        k.first_where(lambda bag, work=work: call.offsets[bag] + bag >= work, bags)
-        for work in share(task, p.tasks, call.index_count + bags)
-    )
+
+    def bag_after(work: Int) -> Int:
+        """An index and a bag count as equal work."""
+        return k.first_where(lambda bag: call.offsets[bag] + bag >= work, bags)
+
+    first_bag, stop_bag = map(bag_after, share(task, p.tasks, call.index_count + bags))
     with k.loop(k.ceil_div(stop_bag, sizes.batch), start=first_bag // sizes.batch) as feature:
         table, base = sizes.table_of[feature], feature * sizes.batch
         first, stop = k.max(first_bag, base), k.min(stop_bag, base + sizes.batch)
@@ -44,10 +45,9 @@ def _pool(k: Builder, style: Style, weights_dtype: str, out_dtype: str, scaling:
         out = call.out.cast(out_dtype) + sizes.column_of[feature]
 
         def terms(position: Int, block: Sequence[Span]) -> Iterator[tuple[Pointer, Vec | None]]:
-            columns.prefetch_block(
-                weights + call.index(k, k.min(position + ahead, last)) * columns.dim, block
-            )
-            index = call.index(k, position)
+            upcoming = weights + call.index_at(k, k.min(position + ahead, last)) * columns.dim
+            columns.prefetch_block(upcoming, block)
+            index = call.index_at(k, position)
             with k.when(index >= 0):
                 factor = (call.sample_weights + position).load(1) if scaling == "weighted" else None
                 yield weights + index * columns.dim, factor
@@ -68,6 +68,6 @@ def _pool(k: Builder, style: Style, weights_dtype: str, out_dtype: str, scaling:
                             span.store(result if is_last else task.scratch, total.value)
 
         with k.loop(k.min(call.offsets[first] + ahead, last + 1), start=call.offsets[first]) as position:
-            columns.prefetch(weights + call.index(k, position) * columns.dim)
+            columns.prefetch(weights + call.index_at(k, position) * columns.dim)
         with k.loop(stop, start=first) as bag:
             pool_bag(call.offsets[bag], call.offsets[bag + 1], out + (bag - base) * sizes.total_dim)

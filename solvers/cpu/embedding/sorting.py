@@ -9,36 +9,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from solvers.cpu.embedding.arguments import Call, Sizes, share
+from solvers.cpu.embedding.entries import Entries, Format
+from solvers.cpu.embedding.rows import LINE_BYTES
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Task
 from solvers.cpu.jit.values import Int
 
-# Words of an entry: the row's key, where its gradient starts in grad_output, and what scales that
-# gradient, which is its position if weighted and its bag's length for a mean.
-KEY, GRADIENT, SCALE = range(3)
-
 LEAST_DIGIT_BITS = 3
 _BINS_IN_A_VECTOR = 1 << LEAST_DIGIT_BITS
-
-
-def entry_words(scaling: str) -> int:
-    return 2 if scaling == "none" else 3
-
-
-class Entries:
-    """One of the workspace's two arrays of entries. They follow `counts` words of histograms."""
-
-    def __init__(self, call: Call, counts: Index, side: Index, scaling: str) -> None:
-        self._words = entry_words(scaling)
-        self.start = call.workspace.cast("word") + (counts + side * call.index_count * self._words)
-
-    def __getitem__(self, number: Index) -> Pointer:
-        return self.start + number * self._words
-
-    def key(self, number: Index) -> Int:
-        return self[number].word(KEY)
 
 
 class Pass(NamedTuple):
@@ -51,16 +31,16 @@ class Pass(NamedTuple):
     side: int
 
 
-def sorting_routines(scaling: str) -> tuple[Routine, ...]:
+def sorting_routines(format: Format) -> tuple[Routine, ...]:
     """To list the entries and count their first digits; to count later digits; and to scatter."""
-    return routines([_list, _count, _scatter], scaling)
+    return routines([_list, _count, _scatter], format)
 
 
 class _Piece:
-    def __init__(self, k: Builder, task: Task, p: Pass, scaling: str) -> None:
+    def __init__(self, k: Builder, task: Task, p: Pass, format: Format) -> None:
         self._k, self._pass, self.call = k, p, Call.of(task)
         self.first, self.stop = share(task, p.pieces, self.call.index_count)
-        self.entries = Entries(self.call, p.pieces * p.bins, p.side, scaling)
+        self.entries = Entries(self.call, p.sizes, p.pieces * p.bins, p.side, format)
         self._histogram = self.histogram(task.number)
 
     def histogram(self, piece: Int) -> Pointer:
@@ -79,18 +59,16 @@ class _Piece:
         return before
 
 
-def _list(k: Builder, scaling: str) -> None:
+def _list(k: Builder, format: Format) -> None:
     task, p = k.task(Pass)
-    piece, sizes = _Piece(k, task, p, scaling), p.sizes
+    piece, sizes = _Piece(k, task, p, format), p.sizes
     call, offsets, bags = piece.call, piece.call.offsets, sizes.features * sizes.batch
     piece.clear()
 
     def add(position: Int, key: Int, gradient: Index, length: Index) -> None:
-        words = key, gradient, position if scaling == "weighted" else length
-        for word in range(entry_words(scaling)):
-            piece.entries[position].set_word(word, words[word])
+        piece.entries.set(position, key, gradient, position if format.scaling == "weighted" else length)
         piece.count(key)
-        if scaling == "weighted":
+        if format.scaling == "weighted":
             (call.out + position).store(k.zero(lanes=1))  # stays, if no row is behind it
 
     with k.loop(k.min(offsets[0], piece.stop), start=piece.first) as position:
@@ -103,21 +81,21 @@ def _list(k: Builder, scaling: str) -> None:
         with k.loop(k.min(stop_bag, base + sizes.batch), start=k.max(first_bag, base)) as bag:
             start, end = offsets[bag], offsets[bag + 1]
             with k.loop(k.min(end, piece.stop), start=k.max(start, piece.first)) as position:
-                index = call.index(k, position)
+                index = call.index_at(k, position)
                 key = k.select(index >= 0, first_key + index, sizes.pruned_key)
                 add(position, key, (bag - base) * sizes.total_dim + column, end - start)
 
 
-def _count(k: Builder, scaling: str) -> None:
-    piece = _Piece(k, *k.task(Pass), scaling)
+def _count(k: Builder, format: Format) -> None:
+    piece = _Piece(k, *k.task(Pass), format)
     piece.clear()
     with k.loop(piece.stop, start=piece.first) as number:
         piece.count(piece.entries.key(number))
 
 
-def _scatter(k: Builder, scaling: str) -> None:
+def _scatter(k: Builder, format: Format) -> None:
     task, p = k.task(Pass)
-    piece = _Piece(k, task, p, scaling)
+    piece = _Piece(k, task, p, format)
     cursors = task.scratch.cast("word")
     totals = cursors + p.bins
     # Every task adds up the histograms for itself, which takes no longer than waiting for one to do it.
@@ -133,7 +111,9 @@ def _scatter(k: Builder, scaling: str) -> None:
         cursors.set_word(digit, cursors.word(digit) + lower.value)
         lower.value += totals.word(digit)
 
-    destination = Entries(piece.call, p.pieces * p.bins, 1 - p.side, scaling)
+    destination = Entries(piece.call, p.sizes, p.pieces * p.bins, 1 - p.side, format)
     with k.loop(piece.stop, start=piece.first) as number:
-        entry = piece.entries[number].load(entry_words(scaling))
-        destination[piece.count(piece.entries.key(number), cursors)].store(entry)
+        entry = piece.entries[number].load(format.words)
+        place = destination[piece.count(piece.entries.key(number), cursors)]
+        place.store(entry)
+        place.plus_bytes(LINE_BYTES).prefetch()  # there are too many streams for the processor to follow

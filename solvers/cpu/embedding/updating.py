@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from solvers.cpu.embedding.arguments import Call, Sizes, share, state_of, weights_of
+from solvers.cpu.embedding.entries import Entries, Format
 from solvers.cpu.embedding.optimizers import Optimizer, Row, update_row
 from solvers.cpu.embedding.rows import Columns, Span, Style, reciprocal
-from solvers.cpu.embedding.sorting import GRADIENT, SCALE, Entries
 from solvers.cpu.jit import records
 from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import Routine, routines
@@ -31,7 +31,7 @@ class Variant(NamedTuple):
     style: Style
     weights_dtype: str
     grad_dtype: str
-    scaling: str
+    format: Format
     optimizer: Optimizer
 
 
@@ -56,7 +56,7 @@ class _Slices:
         self.k, self.variant = k, variant
         self.task, self.p = k.task(Updating)
         self.call = Call.of(self.task)
-        self.entries = Entries(self.call, self.p.counts, self.p.side, variant.scaling)
+        self.entries = Entries(self.call, self.p.sizes, self.p.counts, self.p.side, variant.format)
         self.count = k.ceil_div(self.call.index_count, self.p.slice_length)
 
     @contextmanager
@@ -74,8 +74,7 @@ class _Slices:
 
     def head(self, number: Int) -> Pointer:
         """The heads' sums follow both arrays of entries. The first slice has none."""
-        after_entries = Entries(self.call, self.p.counts, 2, self.variant.scaling).start
-        return after_entries.cast("fp32") + (number - 1) * self.p.pitch
+        return self.entries.beyond.cast("fp32") + (number - 1) * self.p.pitch
 
     def table_of(self, key: Int) -> Int:
         sizes = self.p.sizes
@@ -91,16 +90,16 @@ class _Slices:
 
     def sum_gradients(self, columns: Columns, row: Row, first: Int, stop: Int, total: Pointer) -> None:
         """Of some entries of one row. Also writes the gradients of their per-sample weights."""
-        k, call, scaling = self.k, self.call, self.variant.scaling
+        k, call, scaling = self.k, self.call, self.variant.format.scaling
 
         def gradient(entry: Int) -> Pointer:
-            return call.grad_output.cast(self.variant.grad_dtype) + self.entries[entry].word(GRADIENT)
+            return call.grad_output.cast(self.variant.grad_dtype) + self.entries.gradient(entry)
 
         def terms(entry: Int, block: Sequence[Span]) -> Iterator[tuple[Pointer, Vec | None]]:
             columns.prefetch_block(gradient(k.min(entry + self.p.prefetch, call.index_count - 1)), block)
             factor = None
             if scaling != "none":
-                scale = self.entries[entry].word(SCALE)
+                scale = self.entries.scale(entry)
                 factor = reciprocal(scale) if scaling == "mean" else (call.sample_weights + scale).load(1)
             yield gradient(entry), factor
 
@@ -111,7 +110,7 @@ class _Slices:
             with k.loop(stop, start=first) as entry:
                 source = gradient(entry)
                 product = columns.sum(lambda span: span.load(source) * span.load(row.weights))
-                (call.out + self.entries[entry].word(SCALE)).store(product)
+                (call.out + self.entries.scale(entry)).store(product)
 
 
 def _sum_heads(k: Builder, variant: Variant) -> None:
@@ -148,8 +147,7 @@ class _Runs:
             key = entries.key(self.first(run))
             with k.while_(lambda: key >= p.sizes.first_key_of[table.value + 1]):
                 table.value += 1
-            for word, value in enumerate(slices.row(table.value, key)):
-                self._rows.set_word(run * len(Row._fields) + word, value)
+            records.write(self._rows + run * len(Row._fields), slices.row(table.value, key))
 
     def first(self, run: Int) -> Int:
         return self._firsts.word(run)

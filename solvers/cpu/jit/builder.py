@@ -96,10 +96,8 @@ class Builder:
 
     def call(self, routine: Any, arguments: Any) -> None:
         """Call the routine that a record's field holds, with a record of arguments."""
-        words = list(records.leaves(arguments))
-        frame = self.stack(len(words), "word")
-        for index, word in enumerate(words):
-            frame.set_word(index, word)
+        frame = self.stack(len(list(records.leaves(arguments))), "word")
+        records.write(frame, arguments)
         self.call_c(routine.ref, "void", frame)
 
     # Values

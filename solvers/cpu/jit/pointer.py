@@ -50,7 +50,7 @@ class Pointer(Value):
 
     def broadcast(self, index: Int | int = 0) -> Vec:
         """One element in every lane."""
-        return (self + index).load(1).shuffle([0] * self.k.lanes)
+        return (self + index).load(1).spread(self.k.lanes)
 
     def load_first(self, count: Int | int) -> Vec:
         """A vector whose first `count` lanes are read, 0 <= count <= lanes. The rest are zero."""

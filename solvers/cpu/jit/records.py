@@ -59,6 +59,11 @@ def leaves(record: Any) -> Iterator[Any]:
             yield field
 
 
+def write(address: Pointer, record: Any) -> None:
+    for index, word in enumerate(leaves(record)):
+        address.set_word(index, word)
+
+
 def read(address: Pointer, record: type[R]) -> R:
     """Emit the loads of a record. LLVM drops those of unused fields."""
     positions = itertools.count()
