@@ -103,6 +103,11 @@ def make_bench():
     return lambda **options: Bench(cache_dir, **options)
 
 
+@pytest.fixture(scope="session")
+def fenced():
+    return Fenced
+
+
 @pytest.fixture
 def bench(make_bench):
     return make_bench()
