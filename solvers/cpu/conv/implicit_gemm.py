@@ -192,7 +192,7 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
         taps=taps,
         joined_taps=joined,
         multiply=multiply_routine(tile, layer.accumulator, fused=fused),
-        prefetch_lead=_prefetch_lead(blocking),
+        prefetch_lead=_prefetch_lead(layer, tile),
         a_rows_at=0,
         c_rows_at=table_bytes,
         sums_at=2 * table_bytes,
@@ -202,13 +202,12 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     )
 
 
-def _prefetch_lead(blocking: Blocking) -> int:
-    """A short sum prefetches a later tile's output: further along a wide block, else two tiles down."""
-    layer = blocking.layer
+def _prefetch_lead(layer: Layer, tile: TileShape) -> int:
+    """A short sum prefetches the output of the tile below."""
     if not layer.has_native_output or layer.taps * layer.channels > _SHORT_SUM:
         return 0
     w = layer.axes[-1]
-    return 4 * cut.LINE if blocking.block >= _SHORT_SUM * 4 else 12 * w.out_advance * w.out_stride
+    return tile.rows * w.out_advance * w.out_stride
 
 
 def _window(layer: Layer, box: Axes, chunk: int, lanes: int) -> tuple[Axes, int]:
