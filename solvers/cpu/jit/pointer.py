@@ -59,7 +59,8 @@ class Pointer(Value):
         suffix = "f32" if self.dtype == "fp32" else STORED_AS[self.dtype]
         zero = Vec(k, type, "zeroinitializer")
         name = f"masked.load.v{k.lanes}{suffix}.p0"
-        ref = k.intrinsic(name, type, self, k.first_lanes(count), zero)
+        alignment = Value(k, "i32", "1")  # LLVM needs it before version 22, and drops it from then on
+        ref = k.intrinsic(name, type, self, alignment, k.first_lanes(count), zero)
         return widen(Vec(k, type, ref), self.dtype)
 
     def store_first(self, value: Vec, count: Int | int) -> None:
