@@ -19,7 +19,7 @@ from solvers.cpu.embedding.entries import Format
 from solvers.cpu.embedding.optimizers import Optimizer
 from solvers.cpu.embedding.pooling import Pooling, pooling_routine
 from solvers.cpu.embedding.rows import Style
-from solvers.cpu.embedding.updating import SCRATCH_BYTES_PER_ENTRY, Updating, Variant, updating_routines
+from solvers.cpu.embedding.updating import Updating, Variant, updating_routines, updating_scratch_bytes
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.jit.records import Table
@@ -59,7 +59,7 @@ def forward_plan(ctx: mi.Context, problem: mi.EmbeddingProblem, style: Style) ->
         threads = useful_threads(ctx, cycles)
         tasks = wanted_tasks(threads, cycles)
         stage = Stage(pool, Pooling(sizes, tasks, depths), tasks)
-        return Program(ctx.target.runtime, [stage], 4 * _pitch(problem), parallel=threads > 1)
+        return Program(ctx.target.runtime, [stage], 8 * _pitch(problem), parallel=threads > 1)
 
     return _plan(program)
 
@@ -86,7 +86,7 @@ def backward_plan(ctx: mi.Context, problem: mi.EmbeddingProblem, style: Style, p
         tasks = min(wanted_tasks(threads, cycles), ceil_div(1 << count_bits, length))
         slices = Updating(sizes, tasks, pieces << bits, passes % 2, length, pitch, prefetch)
         stages += [Stage(step, slices, tasks) for step in updating]
-        scratch_bytes = max(16 << bits, 4 * pitch + SCRATCH_BYTES_PER_ENTRY * (length + 1))
+        scratch_bytes = max(16 << bits, updating_scratch_bytes(slices))
         # With no indices there is no workspace, and nothing to do.
         return Program(ctx.target.runtime, stages if count_bits else [], scratch_bytes, parallel=tasks > 1)
 

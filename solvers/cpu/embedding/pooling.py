@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from solvers.cpu.embedding.arguments import Call, Sizes, share, weights_of
-from solvers.cpu.embedding.rows import Columns, Span, Style, reciprocal
-from solvers.cpu.jit.builder import Builder, Variable
+from solvers.cpu.embedding.rows import Columns, LongSum, Span, Style, reciprocal
+from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
@@ -54,18 +54,23 @@ def _pool(k: Builder, style: Style, weights_dtype: str, out_dtype: str, scaling:
 
         def pool_bag(start: Int, end: Int, result: Pointer) -> None:
             factor = reciprocal(k.max(end - start, 1)) if scaling == "mean" else None
-            with k.loop(k.max(end, start + 1), start=start, step=_ROWS_IN_A_PART) as part:
-                part_end = k.min(part + _ROWS_IN_A_PART, end)
-                for block in columns.sum_rows(part, part_end, terms):
-                    sums = [(span, Variable(value)) for span, value in block]
-                    with k.when(part > start):
-                        for span, total in sums:
-                            total.value += span.load(task.scratch)
-                    for is_last in k.branch(part_end >= end):
-                        for span, total in sums:
-                            if is_last and factor is not None:
-                                total.value *= factor.spread(span.lanes)
-                            span.store(result if is_last else task.scratch, total.value)
+
+            def write(span: Span, total: Vec) -> None:
+                span.store(result, total if factor is None else total * factor.spread(span.lanes))
+
+            for is_short in k.branch(end - start <= _ROWS_IN_A_PART):
+                if is_short:
+                    for span, total in columns.sum_rows(start, end, terms):
+                        write(span, total)
+                    continue
+                parts = LongSum(task.scratch)
+                for span in columns:
+                    parts[span] = k.zero(lanes=span.lanes)
+                with k.loop(end, start=start, step=_ROWS_IN_A_PART) as part:
+                    for span, total in columns.sum_rows(part, k.min(part + _ROWS_IN_A_PART, end), terms):
+                        parts.add(span, total)
+                for span in columns:
+                    write(span, parts[span])
 
         with k.loop(k.min(call.offsets[first] + ahead, last + 1), start=call.offsets[first]) as position:
             columns.prefetch(weights + call.index_at(k, position) * columns.dim)

@@ -75,7 +75,7 @@ class Columns:
             folded = folded.shuffle(range(half)) + folded.shuffle(range(half, 2 * half))
         return folded
 
-    def sum_rows(self, first: Index, stop: Index, terms: Terms) -> Iterator[list[tuple[Span, Vec]]]:
+    def sum_rows(self, first: Index, stop: Index, terms: Terms) -> Iterator[tuple[Span, Vec]]:
         """Block by block, the sum of the rows at some positions."""
         for block in self.blocks():
             sums = [Variable(self.k.zero(lanes=span.lanes)) for span in block]
@@ -84,7 +84,7 @@ class Columns:
                     for span, total in zip(block, sums, strict=True):
                         value = span.load(row)
                         total.value += value if factor is None else value * factor.spread(span.lanes)
-            yield [(span, total.value) for span, total in zip(block, sums, strict=True)]
+            yield from ((span, total.value) for span, total in zip(block, sums, strict=True))
 
     def prefetch(self, row: Pointer) -> None:
         if self.style.scalar:
@@ -111,6 +111,28 @@ class Columns:
     def _padded(self, value: Vec) -> Vec:
         lanes = [min(lane, value.lanes) for lane in range(self._lanes)]
         return value.shuffle(lanes, value.constant(0))
+
+
+class LongSum:
+    """A row of fp64 in memory. It adds up the fp32 sums of parts, however many, with no further error."""
+
+    def __init__(self, memory: Pointer) -> None:
+        self._words = memory.cast("word")
+
+    def __setitem__(self, span: Span, value: Vec) -> None:
+        self._store(span, value.convert("fpext", "double"))
+
+    def __getitem__(self, span: Span) -> Vec:
+        return self._load(span).convert("fptrunc", "float")
+
+    def add(self, span: Span, value: Vec) -> None:
+        self._store(span, self._load(span).binary("fadd", value.convert("fpext", "double")))
+
+    def _load(self, span: Span) -> Vec:
+        return span.load(self._words).convert("bitcast", "double")
+
+    def _store(self, span: Span, value: Vec) -> None:
+        span.store(self._words, value.convert("bitcast", "i64"))
 
 
 def reciprocal(count: Int) -> Vec:

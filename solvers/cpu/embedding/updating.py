@@ -14,15 +14,12 @@ from typing import NamedTuple
 from solvers.cpu.embedding.arguments import Call, Sizes, share, state_of, weights_of
 from solvers.cpu.embedding.entries import Entries, Format
 from solvers.cpu.embedding.optimizers import Optimizer, Row, update_row
-from solvers.cpu.embedding.rows import Columns, Span, Style, reciprocal
+from solvers.cpu.embedding.rows import Columns, LongSum, Span, Style, reciprocal
 from solvers.cpu.jit import records
 from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
-
-# Scratch memory holds a row's gradient, then for each run of a slice its first entry, then its `Row`.
-SCRATCH_BYTES_PER_ENTRY = 8 * (1 + len(Row._fields))
 
 
 class Variant(NamedTuple):
@@ -43,6 +40,11 @@ class Updating(NamedTuple):
     slice_length: int
     pitch: int  # of the heads' sums
     prefetch: int  # how many rows ahead
+
+
+def updating_scratch_bytes(p: Updating) -> int:
+    """A row's gradient, its `LongSum`, then for each run of a slice its first entry, then its `Row`."""
+    return 12 * p.pitch + 8 * (1 + len(Row._fields)) * (p.slice_length + 1)
 
 
 def updating_routines(variant: Variant) -> tuple[Routine, ...]:
@@ -103,14 +105,25 @@ class _Slices:
                 factor = reciprocal(scale) if scaling == "mean" else (call.sample_weights + scale).load(1)
             yield gradient(entry), factor
 
-        for block in columns.sum_rows(first, stop, terms):
-            for span, value in block:
-                span.store(total, value)
+        for span, value in columns.sum_rows(first, stop, terms):
+            span.store(total, value)
         if scaling == "weighted":
             with k.loop(stop, start=first) as entry:
                 source = gradient(entry)
                 product = columns.sum(lambda span: span.load(source) * span.load(row.weights))
                 (call.out + self.entries.scale(entry)).store(product)
+
+    def add_heads(self, columns: Columns, row: Row, first: Int, total: Pointer) -> None:
+        """Those of the slices from `first` on that continue this row's run."""
+        k, number, parts = self.k, Variable(first), LongSum(self.task.scratch + self.p.pitch)
+        for span in columns:
+            parts[span] = span.load(total)
+        with k.while_(lambda: k.equal(self.key_or_none(number.value * self.p.slice_length), row.key)):
+            for span in columns:
+                parts.add(span, span.load(self.head(number.value)))
+            number.value += 1
+        for span in columns:
+            span.store(total, parts[span])
 
 
 def _sum_heads(k: Builder, variant: Variant) -> None:
@@ -130,7 +143,7 @@ class _Runs:
     def __init__(self, slices: _Slices, start: Int, stop: Int) -> None:
         k, p, entries = slices.k, slices.p, slices.entries
         self._k, self._variant = k, slices.variant
-        self._firsts = (slices.task.scratch + p.pitch).cast("word")
+        self._firsts = (slices.task.scratch + 3 * p.pitch).cast("word")
         self._rows = self._firsts + (p.slice_length + 1)
 
         count, previous = Variable(k.int(0)), Variable(slices.key_or_none(start - 1))
@@ -182,9 +195,5 @@ def _update(k: Builder, variant: Variant) -> None:
             columns = Columns(k, variant.style, row.dim)
             slices.sum_gradients(columns, row, runs.first(run), end, total)
             with k.when(end >= stop):
-                later = Variable(number + 1)
-                with k.while_(lambda: k.equal(slices.key_or_none(later.value * p.slice_length), row.key)):
-                    for span in columns:
-                        span.store(total, span.load(total) + span.load(slices.head(later.value)))
-                    later.value += 1
+                slices.add_heads(columns, row, number + 1, total)
             update_row(variant.optimizer, slices.call, columns, row, total)

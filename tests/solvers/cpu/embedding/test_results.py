@@ -72,7 +72,7 @@ def test_other_vector_widths(lanes, monkeypatch):
 @pytest.mark.parametrize(
     "sizes",
     [
-        {"tables": [(9, dim) for dim in range(1, 131)], "batch": 3, "bag_length": 4},
+        {"tables": [(9, dim) for dim in range(1, 131)], "batch": 3, "bag_length": 60},
         {"tables": [(1 + table % 5, 3) for table in range(1000)], "batch": 2, "bag_length": 1},
         {"tables": [(3, 4099), (40, 2)], "batch": 40, "bag_length": 15},
         {"tables": [(300_000, 2), (2, 5)], "batch": 1000, "bag_length": 20},
@@ -99,6 +99,17 @@ def test_hot_rows_that_all_lie_in_one_bag(runs, pruned, direction, handle):
     inputs["per_sample_weights"] = rng.random(len(indices), np.float32)
     inputs |= {"indices": indices, "offsets": np.array([0, 0, len(indices), len(indices)])}
     check_all(problem, inputs, handle)
+
+
+@pytest.mark.parametrize("solver", [NAIVE, GENERAL])
+def test_millions_of_equal_terms_lose_no_accuracy(solver, handle):
+    count, tenth = 3_000_000, np.full((1, 5), 0.1, np.float32)
+    problem = mi.EmbeddingProblem(tables=[(1, 5)], batch=1, optimizer="sgd")
+    arrays = [tenth.copy()], np.zeros(count, np.int32), np.array([0, count])
+    np.testing.assert_allclose(mi.find_embedding(problem, handle, solver=solver)(*arrays), count / 10, 1e-5)
+    step = mi.find_embedding(problem.replace(direction="bwd"), handle, solver=solver)
+    step(*arrays, grad_output=tenth, lr=1.0)
+    np.testing.assert_allclose(arrays[0][0], -count / 10, 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(24))
