@@ -92,32 +92,16 @@ class KeyFields(NamedTuple):
             return own
         p = problem
         # MIOpen names the first layout that fits the strides, and single elements fit NCHW.
-        single = p.rank == 2 and max(p.c, p.k, *p.size, *p.out_size, *p.filter) == 1
+        single = p.c == 1 and p.rank == 2 and max(p.k, *p.size, *p.out_size, *p.filter) == 1
         shape = (p.n, p.c, p.k, p.size, p.out_size, p.filter, p.pad, p.stride, p.dilation, p.groups)
         return cls(*shape, p.direction, layouts_of("NCHW" if single else p.layout, p.rank), _DTYPES[p.dtype])
 
     def __str__(self) -> str:
-        order = slice(None, None, 1 if self.direction == "fwd" else -1)
-        source, result = [(self.c, *self.size), (self.k, *self.out_size)][order]
-        layouts, types = self.layouts[order], self.types[order]
-        words = [
-            *source,
-            _crossed(self.filter),
-            *result,
-            self.n,
-            _crossed(self.pad),
-            _crossed(self.stride),
-            _crossed(self.dilation),
-            self.bias,
-            *(layouts[:1] if set(layouts) == {LAYOUTS[len(self.size)][0]} else layouts),
-            types[0] if len(set(types)) == 1 else "".join(types),
-            DIRECTION_LETTERS[self.direction] + (f"_g{self.groups}" if self.groups > 1 else ""),
-        ]
-        key = "-".join(map(str, words))
-        if any(self.casts) or self.arithmetic:
-            casts = zip("iwox", (*self.casts[order], self.arithmetic), strict=True)
-            key += "".join([f"_c{role}{cast}" for role, cast in casts if cast])
-        return key
+        source, result = (self.c, *self.size), (self.k, *self.out_size)
+        if self.direction != "fwd":
+            source, result = result, source
+        sides = "%d-%d-%d" if len(source) == 3 else "%d-%d-%d-%d"
+        return f"{sides % source}-{_crossed(self.filter)}-{sides % result}-{self.n}-{_ending(*self[6:])}"
 
     @property
     def item_sizes(self) -> list[int]:
@@ -177,6 +161,32 @@ def suffix(fusion: Fusion | None, constant_weights: bool) -> str:
 @lru_cache(maxsize=1024)
 def _crossed(values: tuple[int, ...]) -> str:
     return "x".join(map(str, values))
+
+
+@lru_cache(maxsize=1024)
+def _ending(
+    pad: tuple[int, ...],
+    stride: tuple[int, ...],
+    dilation: tuple[int, ...],
+    groups: int,
+    direction: str,
+    layouts: Trio,
+    types: Trio,
+    casts: Trio,
+    arithmetic: str,
+    bias: int,
+) -> str:
+    """What follows the sizes in a key, which few layers differ in."""
+    order = slice(None, None, 1 if direction == "fwd" else -1)
+    words = [
+        *map(_crossed, (pad, stride, dilation)),
+        str(bias),
+        *(layouts[:1] if set(layouts) == {LAYOUTS[len(pad)][0]} else layouts[order]),
+        types[0] if len(set(types)) == 1 else "".join(types[order]),
+        DIRECTION_LETTERS[direction] + (f"_g{groups}" if groups > 1 else ""),
+    ]
+    roles = zip("iwox", (*casts[order], arithmetic), strict=True)
+    return "-".join(words) + "".join(f"_c{role}{cast}" for role, cast in roles if cast)
 
 
 @attrs.frozen

@@ -11,20 +11,18 @@ from typing import Any
 import attrs
 import numpy as np
 
-from miopen_py.conv import fields, keys, reference
+from miopen_py.conv import checking, fields, keys, validation
 from miopen_py.conv.features import features
 from miopen_py.conv.fusion import Fusion
+from miopen_py.conv.labels import label
 from miopen_py.dtypes import ITEM_SIZES
 from miopen_py.errors import BadProblem
 from miopen_py.problem import Operand, Problem
-from miopen_py.sampling import random_values
 
 DTYPES = ("fp32", "fp16", "bf16", "int8")
 LAYOUTS = {"NCHW": "NCHW", "NHWC": "NHWC", "NCDHW": "NCHW", "NDHWC": "NHWC"}
 DIRECTIONS = ("fwd", "bwd", "wrw")
 
-_TOLERANCES = {"fp32": 1e-4, "fp16": 3e-3, "bf16": 2e-2, "int8": 0.0}
-_TF32_TOLERANCE = 3e-3
 _EXCHANGED_DIRECTION = {"fwd": "bwd", "bwd": "fwd", "wrw": "wrw"}
 _EXCHANGED_OPERAND = {"x": "dy", "dy": "x"}
 
@@ -71,7 +69,7 @@ class ConvProblem(Problem):
         constant_weights: bool = False,
     ) -> None:
         layout = fields.choice("layout", layout, LAYOUTS)
-        rank = _rank(layout, size=size, filter=filter, stride=stride, pad=pad, dilation=dilation)
+        rank = validation.rank(layout, size=size, filter=filter, stride=stride, pad=pad, dilation=dilation)
         ConvProblem.__attrs_init__(
             self,
             n=fields.integer("n", n, 0),
@@ -90,7 +88,7 @@ class ConvProblem(Problem):
             output_pad=fields.axes("output_pad", output_pad, rank, 0),
             constant_weights=fields.flag("constant_weights", constant_weights),
         )
-        self._check()
+        validation.check(self)
 
     # Every lookup hashes its problem, and attrs caches a hash only for an __init__ of its own.
     @cached_property
@@ -106,31 +104,6 @@ class ConvProblem(Problem):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ConvProblem) and self._values == other._values
-
-    def _check(self) -> None:
-        if self.c % self.groups or self.k % self.groups:
-            raise BadProblem(f"groups ({self.groups}) must divide both c ({self.c}) and k ({self.k})")
-        if self.dtype == "int8" and self.direction != "fwd":
-            raise BadProblem(f"dtype int8 is for direction fwd only, not {self.direction}")
-        if self.dtype == "int8" and self.transposed:
-            raise BadProblem("dtype int8 cannot be transposed, which is the backward-data computation")
-        if self.constant_weights and self.direction == "wrw":
-            raise BadProblem("constant_weights has no meaning for direction wrw, which reads no weights")
-        if any(self.output_pad) and not self.transposed:
-            raise BadProblem(f"output_pad {self.output_pad} needs transposed=True")
-        if any(extra >= step for extra, step in zip(self.output_pad, self.stride, strict=True)):
-            raise BadProblem(f"output_pad {self.output_pad} must be smaller than stride {self.stride}")
-        if min(self.out_size) < 1:
-            if self.transposed:
-                raise BadProblem(f"pad {self.pad} removes the whole output of size {self.size}")
-            raise BadProblem(
-                f"filter {self.filter} with dilation {self.dilation} is larger than "
-                f"size {self.size} with pad {self.pad}"
-            )
-        if max(self.out_size) > fields.LARGEST_NUMBER:
-            raise BadProblem(f"size, pad and stride give an output side above {fields.LARGEST_NUMBER}")
-        for tensor, shape in (("x", self.x_shape), ("w", self.w_shape), ("y", self.y_shape)):
-            fields.check_elements(tensor, shape)
 
     @classmethod
     def from_key(cls, key: str) -> ConvProblem:
@@ -296,32 +269,16 @@ class ConvProblem(Problem):
         return _EXCHANGED_OPERAND.get(operand, operand) if self.transposed else operand
 
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
-        first, second, out, *others = self.operands
-        # Keeps results near 1, without pushing fp16 operands towards subnormals.
-        scale = max(math.sqrt(2 * out.size / max(self.flops, 1)), 1 / 64)
-        values = {operand.name: random_values(rng, operand) for operand in (first, *others)}
-        scales = {name: float(np.float32(rng.uniform(0.5, 1.5))) for name in self.scalars}
-        return {**values, second.name: random_values(rng, second, scale), **scales}
-
-    def _canonical_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        shapes = {operand.name: operand.shape for operand in self.canonical().operands}
-        named = {self.canonical_name(name): value for name, value in inputs.items()}
-        arrays = {name: np.reshape(value, shapes[name]) for name, value in named.items() if name in shapes}
-        return {**self.scalars, **named, **arrays}
+        return checking.sample(self, rng)
 
     def reference(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        shape = self.operands[2].shape
-        if self.empty:
-            return {"out": np.zeros(shape)}
-        return {"out": reference.whole(self.canonical(), self._canonical_inputs(inputs)).reshape(shape)}
+        return {"out": checking.expected(self, inputs)}
 
     def reference_at(self, inputs: Mapping[str, Any], name: str, indices: np.ndarray) -> np.ndarray:
-        if self.empty:
-            return np.zeros(len(indices))
-        return reference.at(self.canonical(), self._canonical_inputs(inputs), indices)
+        return checking.expected_at(self, inputs, indices)
 
     def tolerance(self, accuracy: str) -> float:
-        return _TF32_TOLERANCE if (self.dtype, accuracy) == ("fp32", "tf32") else _TOLERANCES[self.dtype]
+        return checking.tolerance(self.dtype, accuracy)
 
     def features(self) -> Mapping[str, float | str]:
         return features(self)
@@ -331,21 +288,7 @@ class ConvProblem(Problem):
         return self.c, self.k, self.size, self.filter, self.stride, self.groups
 
     def label(self) -> str:
-        def sides(values: tuple[int, ...]) -> str:
-            return "x".join(map(str, values))
-
-        words = [
-            self.direction,
-            f"n{self.n}",
-            f"{self.c}>{self.k}",
-            sides(self.size),
-            f"f{sides(self.filter)}",
-        ]
-        for letter, values, usual in (("s", self.stride, 1), ("p", self.pad, 0), ("d", self.dilation, 1)):
-            if set(values) != {usual}:
-                words.append(letter + sides(values[:1] if len(set(values)) == 1 else values))
-        words += [f"g{self.groups}"] * (self.groups > 1) + ["transposed"] * self.transposed
-        return " ".join([*words, self.dtype, self.layout]) + keys.suffix(self.fusion, self.constant_weights)
+        return label(self)
 
 
 _FIELD_NAMES = tuple(attrs.fields_dict(ConvProblem))
@@ -390,14 +333,3 @@ class FusedConvProblem(ConvProblem):  # type: ignore[override]
     def fallback_keys(self) -> tuple[str, ...]:
         plain = self.plain
         return (*super().fallback_keys, plain.key, *plain.fallback_keys)
-
-
-def _rank(layout: str, **axes: Axes) -> int:
-    """The first field that lists its axes decides; with integers alone, the layout's name does."""
-    for field, value in axes.items():
-        count = fields.axis_count(value)
-        if count is not None:
-            if not 1 <= count <= 3:
-                raise BadProblem(f"{field} must have 1 to 3 numbers, not {count}")
-            return count
-    return len(layout) - 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -125,16 +126,13 @@ class Ranking:
     def by_wti(self) -> Iterator[Choice]:
         if self.screen.rules.skipped("wti") is not None:
             return
-        scored = []
-        for solver in self.solvers.values():
-            if (
-                self.refusal(solver) is None
-                and (wti := self.wti(solver)) >= 0
-                and self.screen.is_dynamic(solver)
-            ):
-                scored.append((wti, solver))
-        scored.sort(key=lambda pair: -pair[0])  # stable, so ties keep registration order
+        screen, canonical = self.screen, self.canonical
+        usable = [solver for solver in self.solvers.values() if screen.refusal(solver, canonical) is None]
+        scored = [(self.wti(solver), solver) for solver in usable if solver.name not in self._unbuildable]
+        scored.sort(key=itemgetter(0), reverse=True)  # stable, so ties keep registration order
         for wti, solver in scored:
+            if wti < 0 or not screen.is_dynamic(solver):
+                continue
             if isinstance(option := self.default_option(solver), Option):
                 yield Choice(option, "wti", wti)
 
