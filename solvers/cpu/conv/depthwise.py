@@ -28,7 +28,7 @@ class _NarrowGroupSolver(CpuConvSolver):
 
 
 class CpuDepthwise(_NarrowGroupSolver):
-    """Forward and backward data. Config: `vectors` run along the groups, a group's filters, or the pixels."""
+    """Forward and backward data. Config: what the `vectors` run along. See `Form` and `depthwise_rows`."""
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         refusal = float_data_refusal(problem)
@@ -86,13 +86,19 @@ def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusa
 @functools.lru_cache(maxsize=256)
 def _forms(problem: mi.ConvProblem, lanes: int) -> list[str]:
     """The choices of `vectors` that suit the groups, and fit in scratch."""
-    layer = layer_of(problem)
+    layer, is_gradient = layer_of(problem), problem.direction == "wrw"
+    divides_vector = 1 < layer.channels == layer.filters < lanes and lanes % layer.filters == 0
+    suited = {
+        "groups": layer.filters < lanes,
+        "filters": layer.filters > 1,
+        "channels": divides_vector and not is_gradient,
+    }
     forms = [
         vectors
-        for vectors, suits in (("groups", layer.filters < lanes), ("filters", layer.filters > 1))
+        for vectors, suits in suited.items()
         if suits and Form(layer, vectors, lanes).smallest_box_bytes <= LARGEST_PIECE_BYTES // 2
     ]
-    return [*forms, "pixels"] if problem.direction != "wrw" and depthwise_rows.suits(layer) else forms
+    return [*forms, "pixels"] if not is_gradient and depthwise_rows.suits(layer) else forms
 
 
 @functools.lru_cache(maxsize=256)

@@ -26,7 +26,7 @@ _LONGEST_STEP = 4  # along w, for reading in place; each is a compile
 _WIDE_REACH = 24  # cells under one filter
 _CACHED_ELEMENTS = 1 << 20
 # Cycles per vector.
-_SLIDING_TERM, _LOADING_TERM, SUM = 0.65, 0.8, 1.5
+_SLIDING_TERM, _LOADING_TERM, SUM, _TURN = 0.65, 0.8, 1.5, 0.3
 
 
 def term_cycles(axis: Axis, length: int) -> float:
@@ -37,9 +37,15 @@ def term_cycles(axis: Axis, length: int) -> float:
 
 
 class Form:
-    """A layer with its `vectors` along the "groups", or along one group's "filters"."""
+    """A layer with its `vectors` along the "groups", one group's "filters", or all the "channels".
+
+    Along the channels, it runs as a depthwise layer whose sums take turns in each lane of their group.
+    """
 
     def __init__(self, layer: Layer, vectors: str, lanes: int) -> None:
+        self.grouped, self.turns = layer, layer.channels if vectors == "channels" else 1
+        if self.turns > 1:
+            layer = _ungrouped(layer)
         self.layer, self.shape, self.lanes = layer, shape_of(layer), lanes
         self.broadcasts = vectors == "filters"
         self.regroups = not self.broadcasts and layer.channels * layer.filters > 1
@@ -52,7 +58,7 @@ class Form:
 
     def cycles(self, is_gradient: bool) -> float:
         layer, shape, lanes, w = self.layer, self.shape, self.lanes, self.layer.axes[-1]
-        outputs, rows = shape.cell_count * shape.outputs_per_cell, layer.channels * layer.taps
+        outputs, rows = shape.cell_count * shape.outputs_per_cell, self.turns * layer.channels * layer.taps
         if self.broadcasts:
             columns = layer.groups * ceil_div(layer.filters, lanes)
         else:
@@ -60,11 +66,11 @@ class Form:
         if is_gradient:
             total = _LOADING_TERM * outputs * round_up(rows, GRADIENT_ROWS)
         else:
-            total = term_cycles(w, shape.cells[-1].number) * shape.cell_count * rows + SUM * outputs
+            total = term_cycles(w, shape.cells[-1].number) * shape.cell_count * rows
+            total += (SUM + _TURN * (self.turns - 1)) * outputs
         total = columns * (total + costs.move(rows, is_copy=False))
         read, written = (ceil_div(each * layer.groups, lanes) for each in (layer.channels, layer.filters))
-        if is_gradient or not self.has_x_in_place:
-            total += costs.move(shape.inputs * read, layer.input.channel == 1)
+        total += costs.move(shape.inputs * read, layer.input.channel == 1)
         if not self.has_y_in_place:
             total += costs.move(outputs * written, layer.output.channel == 1)
         if self.regroups:
@@ -93,7 +99,9 @@ class Form:
             # Whole pixels leave each thread the part of the image that it had in the layer before.
             fewest, most = _FEWEST_IN_PLACE_CELLS, _IN_PLACE_CELLS
             largest = min(
-                _IN_PLACE_CHANNELS, _STAGED // self.layer.taps, groups // ceil_div(tasks * fewest, count)
+                _IN_PLACE_CHANNELS,
+                _STAGED // self.layer.weights.group,
+                groups // ceil_div(tasks * fewest, count),
             )
             block = even_size(groups, largest, cut.LINE)
             while (
@@ -216,6 +224,18 @@ def flattened(layer: Layer, filters: int) -> Layer:
     each = total // filters
     weights = Strides(layer.weights.slot, total, 1, each, 1)
     return layer._replace(groups=1, channels=1, filters=filters, taps=each, weights=weights)
+
+
+def _ungrouped(layer: Layer) -> Layer:
+    """Each channel as a group of its own, with one filter's worth of weights."""
+    return layer._replace(
+        groups=layer.groups * layer.channels,
+        channels=1,
+        filters=1,
+        input=layer.input._replace(group=layer.input.channel),
+        weights=Strides(layer.weights.slot, layer.channels * layer.taps, channel=1, tap=1),
+        output=layer.output._replace(group=layer.output.channel),
+    )
 
 
 def _scaled(strides: Axes, factor: int) -> Axes:

@@ -31,7 +31,7 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     block, cells = form.task_size(cut.wanted_tasks(threads, work))
     box = cut.balanced_box(shape.cells, cells, ceil_div(layer.groups, block), threads)
 
-    elements = Elements(form.broadcasts, shape.cells[-1].in_advance * form.has_x_in_place)
+    elements = Elements(form.broadcasts, shape.cells[-1].in_advance * form.has_x_in_place, form.turns)
     fusion = layer.fusion if form.has_y_in_place else None  # applied by the microkernel
     scratch, panels = Scratch(), form.panels(block, sliding_routine(elements, fusion))
     _, c_rows_at = (scratch.take(8 * math.prod(box)) for _ in range(2))
@@ -45,7 +45,11 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         result = layer.result(shape.cells, staged_stride(y))
 
     width, over_groups, w = form.weights_width(block), flattened(layer, layer.groups), layer.axes[-1]
-    if form.broadcasts:
+    pack = depthwise.PACK_WEIGHTS
+    if form.turns > 1:
+        tap_stride, channel_stride, pack = width, 0, depthwise.turns_packer(layer.dtype)
+        weights = form.grouped.packed_weights(width, layer.taps * width, tap_stride)
+    elif form.broadcasts:
         tap_stride, channel_stride = layer.channels * width, width
         weights = layer.packed_weights(width, panels.weights_stride, tap_stride)
     else:  # a group's weights keep their order
@@ -59,6 +63,7 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         weights=weights,
         reads_in_place=form.has_x_in_place,
         packed_channels=layer.channels if form.broadcasts else layer.weights.group,
+        turns=form.turns,
         x=x,
         y=y,
         panels=panels,
@@ -72,7 +77,7 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     )
     weights_bytes = 4 * round_up(panel_count * panels.weights_stride, cut.LINE)
     blocking = Blocking(over_groups, shape.cells, box, block, 1, "none", 0, weights_bytes, threads)
-    routines = depthwise.PREPARE_NOTHING, depthwise.PACK_WEIGHTS, depthwise.CONVOLVE
+    routines = depthwise.PREPARE_NOTHING, pack, depthwise.CONVOLVE
     return cut.blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))
 
 

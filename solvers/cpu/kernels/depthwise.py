@@ -4,6 +4,7 @@ They run in the nest of `kernels.blocked`, whose filters stand for the groups. A
 with its channels in their usual order, and multiplied a panel of groups at a time:
 
 - A depthwise block is one panel as it lies, with a group in each lane.
+- So is a block of groups that divide a vector, if each sum passes through all its group's lanes.
 - Other groups can also take one lane each, once a panel is regrouped as [pixel][member][lane].
 - Or a panel is a single group, with its filters in the lanes.
 """
@@ -15,7 +16,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from solvers.cpu.jit.builder import Builder
-from solvers.cpu.jit.kernel import Routine, routines
+from solvers.cpu.jit.kernel import Routine, routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.jit.values import Int
@@ -111,6 +112,7 @@ class Depthwise(NamedTuple):
     weights: Weights
     reads_in_place: int  # the window holds the addresses of its pixels
     packed_channels: int  # those of one group, or all its weights where groups are the lanes
+    turns: int  # see `lanewise.Elements`; the panels of `weights` are then the turns
     x: Side
     y: Side
     panels: Panels
@@ -153,6 +155,26 @@ def _pack_weights(k: Builder) -> None:
         p.weights.pack(k, step.buffers, group, lanes, Span(0, p.packed_channels), packed)
 
 
+def turns_packer(dtype: str) -> Routine:
+    return routine(_pack_turns, dtype)
+
+
+def _pack_turns(k: Builder, dtype: str) -> None:
+    """In each turn, a lane's channel meets the filter whose sum is passing through that lane."""
+    step, p = read_step(k, Depthwise)
+    w = p.weights
+    fill_zeros(k, step.weights, p.panels.weights_stride)
+    with k.loop(step.filters.length) as lane, k.loop(p.turns) as turn:
+        group, channel = divmod(step.filters.first + lane, p.turns)
+        first = (
+            group * w.group_stride + channel * w.channel_stride + (channel + turn) % p.turns * w.filter_stride
+        )
+        source = step.buffers.pointer(w.slot, dtype) + first
+        packed = step.weights + (turn * w.packed_panel_stride + lane)
+        with k.loop(w.taps) as tap:
+            packed[tap * w.packed_tap_stride] = (source + tap * w.tap_stride).load(1)
+
+
 def _convolve(k: Builder) -> None:
     step, p = read_step(k, Depthwise)
     source, result, box, scratch, panels = p.source, p.result, step.box, step.scratch, p.panels
@@ -187,6 +209,7 @@ def _convolve(k: Builder) -> None:
                 terms=phase.terms,
                 term_counts=phase.term_counts,
                 c_lead=p.c_lead,
+                b_turn_stride=p.weights.packed_panel_stride,
                 lookahead=p.lookahead,
                 ending=Ending(step.buffers, filters.first + first_filter),
             )

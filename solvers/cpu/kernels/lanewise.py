@@ -57,6 +57,7 @@ class SlidingProduct(NamedTuple):
     terms: Pointer  # pairs of offsets, into A and into B
     term_counts: Pointer
     c_lead: Index  # from an output to one that is worth prefetching
+    b_turn_stride: Index = 0
     lookahead: Lookahead = Lookahead()
     ending: Ending = Ending()  # only a fused routine reads it
 
@@ -86,6 +87,9 @@ class Elements(NamedTuple):
     broadcasts: bool = False
     # If not 0, A holds the address of each element's first column, and this is its step.
     address_step: int = 0
+    # Lanes that form one group. The terms are summed that many times, each with the next B, and
+    # in between every sum moves down one lane within its group. So it meets each of the group's channels.
+    turns: int = 1
 
 
 def sliding_routine(elements: Elements, fusion: mi.Fusion | None = None) -> Routine:
@@ -120,7 +124,7 @@ def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
             with k.loop(p.columns) as column:
                 if elements.address_step:
                     _prefetch_inputs(k, p, a_tile, column, tile * elements.address_step)
-                sums = _sum_runs(k, p, a_tile, column, tile, elements)
+                sums = _sum_turns(k, p, a_tile, column, tile, elements)
                 _store_tile(k, p, c_tile, column, sums, fusion)
 
 
@@ -153,30 +157,43 @@ def _store_tile(
         place = place.plus_bytes(step_bytes).opaque()
 
 
-def _sum_runs(
+def _sum_turns(
     k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, elements: Elements
 ) -> list[Vec]:
-    within, b = (column * p.a.column_stride).opaque(), p.b.column(column)
+    sums, turns = [Variable(k.zero()) for _ in range(tile)], elements.turns
+    with k.loop(turns) as turn:
+        _add_runs(k, p, sums, first, column, p.b.column(column) + turn * p.b_turn_stride, elements)
+        for total in sums:
+            total.value = total.value.shuffle([i - i % turns + (i + 1) % turns for i in range(k.lanes)])
+    return [total.value for total in sums]
+
+
+def _add_runs(
+    k: Builder,
+    p: SlidingProduct,
+    sums: list[Variable[Vec]],
+    first: Int,
+    column: Int,
+    b: Pointer,
+    elements: Elements,
+) -> None:
+    within, terms = (column * p.a.column_stride).opaque(), Variable(p.terms.cast("word"))
     a = (p.a.start.cast("word") if elements.address_step else p.a.start + within) + first
     step_bytes = k.int(4 * p.a.step).opaque()  # a scaled index would take longer to add
-    sums, terms = [Variable(k.zero()) for _ in range(tile)], Variable(p.terms.cast("word"))
     for kind, run in enumerate(RUNS):
         with k.loop(p.term_counts.word(kind)):
             place, first_tap = a + terms.value.word(0), b + terms.value.word(1)
             terms.value += 2
             factors = [first_tap[t * p.b.step] for t in range(run)]
-            for position in range(tile + run - 1):
+            for position in range(len(sums) + run - 1):
                 if elements.address_step:
                     element = place.pointer(position * elements.address_step)[within]
                 else:
-                    element, place = (
-                        _element(place, elements.broadcasts),
-                        place.plus_bytes(step_bytes).opaque(),
-                    )
+                    element = _element(place, elements.broadcasts)
+                    place = place.plus_bytes(step_bytes).opaque()
                 for t, factor in enumerate(factors):
-                    if 0 <= position - t < tile:
+                    if 0 <= position - t < len(sums):
                         sums[position - t].value += element * factor
-    return [total.value for total in sums]
 
 
 def _sum_gradient(k: Builder, broadcasts: bool) -> None:

@@ -16,6 +16,7 @@ GROUPINGS = [
     (77, 1, 1),
     (20, 1, 2),
     (9, 3, 1),
+    (7, 2, 2),
     (16, 4, 4),
     (5, 8, 8),
     (3, 2, 11),
@@ -89,7 +90,8 @@ def test_nan_stays_within_its_group_and_its_reach(bench, random_problems, direct
     [
         (96, 96, 96, "groups"),
         (32, 32, 64, "groups"),
-        (32, 128, 128, "groups"),
+        (32, 128, 128, "channels"),
+        (32, 96, 96, "groups"),
         (32, 256, 256, "filters"),
         (1, 1, 1, "pixels"),
     ],
