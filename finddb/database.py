@@ -61,8 +61,14 @@ class FindDb:
             found = self._lookup.fetch(
                 connection, key=key, name=hardware.name, architecture=hardware.architecture or None
             )
-            published = [_RECORDS.read(row) for row in found if row[0] is not None]
-            return published, len(published) < len(found)
+            published = []
+            for row in found:
+                try:
+                    published += [] if row[0] is None else [_RECORDS.read(row)]
+                except DamagedRow:
+                    if row[0] == hardware.name:  # tuning here could never repair a lender's
+                        raise
+            return published, any(row[0] is None for row in found)
 
         published, any_failed = self._connections.read(query, ([], False))
         failed = (
@@ -73,7 +79,8 @@ class FindDb:
         return published, failed
 
     def trials(self, hardware: Hardware, key: str) -> list[Trial]:
-        return list(self.scan(Trial, hardware.name, key=key))
+        """A damaged one counts as never made."""
+        return list(self.scan(Trial, hardware.name, key=key, on_damage=lambda error: None))
 
     def records(self, target: str | None = None) -> Iterator[Record]:
         return self.scan(Record, target)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,6 +15,8 @@ from finddb.model import DamagedRow, Entry, Hardware, Model, Outcome, Parameters
 
 _HARDWARE_COLUMNS = [schema.targets.c[field.name] for field in attrs.fields(Hardware)]
 _NONE = type(None)
+# SQLite keeps a value of any type in any column.
+_DAMAGE = (TypeError, ValueError, RecursionError, OverflowError)
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -71,7 +72,7 @@ def _plain_row(item: Parameters | Model, target_id: int) -> dict[str, Any]:
 def _plain_reader(kind: type, *types: type) -> Callable[[Sequence[Any]], Any]:
     def read(row: Sequence[Any]) -> Any:
         try:
-            return kind(_hardware(row), *map(_typed, row[4:], types))
+            return kind(_hardware(*row[:4]), *map(_typed, row[4:], types))
         except TypeError as error:
             raise DamagedRow(f"the {kind.__name__.lower()} row of {row[4]} is damaged ({error})") from None
 
@@ -81,8 +82,10 @@ def _plain_reader(kind: type, *types: type) -> Callable[[Sequence[Any]], Any]:
 def _read_record(row: Sequence[Any]) -> Record:
     key, entries, skipped, complete, basis, origin, published_at = row[4:]
     try:
+        if not (type(key) is type(basis) is type(origin) is str and type(published_at) is float):
+            raise TypeError("a column has the wrong type")
         return Record(
-            _hardware(row),
+            _hardware(*row[:4]),
             key,
             tuple([_entry(*fields) for fields in json.loads(entries)]),
             _skipped(skipped),
@@ -91,7 +94,7 @@ def _read_record(row: Sequence[Any]) -> Record:
             origin,
             published_at,
         )
-    except (TypeError, ValueError, RecursionError) as error:
+    except _DAMAGE as error:
         raise DamagedRow(f"the record of {key} is damaged ({error})") from None
 
 
@@ -101,18 +104,18 @@ def _read_trial(row: Sequence[Any]) -> Trial:
         if outcome == Outcome.PASSED and time_ms is None:
             raise ValueError("it passed but has no time")
         return Trial(
-            _hardware(row),
-            key,
-            solver,
+            _hardware(*row[:4]),
+            _typed(key, str),
+            _typed(solver, str),
             _typed(json.loads(config), dict),
             Outcome(outcome),
             _time(time_ms),
             _typed(workspace, int),
             _typed(json.loads(versions), dict),
-            detail,
-            measured_at,
+            _typed(detail, str),
+            _typed(measured_at, float),
         )
-    except (TypeError, ValueError, RecursionError) as error:
+    except _DAMAGE as error:
         raise DamagedRow(f"a trial of {key} is damaged ({error})") from None
 
 
@@ -122,22 +125,22 @@ def _skipped(text: str) -> dict[str, Any]:
     return {solver: _typed(configs, list) for solver, configs in _typed(json.loads(text), dict).items()}
 
 
-_known_hardware = lru_cache(maxsize=256)(Hardware)
-
-
-def _hardware(row: Sequence[Any]) -> Hardware:
-    return _known_hardware(row[0], row[1], row[2], _typed(row[3], int))
+@lru_cache(maxsize=256)
+def _hardware(*columns: Any) -> Hardware:
+    return Hardware(*map(_typed, columns, (str, str, str, int)))
 
 
 def _entry(solver: Any, config: Any, time_ms: Any, workspace: Any, stamp: Any, algorithm: Any) -> Entry:
     if not (type(solver) is type(stamp) is type(algorithm) is str and type(workspace) is int):
         raise TypeError("an entry has a field of the wrong type")
+    if not 0 <= workspace < 2**63:
+        raise ValueError("a workspace is out of range")
     return Entry(solver, _typed(config, dict, _NONE), _time(time_ms), workspace, stamp, algorithm)
 
 
 def _time(value: Any) -> float | None:
-    if value is not None and not math.isfinite(value):
-        raise ValueError("a time is not finite")
+    if value is not None and not abs(value) < 1e39:
+        raise ValueError("a time is out of range")
     return value
 
 

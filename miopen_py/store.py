@@ -2,124 +2,29 @@
 
 from __future__ import annotations
 
-import contextvars
-import os
 import reprlib
 import time
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 import attrs
 
 import finddb
-from finddb import Hardware, Location, Model, Outcome, Record, Trial
+from finddb import Hardware, Location, Outcome, Record, Trial
 from miopen_py import changes
 from miopen_py.errors import DatabaseError, DatabaseWarning
-from miopen_py.miopen.in_place import FindDbFile, find_dbs_at
-from miopen_py.settings import BUNDLE_DB
+from miopen_py.store_sources import MiopenSource, Source, patiently, system_sources
 from miopen_py.target import Target
 
 if TYPE_CHECKING:
     from finddb.database import FindDb
 
-# After a failure a database is left alone this long, so that it holds up one lookup rather than each.
-READ_RETRY_S = 5.0
 WRITE_RETRY_S = 60.0
-# A tuner that took a locked database for an empty one would measure again and publish too little.
-TUNER_WAIT_S = 20.0
-
-_patience_s = contextvars.ContextVar("patience_s", default=0.0)
 
 T = TypeVar("T")
 Result = TypeVar("Result", Trial, Record)
-
-
-class _Source:
-    """One database, opened at first use. Its first failure is a warning, and later ones are silent."""
-
-    def __init__(self, location: Location, read_only: bool) -> None:
-        self.location, self._read_only = location, read_only
-        self._database: FindDb | None = None
-        self._next_read, self._read_error = 0.0, ""
-        self._first_trouble = ""
-
-    @property
-    def database(self) -> FindDb:
-        if self._database is None:
-            from finddb.database import FindDb
-
-            self._database = FindDb(self.location, read_only=self._read_only)
-        return self._database
-
-    def read(self, query: Callable[[FindDb], T], otherwise: Any) -> T:
-        wait_s = _patience_s.get()
-        if time.monotonic() < self._next_read:
-            return otherwise
-        deadline = time.monotonic() + wait_s
-        while True:
-            try:
-                return otherwise if self._database is None and self._absent() else query(self.database)
-            except finddb.Error as error:
-                if isinstance(error, finddb.Busy) and time.monotonic() < deadline:
-                    continue
-                if not isinstance(error, finddb.DamagedRow):
-                    self._next_read = time.monotonic() + max(READ_RETRY_S, 3 * wait_s)
-                    self._read_error = str(error)
-                self.warn(f"{error}; going on without it")
-                return otherwise
-
-    def models(self) -> list[Model]:
-        return self.read(lambda db: list(db.scan(Model)), [])
-
-    def probe(self) -> None:
-        """See now whether a failure has passed."""
-        self._next_read = 0.0
-        self.read(lambda db: db.generation(), None)
-
-    def _absent(self) -> bool:
-        """Spares an untuned user the import of SQLAlchemy."""
-        path = self.location.path
-        if path is None or os.path.exists(path):
-            return self.location.in_memory
-        if self._read_only:
-            raise finddb.Error(f"the system find-db {path} does not exist")
-        return True
-
-    def save(self, trials: Collection[Trial], records: Iterable[Record]) -> None:
-        if time.monotonic() < self._next_read:  # writing to a damaged file could make it worse
-            raise finddb.Error(self._read_error)
-        self.database.save(trials=trials, records=records)
-
-    def warn(self, message: str) -> None:
-        if not self._first_trouble:
-            self._first_trouble = message
-            warnings.warn(message, DatabaseWarning, stacklevel=2)
-
-    def trouble(self) -> str:
-        return self._first_trouble
-
-    def close(self) -> None:
-        if self._database is not None:
-            self._database.close()
-
-
-class _MiopenSource(_Source):
-    """A find-db file in MIOpen's format."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(Location(path), read_only=True)
-        self._file = FindDbFile(path)
-        self._database = cast("FindDb", self._file)
-
-    def trouble(self) -> str:
-        skips = self._file.skips
-        return super().trouble() or (f"in {self.location}, skipped {skips.tally()}" if skips.counts else "")
-
-    def models(self) -> list[Model]:
-        return []
 
 
 class Store:
@@ -127,18 +32,18 @@ class Store:
 
     def __init__(self, target: Target, db: str, system_db: str | None) -> None:
         self.hardware = Hardware(**attrs.asdict(target.identity))
-        self._user = _Source(Location.parse(db), read_only=False)
+        self._user = Source(Location.parse(db), read_only=False)
         user_file, system_file = target.rules.user_file, target.rules.system_file
-        self._sources = [_MiopenSource(user_file), self._user] if user_file else [self._user]
+        self._sources = [MiopenSource(user_file), self._user] if user_file else [self._user]
         self._unfit_system_db = ""
         if system_db is not None:
             try:
-                self._sources += _system_sources(Location.parse(system_db), self.hardware)
+                self._sources += system_sources(Location.parse(system_db), self.hardware)
             except finddb.Error as error:
                 self._unfit_system_db = str(error)
                 warnings.warn(self._unfit_system_db, DatabaseWarning, stacklevel=2)
         elif system_file is not None:
-            self._sources.append(_MiopenSource(system_file))
+            self._sources.append(MiopenSource(system_file))
         self._unsaved_trials: dict[tuple[str, str], dict[tuple[str, str], Trial]] = {}  # by hardware and key
         self._unsaved_records: dict[tuple[str, str], Record] = {}
         self._next_write = 0.0
@@ -160,13 +65,10 @@ class Store:
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
-        """This thread's reads wait for a lock as long as writes do."""
-        token = _patience_s.set(TUNER_WAIT_S)
-        try:
+        """For tuning: a database that failed is tried again now, and locks are waited for."""
+        with patiently():
             self._user.probe()
             yield
-        finally:
-            _patience_s.reset(token)
 
     def model(self, kind: str) -> str | None:
         """The learned model of this hardware, or of the nearest that lends."""
@@ -200,7 +102,7 @@ class Store:
                     return [record], failures
         return sorted(records, key=lambda record: hardware.distance(record.hardware)), failures
 
-    def _sources_of(self, key: str) -> list[_Source]:
+    def _sources_of(self, key: str) -> list[Source]:
         return self._sources if key.isprintable() else []  # the very question would be an error
 
     def record(self, key: str, hardware: Hardware | None = None) -> Record | None:
@@ -285,13 +187,3 @@ def _storable(results: Iterable[Result]) -> list[Result]:
 
 def _unstorable(results: dict[T, Result]) -> dict[T, Result]:
     return {name: result for name, result in results.items() if finddb.unstorable(result)}
-
-
-def _system_sources(location: Location, hardware: Hardware) -> list[_Source]:
-    """`location` is a database of ours, a bundle, or MIOpen's file or directory."""
-    if (path := location.path) is not None:
-        if not os.path.exists(path / BUNDLE_DB) and (files := find_dbs_at(path, hardware)) is not None:
-            return [_MiopenSource(file) for file in files]
-        if os.path.isdir(path):
-            location = Location(path / BUNDLE_DB)
-    return [_Source(location, read_only=True)]

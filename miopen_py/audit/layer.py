@@ -76,13 +76,9 @@ class Layer:
         """Says "naive" or "GEMM" if a miss ends there."""
         if self.pick is None or self.hit:
             return None
-        return (
-            "naive"
-            if self.pick.wti == WTI_NAIVE
-            else "GEMM"
-            if self.pick.algorithm.upper() == "GEMM"
-            else None
-        )
+        if self.pick.wti == WTI_NAIVE:
+            return "naive"
+        return "GEMM" if self.pick.algorithm.upper() == "GEMM" else None
 
     @property
     def total_ms(self) -> float:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\^\[)\[[0-9;?]{0,40}[A-Za-z]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _CHARACTERS = {
     **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
     **dict.fromkeys([0x200B, 0xFEFF, 0x1A], ""),
@@ -20,4 +21,6 @@ def uncoloured(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", uncoloured(text)).translate(_CHARACTERS)
+    # One character at a time: ordering a run of combining marks takes quadratic time.
+    text = _NOT_ASCII.sub(lambda match: unicodedata.normalize("NFKC", match[0]), uncoloured(text))
+    return text.translate(_CHARACTERS)

@@ -77,6 +77,5 @@ def split(listed: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     layers = {example.problem.layer for example in listed}
     shuffled = sorted(layers, key=lambda layer: hashlib.sha256(repr(layer).encode()).digest())
     held_out = set(shuffled[::_HELD_OUT_ONE_IN])
-    return [e for e in listed if e.problem.layer not in held_out], [
-        e for e in listed if e.problem.layer in held_out
-    ]
+    seen = [example for example in listed if example.problem.layer not in held_out]
+    return seen, [example for example in listed if example.problem.layer in held_out]

@@ -62,10 +62,10 @@ class Forest:
         return forest
 
 
-def _rounded_down(threshold: float) -> np.float32:
+def _rounded_down(threshold: float) -> float:
     """LightGBM's thresholds are doubles. One rounded up could land on a value that belongs to its right."""
     single = np.float32(min(threshold, float(np.finfo(np.float32).max)))
-    return single if float(single) <= threshold else np.nextafter(single, np.float32(-np.inf))
+    return float(single if float(single) <= threshold else np.nextafter(single, np.float32(-np.inf)))
 
 
 class Forests:

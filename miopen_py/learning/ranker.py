@@ -74,7 +74,7 @@ class Ranker:
                 },
             )
             ranker._forests  # noqa: B018
-        except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
             raise ValueError(f"it is damaged ({error!r})") from None
         return ranker
 

@@ -28,6 +28,7 @@ _NOTES = ("kind", "name", "comment")
 _SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]]+""")
 _KEY_LIKE = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d|^emb-\d", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d[\d.]*(e[-+]?\d+)?|nan|inf|infinity)|n/a", re.IGNORECASE)
+_FAILED_CELL = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")  # and so no comment
 _THOUSANDS = re.compile(r"""(?<![^\s"';|])\d{1,3}(,\d{3}){1,3}(?![^\s"';|])""")
 _TRAILING_COMMA = re.compile(r",\s*(?=[}\]]|$)")
 
@@ -42,6 +43,8 @@ def parse_line(line: str) -> list[tuple[KeyedProblem, int]]:
     words = _SEPARATORS.split(text)
     found = [word for word in words if _KEY_LIKE.search(word[: keys.LONGEST_KEY])]
     counts = [word for word in words if _NUMBER.fullmatch(word)] if found else []
+    if found and (failed := _FAILED_CELL.search(line)):
+        raise BadProblem(f"the spreadsheet's {failed[0]} is no count")
     if counts and (len(counts) > 1 or len(found) > 1):
         raise BadProblem("it is unclear which number counts which key: give one key and one count a line")
     count = fields.integer("the count", _tidied(counts[0]), 1) if counts else 1

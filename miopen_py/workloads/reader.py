@@ -28,7 +28,7 @@ _LONGEST_CALL = 1000
 _JSON_START = re.compile(r"\s*(\[\s*)?\{")
 _JSON_INSIDE = re.compile(r"""\s*(["{}\[\]]|(-?[\d.e+-]+|true|false|null),?\s*$)""")
 _MAYBE_KEY = re.compile(r"[-\u2010-\u2015\u2212\uff0d]\d+([xX\xd7\uff58]|tables\.)")
-_MAYBE_USEFUL = re.compile(r'-\d+x|conv\w* +-|Conv|AInfer|"(?:key|filter)"')
+_MAYBE_USEFUL = re.compile(r'-\d+x|conv\w{0,8} +-|Conv|AInfer|"(?:key|filter|tables)"')
 _NO_CONTENT = re.compile(r"""[\s,;|"'`\[\]\ufeff\u200b\x1a-]*(#|$)""")
 
 
@@ -135,7 +135,9 @@ class Reader:
         elif ("conv" in line or "AInfer" in line) and (start := pasted.NAMELESS.match(line)):
             self._read_commands(f"{start[0]}{DRIVER} {line[start.end() :]}")
         elif _MAYBE_KEY.search(line) or (
-            "{" in line and (not self._is_log or '"filter"' in line) and _JSON_START.match(line)
+            "{" in line
+            and (not self._is_log or '"filter"' in line or '"tables"' in line)
+            and _JSON_START.match(line)
         ):
             self._read_listed(line)
         else:

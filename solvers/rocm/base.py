@@ -56,4 +56,5 @@ class MiopenSolver(mi.Solver):
 
 def variant(base: type[MiopenSolver], name: str, **members: Any) -> type[MiopenSolver]:
     """A solver whose name is no identifier, as those of C++ templates are not."""
-    return type(name, (base,), {"__module__": base.__module__, **members})
+    spelled = name.encode("unicode_escape").decode()  # Python refuses NUL and surrogates in a class's own
+    return type(spelled, (base,), {"__module__": base.__module__, "name": name, **members})

@@ -29,8 +29,8 @@ class Network:
         ]
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        values = {self._input: (output := inputs.astype(np.float32))}
         with np.errstate(all="ignore"):
+            values = {self._input: (output := inputs.astype(np.float32))}
             for name, operation, sources in self._steps:
                 output = values[name] = operation(*[values[source] for source in sources])
         return output

@@ -77,8 +77,8 @@ class _Model:
             raise ValueError("the metadata does not describe the network")
 
     def rank(self, case: Case) -> list[mi.Suggestion]:
-        centred = np.array(self._features(case)) - self._mean
-        scaled = np.divide(centred, self._std, out=np.zeros_like(centred), where=self._std != 0)
+        with np.errstate(all="ignore"):
+            scaled = np.where(self._std == 0, 0, (self._features(case) - self._mean) / self._std)
         scores = self._network(scaled)[-len(self._solvers) :]
         return [self._solvers[position] for position in np.argsort(-scores, kind="stable")]
 

@@ -16,8 +16,8 @@ import miopen_py as mi
 import processes
 import toys
 from command_line import invoke
-from finddb import connections
-from miopen_py import store
+from finddb import Outcome, Trial, connections
+from miopen_py import store_sources
 from miopen_py.selection import dispatcher
 from toys import Axpy, solver
 
@@ -77,7 +77,7 @@ def test_a_path_that_is_no_database(setting, cause, tmp_path):
 
 def test_a_locked_file_serves_again_once_it_is_free(db, monkeypatch):
     monkeypatch.setattr(connections, "READ_WAIT_S", 0.05)
-    monkeypatch.setattr(store, "READ_RETRY_S", 0.05)
+    monkeypatch.setattr(store_sources, "READ_RETRY_S", 0.05)
     handle = toys.handle(Fast, Unknown, db=db)
     with closing(sqlite3.connect(db, isolation_level=None)) as holder:
         holder.execute("BEGIN EXCLUSIVE")
@@ -218,3 +218,14 @@ def test_an_interrupted_write_is_named_to_those_who_cannot_undo_it(db):
         assert mi.find_convolution(Axpy(), toys.handle(Fast, Unknown, system_db=db)).source == "wti"
     invoke("db", "check", "--db", db)
     assert mi.find_convolution(Axpy(), toys.handle(Fast, Unknown, system_db=db)).source == "find-db"
+
+
+@pytest.mark.filterwarnings("error")
+def test_damage_that_tuning_would_not_replace_spoils_no_hit(db):
+    handle = toys.handle(Fast, Unknown, db=db)
+    toys.record(toys.handle(db=db, target=toys.ToyTarget(units=8)), Axpy(), ("Fast", 1.0))
+    handle._store.save(Trial(handle._store.hardware, Axpy().key, "Uninstalled", {}, Outcome.CRASHED))
+    sql(db, "UPDATE finddb_records SET published_at = 'never' WHERE target_id = 2")
+    sql(db, "UPDATE finddb_trials SET versions = '{'")
+    assert mi.find_convolution(Axpy(), handle).solver == "Unknown"
+    assert "damage in 2 places" in invoke("db", "check", db, status=1).stderr

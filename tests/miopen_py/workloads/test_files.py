@@ -77,6 +77,7 @@ def test_a_file_as_people_save_it(content, tmp_path):
         (f"\n\n{A.key.replace('FP32', 'FP63')}", "line 3: .*dtype"),
         (f"1, {A.key}, 2", "unclear which number"),
         (f"{A.key},NaN", "must be an integer"),
+        (f"{A.key},#DIV/0!", "#DIV/0! is no count"),
         (f"{A.key} 1.5", "must be an integer"),
         ('{"n": 1, "c": 1, "k": 1, "size": 4, "filter": 1, "strides": 2}', "unknown field 'strides'"),
         ('{"n": 1}', "field c is missing"),
