@@ -5,7 +5,6 @@ All that can be decided from the problem is decided once, so a call pays for its
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -178,8 +177,9 @@ def _keyword_acceptor(
 
 
 def number(name: str, value: Any) -> float:
-    if isinstance(value, numbers.Real) and abs(value) < 2.0**127 and math.isfinite(value):  # type: ignore[operator]
-        return float(value)
+    plain = value.item() if getattr(value, "shape", None) == () else value  # a NumPy or torch scalar
+    if isinstance(plain, numbers.Real) and abs(plain) < 2.0**127:  # type: ignore[operator]
+        return float(plain)
     raise BadOperand(f"{name} must be a finite number, not {value!r}")
 
 

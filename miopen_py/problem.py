@@ -76,7 +76,7 @@ class Problem(ABC):
         """The work of `reference`, in FLOPs of a matrix product."""
         return self.flops
 
-    def tolerance(self, accuracy: str) -> float:
+    def tolerance(self, accuracy: str, operand: Operand | None = None) -> float:
         """The largest error allowed, over the largest reference value, at a solver's declared accuracy."""
         return 1e-4
 
@@ -150,6 +150,11 @@ class RaggedProblem(Problem):
     @property
     def guarded_keywords(self) -> tuple[str, ...]:
         """Optional keywords that are neither operands nor scalars: only the guard checks them."""
+        return ()
+
+    @property
+    def other_call_shapes(self) -> tuple[Hashable, ...]:
+        """Calls unlike the typical one, on which `check_solver` tries a solver too."""
         return ()
 
     @abstractmethod

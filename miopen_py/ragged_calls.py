@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
 
 from miopen_py import calls
-from miopen_py.errors import BadOperand
+from miopen_py.errors import BadOperand, PerformanceWarning
 from miopen_py.problem import Operand, Problem, RaggedProblem
 from miopen_py.solver import Context
 from miopen_py.target import Runtime
+
+_COSTLY_COPY_BYTES = 16 << 20
 
 
 def checked_call(
@@ -88,13 +91,21 @@ def _by_name(names: tuple[str, ...], operands: tuple[Any, ...], keywords: dict[s
 
 def _list_acceptor(runtime: Runtime, name: str, operands: list[Operand]) -> Callable[[Any], list[Any]]:
     acceptors = [runtime.acceptor(operand) for operand in operands]
+    costly = [n for n, o in enumerate(operands) if o.access == "read" and o.nbytes >= _COSTLY_COPY_BYTES]
 
     def accept(arrays: Any) -> list[Any]:
         is_list = isinstance(arrays, list | tuple)
         if not is_list or len(arrays) != len(acceptors):
             found = f"one of {len(arrays)}" if is_list else type(arrays).__name__
             raise BadOperand(f"{name} must be a list of {len(acceptors)} arrays, not {found}")
-        return [accept_one(array) for accept_one, array in zip(acceptors, arrays, strict=True)]
+        accepted = [accept_one(array) for accept_one, array in zip(acceptors, arrays, strict=True)]
+        for number in costly:
+            if accepted[number] is not arrays[number] and not runtime.overlaps(
+                accepted[number], arrays[number]
+            ):
+                message = f"{operands[number].name} is strided or unaligned, so every call copies all of it"
+                warnings.warn(message, PerformanceWarning, stacklevel=5)
+        return accepted
 
     return accept
 

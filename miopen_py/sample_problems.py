@@ -47,7 +47,13 @@ _STEPS: list[dict] = [
 def embeddings() -> Iterator[EmbeddingProblem]:
     types = (("fp32", "fp32"), ("fp16", "bf16"))
     for tables, step, (weights, gradients) in itertools.product(_TABLES, _STEPS, types):
-        yield EmbeddingProblem(**tables, **step, weights_dtype=weights, grad_dtype=gradients)
+        yield EmbeddingProblem(
+            **tables,
+            **step,
+            weights_dtype=weights,
+            grad_dtype=gradients,
+            stochastic_rounding=step.get("weight_decay_mode") == "l2",
+        )
 
 
 def convolutions() -> Iterator[ConvProblem]:

@@ -10,12 +10,14 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import attrs
+
 from miopen_py import sample_problems
 from miopen_py.api import explain, find_convolution
 from miopen_py.errors import NoSolution
 from miopen_py.handle import Handle
 from miopen_py.plugins import check_solver_class, problem_types
-from miopen_py.problem import Problem
+from miopen_py.problem import Problem, RaggedProblem
 from miopen_py.registry import Registry
 from miopen_py.selection.screen import Option
 from miopen_py.solution import Solution
@@ -101,10 +103,22 @@ def check_solver(
 
 def _check_options(handle: Handle, problem: Problem, options: list[Option]) -> None:
     __tracebackhide__ = True
-    bench = Bench(handle._dispatcher.screen.ctx, problem)
+    ctx = handle._dispatcher.screen.ctx
+    _check_on(Bench(ctx, problem), handle, problem, options, "")
+    if isinstance(problem, RaggedProblem):
+        for shape in problem.other_call_shapes:
+            call = problem.fitted(shape)
+            sized = [
+                attrs.evolve(o, workspace=o.solver.GetWorkspaceSize(ctx, call, o.config)) for o in options
+            ]
+            _check_on(Bench(ctx, problem, call=call), handle, problem, sized, f" with {shape}")
+
+
+def _check_on(bench: Bench, handle: Handle, problem: Problem, options: list[Option], call: str) -> None:
+    __tracebackhide__ = True
     for option, bound in itertools.product(options, (False, True) if problem.bindable else (False,)):
         if fault := bench.check(option, bound=bound).fault:
             raise AssertionError(
                 f"{option.solver.name} with the config {option.config} is wrong{' after bind' * bound} "
-                f"on {problem!r}: {fault}\n\n{explain(problem, handle)}"
+                f"on {problem!r}{call}: {fault}\n\n{explain(problem, handle)}"
             )

@@ -277,7 +277,7 @@ class ConvProblem(Problem):
     def reference_at(self, inputs: Mapping[str, Any], name: str, indices: np.ndarray) -> np.ndarray:
         return checking.expected_at(self, inputs, indices)
 
-    def tolerance(self, accuracy: str) -> float:
+    def tolerance(self, accuracy: str, operand: Operand | None = None) -> float:
         return checking.tolerance(self.dtype, accuracy)
 
     def features(self) -> Mapping[str, float | str]:

@@ -41,7 +41,8 @@ def key_of(problem: EmbeddingProblem) -> str:
     words += [problem.weights_dtype, problem.grad_dtype, problem.direction]
     if problem.direction == "bwd":
         words.append(problem.optimizer)
-        words += [problem.weight_decay_mode] * (problem.weight_decay_mode != "none")
+        decays = problem.optimizer == "rowwise_adagrad" and problem.weight_decay_mode != "none"
+        words += [problem.weight_decay_mode] * decays
         words += ["stochastic"] * problem.rounds_stochastically
     return PREFIX + "-".join(words)
 

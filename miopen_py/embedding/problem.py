@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
 import reprlib
@@ -98,7 +97,6 @@ class EmbeddingProblem(RaggedProblem):
     stochastic_rounding: bool = _flag("stochastic_rounding")
     bounds: str = _one_of("bounds", "fatal", "warning", "ignore")
     bag_length: int = _count("bag_length", default=20)
-    _call: CallShape | None = attrs.field(default=None, init=False, repr=False)
 
     parameters: ClassVar[tuple[str, ...]] = ("weights", "indices", "offsets", "per_sample_weights")
 
@@ -145,7 +143,11 @@ class EmbeddingProblem(RaggedProblem):
     @property
     def index_count(self) -> int:
         """The estimate at `bag_length`; when a call's workspace is sized, that call's own count."""
-        return self._call.index_count if self._call else self.feature_count * self.batch * self.bag_length
+        return self.feature_count * self.batch * self.bag_length
+
+    @property
+    def _call(self) -> CallShape:
+        return CallShape(self.index_count)
 
     @property
     def rounds_stochastically(self) -> bool:
@@ -161,7 +163,7 @@ class EmbeddingProblem(RaggedProblem):
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
-        return operands_of(self, self._call or CallShape(self.index_count))
+        return operands_of(self, self._call)
 
     @property
     def scalars(self) -> Mapping[str, float]:
@@ -173,12 +175,17 @@ class EmbeddingProblem(RaggedProblem):
             return ()
         return ("seed", "state") if self.optimizer == "sgd" else ("seed",)
 
+    @property
+    def other_call_shapes(self) -> tuple[CallShape, ...]:
+        return CallShape(2 * self.index_count + 7, "int32"), CallShape(0)
+
     def call_shape(self, arguments: Mapping[str, Any]) -> CallShape:
         return CallShape.of(self, arguments)
 
     def fitted(self, shape: Hashable) -> EmbeddingProblem:
-        fitted = copy.copy(self)
-        object.__setattr__(fitted, "_call", shape)
+        # Not through __init__: a training loop fits at every step, and the tables are already checked.
+        fitted: Any = _Fitted.__new__(_Fitted)
+        fitted.__setstate__(attrs.asdict(self, recurse=False) | {"shape": shape})
         return fitted
 
     def guard(self, ctx: Context) -> Callable[[dict[str, Any]], None]:
@@ -210,7 +217,7 @@ class EmbeddingProblem(RaggedProblem):
         return int(moved)
 
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
-        return samples.sample(self, rng)
+        return samples.sample(self, self._call, rng)
 
     def probes(self, inputs: Mapping[str, Any], operand: Operand, rng: np.random.Generator) -> np.ndarray:
         return samples.touched_elements(self, inputs, operand, rng)
@@ -221,7 +228,9 @@ class EmbeddingProblem(RaggedProblem):
     def reference_at(self, inputs: Mapping[str, Any], name: str, indices: np.ndarray) -> np.ndarray:
         return reference.at(self, inputs, name, indices)
 
-    def tolerance(self, accuracy: str) -> float:
+    def tolerance(self, accuracy: str, operand: Operand | None = None) -> float:
+        if operand is not None:
+            return _TOLERANCES[operand.dtype]
         return _TOLERANCES[self.grad_dtype if self.direction == "fwd" else self.weights_dtype]
 
     def features(self) -> Mapping[str, float | str]:
@@ -246,3 +255,16 @@ class EmbeddingProblem(RaggedProblem):
         words += [f"d{dims}", f"b{self.batch}", f"bag {self.bag_length}", self.pooling]
         words += ["weighted"] * self.weighted + [self.optimizer] * (self.direction == "bwd")
         return " ".join(words)
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class _Fitted(EmbeddingProblem):
+    shape: CallShape
+
+    @property
+    def index_count(self) -> int:
+        return self.shape.index_count
+
+    @property
+    def _call(self) -> CallShape:
+        return self.shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -12,8 +13,9 @@ from miopen_py.api import find_embedding
 from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.handle import Handle
-from miopen_py.torch import devices
+from miopen_py.torch import devices, lookups
 from miopen_py.torch.saving import KeptHandle
+from miopen_py.torch.session import surveyed
 
 _TYPES = {name: dtype for dtype, name in devices.DTYPES.items()}
 _DECIDED_BY_CALLS = ("batch", "direction", "weighted")
@@ -52,19 +54,22 @@ class EmbeddingTables(torch.nn.Module):
         )
         shapes = [] if problem.optimizer == "sgd" else problem.state_shapes
         self.state = _State(torch.empty(shape, dtype=torch.float32, device=device) for shape in shapes)
+        # Holds the output's type, which casts of the model then change.
+        like_output = torch.empty(0, dtype=_TYPES[problem.grad_dtype], device=device)
+        self.register_buffer("_output", like_output, persistent=False)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Uniform weights within ±1/√rows, as in DLRM, and zeroed state."""
         for table in self.weights:
             torch.nn.init.uniform_(table, -(len(table) ** -0.5), len(table) ** -0.5)
-        for state in self.state.buffers():
+        for state in self.state:
             state.zero_()
 
     def problems(self, batch: int, *, weighted: bool = False) -> list[EmbeddingProblem]:
         """The forward and backward problems that such a call looks up, for `tune`."""
-        dtype = self.weights[0].dtype
-        return list(_problems(self._template, batch, weighted, devices.DTYPES.get(dtype, str(dtype))))
+        types = (devices.DTYPES.get(t.dtype, str(t.dtype)) for t in (self.weights[0], self._output))
+        return list(_problems(self._template, batch, weighted, *types))
 
     def forward(
         self, indices: torch.Tensor, offsets: torch.Tensor, per_sample_weights: torch.Tensor | None = None
@@ -72,7 +77,19 @@ class EmbeddingTables(torch.nn.Module):
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.forward)(indices, offsets, per_sample_weights)
         self._check(indices=indices, offsets=offsets, per_sample_weights=per_sample_weights)
-        return _Lookup.apply(self, indices, offsets, per_sample_weights, *self.weights)
+        scales, tables = (
+            None if per_sample_weights is None else per_sample_weights.float(),
+            list(self.weights),
+        )
+        trained = {table.requires_grad and torch.is_grad_enabled() for table in tables}
+        if len(trained) > 1:
+            raise BadOperand("a step updates every table, so frozen tables need a module of their own")
+        batch = (offsets.numel() - 1) // self._template.feature_count
+        problems = self.problems(batch, weighted=scales is not None)
+        if (found := surveyed.get()) is not None:
+            found += [(self._handle(), problem) for problem in problems[: 1 + any(trained)]]
+            return self._output.new_zeros(problems[0].output_shape).requires_grad_(any(trained)).clone()
+        return _Pool.apply(self, problems, indices, offsets, scales, *tables)
 
     def _check(self, **tensors: Any) -> None:
         device, features = self.weights[0].device, self._template.feature_count
@@ -81,7 +98,7 @@ class EmbeddingTables(torch.nn.Module):
                 continue
             if not isinstance(tensor, torch.Tensor) or tensor.device != device:
                 raise BadOperand(f"{name} must be a tensor on {device}, as the tables are")
-            wanted = ("fp32",) if name == "per_sample_weights" else ("int32", "int64")
+            wanted = tuple(_TYPES) if name == "per_sample_weights" else ("int32", "int64")
             if devices.ARRAY_TYPES.get(tensor.dtype) not in wanted:
                 raise BadOperand(f"{name} must be {' or '.join(wanted)}, not {tensor.dtype}")
         count = tensors["offsets"].numel()
@@ -90,17 +107,20 @@ class EmbeddingTables(torch.nn.Module):
                 f"offsets has {count} entries, but {features} features need {features} * batch + 1"
             )
 
-    def _call(self, problem: EmbeddingProblem, **arguments: Any) -> None:
+    def _handle(self) -> Handle:
         device, given = self.weights[0].device, self._kept.handle
         if (handle := devices.handle_for(given, device)) is None:
             raise BadOperand(f"{'the handle has' if given else 'there are'} no kernels for {device}")
+        return handle
+
+    def _call(self, problem: EmbeddingProblem, **arguments: Any) -> None:
+        handle = self._handle()
 
         def arrays(value: Any) -> Any:
             if isinstance(value, list):
                 return [devices.array(handle, tensor) for tensor in value]
             return devices.array(handle, value) if isinstance(value, torch.Tensor) else value
 
-        arguments["weights"] = list(self.weights)
         find_embedding(problem, handle)(**{name: arrays(value) for name, value in arguments.items()})
 
     def extra_repr(self) -> str:
@@ -109,9 +129,11 @@ class EmbeddingTables(torch.nn.Module):
 
 @lru_cache(maxsize=256)
 def _problems(
-    template: EmbeddingProblem, batch: int, weighted: bool, dtype: str
+    template: EmbeddingProblem, batch: int, weighted: bool, weights_dtype: str, grad_dtype: str
 ) -> tuple[EmbeddingProblem, EmbeddingProblem]:
-    forward = template.replace(batch=batch, weighted=weighted, weights_dtype=dtype)
+    forward = template.replace(
+        batch=batch, weighted=weighted, weights_dtype=weights_dtype, grad_dtype=grad_dtype
+    )
     # The forward pass has given the warning.
     bounds = "ignore" if forward.bounds == "warning" else forward.bounds
     return forward, forward.replace(direction="bwd", bounds=bounds)
@@ -126,7 +148,10 @@ class _State(torch.nn.Module):
             self.register_buffer(str(number), tensor)
 
     def __getitem__(self, table: int) -> torch.Tensor:
-        return list(self.buffers())[table]
+        return self.get_buffer(str(range(len(self))[table]))
+
+    def __len__(self) -> int:
+        return len(self._buffers)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> _State:
         def in_fp32(tensor: torch.Tensor) -> torch.Tensor:
@@ -136,43 +161,81 @@ class _State(torch.nn.Module):
         return super()._apply(in_fp32, recurse)
 
 
-class _Lookup(torch.autograd.Function):
+class _Step:
+    """Gathers the lookups of one backward pass in one set of tables, and updates them at its end."""
+
+    def __init__(
+        self, module: EmbeddingTables, tables: list[torch.Tensor], state: list[torch.Tensor]
+    ) -> None:
+        self._module, self._tables, self._state = module, tables, state
+        self.lookups: list[lookups.Lookup] = []
+
+    def __call__(self, scales_gradient: torch.Tensor | None = None) -> None:
+        module, lookup = self._module, lookups.merged(self.lookups)
+        module._call(
+            lookup.problem,
+            weights=self._tables,
+            indices=lookup.indices,
+            offsets=lookup.offsets,
+            per_sample_weights=lookup.scales,
+            grad_output=lookup.grad_output,
+            state=self._state,
+            lr=module.lr,
+            eps=module.eps,
+            weight_decay=module.weight_decay,
+            # From PyTorch's generator, so that `manual_seed` repeats a run.
+            seed=int(torch.randint(2**62, (), device="cpu"))
+            if lookup.problem.rounds_stochastically
+            else None,
+            out=scales_gradient,
+        )
+        torch.autograd.graph.increment_version([*self._tables, *self._state])
+
+
+# By the first table's id and the backward pass. The autograd engine holds each until that pass ends.
+_steps: weakref.WeakValueDictionary[tuple[int, int], _Step] = weakref.WeakValueDictionary()
+# A module's calls whose graphs are still alive.
+_calls: weakref.WeakKeyDictionary[EmbeddingTables, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
+
+
+class _Pool(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, module: EmbeddingTables, indices: Any, offsets: Any, scales: Any, *tables: Any
+        ctx: Any,
+        module: EmbeddingTables,
+        problems: Any,
+        indices: Any,
+        offsets: Any,
+        scales: Any,
+        *tables: Any,
     ) -> Any:
-        batch = (offsets.numel() - 1) // module._template.feature_count
-        problem, ctx.problem = module.problems(batch, weighted=scales is not None)
-        ctx.module = module
+        problem, ctx.problem = problems
+        ctx.module, ctx.tables, ctx.state = module, list(tables), list(module.state)
         ctx.save_for_backward(indices, offsets, scales)
-        out = tables[0].new_empty(problem.output_shape, dtype=_TYPES[problem.grad_dtype])
-        module._call(problem, indices=indices, offsets=offsets, per_sample_weights=scales, out=out)
+        _calls.setdefault(module, weakref.WeakSet()).add(ctx)
+        out = module._output.new_empty(problem.output_shape)
+        module._call(
+            problem, weights=ctx.tables, indices=indices, offsets=offsets, per_sample_weights=scales, out=out
+        )
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad_output: torch.Tensor) -> tuple[Any, ...]:
-        module, (indices, offsets, scales) = ctx.module, ctx.saved_tensors
-        if not all(ctx.needs_input_grad[4:]):
-            raise BadOperand(
-                "the backward pass updates every table, but one is frozen: keep frozen tables in a module "
-                "of their own, and give that no per-sample weights that need a gradient"
-            )
-        state = list(module.state.buffers())
-        gradient = None if scales is None else scales.new_empty(scales.shape)
-        module._call(
-            ctx.problem,
-            indices=indices,
-            offsets=offsets,
-            per_sample_weights=scales,
-            grad_output=grad_output,
-            state=state,
-            lr=module.lr,
-            eps=module.eps,
-            weight_decay=module.weight_decay,
-            # From PyTorch's generator, so that `manual_seed` repeats a run.
-            seed=int(torch.randint(2**62, (), device="cpu")) if ctx.problem.rounds_stochastically else None,
-            out=gradient,
-        )
-        torch.autograd.graph.increment_version([*module.weights, *state])
-        return (None, None, None, gradient, *[None] * len(module.weights))
+        indices, offsets, scales = ctx.saved_tensors
+        lookup = lookups.Lookup(ctx.problem, indices, offsets, scales, grad_output)
+        wants_gradient, trains = ctx.needs_input_grad[4:6]
+        step, gradient = _Step(ctx.module, ctx.tables, ctx.state), None
+        if ctx.problem.empty:
+            gradient = torch.zeros_like(scales) if wants_gradient else None
+        elif wants_gradient and trains and len(_calls[ctx.module]) == 1:
+            step.lookups.append(lookup)
+            step(gradient := scales.new_empty(scales.shape))
+        else:
+            gradient = lookups.scales_gradient(lookup, ctx.tables) if wants_gradient else None
+            if trains:
+                shared = _steps.setdefault((id(ctx.tables[0]), torch._C._current_graph_task_id()), step)
+                shared.lookups.append(lookup)
+                if shared is step:
+                    torch.autograd.Variable._execution_engine.queue_callback(step)
+        return (None, None, None, None, gradient, *[None] * len(ctx.tables))

@@ -25,17 +25,21 @@ class Measurement:
 
 
 class Bench:
-    """One problem's operands. `compiling` surrounds work that no trial's timeout should cover."""
+    """One problem's operands. `compiling` surrounds work that no trial's timeout should cover.
+
+    For a ragged problem, `call` may give it fitted to another call than the typical one.
+    """
 
     def __init__(
         self,
         ctx: Context,
         problem: Problem,
         compiling: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        call: Problem | None = None,
     ) -> None:
         self._ctx, self._runtime, self._compiling = ctx, ctx.target.runtime, compiling
         self._problem = problem.canonical()
-        self._checker = Checker(self._runtime, self._problem)
+        self._checker = Checker(self._runtime, call or self._problem)
 
     def check(self, option: Option, *, bound: bool = False) -> Verdict:
         with self._trial(option, self._plan(option), bound) as trial:
@@ -71,13 +75,9 @@ class Bench:
         return measurements
 
     def _timer(self, launch: Callable[[], Any]) -> timing.Timer:
-        measure = self._runtime.timer(launch)
-
-        def timer() -> float:
-            self._checker.restore_updated()
-            return measure()
-
-        return timer
+        # Not before each measurement: copying a table can take a thousand times longer than updating it.
+        self._checker.restore_updated()
+        return self._runtime.timer(launch)
 
     def _plan(self, option: Option) -> Plan:
         plan = calls.build_plan(self._ctx, option.solver, self._problem, option.config)

@@ -36,13 +36,13 @@ class Checker:
         rng = np.random.default_rng(0)
         inputs = problem.sample(rng)
         changed = [operand for operand in problem.operands if operand.access != "read"]
-        self._expected: dict[str, _Whole | _Sampled]
+        self._expected: dict[Operand, _Whole | _Sampled]
         nbytes = sum(operand.nbytes for operand in problem.operands)
         if problem.reference_cost <= WHOLE_REFERENCE_FLOPS and nbytes <= WHOLE_REFERENCE_BYTES:
             reference = problem.reference(inputs)
-            self._expected = {o.name: _Whole(runtime, o, reference[o.name]) for o in changed}
+            self._expected = {o: _Whole(runtime, o, reference[o.name]) for o in changed}
         else:
-            self._expected = {o.name: _Sampled(runtime, problem, o, inputs, rng) for o in changed if o.size}
+            self._expected = {o: _Sampled(runtime, problem, o, inputs, rng) for o in changed if o.size}
         self._originals = {
             o.name: runtime.upload(inputs[o.name]) for o in problem.operands if o.access != "write"
         }
@@ -84,8 +84,10 @@ class Checker:
         self._runtime.synchronize()
         if fault := self._changed_input():
             return Verdict(math.inf, fault)
-        tolerance = self._problem.tolerance(accuracy)
-        verdicts = [expected.judge(self.arrays[name], tolerance) for name, expected in self._expected.items()]
+        verdicts = [
+            expected.judge(self.arrays[operand.name], self._problem.tolerance(accuracy, operand))
+            for operand, expected in self._expected.items()
+        ]
         return max(verdicts, key=lambda verdict: verdict.error, default=Verdict(0.0))
 
     def _changed_input(self) -> str:

@@ -136,7 +136,8 @@ def results_of(solution, handle, inputs):
 def check_case(solution, handle, inputs):
     problem, results = solution.problem, results_of(solution, handle, inputs)
     for name, expected in problem.reference(inputs).items():
-        limit = problem.tolerance("strict") * np.abs(expected).max(initial=0)
+        operand = next(operand for operand in problem.operands if operand.name == name)
+        limit = problem.tolerance("strict", operand) * np.abs(expected).max(initial=0)
         np.testing.assert_allclose(
             results[name], expected, rtol=0, atol=limit, err_msg=f"{name} of {problem}"
         )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -18,12 +20,14 @@ _ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "min-legal-vector-width"
 
 def object_code(kernel: Kernel, isa: Isa) -> bytes:
     machine = _target_machine(isa)
-    return bytes(machine.emit_object(_optimised(kernel, isa, machine)))
+    with _optimised(kernel, isa, machine) as module:
+        return bytes(machine.emit_object(module))
 
 
 def assembly(kernel: Kernel, isa: Isa) -> str:
     machine = _target_machine(isa)
-    return str(machine.emit_assembly(_optimised(kernel, isa, machine)))
+    with _optimised(kernel, isa, machine) as module:
+        return str(machine.emit_assembly(module))
 
 
 def load(code: bytes, functions: int, isa: Isa) -> tuple[int, ...]:
@@ -37,7 +41,8 @@ def load(code: bytes, functions: int, isa: Isa) -> tuple[int, ...]:
     return tuple(engine.get_function_address(f"routine{index}") for index in range(functions))
 
 
-def _optimised(kernel: Kernel, isa: Isa, machine: Any) -> Any:
+@contextmanager
+def _optimised(kernel: Kernel, isa: Isa, machine: Any) -> Iterator[Any]:
     functions, declarations = [], set()
     for index, emit in enumerate(kernel.emitters):
         k = Builder(isa)
@@ -45,15 +50,16 @@ def _optimised(kernel: Kernel, isa: Isa, machine: Any) -> Any:
         functions.append(k.finish(f"routine{index}"))
         declarations |= k.declarations
     text = "\n".join([*functions, *sorted(declarations), _ATTRIBUTES])
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    # Kernels arrive vectorised and unrolled, so only the clean-up passes are worth their time.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
-    return module
+    # Left to the garbage collector, the context could be freed before its module, which crashes.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # Kernels arrive vectorised and unrolled, so only the clean-up passes are worth their time.
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        yield module
 
 
 def _target_machine(isa: Isa) -> Any:

@@ -186,3 +186,26 @@ def test_the_command_line_finds_tunes_and_runs_embeddings(tmp_path):
     assert data("bundle", tmp_path / "shipped", *workload[1:])["problems"] == 2
     assert data("db", "remove", *workload)["records"] == 2
     assert "MIOpenDriver" not in invoke("explain", "dlrm", "--target", "gfx942").stdout
+
+
+class WideIndicesOnly(EmbeddingByReference):
+    def GetSolution(self, ctx, problem, config):
+        run = super().GetSolution(ctx, problem, config)
+        return lambda weights, indices, *rest, **more: run(
+            weights, indices * (indices.itemsize == 8), *rest, **more
+        )
+
+
+def test_check_solver_tries_other_calls_than_the_typical_one():
+    with pytest.raises(AssertionError, match="int32"):
+        mi.testing.check_solver(WideIndicesOnly)
+
+
+def test_copying_a_large_table_is_never_silent():
+    solution = mi.find_embedding(mi.EmbeddingProblem(tables=[(1 << 20, 4)], batch=1), handle())
+    with pytest.warns(mi.PerformanceWarning, match=r"weights\[0\] is strided"):
+        solution([np.zeros((1 << 20, 5), np.float32)[:, :4]], np.array([7]), np.array([0, 1]))
+
+
+def test_an_empty_workload_runs():
+    assert all(one["passed"] for one in data("run", "emb-1x600000x64-b0-l1-sum-fp32-fp32-bwd-sgd"))

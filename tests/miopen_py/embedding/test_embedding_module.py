@@ -83,13 +83,19 @@ def test_half_keeps_the_state_in_fp32():
     state = trained(module)["state.0"].clone()
     assert module.half().weights[0].dtype == torch.float16
     assert torch.equal(module.state[0], state)
+    indices, offsets = bags(2)
+    assert module(indices, offsets, torch.ones(len(indices)).bfloat16()).dtype == torch.float16
     assert not torch.equal(trained(module)["state.0"], state)
 
 
 def test_frozen_tables_stay_as_they_are():
     module = EmbeddingTables(TABLES).requires_grad_(False)
-    assert not module(*bags(3)).requires_grad
+    indices, offsets = bags(3)
+    assert not module(indices, offsets).requires_grad
     before = copy.deepcopy(module.state_dict())
+    ours, theirs = (torch.ones(len(indices), requires_grad=True) for _ in range(2))
+    (module(indices, offsets, ours) + by_pytorch(module.weights, indices, offsets, theirs)).sum().backward()
+    torch.testing.assert_close(ours.grad, theirs.grad)
     module.weights[0].requires_grad_()
     with pytest.raises(mi.BadOperand, match="frozen"):
         trained(module)
@@ -130,3 +136,38 @@ def test_bad_input_is_named():
         module(torch.full_like(indices, 30), offsets)
     with pytest.raises(mi.BadProblem, match="weight_decay needs"):
         EmbeddingTables(TABLES, weight_decay=0.1)
+
+
+def test_several_calls_make_one_exact_step(device):
+    module = EmbeddingTables(TABLES, optimizer="adagrad", lr=0.1, eps=1e-3, device=device)
+    tables = [table.detach().clone().requires_grad_() for table in module.weights]
+    first, second = bags(5, device), bags(8, device)
+    ours, theirs = (torch.full((len(first[0]),), 3.0, device=device, requires_grad=True) for _ in range(2))
+    ones = torch.ones(len(second[0]), device=device)
+    (module(*first, ours).sin().sum() - module(second[0].int(), second[1]).sum()).backward()
+    (by_pytorch(tables, *first, theirs).sin().sum() - by_pytorch(tables, *second, ones).sum()).backward()
+    torch.optim.Adagrad(tables, lr=0.1, eps=1e-3).step()
+    torch.testing.assert_close(ours.grad, theirs.grad)
+    torch.testing.assert_close(list(module.weights), tables)
+
+
+def test_several_calls_are_repaired_as_one_is():
+    indices, offsets = torch.tensor([5, 99, -1, -7, 3, 11]), torch.tensor([1, 4, 2, 9, 3])
+    once = EmbeddingTables(TABLES, bounds="ignore", optimizer="sgd")
+    twice, scales = copy.deepcopy(once), [torch.ones(6, requires_grad=True) for _ in range(2)]
+    (2 * once(indices, offsets, scales[0])).sum().backward()
+    (twice(indices, offsets, scales[1]) + twice(indices, offsets, scales[1])).sum().backward()
+    torch.testing.assert_close((twice.state_dict(), scales[1].grad), (once.state_dict(), scales[0].grad))
+
+
+def test_the_tables_of_the_forward_pass_are_the_ones_updated():
+    module, other = EmbeddingTables(TABLES), torch.zeros(TABLES[0], requires_grad=True)
+    before = module.weights[0].clone()
+    torch.func.functional_call(module, {"weights.0": other}, bags(6)).sum().backward()
+    assert other.any() and torch.equal(module.weights[0], before)
+
+
+def test_problems_of_lists_its_lookups():
+    module = EmbeddingTables(TABLES)
+    assert mi.torch.problems_of(module, *bags(6)) == module.problems(6)
+    assert mi.torch.problems_of(module.eval(), *bags(6)) == module.problems(6)[:1]
