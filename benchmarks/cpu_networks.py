@@ -79,6 +79,8 @@ def inception() -> Layers:
 _NETWORKS = {network.__name__: network for network in (convnext, efficientnet, inception)}
 
 
-def layers_of(workload: str) -> Mapping[mi.ConvProblem, int]:
+def layers_of(workload: str) -> Mapping[Any, int]:
     """The distinct layers, with their counts, of one of these networks or of any other workload."""
-    return Counter(_NETWORKS[workload]()) if workload in _NETWORKS else mi.load_workload(workload)
+    return (
+        Counter(_NETWORKS[workload]()) if workload in _NETWORKS else dict(mi.load_workload(workload).items())
+    )

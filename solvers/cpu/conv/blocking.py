@@ -1,23 +1,14 @@
-"""Cutting a layer into tasks that fit the caches, and turning the cut into a plan."""
+"""Cutting a layer into tasks that fit the caches."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv.layer import Cells, Layer
-from solvers.cpu.jit import program
-from solvers.cpu.jit.elements import ITEMSIZE
-from solvers.cpu.jit.kernel import Routine
-from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.kernels import blocked
-from solvers.cpu.kernels.blocked import Cut, Nest, Runs, Supply
 from solvers.cpu.kernels.tensors import Axes
-from solvers.cpu.runtime import aligned_empty
 
 LINE = 16  # elements of scratch in a cache line
 LARGEST_PIECE_BYTES = 8 << 20
@@ -65,6 +56,16 @@ def dense_strides(extent: Sequence[int], pixel: int) -> tuple[Axes, int]:
     if row % 256 == 0:
         row += LINE
     return Axes(d * h * row, h * row, row, pixel), 4 * (round_up(n * d * h * row, LINE) + LINE)
+
+
+class Scratch:
+    """Hands out consecutive parts of a thread's scratch."""
+
+    nbytes = 0
+
+    def take(self, nbytes: int) -> int:
+        start, self.nbytes = self.nbytes, self.nbytes + round_up(nbytes, 4 * LINE)
+        return start
 
 
 def scratch_room(ctx: mi.Context) -> int:
@@ -154,124 +155,3 @@ class Blocking(NamedTuple):
     @property
     def workspace_bytes(self) -> int:
         return 0 if self.shared == "none" else self.total_bytes(self.shared)
-
-
-class Algorithm(NamedTuple):
-    """The routines that `kernels.blocked` calls, their record, and the size of their own scratch."""
-
-    prepare_input: Routine
-    prepare_weights: Routine
-    multiply: Routine
-    parameters: Any
-    scratch_bytes: int
-
-
-def blocked_plan(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, prepares: bool = True) -> mi.Plan:
-    """`prepares` says whether `bind` gains by keeping the weights as they are multiplied."""
-    workspace = {} if blocking.shared == "none" else {blocking.shared: program.WORKSPACE}
-    run = _program(ctx, blocking, algorithm, workspace, fills=list(workspace))
-    constant = "input" if blocking.layer.is_exchanged else "weights"
-    prepared_bytes = blocking.total_bytes(constant)
-    if not (prepares and prepared_bytes):
-        return mi.Plan(run, run.kernels, launches=run.launches)
-    others = [operand for operand in workspace if operand != constant]
-    run_prepared = _program(ctx, blocking, algorithm, {**workspace, constant: program.SECOND}, fills=others)
-    fill = _program(ctx, blocking, algorithm, {constant: program.OUT}, fills=[constant], multiplies=False)
-    prepare = preparer(fill, prepared_bytes)
-    return mi.Plan(run, run.kernels, prepare, run_prepared, run.launches, run_prepared.launches)
-
-
-def blocked_program(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, shared_at: int) -> Program:
-    """For operands that are never constant. The shared one starts `shared_at` bytes into the workspace."""
-    workspace = {} if blocking.shared == "none" else {blocking.shared: program.WORKSPACE}
-    return _program(ctx, blocking, algorithm, workspace, fills=list(workspace), shared_at=shared_at)
-
-
-def unshared_program(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm) -> Program:
-    """One that leaves the workspace to its caller."""
-    return _program(ctx, blocking, algorithm, {}, fills=[])
-
-
-def preparer(fill: Program, nbytes: int) -> Callable[[np.ndarray], np.ndarray]:
-    """`Plan.prepare`, from a program that reads its second operand and writes `nbytes` of output."""
-
-    def prepare(w: np.ndarray) -> np.ndarray:
-        prepared = aligned_empty((nbytes,), np.dtype(np.uint8))
-        fill(w, w, prepared, prepared)
-        return prepared
-
-    return prepare
-
-
-def _program(
-    ctx: mi.Context,
-    blocking: Blocking,
-    algorithm: Algorithm,
-    shared_slots: dict[str, int],
-    fills: list[str],
-    multiplies: bool = True,
-    shared_at: int = 0,
-) -> Program:
-    layer, boxes, blocks = blocking.layer, blocking.boxes, blocking.blocks
-    boxes_innermost = _keeps_weights(blocking, shared_slots)
-    scratch = round_up(algorithm.scratch_bytes, 4 * LINE)
-    room = scratch_room(ctx)
-    supplies = []
-    for operand, prepare, items, is_outer in (
-        ("input", algorithm.prepare_input, boxes, not boxes_innermost),
-        ("weights", algorithm.prepare_weights, blocks, boxes_innermost),
-    ):
-        piece, slot = blocking.piece_bytes(operand), shared_slots.get(operand)
-        item = piece * blocking.chunks
-        per_group = 0 if operand == "input" and layer.is_exchanged else items
-        if slot is not None:
-            supplies.append(Supply(prepare, True, slot, shared_at, item, piece, True, per_group))
-            continue
-        is_reused = (is_outer or items == 1) and blocking.pieces(operand) < _tasks(blocking) * blocking.chunks
-        is_kept = blocking.chunks == 1 or (is_reused and scratch + item <= room)
-        supplies.append(Supply(prepare, False, 0, scratch, 0, piece * is_kept, is_kept, per_group))
-        scratch += item if is_kept else piece
-    cuts = [Cut.of(cut.number, side) for cut, side in zip(blocking.cells, blocking.box, strict=True)]
-    cuts += [Cut.of(layer.filters, blocking.block), Cut.of(layer.channels, blocking.chunk)]
-    nest = Nest._make(
-        [*cuts, boxes, boxes_innermost, *supplies, _runs(blocking, supplies[1]), algorithm.multiply]
-    )
-    parameters = (nest, algorithm.parameters)
-    sharing = {"input": blocked.SHARE_INPUTS, "weights": blocked.SHARE_WEIGHTS}
-    stages = [Stage(sharing[operand], parameters, blocking.pieces(operand)) for operand in fills]
-    if multiplies:
-        stages.append(Stage(blocked.RUN_TASK, parameters, _tasks(blocking)))
-    return Program(ctx.target.runtime, stages, scratch, parallel=blocking.threads > 1)
-
-
-def _runs(blocking: Blocking, supply: Supply) -> Runs:
-    layer, w = blocking.layer, blocking.layer.weights
-    if blocking.blocks * layer.groups == 1:
-        return Runs(w.slot, 0, 0)
-    if supply.is_shared:
-        return Runs(supply.slot, blocking.blocks * supply.item_stride, supply.item_stride)
-    itemsize = ITEMSIZE[layer.dtype]
-    return Runs(
-        w.slot, w.group * itemsize, blocking.block * w.filter * itemsize if w.filter > w.channel else 0
-    )
-
-
-def _tasks(blocking: Blocking) -> int:
-    return blocking.layer.groups * blocking.boxes * blocking.blocks
-
-
-def _keeps_weights(blocking: Blocking, shared_slots: dict[str, int]) -> bool:
-    """Whether successive tasks should share a block of weights, rather than a box of input."""
-    input_is_free = "input" in shared_slots or not blocking.input_piece_bytes
-    if input_is_free != ("weights" in shared_slots):
-        return input_is_free
-    if input_is_free:
-        # Nothing is prepared twice, so let the larger operand pass through the caches only once.
-        pixels = math.prod(axis.in_size for axis in blocking.layer.axes)
-        input_bytes = (
-            blocking.total_bytes("input") or 4 * pixels * blocking.layer.channels * blocking.layer.groups
-        )
-        return blocking.total_bytes("weights") > input_bytes
-    redone_input = blocking.total_bytes("input") * (blocking.blocks if blocking.boxes > 1 else 1)
-    redone_weights = blocking.total_bytes("weights") * (blocking.boxes if blocking.blocks > 1 else 1)
-    return redone_input + blocking.total_bytes("weights") <= redone_weights + blocking.total_bytes("input")

@@ -106,8 +106,9 @@ def integer_transforms(tile: int) -> tuple[Transforms, int]:
     def evaluation(terms: int) -> np.ndarray:
         return np.array([[p**i * q ** (terms - 1 - i) for i in range(terms)] for p, q in points])
 
+    factors = [np.array([-p, q]) for p, q in points]
     inputs = np.array(
-        [functools.reduce(np.convolve, [(-p, q) for p, q in points if (p, q) != own]) for own in points]
+        [functools.reduce(np.convolve, factors[:i] + factors[i + 1 :]) for i in range(tile + 2)]
     )
     denominators = (inputs * evaluation(tile + 2)).sum(axis=1)
     factor = math.lcm(*denominators.tolist())

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 import miopen_py as mi
-from solvers.cpu.conv import costs, depthwise_plan, depthwise_rows, split_k
+from solvers.cpu.conv import costs, depthwise_gradient, depthwise_plan, depthwise_rows, split_k
 from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, validity
 from solvers.cpu.conv.blocking import LARGEST_PIECE_BYTES
 from solvers.cpu.conv.depthwise_form import Form
@@ -55,7 +55,7 @@ class CpuDepthwiseWrw(_NarrowGroupSolver):
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         layer, lanes = split_k.gradient_layer(problem), ctx.target.lanes
         defaults = (
-            {"vectors": each, "split_k": depthwise_plan.gradient_cut(ctx, Form(layer, each, lanes)).split_k}
+            {"vectors": each, "split_k": depthwise_gradient.cut_of(ctx, Form(layer, each, lanes)).split_k}
             for each in _choices(problem, lanes)
         )
         return split_k.with_other_splits(problem, defaults)
@@ -68,7 +68,7 @@ class CpuDepthwiseWrw(_NarrowGroupSolver):
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         form = Form(split_k.gradient_layer(problem), config["vectors"], ctx.target.lanes)
-        return depthwise_plan.gradient_plan(ctx, form, config["split_k"])
+        return depthwise_gradient.plan(ctx, form, config["split_k"])
 
 
 def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.blocking import ceil_div, even_size, round_up
-from solvers.cpu.conv.implicit_gemm import shape_of
+from solvers.cpu.conv.blocking import Scratch, ceil_div, even_size, round_up
 from solvers.cpu.conv.layer import Axis, Layer, Strides
+from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.kernels.depthwise import Panels, Side
 from solvers.cpu.kernels.lanewise import GRADIENT_ROWS
@@ -17,7 +17,7 @@ from solvers.cpu.kernels.movers import gather_routine, scatter_routine
 from solvers.cpu.kernels.tensors import Axes
 
 _FEWEST_CELLS = 48
-_IN_PLACE_CHANNELS, _IN_PLACE_CELLS, _FEWEST_IN_PLACE_CELLS = 2048, 512, 14
+_IN_PLACE_CELLS, _FEWEST_IN_PLACE_CELLS = 512, 14
 _STAGED = 48 << 10  # elements of one box, in and out: a share of the L2 cache
 _LARGEST_BOX_BYTES = 1 << 20
 # Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.
@@ -97,22 +97,21 @@ class Form:
         groups, count = self.layer.groups, self.shape.cell_count
         if self.has_x_in_place:
             # Whole pixels leave each thread the part of the image that it had in the layer before.
-            fewest, most = _FEWEST_IN_PLACE_CELLS, _IN_PLACE_CELLS
-            largest = min(
-                _IN_PLACE_CHANNELS,
-                _STAGED // self.layer.weights.group,
-                groups // ceil_div(tasks * fewest, count),
-            )
+            fewest, most = _FEWEST_IN_PLACE_CELLS, self._cells_to_address()
+            largest = min(_STAGED // self.layer.weights.group, groups // ceil_div(tasks * fewest, count))
             block = even_size(groups, largest, cut.LINE)
-            while (
-                most > 1
-                and 8 * math.prod(self._window(cut.box_of(self.shape.cells, most))) > _LARGEST_BOX_BYTES
-            ):
-                most //= 2
         else:
             block = self.block(tasks)
             fewest, most = _FEWEST_CELLS, self.cells_that_fit(block)
-        return block, min(most, max(ceil_div(count, ceil_div(tasks, ceil_div(groups, block))), fewest))
+        boxes = ceil_div(tasks, ceil_div(groups, block))
+        return block, min(most, max(ceil_div(count, boxes), fewest))
+
+    def _cells_to_address(self) -> int:
+        """In one box that is read in place. Only a very large stride makes its window too large."""
+        cells = _IN_PLACE_CELLS
+        while cells > 1 and math.prod(self._window(cut.box_of(self.shape.cells, cells))) > _STAGED:
+            cells //= 2
+        return cells
 
     def block(self, tasks: int) -> int:
         """The number of groups in a task that stages its input."""
@@ -202,16 +201,6 @@ class Form:
         multiplied_pitch = members * self.lanes if self.regroups else pitch
         regrouped_at = scratch.take(4 * pixels * multiplied_pitch * self.regroups)
         return Side(members, numbers, pitch, _scaled(numbers, multiplied_pitch), staged_at, regrouped_at)
-
-
-class Scratch:
-    """Hands out consecutive parts of a thread's scratch."""
-
-    nbytes = 0
-
-    def take(self, nbytes: int) -> int:
-        start, self.nbytes = self.nbytes, self.nbytes + round_up(nbytes, 4 * cut.LINE)
-        return start
 
 
 def staged_stride(side: Side) -> Axes:

@@ -1,31 +1,26 @@
-"""Plans of the kernels for narrow groups."""
+"""Plans of forward and backward data for narrow groups."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
-from solvers.cpu.conv import split_k
-from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, round_up
-from solvers.cpu.conv.depthwise_form import Form, Scratch, flattened, staged_stride
-from solvers.cpu.conv.layer import Axis, Cells, Layer, Phase
-from solvers.cpu.conv.split_k import Split
-from solvers.cpu.conv.weight_gemm import tap_offsets
+from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, round_up
+from solvers.cpu.conv.depthwise_form import Form, flattened, staged_stride
+from solvers.cpu.conv.layer import Axis, Layer, Phase
+from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import depthwise
 from solvers.cpu.kernels.depthwise import Phases
-from solvers.cpu.kernels.lanewise import RUNS, Elements, Lookahead, gradient_routine, sliding_routine
+from solvers.cpu.kernels.lanewise import RUNS, Elements, Lookahead, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
 
-_CHEAP_DEPTH = 256
 _LEAD_PIXELS = 8
 
 
 def plan(ctx: mi.Context, form: Form) -> mi.Plan:
-    """For the directions fwd and bwd."""
     layer, shape, work = form.layer, form.shape, form.cycles(is_gradient=False)
     threads = cut.useful_threads(ctx, work)
     block, cells = form.task_size(cut.wanted_tasks(threads, work))
@@ -69,19 +64,19 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         panels=panels,
         phases=phases_of(layer, 3, x.stride, tap_stride, members),
         c_lead=_LEAD_PIXELS * w.out_advance * w.out_stride * form.has_y_in_place,
-        lookahead=_lookahead(form, x.stride)
-        if form.has_x_in_place and block == layer.groups
-        else Lookahead(),
+        lookahead=_lookahead(form, block, x.stride),
         c_rows_at=c_rows_at,
         zeros_at=zeros_at,
     )
     weights_bytes = 4 * round_up(panel_count * panels.weights_stride, cut.LINE)
     blocking = Blocking(over_groups, shape.cells, box, block, 1, "none", 0, weights_bytes, threads)
     routines = depthwise.PREPARE_NOTHING, pack, depthwise.CONVOLVE
-    return cut.blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))
+    return blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))
 
 
-def _lookahead(form: Form, stride: Axes) -> Lookahead:
+def _lookahead(form: Form, block: int, stride: Axes) -> Lookahead:
+    if not form.has_x_in_place or block < form.layer.groups:  # a block of all is one run of memory
+        return Lookahead()
     _, d, h, w = form.shape.cells
     rows = min(h.in_advance, h.span)
     first = (d.span - 1) * stride.d + (h.span - rows) * stride.h
@@ -122,53 +117,3 @@ def phases_of(
     tap_step = axis.stride // axis.dilation * tap_strides[sliding]
     count = math.prod(each.out_advance for each in axes)
     return Phases(count, Table(table), Table(terms), -tap_step if axis.backward else tap_step)
-
-
-class GradientCut(NamedTuple):
-    threads: int
-    block: int
-    split_k: int
-
-
-def gradient_cut(ctx: mi.Context, form: Form) -> GradientCut:
-    threads = cut.useful_threads(ctx, form.cycles(is_gradient=True))
-    block = form.block(threads)
-    blocks, depth = ceil_div(form.layer.groups, block), form.shape.cell_count
-    return GradientCut(threads, block, split_k.best_split(form.layer, threads, blocks, depth, _CHEAP_DEPTH))
-
-
-def gradient_plan(ctx: mi.Context, form: Form, slices: int) -> mi.Plan:
-    layer, cells = form.layer, form.shape.cells
-    threads, block, _ = gradient_cut(ctx, form)
-    box = split_k.box_for(cells, form.cells_that_fit(block), slices)
-    split = Split(flattened(layer, layer.groups), cells, box, 1, block, slices)
-    results_per_group = layer.filters if form.broadcasts else 1
-    by_lane = split._replace(layer=flattened(layer, layer.groups * results_per_group))
-
-    scratch, panels = Scratch(), form.panels(block, gradient_routine(form.broadcasts))
-    scratch.take(16 * math.prod(box))
-    x = form.x_side(scratch, block, box)
-    y = form.y_side(scratch, block, box)
-    sums_at = scratch.take(4 * ceil_div(block, panels.width) * panels.weights_stride)
-
-    dy_layer, w, width = split_k.reading_dy(layer), layer.weights, form.weights_width(block)
-    rows = list(itertools.product(enumerate(tap_offsets(layer, x.stride)), range(layer.channels)))
-    parameters = depthwise.DepthwiseGradient(
-        slices=split.slices,
-        x_source=layer.source(cells, staged_stride(x)),
-        dy_source=dy_layer.source(tuple(map(Cells.of, dy_layer.axes)), staged_stride(y)),
-        reads_dy_in_place=form.has_y_in_place,
-        run_axis=split_k.run_axis(box),
-        result=by_lane.written.result(by_lane.written_cells, Axes(0, 0, 0, width)),
-        results_per_group=results_per_group,
-        x=x,
-        y=y,
-        panels=panels,
-        rows=len(rows),
-        a_rows=Table(offset + c * form.member_stride for (_, offset), c in rows),
-        c_rows=Table((tap * w.tap + c * w.channel) * width for (tap, _), c in rows),
-        sums_at=sums_at,
-    )
-    routines = depthwise.PREPARE_NO_GRADIENT, depthwise.PREPARE_NO_GRADIENT, depthwise.ADD_GRADIENT
-    algorithm = Algorithm(*routines, parameters, scratch.nbytes)
-    return split_k.split_plan(ctx, split, split.blocking("none", 0, 0, threads), algorithm)

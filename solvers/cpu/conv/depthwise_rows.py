@@ -7,11 +7,12 @@ import math
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
-from solvers.cpu.conv.depthwise_form import SUM, Scratch, term_cycles
+from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, round_up
+from solvers.cpu.conv.depthwise_form import SUM, term_cycles
 from solvers.cpu.conv.depthwise_plan import phases_of
-from solvers.cpu.conv.implicit_gemm import shape_of
 from solvers.cpu.conv.layer import Cells, Layer, Strides
+from solvers.cpu.conv.nest import Algorithm, blocked_plan
+from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.kernels import depthwise_rows
 from solvers.cpu.kernels.lanewise import Elements, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
@@ -86,4 +87,4 @@ def plan(ctx: mi.Context, layer: Layer) -> mi.Plan:
     weights_bytes = 4 * round_up(layer.taps * lanes, cut.LINE)
     blocking = Blocking(layer, shape.cells, box, 1, 1, "none", window_bytes, weights_bytes, threads)
     routines = depthwise_rows.STAGE_INPUT, depthwise_rows.REPEAT_WEIGHTS, depthwise_rows.CONVOLVE
-    return cut.blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))
+    return blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
 from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
-from solvers.cpu.conv.blocking import LINE, ceil_div, round_up, unshared_program, useful_threads
+from solvers.cpu.conv.blocking import LINE, ceil_div, round_up, useful_threads
 from solvers.cpu.conv.layer import Axis, Layer, Strides, activation_strides, layer_of
+from solvers.cpu.conv.nest import unshared_program
 from solvers.cpu.jit import program
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.program import Program, Stage

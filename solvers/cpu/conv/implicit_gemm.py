@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
-from solvers.cpu.conv.layer import Cells, Layer, layer_of, trimmed_layer_of
+from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, round_up
+from solvers.cpu.conv.layer import Layer, layer_of, trimmed_layer_of
+from solvers.cpu.conv.nest import Algorithm, blocked_plan
+from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import direct
@@ -28,28 +28,6 @@ _SHORT_SUM = 64
 _MOST_ROWS = 768
 _FEWEST_ROWS = 48
 _MOST_TAPS = 1 << 16
-
-
-class Shape(NamedTuple):
-    """What follows from a layer before it is cut."""
-
-    cells: tuple[Cells, ...]
-    cell_count: int
-    outputs_per_cell: int
-    inputs: int  # positions read, padding included
-    reads_in_place: bool
-
-
-@functools.lru_cache(maxsize=256)
-def shape_of(layer: Layer) -> Shape:
-    cells = tuple(map(Cells.of, layer.axes))
-    count = outputs = inputs = 1
-    in_place = layer.in_dtype == "fp32" and layer.input.channel == 1
-    for axis, along in zip(layer.axes, cells, strict=True):
-        reach = along.inputs(along.number)
-        count, outputs, inputs = count * along.number, outputs * along.out_advance, inputs * reach
-        in_place = in_place and 0 <= axis.origin <= axis.in_size - reach
-    return Shape(cells, count, outputs, inputs, in_place)
 
 
 def applicability(problem: mi.ConvProblem) -> bool | mi.Refusal:
@@ -163,7 +141,7 @@ def workspace_bytes(ctx: mi.Context, layer: Layer, shared: str) -> int:
 def plan(ctx: mi.Context, layer: Layer, shared: str) -> mi.Plan:
     tile = tile_of(ctx.target.isa, layer)
     blocking = blocking_of(ctx, layer, tile, shared)
-    return cut.blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
+    return blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
 
 
 def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
@@ -180,7 +158,7 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     taps_touch = blocking.chunks == 1 and window_stride.w == depth and w.dilation == 1 and not w.backward
     joined = w.taps if taps_touch else 1
     phases, taps = _tap_tables(layer, window_stride, depth * width, joined)
-    table_bytes = round_up(8 * math.prod(box), 4 * cut.LINE)
+    scratch = Scratch()
     fused = Fused(layer.fusion, layer.is_exchanged) if layer.fusion and layer.has_native_output else None
     parameters = direct.Direct(
         source=layer.source(shape.cells, window_stride),
@@ -193,13 +171,11 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
         joined_taps=joined,
         multiply=multiply_routine(tile, layer.accumulator, fused=fused),
         prefetch_lead=_prefetch_lead(layer, tile),
-        a_rows_at=0,
-        c_rows_at=table_bytes,
-        sums_at=2 * table_bytes,
+        a_rows_at=scratch.take(8 * math.prod(box)),
+        c_rows_at=scratch.take(8 * math.prod(box)),
+        sums_at=scratch.take(sums_bytes),
     )
-    return Algorithm(
-        direct.STAGE_INPUT, direct.PACK_WEIGHTS, direct.MULTIPLY, parameters, 2 * table_bytes + sums_bytes
-    )
+    return Algorithm(direct.STAGE_INPUT, direct.PACK_WEIGHTS, direct.MULTIPLY, parameters, scratch.nbytes)
 
 
 def _prefetch_lead(layer: Layer, tile: TileShape) -> int:

@@ -8,8 +8,9 @@ from typing import ClassVar, NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import implicit_gemm, winograd_plan
 from solvers.cpu.conv.base import CpuConvSolver, validity
-from solvers.cpu.conv.blocking import Algorithm, Blocking, blocked_plan, ceil_div, round_up
+from solvers.cpu.conv.blocking import Blocking, ceil_div, round_up
 from solvers.cpu.conv.layer import Layer, trimmed_layer_of
+from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.conv.winograd_plan import Tiling
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.kernels.multiply import TileShape, default_tile

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import base
 from solvers.cpu.conv import blocking as cut
-from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, round_up
+from solvers.cpu.conv.blocking import Blocking, ceil_div, even_size, round_up
 from solvers.cpu.conv.layer import Axis, Cells, Layer, Strides, layer_of
+from solvers.cpu.conv.nest import Algorithm, blocked_program
 from solvers.cpu.jit import program
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels.blocked import Cut
@@ -168,7 +169,7 @@ def box_for(cells: tuple[Cells, ...], target: int, split_k: int) -> Axes:
 def split_plan(ctx: mi.Context, split: Split, blocking: Blocking, algorithm: Algorithm) -> mi.Plan:
     """The workspace holds the partial sums, then the shared operand."""
     layer, slices = split.layer, split.slices.boxes.parts
-    run = cut.blocked_program(ctx, blocking, algorithm, shared_at=shared_offset(split))
+    run = blocked_program(ctx, blocking, algorithm, shared_at=shared_offset(split))
     if slices > 1:
         count = _gradient_elements(layer)
         elements = Cut.of(count, even_size(count, _ADDED_PER_TASK // slices, cut.LINE))

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs, split_k
-from solvers.cpu.conv.blocking import Algorithm, ceil_div, even_size, round_up
-from solvers.cpu.conv.implicit_gemm import shape_of
+from solvers.cpu.conv.blocking import Scratch, ceil_div, even_size, round_up
 from solvers.cpu.conv.layer import Layer, Strides
+from solvers.cpu.conv.nest import Algorithm
+from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.conv.split_k import Split
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.records import Table
@@ -143,7 +144,8 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     a_channels = [c // cut.LINE * a_panel + c % cut.LINE * a_channel for c in range(chunk)]
     a_taps = tap_offsets(layer, x.source.window_stride)
     rows = _row_order(layer, chunk, a_channel)
-    table_bytes = round_up(16 * math.prod(box), 4 * cut.LINE)
+    scratch = Scratch()
+    scratch.take(16 * math.prod(box))  # the table of runs
     parameters = weight_gemm.WeightGemm(
         slices=split.slices,
         x=x,
@@ -154,11 +156,11 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
         c_rows=Table(c * channel_stride + tap * tap_stride for c, tap in rows),
         run_axis=split_k.run_axis(box),
         multiply=multiply_routine(tile, strided=True),
-        sums_at=table_bytes,
+        sums_at=scratch.take(sums_bytes),
     )
     routines = weight_gemm.STAGE_X, weight_gemm.STAGE_DY, weight_gemm.MULTIPLY
     blocking = split.blocking("none", x_bytes, dy_bytes, cut.useful_threads(ctx, cycles))
-    algorithm = Algorithm(*routines, parameters, table_bytes + sums_bytes)
+    algorithm = Algorithm(*routines, parameters, scratch.nbytes)
     return split_k.split_plan(ctx, split, blocking, algorithm)
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs, split_k
-from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, odd_lines, round_up
+from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, odd_lines
 from solvers.cpu.conv.cook_toom import transforms_of
 from solvers.cpu.conv.layer import Axis, Cells, Layer
+from solvers.cpu.conv.nest import Algorithm
 from solvers.cpu.conv.split_k import Split
 from solvers.cpu.conv.winograd_plan import Tiling, input_planes, interleaving, sharing_code
 from solvers.cpu.conv.winograd_tiles import Side
@@ -166,9 +166,8 @@ def plan(ctx: mi.Context, layer_cut: Cut) -> mi.Plan:
     spare_bytes = 4 * max(map(spare_elements, h[:3], w[:3]))
     staging_bytes = max(x.window_bytes, dy.window_bytes, finished_bytes)
     sizes = (16 * split.box.d, 4 * d.taps * tiling.planes * sums_plane, spare_bytes, staging_bytes)
-    sums_at, spare_at, staging_at, scratch_bytes = itertools.accumulate(
-        round_up(size, 4 * cut.LINE) for size in sizes
-    )
+    scratch = Scratch()
+    _, sums_at, spare_at, staging_at = map(scratch.take, sizes)
     parameters = weight_winograd.WeightWinograd(
         slices=split.slices,
         x=x.tiled((h, w), spare_at, staging_at),
@@ -189,7 +188,7 @@ def plan(ctx: mi.Context, layer_cut: Cut) -> mi.Plan:
         finished_at=staging_at,
     )
     routines = weight_winograd.TRANSFORM_X, weight_winograd.TRANSFORM_DY, weight_winograd.MULTIPLY
-    return split_k.split_plan(ctx, split, blocking, Algorithm(*routines, parameters, scratch_bytes))
+    return split_k.split_plan(ctx, split, blocking, Algorithm(*routines, parameters, scratch.nbytes))
 
 
 def _sweep(axis: Axis, tile: int) -> Sweep:

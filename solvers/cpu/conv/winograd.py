@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import miopen_py as mi
 from solvers.cpu.conv import costs, winograd_plan
 from solvers.cpu.conv.base import STANDARD, CpuConvSolver, float_data_refusal, validity
-from solvers.cpu.conv.blocking import SHARINGS, Blocking, blocked_plan
+from solvers.cpu.conv.blocking import SHARINGS, Blocking
 from solvers.cpu.conv.layer import Axis, Layer, trimmed_layer_of
+from solvers.cpu.conv.nest import blocked_plan
 from solvers.cpu.conv.winograd_plan import Tiling
 from solvers.cpu.conv.winograd_tiles import (
     Estimate,

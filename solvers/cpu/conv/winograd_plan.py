@@ -7,10 +7,11 @@ import math
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
-from solvers.cpu.conv.blocking import Algorithm, Blocking, ceil_div, even_size, odd_lines, round_up
+from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, odd_lines, round_up
 from solvers.cpu.conv.cook_toom import integer_transforms, scheme, transforms_of
 from solvers.cpu.conv.costs import L3_ELEMENTS
 from solvers.cpu.conv.layer import Axis, Cells, Layer
+from solvers.cpu.conv.nest import Algorithm
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import winograd
 from solvers.cpu.kernels.multiply import default_tile, multiply_routine
@@ -108,9 +109,7 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
     spare_bytes = 4 * max(map(spare_elements, h[:3], w[:3]))
     staging_bytes = max(window_bytes, outputs_bytes, 4 * layer.taps * tap_stride)
     sizes = (table_bytes, table_bytes, 4 * tiling.planes * sums.plane_stride, spare_bytes, staging_bytes)
-    *offsets, scratch_bytes = itertools.accumulate(
-        (round_up(size, 4 * cut.LINE) for size in sizes), initial=0
-    )
+    scratch = Scratch()
 
     d_taps = [(position * inputs.tile_stride.d, tap * depth * width) for position, tap in d.phases[0]]
     parameters = winograd.Winograd(
@@ -129,10 +128,10 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
         Table(itertools.chain(*d_taps)),
         multiply_routine(tile, layer.accumulator),
         _prefetched_output_bytes(blocking),
-        *offsets,
+        *map(scratch.take, sizes),
     )
     return Algorithm(
-        winograd.TRANSFORM_INPUT, winograd.TRANSFORM_WEIGHTS, winograd.MULTIPLY, parameters, scratch_bytes
+        winograd.TRANSFORM_INPUT, winograd.TRANSFORM_WEIGHTS, winograd.MULTIPLY, parameters, scratch.nbytes
     )
 
 

@@ -10,6 +10,7 @@ from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Vec
+from solvers.cpu.kernels import ragged
 from solvers.cpu.kernels.epilogue import Epilogue
 
 
@@ -32,7 +33,7 @@ def _in_place(k: Builder, dtype: str, fusion: mi.Fusion, channels_last: bool) ->
 
     def finished(row: Index, column: Index, count: Index | None) -> Vec:
         def load(start: Pointer) -> Vec:
-            return start.load() if count is None else start.load_first(count)
+            return ragged.load(start, count)
 
         def bias(first: Pointer) -> Vec:
             return load(first + column) if channels_last else first.broadcast(row % p.channels)

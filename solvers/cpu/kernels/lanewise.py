@@ -123,16 +123,16 @@ def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
             a_tile, c_tile = p.a_rows.word(row) + first * p.a.step, p.c_rows.word(row) + first * p.c.step
             with k.loop(p.columns) as column:
                 if elements.address_step:
-                    _prefetch_inputs(k, p, a_tile, column, tile * elements.address_step)
+                    _prefetch_inputs(k, p, a_tile, column, tile, elements.address_step)
                 sums = _sum_turns(k, p, a_tile, column, tile, elements)
                 _store_tile(k, p, c_tile, column, sums, fusion)
 
 
-def _prefetch_inputs(k: Builder, p: SlidingProduct, first: Int, column: Int, count: int) -> None:
-    """Each column takes the next share of `count` pixels, since memory is quickest when read in order."""
-    ahead, share = p.lookahead, count * k.lanes
+def _prefetch_inputs(k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, step: int) -> None:
+    """Each column takes the next share of a tile's pixels, since memory is quickest when read in order."""
+    ahead, share = p.lookahead, tile * step * k.lanes
     with k.loop(ahead.rows) as row:
-        middle = p.a.start.pointer(first + ahead.first + row * ahead.row_stride + count // 2)
+        middle = p.a.start.pointer(first + ahead.first + row * ahead.row_stride + tile // 2 * step)
         for line in range(0, share, _LINE_ELEMENTS):
             (middle + (ahead.lead + column * share) + line).prefetch()
 

@@ -17,6 +17,7 @@ from solvers.cpu.jit.elements import accumulator_of
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.kernels import ragged
 from solvers.cpu.kernels.epilogue import Epilogue
 from solvers.cpu.kernels.transpose import QUAD, load_transposed
 
@@ -81,10 +82,6 @@ class _Place(NamedTuple):
     lanes: Int | None  # where the vector is not whole
 
 
-def _load(place: Pointer, count: Int | None) -> Vec:
-    return place.load() if count is None else place.load_first(count)
-
-
 def _gather(k: Builder, dtype: str) -> None:
     move = k.arguments(Gather)
     source, scratch = move.source.cast(dtype), move.scratch.cast(accumulator_of(dtype))
@@ -105,11 +102,11 @@ def _gather(k: Builder, dtype: str) -> None:
         for at, scratch_offset in _vectors(k, block):
             (source + at.upcoming).prefetch()
             if at.lanes is None or dtype == "fp32":
-                put(scratch_offset, _load(source + at.tensor, at.lanes))
+                put(scratch_offset, ragged.load(source + at.tensor, at.lanes))
                 continue
             # Narrow types have no quick masked load, so read on into the row's later pixels.
             for has_room in k.branch((block.pixels - 1 - at.pixel) * block.pixel_stride >= k.lanes):
-                value = source[at.tensor] if has_room else _load(source + at.tensor, at.lanes)
+                value = source[at.tensor] if has_room else ragged.load(source + at.tensor, at.lanes)
                 put(scratch_offset, k.select(k.first_lanes(at.lanes), value, value.constant(0)))
 
 
@@ -122,18 +119,14 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
     def write(at: _Place, total: Vec, along_channels: bool) -> None:
         def bias(first: Pointer) -> Vec:
             place = first + (move.first_bias + (at.pixel if bias_by_pixel else at.channel))
-            return place.broadcast() if bias_by_pixel == along_channels else _load(place, at.lanes)
+            return place.broadcast() if bias_by_pixel == along_channels else ragged.load(place, at.lanes)
 
         def residual(first: Pointer) -> Vec:
             (first + move.offset + at.upcoming).prefetch()
-            return _load(first + move.offset + at.tensor, at.lanes)
+            return ragged.load(first + move.offset + at.tensor, at.lanes)
 
         (result + at.upcoming).prefetch()
-        value = epilogue(total, bias, residual)
-        if at.lanes is None:
-            result[at.tensor] = value
-        else:
-            (result + at.tensor).store_first(value, at.lanes)
+        ragged.store(result + at.tensor, epilogue(total, bias, residual), at.lanes)
 
     for is_interleaved in k.branch(k.equal(move.block.channel_stride, 1)):
         if not is_interleaved:
@@ -142,7 +135,7 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
         for at, scratch_offset in _vectors(
             k, move.block if fusion and fusion.bias else _joined(k, move.block)
         ):
-            write(at, _load(scratch + scratch_offset, at.lanes), along_channels=True)
+            write(at, ragged.load(scratch + scratch_offset, at.lanes), along_channels=True)
 
 
 # Tensors whose channels are adjacent

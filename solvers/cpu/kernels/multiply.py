@@ -11,6 +11,7 @@ from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.kernels import ragged
 from solvers.cpu.kernels.epilogue import Ending
 from solvers.cpu.kernels.tensors import Span
 
@@ -260,21 +261,17 @@ class _Output(NamedTuple):
     column: Index
     lanes: Index | None  # where the vector is not whole
 
-    def load(self, place: Pointer) -> Vec:
-        return place.load() if self.lanes is None else place.load_first(self.lanes)
-
-    def store(self, value: Vec) -> None:
-        if self.lanes is None:
-            self.place.store(value)
-        else:
-            self.place.store_first(value, self.lanes)
-
     def finished(self, total: Vec, ending: Ending, fused: Fused) -> Vec:
         def bias(first: Pointer) -> Vec:
             first += ending.first_bias
-            return first.broadcast(self.row) if fused.bias_by_row else self.load(first + self.column)
+            return (
+                first.broadcast(self.row)
+                if fused.bias_by_row
+                else ragged.load(first + self.column, self.lanes)
+            )
 
-        return ending.epilogue(fused.fusion)(total, bias, lambda _: self.load(ending.residual_at(self.place)))
+        residual = ending.residual_at(self.place)
+        return ending.epilogue(fused.fusion)(total, bias, lambda _: ragged.load(residual, self.lanes))
 
 
 def _write(k: Builder, p: Product, outputs: list[_Output], sums: list[Vec], fused: Fused | None) -> None:
@@ -282,10 +279,10 @@ def _write(k: Builder, p: Product, outputs: list[_Output], sums: list[Vec], fuse
     totals = list(zip(outputs, map(Variable, sums), strict=True))
     with k.when(p.accumulate > 0):
         for output, total in totals:
-            total.value += output.load(output.place)
+            total.value += ragged.load(output.place, output.lanes)
     if fused:
         with k.when(p.completes > 0):
             for output, total in totals:
                 total.value = output.finished(total.value, p.ending, fused)
     for output, total in totals:
-        output.store(total.value)
+        ragged.store(output.place, total.value, output.lanes)

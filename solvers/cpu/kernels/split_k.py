@@ -16,6 +16,7 @@ from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.kernels import ragged
 from solvers.cpu.kernels.blocked import Cut, Step, box_at
 from solvers.cpu.kernels.tensors import Box, Span
 
@@ -66,7 +67,7 @@ def _add_slices(k: Builder, dtype: str) -> None:
         total = Variable(k.zero())
         with k.loop(p.slices) as slice:
             place = partials + (slice * p.elements.length + element)
-            total.value += place.load() if lanes is None else place.load_first(lanes)
+            total.value += ragged.load(place, lanes)
         return total.value
 
     whole = span.length - left

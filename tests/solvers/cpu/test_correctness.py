@@ -150,6 +150,24 @@ def test_fused_problems(bench, random_problems, dtype, count, transposed):
         bench.check(problem.fuse(bias=True, residual=True, activation="relu"), configs=2)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"n": 2, "c": 1300, "k": 210, "size": (9, 11), "filter": 1},
+        {"n": 3, "c": 70, "k": 900, "size": (31, 33), "filter": 1},
+        {"n": 2, "c": 300, "k": 340, "size": (9, 8), "filter": 3, "pad": 1, "groups": 2},
+        {"n": 1, "c": 2000, "k": 2000, "size": (4, 5), "filter": 3, "pad": 1, "groups": 2000},
+        {"n": 1, "c": 1000, "k": 1000, "size": (5, 9), "filter": 3, "pad": 1, "stride": 2, "groups": 250},
+        {"n": 2, "c": 24, "k": 24, "size": (41, 150), "filter": 3, "pad": 2, "dilation": 2, "groups": 24},
+    ],
+    ids=lambda shape: "-".join(map(str, shape.values())).replace(" ", ""),
+)
+def test_the_epilogue_is_applied_once_however_a_problem_is_cut(bench, shape, layout):
+    problem = mi.ConvProblem(**shape, layout=layout).fuse(bias=True, residual=True, activation="relu")
+    bench.check(problem, configs=4, only=lambda solver: solver.name != "CpuNaive")
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations(bench, activation):
     plain = mi.ConvProblem(n=1, c=1, k=1, size=(1, 2001), filter=1)
