@@ -7,9 +7,7 @@ from solvers.cpu.jit.values import Int, Vec
 
 _DROPPED_BITS = 13
 _COLUMN_STEP = 0x2C1B3C6D
-_LARGEST = 65504.0
-# Taken from a number of 11 bits, it makes rounding to the nearest fp16 truncate subnormals too.
-_ALMOST_HALF_A_SUBNORMAL_STEP = 2.0**-25 - 2.0**-36
+_LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
 
 
 class RowRounding:
@@ -17,11 +15,13 @@ class RowRounding:
         self._stream = _scrambled(_scrambled(seed) ^ key).as_vector().convert("trunc", "i32")
 
     def __call__(self, span: Span, value: Vec) -> Vec:
-        """In each lane, a number whose nearest fp16 is one of the two around `value`."""
+        """In each lane, one of the two fp16 numbers around `value`, still as fp32."""
         k, magnitude = value.k, value.intrinsic("fabs")
-        raised = magnitude.convert("bitcast", "i32") + self._random_bits(span, value)
+        # Subnormals are rounded in the lowest binade of normal numbers, which has the same step.
+        lift = k.select(magnitude < _SMALLEST_NORMAL, value.constant(_SMALLEST_NORMAL), value.constant(0))
+        raised = (magnitude + lift).convert("bitcast", "i32") + self._random_bits(span, value)
         cut = raised.binary("and", -1 << _DROPPED_BITS).convert("bitcast", "float")
-        cut = k.select(cut < _LARGEST, cut, cut.constant(_LARGEST)) - _ALMOST_HALF_A_SUBNORMAL_STEP
+        cut = k.select(cut < _LARGEST, cut, cut.constant(_LARGEST)) - lift
         return k.select(magnitude < float("inf"), cut.intrinsic("copysign", value), value)
 
     def _random_bits(self, span: Span, value: Vec) -> Vec:

@@ -43,7 +43,16 @@ def rounded(values, seed, solver=SOLVERS[1], tables=1):
 
 
 @pytest.mark.parametrize("share", [1 / 64, 0.25, 0.5, 0.9])
-@pytest.mark.parametrize(("below", "above"), [(1.0, 1 + 2.0**-10), (-(2.0**-3 - 2.0**-14), -(2.0**-3))])
+@pytest.mark.parametrize(
+    ("below", "above"),
+    [
+        (1.0, 1 + 2.0**-10),
+        (-(2.0**-3 - 2.0**-14), -(2.0**-3)),
+        (0.0, 2.0**-24),
+        (-167 * 2.0**-24, -168 * 2.0**-24),
+        (2.0**-14 - 2.0**-24, 2.0**-14),
+    ],
+)
 def test_rounding_is_unbiased_in_every_row_and_column(below, above, share):
     side = 511
     (result,) = rounded(np.full((side, side), below + share * (above - below), np.float32), seed=0)
@@ -69,11 +78,5 @@ def test_rounding_leaves_every_fp16_number_as_it_is():
         np.testing.assert_array_equal(rounded(numbers.astype(np.float32), seed=3)[0], numbers)
 
 
-def test_subnormals_and_overflow_are_truncated():
-    steps = np.arange(1024)[:, None] + [0.01, 0.3, 0.5, 0.74]
-    (result,) = rounded((steps * 2.0**-24).astype(np.float32), seed=4)
-    raised = result.astype(np.float64) * 2**24 - np.floor(steps)
-    # The random bits reach half a step in the top binade, and a quarter of one in the next.
-    assert not raised[:512].any()
-    assert set(np.unique(raised[512:])) == {0, 1}
+def test_rounding_never_overflows():
     assert rounded(np.float32([[65535, -7e4, 3.4e38]]), seed=5).tolist() == [[[65504, -65504, 65504]]]
