@@ -43,7 +43,7 @@ says "'miopen-py[gpu]'" miopen-py find $layer --target gpu
 says "'miopen-py[learn]'" miopen-py learn
 says "'miopen-py[postgres]'" miopen-py db stats --db "postgresql:///finddb?host=$work"
 says "'miopen-py[cluster]'" miopen-py tune $layer --scheduler tcp://127.0.0.1:1
-extra() { install "$(echo dist/*.whl)[$1]" "${@:2}"; }
+extra() { install "miopen-py[$1]" "${@:2}"; } # as those messages say; pip keeps the installed one
 extra learn
 for channels in 8 16 24 32 40; do echo "${layer/#32/$channels}"; done | miopen-py tune - --budget 0 >/dev/null 2>&1
 says "Stored a ranker" miopen-py learn
@@ -52,7 +52,8 @@ says "$work/.s.PGSQL" miopen-py db stats --db "postgresql:///finddb?host=$work"
 extra cluster
 python -c "
 import distributed, miopen_py as mi
-with distributed.LocalCluster(n_workers=1, processes=False, host='127.0.0.1', dashboard_address=None) as cluster:
+local = dict(n_workers=1, processes=False, protocol='tcp', host='127.0.0.1', dashboard_address='127.0.0.1:0')
+with distributed.LocalCluster(**local) as cluster:
     assert mi.tune(mi.load_workload('$layer'), scheduler=cluster.scheduler_address).measurements"
 extra torch "${TORCH:-torch}"
 python -c "
