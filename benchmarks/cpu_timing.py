@@ -20,8 +20,8 @@ from solvers.cpu.jit.records import Task
 Call = Callable[[], Any]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_PEAK_STEPS, _PEAK_SUMS, _PEAK_TASKS = 50_000, 12, 16
-_SHORTEST_BLOCK_S = 4e-3
+_PEAK_STEPS, _PEAK_SUMS, _PEAK_TASKS = 20_000, 12, 16
+_SHORTEST_BLOCK_S, _LONG_CALL_S = 4e-3, 20e-3
 
 
 def keep_freed_memory() -> None:
@@ -39,7 +39,9 @@ def race(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
     repeats = {}
     for name, call in calls.items():
         call()
-        repeats[name] = 1 if (first := _seconds(call, 1)) > 0.05 else int(_SHORTEST_BLOCK_S / first) + 2
+        repeats[name] = (
+            1 if (first := _seconds(call, 1)) > _LONG_CALL_S else int(_SHORTEST_BLOCK_S / first) + 2
+        )
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():

@@ -33,7 +33,7 @@ def round_up(value: int, unit: int) -> int:
 
 def even_size(length: int, largest: int, unit: int = 1) -> int:
     """The size of the fewest equal parts of whole units that are at most `largest`, or one unit."""
-    if largest >= length + -length % unit:
+    if largest >= length:
         return length
     units = ceil_div(length, unit)
     return min(ceil_div(units, ceil_div(units, max(largest // unit, 1))) * unit, length)

@@ -38,12 +38,12 @@ class CpuDepthwise(_NarrowGroupSolver):
         return ({"vectors": vectors} for vectors in _choices(problem, ctx.target.lanes))
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        return validity(config, vectors=_forms(problem, ctx.target.lanes))
+        return validity(config, vectors=_possible(problem, ctx.target.lanes))
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         if config["vectors"] == "pixels":
             return depthwise_rows.plan(ctx, layer_of(problem))
-        return depthwise_plan.plan(ctx, Form(layer_of(problem), config["vectors"], ctx.target.lanes))
+        return depthwise_plan.plan(ctx, _form(problem, config["vectors"], ctx.target.lanes))
 
 
 class CpuDepthwiseWrw(_NarrowGroupSolver):
@@ -53,22 +53,29 @@ class CpuDepthwiseWrw(_NarrowGroupSolver):
         return _applicability(ctx, problem) if problem.direction == "wrw" else split_k.NEEDS_WRW
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        layer, lanes = split_k.gradient_layer(problem), ctx.target.lanes
+        lanes = ctx.target.lanes
         defaults = (
-            {"vectors": each, "split_k": depthwise_gradient.cut_of(ctx, Form(layer, each, lanes)).split_k}
+            {"vectors": each, "split_k": depthwise_gradient.cut_of(ctx, _form(problem, each, lanes)).split_k}
             for each in _choices(problem, lanes)
         )
         return split_k.with_other_splits(problem, defaults)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        return split_k.validity(problem, config, vectors=_forms(problem, ctx.target.lanes))
+        return split_k.validity(problem, config, vectors=_possible(problem, ctx.target.lanes))
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         return split_k.partials_bytes(layer_of(problem), config["split_k"])
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        form = Form(split_k.gradient_layer(problem), config["vectors"], ctx.target.lanes)
+        form = _form(problem, config["vectors"], ctx.target.lanes)
         return depthwise_gradient.plan(ctx, form, config["split_k"])
+
+
+def _form(problem: mi.ConvProblem, vectors: str, lanes: int) -> Form:
+    is_gradient = problem.direction == "wrw"
+    return Form(
+        split_k.gradient_layer(problem) if is_gradient else layer_of(problem), vectors, lanes, is_gradient
+    )
 
 
 def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
@@ -78,13 +85,13 @@ def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusa
         return _NEEDS_NARROW_GROUPS
     if layer_of(problem).weights.group > _MOST_GROUP_WEIGHTS:
         return mi.Refusal(f"needs at most {_MOST_GROUP_WEIGHTS} weights in a group")
-    if not _forms(problem, ctx.target.lanes):
+    if not _possible(problem, ctx.target.lanes):
         return mi.Refusal("the dilated filter, or the stride, covers too much to stage")
     return True
 
 
 @functools.lru_cache(maxsize=256)
-def _forms(problem: mi.ConvProblem, lanes: int) -> list[str]:
+def _possible(problem: mi.ConvProblem, lanes: int) -> list[str]:
     """The choices of `vectors` that suit the groups, and fit in scratch."""
     layer, is_gradient = layer_of(problem), problem.direction == "wrw"
     divides_vector = 1 < layer.channels == layer.filters < lanes and lanes % layer.filters == 0
@@ -96,7 +103,7 @@ def _forms(problem: mi.ConvProblem, lanes: int) -> list[str]:
     forms = [
         vectors
         for vectors, suits in suited.items()
-        if suits and Form(layer, vectors, lanes).smallest_box_bytes <= LARGEST_PIECE_BYTES // 2
+        if suits and _form(problem, vectors, lanes).smallest_box_bytes <= LARGEST_PIECE_BYTES // 2
     ]
     return [*forms, "pixels"] if not is_gradient and depthwise_rows.suits(layer) else forms
 
@@ -104,12 +111,12 @@ def _forms(problem: mi.ConvProblem, lanes: int) -> list[str]:
 @functools.lru_cache(maxsize=256)
 def _choices(problem: mi.ConvProblem, lanes: int) -> dict[str, float]:
     """The cycles of each choice of `vectors` that can win, fewest first."""
-    layer, is_gradient = layer_of(problem), problem.direction == "wrw"
+    layer = layer_of(problem)
     cycles = {
         vectors: depthwise_rows.cycles(layer, lanes)
         if vectors == "pixels"
-        else Form(layer, vectors, lanes).cycles(is_gradient)
-        for vectors in _forms(problem, lanes)
+        else _form(problem, vectors, lanes).cycles
+        for vectors in _possible(problem, lanes)
     }
     ranked = sorted(cycles.items(), key=lambda choice: choice[1])
     return {vectors: each for vectors, each in ranked if each <= _HOPELESS * ranked[0][1]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -12,7 +13,7 @@ from solvers.cpu.conv.layer import Axis, Layer, Strides
 from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.kernels.depthwise import Panels, Side
-from solvers.cpu.kernels.lanewise import GRADIENT_ROWS
+from solvers.cpu.kernels.lanewise import GRADIENT_ROWS, LONGEST_TILE
 from solvers.cpu.kernels.movers import gather_routine, scatter_routine
 from solvers.cpu.kernels.tensors import Axes
 
@@ -23,6 +24,8 @@ _LARGEST_BOX_BYTES = 1 << 20
 # Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.
 _PLANAR_CHANNELS, _WIDE_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 32, 64, 512
 _LONGEST_STEP = 4  # along w, for reading in place; each is a compile
+_L1_SETS = 64
+_MOST_LINES_PER_SET = 20  # of one tile; with more, the misses cost more than a copy
 _WIDE_REACH = 24  # cells under one filter
 _CACHED_ELEMENTS = 1 << 20
 # Cycles per vector.
@@ -42,7 +45,8 @@ class Form:
     Along the channels, it runs as a depthwise layer whose sums take turns in each lane of their group.
     """
 
-    def __init__(self, layer: Layer, vectors: str, lanes: int) -> None:
+    def __init__(self, layer: Layer, vectors: str, lanes: int, is_gradient: bool) -> None:
+        self.is_gradient = is_gradient
         self.grouped, self.turns = layer, layer.channels if vectors == "channels" else 1
         if self.turns > 1:
             layer = _ungrouped(layer)
@@ -56,14 +60,15 @@ class Form:
     def smallest_box_bytes(self) -> int:
         return self._box_bytes(Axes(1, 1, 1, 1), self.unit)
 
-    def cycles(self, is_gradient: bool) -> float:
+    @property
+    def cycles(self) -> float:
         layer, shape, lanes, w = self.layer, self.shape, self.lanes, self.layer.axes[-1]
         outputs, rows = shape.cell_count * shape.outputs_per_cell, self.turns * layer.channels * layer.taps
         if self.broadcasts:
             columns = layer.groups * ceil_div(layer.filters, lanes)
         else:
             columns = ceil_div(layer.groups, lanes) * layer.filters
-        if is_gradient:
+        if self.is_gradient:
             total = _LOADING_TERM * outputs * round_up(rows, GRADIENT_ROWS)
         else:
             total = term_cycles(w, shape.cells[-1].number) * shape.cell_count * rows
@@ -80,13 +85,27 @@ class Form:
 
     @property
     def has_y_in_place(self) -> bool:
-        return self.is_depthwise and self.layer.has_native_output and self.layer.groups % self.lanes == 0
+        return self.has_x_in_place or (self._is_native and self.layer.groups % self.lanes == 0)
+
+    @functools.cached_property
+    def has_x_in_place(self) -> bool:
+        """A wide filter reads its input often enough to repay a copy."""
+        layer = self.layer
+        if self.is_gradient or not self._is_native or layer.input.channel != 1 or layer.groups < self.lanes:
+            return False
+        return self.shape.cells[-1].in_advance <= _LONGEST_STEP and not (self._is_wide or self._is_crowded)
 
     @property
-    def has_x_in_place(self) -> bool:
-        """In the directions fwd and bwd. A wide filter reads its input often enough to repay a copy."""
-        can = self.has_y_in_place and self.layer.input.channel == 1
-        return can and self.shape.cells[-1].in_advance <= _LONGEST_STEP and not self._is_wide
+    def _is_crowded(self) -> bool:
+        """Whether a tile's lines evict each other, as those of pixels a large power of two apart do."""
+        *outer, w = self.layer.axes
+        sets = _L1_SETS * cut.LINE // max(math.gcd(w.in_stride, _L1_SETS * cut.LINE), cut.LINE)
+        rows = math.prod(ceil_div(axis.taps, axis.out_advance) for axis in outer)
+        return rows * self.shape.cells[-1].inputs(LONGEST_TILE) + LONGEST_TILE > sets * _MOST_LINES_PER_SET
+
+    @property
+    def _is_native(self) -> bool:
+        return self.is_depthwise and self.layer.has_native_output
 
     @property
     def _is_wide(self) -> bool:
@@ -100,6 +119,8 @@ class Form:
             fewest, most = _FEWEST_IN_PLACE_CELLS, self._cells_to_address()
             largest = min(_STAGED // self.layer.weights.group, groups // ceil_div(tasks * fewest, count))
             block = even_size(groups, largest, cut.LINE)
+            while 0 < groups % block < self.lanes:  # the last vector may overlap only its own block
+                block += cut.LINE
         else:
             block = self.block(tasks)
             fewest, most = _FEWEST_CELLS, self.cells_that_fit(block)

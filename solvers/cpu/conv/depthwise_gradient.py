@@ -30,7 +30,7 @@ class GradientCut(NamedTuple):
 
 
 def cut_of(ctx: mi.Context, form: Form) -> GradientCut:
-    threads = cut.useful_threads(ctx, form.cycles(is_gradient=True))
+    threads = cut.useful_threads(ctx, form.cycles)
     block = form.block(threads)
     blocks, depth = ceil_div(form.layer.groups, block), form.shape.cell_count
     return GradientCut(threads, block, split_k.best_split(form.layer, threads, blocks, depth, _CHEAP_DEPTH))

@@ -21,7 +21,7 @@ _LEAD_PIXELS = 8
 
 
 def plan(ctx: mi.Context, form: Form) -> mi.Plan:
-    layer, shape, work = form.layer, form.shape, form.cycles(is_gradient=False)
+    layer, shape, work = form.layer, form.shape, form.cycles
     threads = cut.useful_threads(ctx, work)
     block, cells = form.task_size(cut.wanted_tasks(threads, work))
     box = cut.balanced_box(shape.cells, cells, ceil_div(layer.groups, block), threads)
@@ -77,10 +77,10 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
 def _lookahead(form: Form, block: int, stride: Axes) -> Lookahead:
     if not form.has_x_in_place or block < form.layer.groups:  # a block of all is one run of memory
         return Lookahead()
-    _, d, h, w = form.shape.cells
+    _, d, h, _ = form.shape.cells
     rows = min(h.in_advance, h.span)
     first = (d.span - 1) * stride.d + (h.span - rows) * stride.h
-    return Lookahead(rows, first, stride.h, _LEAD_PIXELS * w.in_advance * form.layer.axes[-1].in_stride)
+    return Lookahead(rows, first, stride.h, _LEAD_PIXELS * form.layer.axes[-1].in_stride)
 
 
 def _runs_along(axis: Axis, phase: Phase) -> dict[int, list[tuple[int, int]]]:

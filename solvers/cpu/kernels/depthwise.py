@@ -209,6 +209,7 @@ def _convolve(k: Builder) -> None:
                 terms=phase.terms,
                 term_counts=phase.term_counts,
                 c_lead=p.c_lead,
+                overlap=p.reads_in_place * (k.ceil_div(filters.length, k.lanes) * k.lanes - filters.length),
                 b_turn_stride=p.weights.packed_panel_stride,
                 lookahead=p.lookahead,
                 ending=Ending(step.buffers, filters.first + first_filter),

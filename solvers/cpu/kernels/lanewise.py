@@ -18,6 +18,7 @@ from solvers.cpu.kernels.epilogue import Ending
 
 _LINE_ELEMENTS = 16
 RUNS = (3, 2, 1)
+LONGEST_TILE = 8
 GRADIENT_ROWS = 9  # enough sums to keep two FMA units busy, and all the taps of a 3x3 filter
 
 
@@ -57,6 +58,7 @@ class SlidingProduct(NamedTuple):
     terms: Pointer  # pairs of offsets, into A and into B
     term_counts: Pointer
     c_lead: Index  # from an output to one that is worth prefetching
+    overlap: Index = 0  # the last column starts that many lanes early, so that it ends with the pixel
     b_turn_stride: Index = 0
     lookahead: Lookahead = Lookahead()
     ending: Ending = Ending()  # only a fused routine reads it
@@ -108,8 +110,8 @@ def _tile_lengths(k: Builder, length: Int) -> Iterator[int]:
     """Emit the body of a `for` for each length of tile, of which one runs. None is longer than the row."""
     for is_long in k.branch(length >= 7):
         if is_long:
-            for takes_seven in k.branch(k.ceil_div(length, 7) <= k.ceil_div(length, 8)):
-                yield 7 if takes_seven else 8
+            for takes_seven in k.branch(k.ceil_div(length, 7) <= k.ceil_div(length, LONGEST_TILE)):
+                yield 7 if takes_seven else LONGEST_TILE
         else:
             for takes_four in k.branch(length >= 4):
                 yield 4 if takes_four else 1
@@ -124,8 +126,11 @@ def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
             with k.loop(p.columns) as column:
                 if elements.address_step:
                     _prefetch_inputs(k, p, a_tile, column, tile, elements.address_step)
-                sums = _sum_turns(k, p, a_tile, column, tile, elements)
-                _store_tile(k, p, c_tile, column, sums, fusion)
+                early = k.select(column + 1 < p.columns, k.int(0), k.int(p.overlap))
+                within = column * p.a.column_stride - early
+                b, c = (matrix.column(column) + -early for matrix in (p.b, p.c))
+                sums = _sum_turns(k, p, a_tile, within.opaque(), b, tile, elements)
+                _store_tile(k, p, (c + c_tile).opaque(), column * k.lanes - early, sums, fusion)
 
 
 def _prefetch_inputs(k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, step: int) -> None:
@@ -138,15 +143,15 @@ def _prefetch_inputs(k: Builder, p: SlidingProduct, first: Int, column: Int, til
 
 
 def _store_tile(
-    k: Builder, p: SlidingProduct, first: Int, column: Int, sums: list[Vec], fusion: mi.Fusion | None
+    k: Builder, p: SlidingProduct, place: Pointer, filter: Int, sums: list[Vec], fusion: mi.Fusion | None
 ) -> None:
-    place, step_bytes = (p.c.column(column) + first).opaque(), k.int(4 * p.c.step).opaque()
+    step_bytes = k.int(4 * p.c.step).opaque()
     if fusion:
         epilogue, residual = p.ending.epilogue(fusion), p.ending.residual_at(place)
         sums = [
             epilogue(
                 total,
-                lambda bias: bias[p.ending.first_bias + column * k.lanes],
+                lambda bias: bias[p.ending.first_bias + filter],
                 lambda _: residual[i * p.c.step],  # noqa: B023
             )
             for i, total in enumerate(sums)
@@ -158,11 +163,11 @@ def _store_tile(
 
 
 def _sum_turns(
-    k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, elements: Elements
+    k: Builder, p: SlidingProduct, first: Int, within: Int, b: Pointer, tile: int, elements: Elements
 ) -> list[Vec]:
     sums, turns = [Variable(k.zero()) for _ in range(tile)], elements.turns
     with k.loop(turns) as turn:
-        _add_runs(k, p, sums, first, column, p.b.column(column) + turn * p.b_turn_stride, elements)
+        _add_runs(k, p, sums, first, within, b + turn * p.b_turn_stride, elements)
         for total in sums:
             total.value = total.value.shuffle([i - i % turns + (i + 1) % turns for i in range(k.lanes)])
     return [total.value for total in sums]
@@ -173,11 +178,11 @@ def _add_runs(
     p: SlidingProduct,
     sums: list[Variable[Vec]],
     first: Int,
-    column: Int,
+    within: Int,
     b: Pointer,
     elements: Elements,
 ) -> None:
-    within, terms = (column * p.a.column_stride).opaque(), Variable(p.terms.cast("word"))
+    terms = Variable(p.terms.cast("word"))
     a = (p.a.start.cast("word") if elements.address_step else p.a.start + within) + first
     step_bytes = k.int(4 * p.a.step).opaque()  # a scaled index would take longer to add
     for kind, run in enumerate(RUNS):

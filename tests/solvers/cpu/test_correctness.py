@@ -157,7 +157,7 @@ def test_fused_problems(bench, random_problems, dtype, count, transposed):
         {"n": 2, "c": 1300, "k": 210, "size": (9, 11), "filter": 1},
         {"n": 3, "c": 70, "k": 900, "size": (31, 33), "filter": 1},
         {"n": 2, "c": 300, "k": 340, "size": (9, 8), "filter": 3, "pad": 1, "groups": 2},
-        {"n": 1, "c": 2000, "k": 2000, "size": (4, 5), "filter": 3, "pad": 1, "groups": 2000},
+        {"n": 1, "c": 2003, "k": 2003, "size": (4, 5), "filter": 3, "pad": 1, "groups": 2003},
         {"n": 1, "c": 1000, "k": 1000, "size": (5, 9), "filter": 3, "pad": 1, "stride": 2, "groups": 250},
         {"n": 2, "c": 24, "k": 24, "size": (41, 150), "filter": 3, "pad": 2, "dilation": 2, "groups": 24},
     ],
