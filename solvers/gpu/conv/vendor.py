@@ -1,7 +1,7 @@
 """The vendor's library (cuDNN or MIOpen) through PyTorch, so that tuning never ends slower than it."""
 
 import threading
-from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -47,22 +47,9 @@ class GpuVendor(mi.Solver):
         accuracy = "tf32" if config["tf32"] else "standard"
         return mi.Traits(deterministic=config["deterministic"], accuracy=accuracy, capturable=True)
 
-    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Callable[..., None]:
-        call = _LibraryCall(problem, config["deterministic"], config["tf32"], ctx.target.runtime.capturing)
-        compute = {"fwd": call.forward, "bwd": call.backward_data, "wrw": call.backward_weights}[
-            problem.direction
-        ]
-
-        def run(first: Any, second: Any, out: Any, workspace: Any) -> None:
-            tensors = [tensor.detach() for tensor in (first, second, out)]
-            if problem.channels_last:
-                tensors = [tensor.movedim(-1, 1) for tensor in tensors]
-            with torch.autocast(out.device.type, enabled=False):
-                result = compute(*tensors)
-            if result is not tensors[2]:
-                tensors[2].copy_(result)
-
-        return run
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        call = _LibraryCall(problem, config["deterministic"], config["tf32"], ctx.target.runtime)
+        return mi.Plan(call.run, produce=call.produce)
 
 
 def _uses_tf32(ctx: mi.Context, problem: mi.ConvProblem) -> bool:
@@ -72,61 +59,62 @@ def _uses_tf32(ctx: mi.Context, problem: mi.ConvProblem) -> bool:
 class _LibraryCall:
     """Lets the library search its algorithms, as `cudnn.benchmark` does, except while a graph is recorded."""
 
-    def __init__(
-        self, problem: mi.ConvProblem, deterministic: bool, tf32: bool, capturing: Callable[[], bool]
-    ) -> None:
-        self._problem, self._deterministic, self._tf32, self._capturing = (
-            problem,
-            deterministic,
-            tf32,
-            capturing,
-        )
+    def __init__(self, problem: mi.ConvProblem, deterministic: bool, tf32: bool, runtime: Any) -> None:
+        self._problem, self._deterministic, self._tf32 = problem, deterministic, tf32
+        self._capturing, self._allocate = runtime.capturing, runtime.allocator(problem.operands[2])
         axes = zip(problem.size, problem.filter, problem.stride, problem.pad, problem.dilation, strict=True)
         self._unread = [(x + 2 * p - d * (f - 1) - 1) % s for x, f, s, p, d in axes]
 
-    def forward(self, x: Any, w: Any, out: Any) -> Any:
-        p = self._problem
-        # Only this entry point writes in place. PyTorch's own depthwise kernels are behind the other.
-        if (
-            x.is_cuda
-            and torch.version.cuda
-            and (p.channels_last or p.groups == 1)
-            and min(p.c // p.groups, p.k) > 1
-        ):
-            flags = (not self._capturing(), self._deterministic, self._tf32)
-            return torch.cudnn_convolution(x, w, p.pad, p.stride, p.dilation, p.groups, *flags, out=out)
-        return self._convolution(x, w, transposed=False)
+    def run(self, first: Any, second: Any, out: Any, workspace: Any) -> None:
+        out = self._channels_second(out)
+        if (result := self._compute(first, second, out)) is not out:
+            out.copy_(result)
 
-    def backward_data(self, dy: Any, w: Any, out: Any) -> Any:
-        return self._convolution(dy, w, transposed=True)
+    def produce(self, first: Any, second: Any, workspace: Any) -> Any:
+        result = self._compute(first, second, None)
+        return (result.movedim(1, -1) if self._problem.channels_last else result).contiguous()
 
-    def _convolution(self, images: Any, w: Any, transposed: bool) -> Any:
-        p = self._problem
-        extra = self._unread if transposed else [0] * p.rank
-        flags = (not self._capturing(), self._deterministic, True, self._tf32)
-        return torch._convolution(
-            images, w, None, p.stride, p.pad, p.dilation, transposed, extra, p.groups, *flags
-        )
+    def _channels_second(self, tensor: Any) -> Any:
+        return tensor.detach().movedim(-1, 1) if self._problem.channels_last else tensor.detach()
 
-    def backward_weights(self, dy: Any, x: Any, out: Any) -> Any:
+    def _compute(self, first: Any, second: Any, out: Any | None) -> Any:
+        """Returns `out`, or else a new tensor: PyTorch can write only some results in place."""
         p = self._problem
-        # This operator reads its flags from global state.
-        flags = {
-            "benchmark": not self._capturing(),
-            "deterministic": self._deterministic,
-            "allow_tf32": self._tf32,
-        }
-        with _GLOBAL_FLAGS, torch.backends.cudnn.flags(enabled=True, **flags):
-            return torch.ops.aten.convolution_backward(
-                dy,
-                x,
-                out,
-                None,
-                p.stride,
-                p.pad,
-                p.dilation,
-                False,
-                [0] * p.rank,
-                p.groups,
-                [False, True, False],
-            )[1]
+        first, second = self._channels_second(first), self._channels_second(second)
+        with torch.autocast(first.device.type, enabled=False):
+            if p.direction == "wrw":
+                like = self._channels_second(self._allocate()) if out is None else out
+                return self._backward_weights(first, second, like)
+            search, transposed = not self._capturing(), p.direction == "bwd"
+            if out is not None and self._writes_in_place(out):
+                options = (p.pad, p.stride, p.dilation, p.groups, search, self._deterministic, self._tf32)
+                return torch.cudnn_convolution(first, second, *options, out=out)
+            extra = self._unread if transposed else [0] * p.rank
+            geometry = (p.stride, p.pad, p.dilation, transposed, extra, p.groups)
+            flags = (search, self._deterministic, True, self._tf32)
+            return torch._convolution(first, second, None, *geometry, *flags)
+
+    def _writes_in_place(self, out: Any) -> bool:
+        """cuDNN's own entry point does, but bypasses PyTorch's depthwise kernels."""
+        p = self._problem
+        dense = (p.channels_last or p.groups == 1) and min(p.c // p.groups, p.k) > 1
+        return bool(p.direction == "fwd" and dense and out.is_cuda and torch.version.cuda)
+
+    def _backward_weights(self, dy: Any, x: Any, like: Any) -> Any:
+        p = self._problem
+        geometry = (p.stride, p.pad, p.dilation, False, [0] * p.rank, p.groups)
+        cudnn = torch.backends.cudnn
+        # This operator reads global flags. `cudnn.flags` would raise once a program has set `fp32_precision`.
+        with _GLOBAL_FLAGS, ExitStack() as restoring:
+            _override(restoring, cudnn, "enabled", True)
+            _override(restoring, cudnn, "benchmark", not self._capturing())
+            _override(restoring, cudnn, "deterministic", self._deterministic)
+            if p.dtype == "fp32":
+                _override(restoring, cudnn.conv, "fp32_precision", "tf32" if self._tf32 else "ieee")
+            return torch.ops.aten.convolution_backward(dy, x, like, None, *geometry, [False, True, False])[1]
+
+
+def _override(restoring: ExitStack, owner: Any, name: str, value: Any) -> None:
+    if (before := getattr(owner, name)) != value:
+        setattr(owner, name, value)
+        restoring.callback(setattr, owner, name, before)
