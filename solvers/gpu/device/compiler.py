@@ -1,6 +1,10 @@
 """Compiling a kernel for a card, which need not be present."""
 
+import atexit
 import hashlib
+import os
+import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +22,18 @@ def source_digest(folder: str) -> str:
     """Of the Python files in one folder of this package."""
     sources = sorted(Path(__file__).parent.parent.glob(f"{folder}/*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+@cache
+def _secure_triton_cache() -> None:
+    """Triton compiles only through a cache of its own, in the home directory, which may be read-only."""
+    with suppress(OSError):
+        os.makedirs(triton.knobs.cache.dir, exist_ok=True)
+        if os.access(triton.knobs.cache.dir, os.W_OK):
+            return
+    stand_in = tempfile.TemporaryDirectory(prefix="miopen-py-triton-")
+    atexit.register(stand_in.cleanup)
+    triton.knobs.cache.dir = stand_in.name
 
 
 class Build:
@@ -43,4 +59,5 @@ class Build:
         self.name = f"{self.source.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}"
 
     def compile(self) -> Any:
+        _secure_triton_cache()
         return triton.compile(self.source, target=self._target, options=self._options)

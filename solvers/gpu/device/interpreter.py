@@ -34,7 +34,8 @@ class InterpreterRuntime(TensorRuntime):
             def value_of(leaf: Any) -> Any:
                 if isinstance(leaf, Pointer):
                     buffer, offset = leaf.locate(filters_offset)
-                    raw = buffers[buffer].detach().view(-1).view(torch.uint8)
+                    tensor = buffers[buffer].detach()
+                    raw = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
                     return raw[offset:].view(TORCH_TYPES[leaf.dtype])
                 if isinstance(leaf, Descriptor):
                     return TensorDescriptor(value_of(leaf.pointer), leaf.shape, leaf.strides, list(leaf.box))
