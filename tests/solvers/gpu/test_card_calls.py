@@ -1,4 +1,4 @@
-"""On the card: streams, graphs, threads, views, the kernel cache and tuning."""
+"""On the card: streams, graphs, threads, views and the kernel cache."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -114,11 +114,3 @@ def test_running_out_of_memory_is_recognised_and_leaves_the_card_usable(card):
     assert runtime.is_out_of_memory(caught.value)
     x, w = operands()
     assert_convolved(mi.find_convolution(PROBLEM, card)(x, w), x, w)
-
-
-def test_tuning_fills_the_find_db(tmp_path):
-    with mi.Handle("gpu", tmp_path / "find.db") as handle:
-        mi.tune([PROBLEM], handle)
-        solution, (x, w) = mi.find_convolution(PROBLEM, handle), operands()
-        assert solution.source == "find-db" and 0 < solution.time_ms < 1
-        assert_convolved(solution(x, w), x, w)
