@@ -3,23 +3,26 @@
     python -m benchmarks.gpu_layers [SUITE ...]
 
 Each layer's whole tuning space is checked and timed, as `tune` would, but against cuDNN's result rather
-than the host's reference, which is many times quicker. The winners then race cuDNN.
+than the host's reference, which is many times quicker. The winners then race cuDNN. The last two
+suites need torchvision.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+import torch
 from tabulate import tabulate
 
 import miopen_py as mi
 from benchmarks.gpu_timing import RESULTS, cudnn_call, operands_of, race_us, save
-from solvers.gpu import SOLVERS
+from solvers.gpu.conv import SOLVERS
 
 Row = dict[str, Any]
 ALL_DIRECTIONS = ("fwd", "bwd", "wrw")
@@ -35,6 +38,7 @@ class Suite(NamedTuple):
     layout: str
     directions: tuple[str, ...] = ALL_DIRECTIONS
     grouped_only: bool = False
+    side: int = 0  # of the images, if the network is one of torchvision's
 
 
 SUITES = {
@@ -48,26 +52,53 @@ SUITES = {
     "resnet3d": Suite("resnet3d", 8, "fp16", "NHWC", ("fwd",)),
     "resnet50-batch1": Suite("resnet50", 1, "fp16", "NHWC", ("fwd",)),
     "resnet50-fp32": Suite("resnet50", 32, "fp32", "NHWC", ("fwd",)),
+    "convnext-tiny": Suite("convnext_tiny", 128, "fp16", "NHWC", side=224),
+    "inception-v3": Suite("inception_v3", 128, "fp16", "NHWC", side=299),
 }
 
 
+@cache
+def torchvision_layers(network: str, side: int) -> Counter[mi.ConvProblem]:
+    import torchvision
+
+    layers = Counter[mi.ConvProblem]()
+
+    def note(conv: Any, inputs: Any) -> None:
+        sizes = {"n": 1, "c": conv.in_channels, "k": conv.out_channels, "size": tuple(inputs[0].shape[2:])}
+        geometry = {"filter": conv.kernel_size, "stride": conv.stride, "pad": conv.padding}
+        layers[mi.ConvProblem(**sizes, **geometry, dilation=conv.dilation, groups=conv.groups)] += 1
+
+    options = {"init_weights": False} if network == "inception_v3" else {}  # else it warns
+    model = torchvision.models.get_model(network, **options).eval().to("meta")
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.register_forward_pre_hook(note)
+    model(torch.empty(1, 3, side, side, device="meta"))
+    return layers
+
+
 def layers_of(suite: Suite) -> Iterator[tuple[mi.ConvProblem, int]]:
+    layers = torchvision_layers(suite.network, suite.side) if suite.side else mi.load_workload(suite.network)
+    fields: dict[str, Any] = {"n": suite.batch, "dtype": suite.dtype, "layout": suite.layout}
     for direction in suite.directions:
-        overrides = {
-            "batch": suite.batch,
-            "dtype": suite.dtype,
-            "layout": suite.layout,
-            "direction": direction,
-        }
-        for problem, count in mi.load_workload(suite.network, **overrides).items():
+        for problem, count in layers.items():
             if problem.groups > 1 or not suite.grouped_only:
-                yield problem, count
+                yield problem.replace(**fields, direction=direction), count
 
 
 def tuning_space(problem: mi.ConvProblem, ctx: mi.Context) -> Iterator[tuple[mi.Solver, mi.Config]]:
     for solver in (solver_class() for solver_class in SOLVERS):
         if solver.algorithm not in ("naive", "vendor", "unfused") and solver.IsApplicable(ctx, problem):
             yield from ((solver, config) for config in solver.GetConfigs(ctx, problem))
+
+
+def compile_all(problems: Iterable[mi.ConvProblem], ctx: mi.Context) -> None:
+    plans = (
+        solver.GetSolution(ctx, problem, config)
+        for problem in problems
+        for solver, config in tuning_space(problem, ctx)
+    )
+    ctx.target.runtime.compile([kernel for plan in plans for kernel in plan.kernels])
 
 
 def measure(
@@ -79,11 +110,10 @@ def measure(
     bound = _ERROR_OVER_TOLERANCE * problem.tolerance("standard") * float(expected.abs().max())
 
     def checked(name: str, config: mi.Config | None) -> Callable[[], Any]:
-        call = partial(
-            mi.find_convolution(problem, handle, solver=name, config=config), first, second, out=out
-        )
+        """Like cuDNN's, the call that is timed allocates its result."""
+        call = partial(mi.find_convolution(problem, handle, solver=name, config=config), first, second)
         runtime.poison(out)
-        if not float((call() - expected).abs_().max()) <= bound:
+        if not float((call(out=out) - expected).abs_().max()) <= bound:
             raise click.ClickException(f"{name} with {config} is wrong on {problem.label()}")
         return call
 
@@ -149,12 +179,7 @@ def main(suites: tuple[str, ...], rounds: int, output: Path, trials_path: Path |
     handle = mi.Handle("gpu", ":memory:")
     ctx = mi.Context(target=handle.target, threads=1, find=partial(mi.find_convolution, handle=handle))
     layers = [(suite, *layer) for suite in suites or SUITES for layer in layers_of(SUITES[suite])]
-    plans = (
-        solver.GetSolution(ctx, problem, config)
-        for _, problem, _ in layers
-        for solver, config in tuning_space(problem, ctx)
-    )
-    handle.target.runtime.compile([kernel for plan in plans for kernel in plan.kernels])
+    compile_all([problem for _, problem, _ in layers], ctx)
     rows = []
     for suite, problem, count in layers:
         row, trials = measure(problem, ctx, handle, rounds)

@@ -54,6 +54,17 @@ def host_time(batch: int, layout: str) -> dict[str, Any]:
     return {"batch": batch, "layout": layout, **means, "miss_us": round(statistics.median(misses))}
 
 
+def miss_in_a_row(layout: str) -> dict[str, Any]:
+    """The median over ResNet-50's layers at many batch sizes, with no other work between them."""
+    handle, times = mi.Handle("gpu", ":memory:"), []
+    for batch in range(2, 129, 6):
+        for problem in mi.load_workload("resnet50", batch=batch, dtype="fp16", layout=layout):
+            start = time.perf_counter()
+            mi.find_convolution(problem, handle)
+            times.append((time.perf_counter() - start) * 1e6)
+    return {"layout": layout, "miss_us": round(statistics.median(times))}
+
+
 def unseen_shapes(shapes: int, layout: str) -> dict[str, Any]:
     rng = random.Random(0)
     problems = [random_layer(rng).replace(dtype="fp16", layout=layout) for _ in range(shapes)]
@@ -74,6 +85,7 @@ def unseen_shapes(shapes: int, layout: str) -> dict[str, Any]:
 def main(shapes: int, output: Path) -> None:
     handle = mi.Handle("gpu", ":memory:")
     results = {"host": [host_time(*case) for case in ((128, "NHWC"), (128, "NCHW"), (1, "NHWC"))]}
+    results["misses_in_a_row"] = [miss_in_a_row(layout) for layout in ("NHWC", "NCHW")]
     save(results, output, handle)
     results["unseen"] = [unseen_shapes(shapes, layout) for layout in ("NHWC", "NCHW")]
     save(results, output, handle)

@@ -41,6 +41,11 @@ FEATURES = {
         "GpuCkFwd",
         _config(*_GATHER, staging="none"),
     ),
+    "gather, padded groups": (
+        fused(_problem(c=21, k=15, groups=3, layout="NCHW"), "relu"),
+        "GpuCkFwd",
+        _config(*_GATHER, split=2),
+    ),
     "gather, phases": (
         _problem(direction="bwd", stride=(2, 3), dilation=(2, 2)),
         "GpuCkBwd",
@@ -100,6 +105,11 @@ FEATURES = {
         _config("gather", 64, 64, 64, 4, 3, split=3),
     ),
     "weights, direct": (_problem(direction="wrw", stride=2), "GpuWrwV3", _config(*_WEIGHT_BOX, box="1x1")),
+    "weights, padded groups": (
+        _problem(direction="wrw", c=10, k=22, groups=2),
+        "GpuWrwV3",
+        _config(*_WEIGHT_BOX, box="1x1", staging="inputs"),
+    ),
     "weights, two stages": (
         _problem(**_POINTWISE, direction="wrw", layout="NCHW"),
         "GpuWrwTwoStage",
@@ -110,6 +120,11 @@ FEATURES = {
         _problem(**_DEPTHWISE, direction="bwd", stride=2, layout="NCHW"),
         "GpuDepthwise",
         _patch(2, 2, 3, 1),
+    ),
+    "depthwise, large filter": (
+        _problem(**_DEPTHWISE | {"filter": (5, 7), "pad": 3}),
+        "GpuDepthwise",
+        _patch(7, 1, 1, 8),
     ),
     "depthwise, weights": (
         _problem(**_DEPTHWISE, direction="wrw"),

@@ -24,6 +24,7 @@ _UNROLLED_PRODUCTS = 200  # of a patch with its taps: bounds the time to compile
 _SUMS_PER_THREAD = 72
 _LARGEST_SPLIT = 1024
 _INSTRUCTIONS_PER_PRODUCT = 2.5  # a multiply-add, with its share of loads and conversions
+_BUSY_THREADS = 512  # per multiprocessor
 _SHAPES = ((4, 2), (7, 2), (4, 4), (2, 2), (7, 1))  # rows and columns, the default first
 
 
@@ -52,7 +53,11 @@ class GpuDepthwise(GpuSolver):
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         seen = set()
-        for patch in _patches(problem):
+        patches = list(_patches(problem))
+        tall = _tall_patch(problem)
+        if tall and _threads(problem, tall) >= _BUSY_THREADS * ctx.target.hardware.multiprocessors:
+            patches.insert(0, tall)
+        for patch in patches:
             for split in _splits(ctx, problem, patch):
                 if (candidate := patch._replace(split=split)) not in seen:
                     seen.add(candidate)
@@ -67,7 +72,7 @@ class GpuDepthwise(GpuSolver):
         largest = _LARGEST_SPLIT if problem.direction == "wrw" else 1
         if not 1 <= patch.split <= largest:
             return mi.Refusal(f"split must be between 1 and {largest}")
-        if _patch_count(problem, patch) * problem.c // patch.vector >= limits.INDEX_LIMIT:
+        if _threads(problem, patch) >= limits.INDEX_LIMIT:
             return mi.Refusal("its thread indices are 32 bits wide")
         return True
 
@@ -89,6 +94,17 @@ def _patch_count(problem: mi.ConvProblem, patch: Patch) -> int:
     return problem.n * math.prod(patch_counts(sizes, patch))
 
 
+def _threads(problem: mi.ConvProblem, patch: Patch) -> int:
+    return _patch_count(problem, patch) * problem.c // patch.vector
+
+
+def _tall_patch(problem: mi.ConvProblem) -> Patch | None:
+    """For filters too large to unroll whole, which leave registers for more rows and channels."""
+    looped = _fitted(problem, *_SHAPES[0], 8).filter_columns < problem.filter[-1]
+    wide = problem.channels_last and problem.c % 8 == 0 and problem.dtype != "fp32"
+    return _fitted(problem, 7, 2, 8) if looped and wide and problem.direction != "wrw" else None
+
+
 def _patches(problem: mi.ConvProblem) -> Iterator[Patch]:
     """With vectors first; the last needs no workspace."""
     vector = _vector(problem)
@@ -99,6 +115,8 @@ def _patches(problem: mi.ConvProblem) -> Iterator[Patch]:
         return
     for shape in _SHAPES:
         yield _fitted(problem, *shape, vector)
+    if tall := _tall_patch(problem):
+        yield tall
     yield _fitted(problem, *_SHAPES[0], 1)
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import ClassVar
 
 import miopen_py as mi
 from solvers.gpu.conv import configs, tiles
@@ -24,6 +23,7 @@ _TRAITS = {
     for accuracy, precision in PRECISIONS.items()
     for repeatable in (False, True)
 }
+_NARROW_GROUP = 16  # channels
 _HOPELESS = 2.0  # times the best estimate: such instances are not worth a trial
 
 
@@ -31,7 +31,6 @@ class GemmSolver(GpuSolver):
     """Estimates its common tiles to find a default, and offers every tile that can run to tuning."""
 
     algorithm = "implicit_gemm"
-    offers_alternatives: ClassVar[bool] = True
 
     def problem_refusal(self, problem: mi.ConvProblem) -> mi.Refusal | None:
         raise NotImplementedError
@@ -41,6 +40,10 @@ class GemmSolver(GpuSolver):
 
     def route(self, problem: mi.ConvProblem, tile: Tile, staging: str) -> Route:
         return Route(tile.loads, staging)
+
+    def offers_alternatives(self, problem: mi.ConvProblem) -> bool:
+        # On narrow groups a dense tile is nearly all waste, and each trial would take seconds.
+        return problem.groups == 1 or max(problem.c, problem.k) >= _NARROW_GROUP * problem.groups
 
     def most_slices(self, problem: mi.ConvProblem) -> int:
         return 1 if problem.dtype == "int8" else 128
@@ -77,7 +80,7 @@ class GemmSolver(GpuSolver):
         default = next(self._usable(conditions, problem, thorough=False), None)
         if default is not None:
             yield configs.to_config(default)
-        if self.offers_alternatives or default is None:
+        if self.offers_alternatives(problem) or default is None:
             for instance in self._usable(conditions, problem, thorough=True):
                 if instance != default:
                     yield configs.to_config(instance)

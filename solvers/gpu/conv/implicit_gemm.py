@@ -8,6 +8,13 @@ from solvers.gpu.conv.gemm import CkStyle, GemmSolver
 from solvers.gpu.planning.routes import is_1x1
 
 
+class _Dynamic(GemmSolver):
+    """Leaves the other instances to its twin."""
+
+    def offers_alternatives(self, problem: mi.ConvProblem) -> bool:
+        return False
+
+
 class _DataGemm(GemmSolver):
     direction: ClassVar[str]
 
@@ -20,13 +27,11 @@ class _DataGemm(GemmSolver):
         return tiles.DATA
 
 
-class GpuImplicitGemmFwd(_DataGemm):
-    offers_alternatives = False
+class GpuImplicitGemmFwd(_Dynamic, _DataGemm):
     direction = "fwd"
 
 
-class GpuImplicitGemmBwd(_DataGemm):
-    offers_alternatives = False
+class GpuImplicitGemmBwd(_Dynamic, _DataGemm):
     direction = "bwd"
 
 
@@ -38,11 +43,10 @@ class GpuCkBwd(CkStyle, _DataGemm):
     direction = "bwd"
 
 
-class GpuGemm1x1(GemmSolver):
+class GpuGemm1x1(_Dynamic):
     """A plain GEMM over all pixels, by persistent programs that overlap stores with the next loads."""
 
     algorithm = "gemm"
-    offers_alternatives = False
 
     def problem_refusal(self, problem: mi.ConvProblem) -> mi.Refusal | None:
         if problem.direction == "wrw":

@@ -12,6 +12,9 @@ _WIDEST_MERGED_GROUP = 32
 
 
 class _Reshaped(GemmSolver):
+    def offers_alternatives(self, problem: mi.ConvProblem) -> bool:
+        return True
+
     def most_slices(self, problem: mi.ConvProblem) -> int:
         # Their weight gradients are a few tiles, which only many slices can spread over the card.
         return 512 if problem.direction == "wrw" else 1

@@ -1,22 +1,24 @@
 """Listing a solver's instances for a problem, in the order of their estimated time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.conv.tiles import TileSet
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.planning.boxes import box_pixels, choose_box
-from solvers.gpu.planning.estimate import GemmEstimate
+from solvers.gpu.planning.estimate import GemmEstimate, ideal_seconds
 from solvers.gpu.planning.instance import Instance, Tile
 from solvers.gpu.planning.routes import Route, is_1x1
-from solvers.gpu.planning.shape import GemmShape, gemm_shape
+from solvers.gpu.planning.shape import CACHE_LINE, GemmShape, gemm_shape
 from solvers.gpu.planning.strips import strip_fault
 from solvers.gpu.planning.views import PIXEL_VECTOR
 
 PRECISIONS = {"strict": "ieee", "standard": "tf32x3", "tf32": "tf32"}  # of fp32 products, by accuracy
 _SHORTEST_SLICE = 4  # steps
+_BRIEF_SECONDS = 2e-6  # of ideal time: on less, large or rare tiles gain too little to be worth a compile
+_LARGE_TILE = 128 * 128
 _GOOD_FILL = 0.8  # of boxes with pixels: beyond it, gathered tiles are not even estimated
 
 
@@ -60,27 +62,39 @@ class Search(NamedTuple):
         problem, hardware = self.problem, self.conditions.hardware
         precision = self.conditions.precision(problem)
         may_skip_gathering = not (self.thorough or self.conditions.filtered)
-        boxes_suffice = False
+        well_boxed = None  # a staging with which boxes leave gathered tiles no chance
         ranked = []
-        for tile in self.tiles.every if self.thorough else self.tiles.common:
-            if boxes_suffice and tile.loads == "gather":
-                continue
-            for staging, shape in self._shapes(tile):
+        for tile in self._tiles():
+            for staging, shape in self._shapes(tile, well_boxed):
                 blocks, box = choose_box(shape, tile, self.thorough)
-                estimate = GemmEstimate(shape, tile, blocks, problem.dtype, precision, hardware)
+                estimate = GemmEstimate(shape, tile, blocks, box, problem.dtype, precision, hardware)
                 for split in self._splits(tile, estimate):
                     ranked.append((estimate.seconds(split), Instance(tile, box, split, staging, precision)))
-                if may_skip_gathering and tile.loads == "box" and not (shape.copies or tile.strip):
-                    covered = blocks * box_pixels(problem.direction, tile)
-                    boxes_suffice |= shape.images * math.prod(shape.sizes) > _GOOD_FILL * covered
+                if may_skip_gathering and not well_boxed and _fills_boxes(shape, tile, blocks):
+                    well_boxed = staging
         return sorted(ranked)
 
-    def _shapes(self, tile: Tile) -> Iterator[tuple[str, GemmShape]]:
+    def _tiles(self) -> Sequence[Tile]:
+        problem, tiles, hardware = self.problem, self.tiles, self.conditions.hardware
+        if self.thorough:
+            return tiles.every
+        if ideal_seconds(problem, hardware) < _BRIEF_SECONDS:
+            return [tile for tile in tiles.lone + tiles.common if tile.block_m * tile.block_n < _LARGE_TILE]
+        common = tiles.common
+        result = problem.x_shape if problem.direction == "bwd" else problem.y_shape
+        if math.prod(result) < 2 * _LARGE_TILE * hardware.multiprocessors:
+            common = (*tiles.lone, *common)
+        channels = (problem.k if problem.direction == "bwd" else problem.c) // problem.groups
+        return (*tiles.ragged, *common) if channels * mi.ITEM_SIZES[problem.dtype] % CACHE_LINE else common
+
+    def _shapes(self, tile: Tile, well_boxed: str | None) -> Iterator[tuple[str, GemmShape]]:
         if tile.loads == "box" and not self.conditions.hardware.has_copy_engine:
             return
         if tile.persistent and not self.thorough and has_residual(self.problem):
             return  # a lone program would wait for each tile of the residual
         for staging in self._stagings(tile):
+            if tile.loads == "gather" and staging == well_boxed:
+                continue
             shape = gemm_shape(self.problem, self.route(self.problem, tile, staging))
             if shape.x_access == "scalar" or shape.y_access == "scalar":
                 if tile.loads == "gather" and (self.thorough or tile == self.tiles.common[-1]):
@@ -97,7 +111,7 @@ class Search(NamedTuple):
             in_place = is_1x1(problem) and max(problem.stride) == 1 and math.prod(problem.size) % run == 0
             if self.thorough and (in_place or tile.loads == "gather"):
                 choices = ("inputs", "all")
-            elif in_place:
+            elif in_place and problem.groups == 1:
                 choices = ("inputs",)
         return choices if self.conditions.workspace_limit is None else (*choices, "none")
 
@@ -120,6 +134,13 @@ class Search(NamedTuple):
         if self.conditions.filtered:
             splits.add(1)
         return {max(min(split, most), least) for split in splits}
+
+
+def _fills_boxes(shape: GemmShape, tile: Tile, blocks: int) -> bool:
+    """Whether the boxes are nearly full, and their rows are whole cache lines."""
+    if tile.loads == "gather" or tile.strip or "straddling" in (shape.x_access, shape.y_access):
+        return False
+    return shape.images * math.prod(shape.sizes) > _GOOD_FILL * blocks * box_pixels(shape.direction, tile)
 
 
 def _boxes_suit(shape: GemmShape, tile: Tile) -> bool:

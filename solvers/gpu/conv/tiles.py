@@ -20,11 +20,14 @@ class TileSet:
 
     common: tuple[Tile, ...]
     others: tuple[Tile, ...] = ()
-    sliced: tuple[Tile, ...] = ()  # the common ones that untuned forward and backward data may split
+    sliced: tuple[Tile, ...] = ()  # those that untuned forward and backward data may split
+    # These count as common for some problems.
+    lone: tuple[Tile, ...] = ()  # when tiles are few: each takes a multiprocessor to itself
+    ragged: tuple[Tile, ...] = ()  # when the channels do not fill whole cache lines
 
     @property
     def every(self) -> tuple[Tile, ...]:
-        return self.common + self.others
+        return self.ragged + self.lone + self.common + self.others
 
     @cache  # noqa: B019  (the sets are constants)
     def scaled(self, dtype: str) -> "TileSet":
@@ -33,13 +36,12 @@ class TileSet:
         def scale(tiles: tuple[Tile, ...]) -> tuple[Tile, ...]:
             return tuple(tile._replace(block_k=tile.block_k * 2 // mi.ITEM_SIZES[dtype]) for tile in tiles)
 
-        return TileSet(scale(self.common), scale(self.others), scale(self.sliced))
+        return TileSet(*map(scale, attrs.astuple(self, recurse=False)))
 
 
 DATA = TileSet(
     common=(
         box(128, 128, 64, 4, 3),
-        box(128, 128, 64, 4, 6),
         box(128, 64, 64, 4, 3),
         gather(128, 128, 64, 8, 3, "interwave"),
         gather(128, 32, 32, 4, 4),
@@ -58,10 +60,11 @@ DATA = TileSet(
         box(256, 64, 64, 4, 2),
         box(64, 128, 64, 4, 3),
         box(64, 64, 64, 4, 6),
+        box(64, 32, 256, 4, 4),
         box(128, 32, 32, 4, 4),
         box(128, 64, 32, 4, 2),
         box(64, 256, 32, 4, 2),
-        box(64, 64, 32, 4, 2, strip=4),
+        box(128, 32, 32, 4, 2, strip=4),
         gather(128, 256, 64, 8, 4),
         gather(128, 128, 64, 4, 3),
         gather(128, 64, 64, 4, 3),
@@ -70,17 +73,19 @@ DATA = TileSet(
         gather(128, 64, 32, 4, 2),
         gather(256, 16, 32, 4, 3),
     ),
-    sliced=(box(128, 128, 64, 4, 6), gather(128, 128, 64, 8, 3, "interwave"), gather(64, 64, 64, 4, 4)),
+    sliced=(
+        box(128, 128, 64, 4, 6),
+        box(128, 64, 128, 4, 4),
+        gather(128, 128, 64, 8, 3, "interwave"),
+        gather(64, 64, 64, 4, 4),
+    ),
+    lone=(box(128, 128, 64, 4, 6), box(128, 64, 128, 4, 4)),
+    ragged=(box(256, 64, 32, 4, 3), box(64, 64, 32, 4, 2, strip=4)),
 )
 
+# The implicit GEMM takes these problems too, so its tiles need no second estimate.
 POINTWISE = TileSet(
-    common=(
-        box(128, 128, 64, 4, 5, persistent=1),
-        box(128, 64, 32, 4, 2),
-        box(64, 128, 64, 4, 3),
-        *DATA.common,
-    ),
-    sliced=DATA.sliced,
+    common=(box(128, 128, 64, 4, 5, persistent=1), gather(64, 64, 64, 4, 4)),
 )
 
 # Full-precision fp32 keeps its operands in registers, which leaves room for fewer sums.
@@ -94,7 +99,8 @@ WEIGHTS = TileSet(
     common=(
         box(128, 128, 64, 4, 6),
         box(128, 128, 32, 4, 6),
-        box(64, 128, 64, 4, 4),
+        box(64, 128, 128, 4, 4),
+        box(64, 64, 128, 4, 6),
         box(64, 64, 64, 4, 3, strip=1),
         gather(128, 128, 64, 4, 3),
         gather(64, 64, 64, 4, 4),
@@ -103,17 +109,21 @@ WEIGHTS = TileSet(
         box(128, 256, 64, 8, 4),
         box(128, 128, 64, 8, 6),
         box(128, 128, 64, 4, 3),
+        box(128, 64, 128, 4, 4),
         box(128, 64, 64, 4, 4),
+        box(64, 128, 64, 4, 4),
         box(64, 64, 128, 4, 3),
-        box(128, 128, 64, 8, 3, strip=1),
+        box(128, 64, 64, 8, 3, strip=1),
+        box(32, 32, 32, 2, 2, strip=4),
         gather(128, 256, 64, 8, 4),
         gather(128, 128, 64, 8, 3, "interwave"),
         gather(128, 64, 64, 4, 4),
         gather(32, 32, 64, 4, 3),
     ),
+    ragged=(box(64, 32, 64, 4, 2, strip=2), box(128, 128, 64, 8, 3, strip=1)),
 )
 
-# The original weight-gradient kernel has one loader, and the shallowest pipeline that overlaps at all.
+# The original weight-gradient kernel has one loader, and the raggedest pipeline that overlaps at all.
 ORIGINAL_WEIGHTS = TileSet(
     common=(gather(64, 64, 64, 4, 3),),
     others=(gather(128, 128, 64, 4, 3), gather(128, 64, 64, 4, 3), gather(32, 32, 64, 4, 3)),
@@ -121,7 +131,7 @@ ORIGINAL_WEIGHTS = TileSet(
 
 FEW_CHANNELS = {
     "fwd": TileSet(
-        common=(gather(128, 64, 32, 4, 4),),
+        common=(gather(256, 32, 16, 4, 3), gather(128, 64, 32, 4, 4)),
         others=(
             gather(256, 64, 32, 4, 4),
             gather(128, 32, 32, 4, 4),

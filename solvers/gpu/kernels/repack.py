@@ -25,12 +25,12 @@ class Skew(NamedTuple):
 
 
 @triton.jit
-def _locate(
-    column_blocks: Divisor, positions: tl.tuple, ROWS: tl.constexpr, CHANNELS: tl.constexpr
-) -> tl.tuple:
-    row_block, column_block = divide(tl.program_id(0), column_blocks)
+def _locate(grid: tl.tuple, positions: tl.tuple, ROWS: tl.constexpr, CHANNELS: tl.constexpr) -> tl.tuple:
+    """`grid` counts groups and channel blocks."""
+    row_block, place = unravel(tl.program_id(0), grid)
+    group, column_block = place
     outer, position = unravel(row_block * ROWS + tl.arange(0, ROWS), positions)
-    return outer, position, column_block * CHANNELS + tl.arange(0, CHANNELS)
+    return outer, position, group, column_block * CHANNELS + tl.arange(0, CHANNELS)
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def repack(
     epilogue: Epilogue,
     source_layout: Layout,
     result_layout: Layout,
-    column_blocks: Divisor,
+    grid: tl.tuple,
     positions: tl.tuple,
     margin: tl.tensor,
     skew: Skew,
@@ -57,19 +57,19 @@ def repack(
 
     Rows move `margin` pixels to the right. Several slices are added up, in a fixed order.
     """
-    outer, position, channels = _locate(column_blocks, positions, BLOCK_ROWS, BLOCK_CHANNELS)
+    outer, position, group, channels = _locate(grid, positions, BLOCK_ROWS, BLOCK_CHANNELS)
     pixel = shifted(position, len(position) - 1, -margin)
     offsets = pixel_offsets(source_layout, outer, pixel)
     valid = inside(source_layout, outer, pixel)
     await_previous_kernel(OVERLAP)
     if skew is None and BLOCK_SLICES == 1:
-        values = load_tile(source, source_layout, offsets, valid, 0, channels)
+        values = load_tile(source, source_layout, offsets, valid, group, channels)
     else:
         columns = channels[None, :]
         if skew is not None:
-            group, _ = divide(outer, skew.group_filters)
-            _, place = divide(group, skew.merged_groups)
+            _, place = divide(divide(outer, skew.group_filters)[0], skew.merged_groups)
             columns += place[:, None] * skew.channels
+        offsets += group * source_layout.channels * source_layout.channel_stride
         tile = source + (offsets[:, None] + columns * source_layout.channel_stride)
         mask = valid[:, None] & (columns >= 0) & (columns < source_layout.channels)
         sums = tl.zeros((BLOCK_SLICES, BLOCK_ROWS, BLOCK_CHANNELS), tl.float32)
@@ -83,7 +83,7 @@ def repack(
         values = tl.sum(sums, 0)
     offsets = pixel_offsets(result_layout, outer, position)
     valid = outer < result_layout.outer
-    store_result(values, result, result_layout, offsets, valid, 0, channels, bias, residual, epilogue)
+    store_result(values, result, result_layout, offsets, valid, group, channels, bias, residual, epilogue)
 
 
 @triton.jit
@@ -95,7 +95,7 @@ def overlap_add(
     epilogue: Epilogue,
     source_layout: Layout,
     result_layout: Layout,
-    column_blocks: Divisor,
+    grid: tl.tuple,
     positions: tl.tuple,
     margin: tl.tensor,
     stride: Divisor,
@@ -109,7 +109,7 @@ def overlap_add(
     A source pixel is a whole window: its channels are the window's pixels, BLOCK_CHANNELS each.
     """
     LAST: tl.constexpr = len(positions) - 1
-    outer, position, channels = _locate(column_blocks, positions, BLOCK_ROWS, BLOCK_CHANNELS)
+    outer, position, group, channels = _locate(grid, positions, BLOCK_ROWS, BLOCK_CHANNELS)
     last_window, first_pixel = divide(position[LAST] + margin, stride)
     sums = tl.zeros((BLOCK_ROWS, BLOCK_CHANNELS), tl.float32)
     await_previous_kernel(OVERLAP)
@@ -118,10 +118,10 @@ def overlap_add(
         start = (first_pixel + back * stride.value) * BLOCK_CHANNELS
         offsets = pixel_offsets(source_layout, outer, window) + start
         valid = inside(source_layout, outer, window) & (start < source_layout.channels)
-        sums += load_tile(source, source_layout, offsets, valid, 0, channels).to(tl.float32)
+        sums += load_tile(source, source_layout, offsets, valid, group, channels).to(tl.float32)
     offsets = pixel_offsets(result_layout, outer, position)
     valid = outer < result_layout.outer
-    store_result(sums, result, result_layout, offsets, valid, 0, channels, bias, residual, epilogue)
+    store_result(sums, result, result_layout, offsets, valid, group, channels, bias, residual, epilogue)
 
 
 @triton.jit

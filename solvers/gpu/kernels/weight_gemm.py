@@ -95,6 +95,7 @@ def box_weight_gemm(
     taps: tl.tuple,
     counts: tl.tuple,
     x_sizes: tl.tuple,
+    group_channels: tl.tuple,
     skip_padding: tl.tensor,
     axes: tl.tuple,
     box: Box,
@@ -110,12 +111,13 @@ def box_weight_gemm(
     """A step takes a strip of boxes from the copy engine, and feeds all of the strip's taps.
 
     `counts` are of steps along the images and each spatial axis. `skip_padding` is 0 or 1.
+    `group_channels` are those of dy and x, padding included.
     """
     RANK: tl.constexpr = len(axes)
     slice_index, tap, place = _locate(grid, taps)
     group, filter_block, channel_block = place
-    first_filter = group * dw_layout.outer + filter_block * BLOCK_M
-    first_channel = group * dw_layout.channels + channel_block * BLOCK_N
+    first_filter = group * group_channels[0] + filter_block * BLOCK_M
+    first_channel = group * group_channels[1] + channel_block * BLOCK_N
 
     origins = ()
     skips = ()

@@ -52,9 +52,11 @@ def filter_layout(conv: Conv) -> Layout:
     return layout(conv.w)._replace(outer=conv.w.outer // conv.groups)
 
 
-def slice_stride(view: View) -> Integer:
-    """The distance between two slices of partial sums."""
-    return Integer(view.span, view.channel_vector() if view.channels_last else view.pixel_vector(), True)
+def slice_stride(view: View, groups: int = 1) -> Integer:
+    """The distance between two slices of partial sums, which only the workspace holds."""
+    if view.buffer is not Buffer.WORKSPACE:
+        return Integer(0, view.full_vector, True)
+    return Integer(view.span, view.channel_vector(groups), True)
 
 
 def epilogue_arguments(fusion: mi.Fusion | None, result: View) -> dict[str, Any]:

@@ -6,10 +6,12 @@ from functools import lru_cache
 
 from solvers.gpu.planning.instance import Tile
 from solvers.gpu.planning.shape import GemmShape
-from solvers.gpu.planning.views import Sides, ceil_div, next_power_of_two
+from solvers.gpu.planning.views import Sides, ceil_div, next_power_of_two, round_up
 
 # Height and width. Each shape is another kernel to compile, so an untuned problem chooses among few.
 _COMMON_PATCHES = ((8, 16), (4, 4))
+# Strips of weight gradients are bound by memory, and gain more from whole rows than they lose by overhang.
+_GOOD_ROW_FILL = 0.85
 _WARP_GROUP = 4
 LEFT_OPERAND_ROWS = 64  # the fewest that a warp group's product takes
 
@@ -42,10 +44,15 @@ def choose_box(shape: GemmShape, tile: Tile, thorough: bool) -> tuple[int, Sides
     if tile.strip:
         spannable[-2] = 1
     along_images = (1,) * len(spannable)
-    if not thorough and shape.images % pixels == 0:
-        boxes: tuple[Sides, ...] = (along_images,)
+    along_row = (*along_images[1:], pixels if spannable[-1] > 1 else 1)
+    width = shape.sizes[-1]
+    rows_fit = spannable[-1] > 1 and width >= _GOOD_ROW_FILL * round_up(width, pixels)
+    if rows_fit and tile.strip and shape.direction == "wrw":
+        boxes: tuple[Sides, ...] = (along_row,)
+    elif not thorough and shape.images % pixels == 0:
+        boxes = (along_images,)
     elif needs_line(shape.direction, tile):
-        boxes = (along_images, (*along_images[1:], pixels if spannable[-1] > 1 else 1))
+        boxes = (along_images, along_row)
     elif thorough:
         boxes = _all_boxes(spannable, pixels)
     else:

@@ -23,20 +23,20 @@ def clear_launch(view: View) -> Launch:
 
 
 def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
-    source, result = copy.source, copy.result
+    source, result, groups = copy.source, copy.result, copy.groups
     slices, rows, channels = _tile(copy)
     vector = channels if channels < 8 else 0
-    column_blocks = ceil_div(result.channels, channels)
-    programs = ceil_div(result.outer * result.plane, rows) * column_blocks
+    column_blocks = ceil_div(result.channels // groups, channels)
+    programs = ceil_div(result.outer * result.plane, rows) * groups * column_blocks
     shared = {
         "source": arguments.pointer(source),
         "result": arguments.pointer(result),
         **arguments.epilogue_arguments(fusion, result),
         "source_layout": arguments.layout(
-            source, in_order=source.sizes == result.sizes and not copy.margin, vector=vector
+            source, groups, in_order=source.sizes == result.sizes and not copy.margin, vector=vector
         ),
-        "result_layout": arguments.layout(result, in_order=True, vector=vector),
-        "column_blocks": Divisor.of(column_blocks),
+        "result_layout": arguments.layout(result, groups, in_order=True, vector=vector),
+        "grid": arguments.divisors(groups, column_blocks),
         "positions": arguments.divisors(*result.sizes),
         "margin": copy.margin,
         "BLOCK_ROWS": rows,
@@ -47,7 +47,7 @@ def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
         return Launch(
             overlap_add, programs, {**shared, "stride": Divisor.of(copy.windows.stride), "OVERLAPS": overlaps}
         )
-    own = {"skew": _skew(copy), "slices": copy.slices, "slice_stride": arguments.slice_stride(source)}
+    own = {"skew": _skew(copy), "slices": copy.slices, "slice_stride": arguments.slice_stride(source, groups)}
     return Launch(repack, programs, {**shared, **own, "BLOCK_SLICES": slices})
 
 
@@ -57,7 +57,7 @@ def _tile(copy: Copy) -> tuple[int, int, int]:
         return 1, 1024 // copy.windows.pixel_channels, copy.windows.pixel_channels
     if copy.slices > 1:
         return (16, 1, 64) if copy.slices > 32 else (2, 8, 64)
-    return (1, 256, 4) if copy.result.channels <= 8 else (1, 64, 64)
+    return (1, 256, 4) if copy.result.channels <= 8 * copy.groups else (1, 64, 64)
 
 
 def _skew(copy: Copy) -> Skew | None:

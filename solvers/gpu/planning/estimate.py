@@ -9,26 +9,29 @@ from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.planning.instance import Tile
 from solvers.gpu.planning.shape import GemmShape
 from solvers.gpu.planning.strips import RowAxis, step_of
-from solvers.gpu.planning.views import ceil_div
+from solvers.gpu.planning.views import Sides, ceil_div
 
 LAUNCH_SECONDS = 8.4e-07
-MEMORY_EFFICIENCY = 0.71  # of the data sheet's bandwidth
-COPY_COST = 1.0  # of a staging copy's bytes, relative to streaming them
-PARTIAL_SUM_COST = 1.4  # likewise, of adding up slices
+MEMORY_EFFICIENCY = 0.8  # of the data sheet's bandwidth
+COPY_COST = 1.1  # of a staging copy's bytes, relative to streaming them
+PARTIAL_SUM_COST = 1.54  # likewise, of adding up slices
 
 # In cycles of one multiprocessor, by the tile's kind of loads.
-MATRIX_EFFICIENCY = {"box": 0.94, "gather": 0.84}
-LOADED_BYTES_PER_CYCLE = {"box": 52.0, "gather": 40.0}
+MATRIX_EFFICIENCY = {"box": 0.87, "gather": 0.75}
+LOADED_BYTES_PER_CYCLE = {"box": 63.0, "gather": 43.0}
 STORED_BYTES_PER_CYCLE = {"box": 25.0, "gather": 18.0}
-START_CYCLES = {"box": 2900.0, "gather": 4500.0}
-SHORTEST_STEP_CYCLES = {"box": 410.0, "gather": 430.0}
-LATENCY_CYCLES = {"cache": 1000.0, "memory": 1800.0}
-STRIP_PRODUCT_CYCLES = 52.0
+START_CYCLES = {"box": 2700.0, "gather": 4900.0}
+SHORTEST_STEP_CYCLES = {"box": 365.0, "gather": 430.0}
+LATENCY_CYCLES = {"cache": 960.0, "memory": 1770.0}
+STRIP_PRODUCT_CYCLES = 54.0
+PROGRAM_CYCLES = 560.0  # to set up a program for boxes, which persistent ones do only once
 
 # Factors on the cost of an access or a product.
-ACCESS_COSTS = {"straddling": 1.4, "pixels": 1.4, "scalar": 4.6}
-SHORT_ROW_COST = 0.27  # the share of a 128-byte row's cost that a shorter row still has
-OVERHANG_COST = 1.1  # of the share of a box of filters that lies past their end
+ACCESS_COSTS = {"straddling": 1.27, "pixels": 1.4, "scalar": 4.6}
+SHORT_ROW_COST = 0.25  # the share of a 128-byte row's cost that a shorter row still has
+# The copy engine is slow to fill in what lies past the channels' end. These weigh the share that does.
+OVERHANG_COSTS = {"columns": 0.76, "depth": 0.94, "wrw": 0.4}
+TWO_STAGE_WAIT = 0.3  # the share of the latency that a two-stage pipeline adds to a step
 TF32X3_COST = 14.0  # relative to a 16-bit product
 
 _MATRIX_COSTS = {"int8": 0.5, "fp32": 2.0}  # likewise, by the data sheet; fp32 as tf32
@@ -92,6 +95,8 @@ def tile_costs(
     cycles = _soft_max(matrix, step.loaded * item * load_cost / LOADED_BYTES_PER_CYCLE[loads])
     wait = max(SHORTEST_STEP_CYCLES[loads], LATENCY_CYCLES[source] / max(tile.stages - 1, 1))
     lone = _soft_max(cycles, wait)
+    if tile.stages == 2:  # a step's loads start only once the step before it has been multiplied
+        lone = max(lone, cycles + TWO_STAGE_WAIT * wait)
 
     registers = step.sums + 32 * tile.warps * _SPARE_REGISTERS[loads]
     fitting = min(hardware.shared_memory // (step.loaded * item * tile.stages), _REGISTERS // registers)
@@ -110,6 +115,7 @@ class GemmEstimate:
         shape: GemmShape,
         tile: Tile,
         blocks: int,
+        box: Sides,
         dtype: str,
         precision: str,
         hardware: Hardware,
@@ -127,16 +133,22 @@ class GemmEstimate:
             taps, phases = taps // shape.rows.taps, max(phases // shape.rows.stride, 1)
         self.steps: float  # of a tile on average, before any split
         if shape.direction == "wrw":
-            tiles = taps * ceil_div(shape.filters, tile.block_m) * ceil_div(shape.channels, tile.block_n)
-            self.tiles, self.steps = tiles * shape.groups, blocks
+            tiles = ceil_div(shape.filters, tile.block_m) * ceil_div(shape.channels, tile.block_n)
+            self.tiles, self.steps = taps * tiles * shape.groups, blocks
+            filled = shape.filters * shape.channels / (tiles * tile.block_m * tile.block_n)
+            overhang = OVERHANG_COSTS["wrw"] * (1 - filled)
         else:
             forward = shape.direction == "fwd"
             columns, depth = (shape.filters, shape.channels) if forward else (shape.channels, shape.filters)
-            column_blocks = ceil_div(columns, tile.block_n)
+            column_blocks, depth_blocks = ceil_div(columns, tile.block_n), ceil_div(depth, tile.block_k)
             self.tiles = blocks * shape.groups * column_blocks
-            self.steps = taps * ceil_div(depth, tile.block_k) / phases
-            if tile.loads == "box":
-                self.steps *= 1 + OVERHANG_COST * (1 - columns / (column_blocks * tile.block_n))
+            self.steps = taps * depth_blocks / phases
+            overhang = OVERHANG_COSTS["columns"] * (1 - columns / (column_blocks * tile.block_n))
+            overhang += OVERHANG_COSTS["depth"] * (1 - depth / (depth_blocks * tile.block_k))
+        if tile.loads == "box" and shape.groups == 1:
+            self.steps *= 1 + overhang
+        if box and max(box) == 1 and not tile.persistent and (shape.direction != "wrw" or source == "cache"):
+            self.steps *= 1 - shape.padding / (2 if tile.strip else 1)  # such taps are skipped
 
     def seconds(self, split: int) -> float:
         shape, tile, costs, hardware = self._shape, self._tile, self._costs, self._hardware
@@ -148,7 +160,8 @@ class GemmEstimate:
         turns = ceil_div(self.tiles * split, hardware.multiprocessors)
         waves = ceil_div(turns, costs.resident)
         # Programs that share a multiprocessor hide each other's waits, but not each other's work.
-        working = turns * (steps * costs.step + store)
+        set_up = PROGRAM_CYCLES if tile.loads == "box" and not tile.persistent else 0
+        working = turns * (set_up + steps * costs.step + store)
         starts = START_CYCLES[tile.loads] * (1 if tile.persistent else waves)
         waiting = starts + waves * (steps * costs.lone_step + store)
         seconds_per_byte = memory_seconds(1, hardware)

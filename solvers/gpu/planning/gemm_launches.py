@@ -91,7 +91,7 @@ def _gather_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _P
         "positions": divisors(*tiling.counts),
         "axes": tiling.axes,
         "phasings": tiling.phasings,
-        "slice_stride": arguments.slice_stride(result),
+        "slice_stride": arguments.slice_stride(result, groups),
         "BACKWARD": conv.direction == "bwd",
     }
     return gather_gemm, row_blocks * tiling.phases * math.prod(grid), values
@@ -147,6 +147,7 @@ def _weight_gemm(conv: Conv, instance: Instance, hardware: Hardware, atomic: boo
             "x": boxes.descriptor(x, tile.block_n),
             "counts": (ceil_div(dy.outer, boxes.images), *tiling.counts),
             "x_sizes": x.sizes,
+            "group_channels": (dy.channels // groups, x.channels // groups),
             # Taps that skip different steps drift apart, and then share only what stays in the cache.
             "skip_padding": int(x.nbytes + dy.nbytes < 0.6 * hardware.cache_bytes),
             "box": boxes.argument(),

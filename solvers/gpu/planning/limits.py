@@ -108,6 +108,8 @@ def _box_fault(conv: Conv, instance: Instance) -> str | None:
     )
     if conv.groups > 1 and (source_channels % tile.block_k or result_channels % tile.block_n):
         return "a box would reach into the next group"
+    if conv.groups > 1 and (y.channels != conv.w.outer or x.channels != conv.groups * conv.w.channels):
+        return "boxes need the same padding of groups in the images and the filters"
     if tile.persistent and (instance.split > 1 or (conv.direction == "bwd" and max(conv.stride) > 1)):
         return "persistent programs need tiles of equal length"
     if instance.split > 1 and conv.rank > 1 and x.outer % (tile.block_m // math.prod(instance.box)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.device.launch import ALIGNMENT, Buffer
-from solvers.gpu.planning.staging import Staging
+from solvers.gpu.planning.staging import Staging, padded_channels
 from solvers.gpu.planning.views import PIXEL_VECTOR, ROLES, Conv
 
 STAGINGS = {"none": 0, "inputs": 2, "all": 3}  # how many of a direction's operands may be copied
@@ -23,11 +23,12 @@ def is_1x1(problem: mi.ConvProblem) -> bool:
     return max(problem.filter) == 1 and not any(problem.pad)
 
 
-def copied_roles(problem: mi.ConvProblem, staging: str) -> list[str]:
-    """The operands that `staging` allows to be copied, and that are read or written faster for it."""
+def copied_roles(problem: mi.ConvProblem, route: Route) -> list[str]:
+    """The operands that the route allows to be copied, and that are read or written faster for it."""
     vector = ALIGNMENT // mi.ITEM_SIZES[problem.dtype]
-    paddable = problem.groups == 1
-    if problem.channels_last and not (paddable and (problem.c % vector or problem.k % vector)):
+    staging, groups = route.staging, problem.groups // route.merged_groups
+    c, k = problem.c // groups, problem.k // groups
+    if problem.channels_last and not (c % vector or k % vector):
         return []
     pointwise = is_1x1(problem) and max(problem.stride) == 1
     roles = []
@@ -36,7 +37,8 @@ def copied_roles(problem: mi.ConvProblem, staging: str) -> list[str]:
             problem.size if role == "x" else problem.out_size if role == "y" else problem.filter
         )
         if problem.channels_last or plane == 1:
-            gains = paddable and (problem.k if role == "y" else problem.c) % vector != 0
+            channels = k if role == "y" else c
+            gains = padded_channels(channels, groups, vector) != channels
         else:
             # The matrix units take channels-first tiles of 16-bit types, if their pixels are in order.
             in_order = role != "w" and (pointwise or (role, problem.direction) == ("y", "wrw"))
@@ -52,7 +54,7 @@ def stage(problem: mi.ConvProblem, route: Route, partial_sums: int) -> Staging:
     if route.fold_rows:
         staging.fold_rows()
     staging.merge_groups(route.merged_groups)
-    for role in copied_roles(problem, route.staging):
+    for role in copied_roles(problem, route):
         staging.make_channels_last(role)
     staging.finish()
     # Gathered forward tiles gain nothing by it, and each rank is another kernel to compile.

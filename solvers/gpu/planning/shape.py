@@ -10,11 +10,11 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.gpu.device.launch import ALIGNMENT
 from solvers.gpu.planning.routes import Route, copied_roles, is_1x1
-from solvers.gpu.planning.staging import folded_window
+from solvers.gpu.planning.staging import folded_window, padded_channels
 from solvers.gpu.planning.strips import RowAxis
 from solvers.gpu.planning.views import PIXEL_VECTOR, Sides
 
-_CACHE_LINE = 128
+CACHE_LINE = 128
 
 
 class GemmShape(NamedTuple):
@@ -24,6 +24,7 @@ class GemmShape(NamedTuple):
     stride: Sides
     rows: RowAxis
     taps: int
+    padding: float  # about this share of the products meets only padding
     groups: int
     filters: int  # per group
     channels: int  # per group
@@ -41,7 +42,7 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
     filters, channels, taps = problem.k // groups, problem.c // groups, math.prod(problem.filter)
     sizes = problem.size if direction == "bwd" else problem.out_size
     x_plane, y_plane = math.prod(problem.size), math.prod(problem.out_size)
-    copied = copied_roles(problem, route.staging)
+    copied = copied_roles(problem, route)
 
     pointwise = dense = is_1x1(problem) and max(stride) == 1
     if direction != "bwd" and not pointwise and is_1x1(problem):
@@ -57,8 +58,8 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         copied = list({*copied, "w", *"x" * route.fold_rows})
 
     def access(role: str, plane: int, group_channels: int, in_order: bool) -> str:
-        if role in copied and groups == 1:
-            group_channels += -group_channels % (ALIGNMENT // item)
+        if role in copied:
+            group_channels = padded_channels(group_channels, groups, ALIGNMENT // item)
         if problem.channels_last or role in copied or plane == 1:
             pitch = group_channels * groups * item
             aligned = group_channels * item % ALIGNMENT == 0
@@ -69,7 +70,7 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
             aligned = in_order and pitch % ALIGNMENT == 0
         if not aligned:
             return "scalar"
-        return "straddling" if pitch % _CACHE_LINE and route.loads == "box" else "whole"
+        return "straddling" if pitch % CACHE_LINE and route.loads == "box" else "whole"
 
     images = problem.n
     if dense and (route.loads == "box" or direction == "wrw"):
@@ -93,6 +94,7 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         stride,
         RowAxis(direction, problem.filter[-2], problem.stride[-2], problem.dilation[-2], problem.pad[-2]),
         taps,
+        0.0 if route.fold_rows else _padding_share(problem),
         groups,
         filters,
         channels,
@@ -102,3 +104,11 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         len(copied),
         copied_bytes,
     )
+
+
+def _padding_share(problem: mi.ConvProblem) -> float:
+    inside = 1.0
+    for pad, taps, size in zip(problem.pad, problem.filter, problem.size, strict=True):
+        if pad:
+            inside *= max(1 - pad * (pad + 1) / (taps * size), 0.5)
+    return 1 - inside

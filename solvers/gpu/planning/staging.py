@@ -32,6 +32,12 @@ class Copy(NamedTuple):
     diagonal: Diagonal | None = None
     windows: Windows | None = None  # of the source, to add up
     slices: int = 1  # if above 1, the source is that many partial sums
+    groups: int = 1  # if above 1, each is padded or cropped on its own
+
+
+def padded_channels(channels: int, groups: int, vector: int) -> int:
+    """A group's channels in whole vectors, unless many groups would more than double."""
+    return round_up(channels, vector) if groups == 1 or 2 * channels >= vector else channels
 
 
 def folded_window(channels: int, taps: int, stride: int, vector: int) -> tuple[int, int]:
@@ -64,12 +70,12 @@ class Staging:
         return [copy for copy in (self.filter_copy, *self.input_copies, self.output_copy) if copy]
 
     def make_channels_last(self, role: str) -> None:
-        """Stages an operand, unless it is already, with channels last and padded to whole vectors."""
+        """Stages an operand, unless it is already, with channels last and each group padded."""
         view = getattr(self.conv, role)
         if view.buffer <= Buffer.OUT:
-            paddable = self.conv.groups == 1
-            channels = round_up(view.channels, view.full_vector) if paddable else view.channels
-            self._stage(role, view.sizes, channels)
+            groups = 1 if role == "w" else self.conv.groups
+            channels = groups * self._padded(view, view.channels // groups)
+            self._stage(role, view.sizes, channels, groups=1 if channels == view.channels else groups)
 
     def finish(self) -> None:
         """Gives partial sums a place, if no rewrite has."""
@@ -81,8 +87,8 @@ class Staging:
         if merged > 1:
             w, groups = self.conv.w, self.conv.groups
             diagonal = Diagonal(merged, w.outer // groups, w.channels)
-            self._stage("w", w.sizes, merged * w.channels, diagonal=diagonal)
             self.conv = self.conv._replace(groups=groups // merged)
+            self._stage("w", w.sizes, self._padded(w, merged * w.channels), diagonal=diagonal)
 
     def fold_rows(self) -> None:
         """Makes each row of the filter one tap with many channels: those of a window of pixels.
@@ -106,6 +112,9 @@ class Staging:
             x = x._replace(sizes=sizes, channels=window, strides=(*x.strides[:-1], stride * channels))
         self.conv = conv._replace(x=x, w=w, stride=(*conv.stride[:-1], 1), pad=(*conv.pad[:-1], 0))
 
+    def _padded(self, view: View, channels: int) -> int:
+        return padded_channels(channels, self.conv.groups, view.full_vector)
+
     def _stage(
         self,
         role: str,
@@ -114,6 +123,7 @@ class Staging:
         margin: int = 0,
         diagonal: Diagonal | None = None,
         windows: Windows | None = None,
+        groups: int = 1,
     ) -> View:
         view = getattr(self.conv, role)
         is_output = view.buffer is Buffer.OUT
@@ -130,8 +140,8 @@ class Staging:
             staged = staged._replace(offset=self.scratch_bytes)
             self.scratch_bytes += nbytes
             if is_output:
-                self.output_copy = Copy(staged, view, margin, diagonal, windows, slices)
+                self.output_copy = Copy(staged, view, margin, diagonal, windows, slices, groups)
             else:
-                self.input_copies.append(Copy(view, staged, margin))
+                self.input_copies.append(Copy(view, staged, margin, groups=groups))
         self.conv = self.conv.with_view(role, staged)
         return staged

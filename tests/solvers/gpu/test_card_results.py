@@ -57,6 +57,13 @@ def test_every_tile(card, monkeypatch, direction, fields):
     assert gpu_cases.faults(card, cases) == []
 
 
+def test_every_tile_in_int8(card, monkeypatch):
+    monkeypatch.setattr(gemm, "_HOPELESS", float("inf"))
+    problem = layer(c=144, k=272, dtype="int8")
+    offered = gpu_cases.options(card, "GpuCkFwd", problem)
+    assert offered and gpu_cases.faults(card, [(problem, option) for option in offered]) == []
+
+
 def test_max_pooling():
     assert gpu_cases.pooling_faults() == []
 

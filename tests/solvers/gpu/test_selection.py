@@ -6,6 +6,7 @@ import pytest
 
 import gpu_cases
 import miopen_py as mi
+from benchmarks.cpu_unseen import random_layer
 from gpu_cases import MI300X, RTX_3090, imaginary
 from miopen_py.testing import assert_picks
 from solvers.gpu.device.hardware import H100
@@ -77,19 +78,42 @@ def test_reported_problems_get_our_own_kernels():
     )
 
 
+def untuned_launches(handle, problem):
+    solution = mi.find_convolution(problem, handle)
+    assert solution.solver not in SLOW
+    option = gpu_cases.admitted(handle, solution.solver, problem, solution.config)
+    return gpu_cases.program(handle, option, problem).all_launches
+
+
 def test_networks_at_many_sizes_share_few_kernels():
     handle, kernels = imaginary(), set()
     for batch in (1, 3, 16, 50, 128):
         for name in ("resnet50", "mobilenetv2", "vgg16"):
             for problem in mi.load_workload(name, batch=batch, dtype="fp16", layout="NHWC"):
-                solution = mi.find_convolution(problem, handle)
-                assert solution.solver not in SLOW
-                option = gpu_cases.admitted(handle, solution.solver, problem, solution.config)
-                kernels |= {
-                    launch.kernel for launch in gpu_cases.program(handle, option, problem).all_launches
-                }
+                kernels |= {launch.kernel for launch in untuned_launches(handle, problem)}
     assert len(kernels) <= 40
     assert handle.stats.compiles == handle.stats.measurements == 0
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_unseen_shapes_share_few_kernels(layout):
+    handle, rng, kernels = imaginary(exclude=["vendor"]), random.Random(1), set()
+    for _ in range(200):
+        problem = random_layer(rng).replace(dtype="fp16", layout=layout)
+        kernels |= {launch.kernel for launch in untuned_launches(handle, problem)}
+    assert len(kernels) <= 40
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+def test_odd_groups_are_padded_to_whole_vectors(direction):
+    launches = untuned_launches(imaginary(), layer(c=3 * 50, k=3 * 75, groups=3, direction=direction))
+    assert {launch.arguments["grid"][0].value for launch in launches if "skew" in launch.arguments} == {1, 3}
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+def test_dense_tiles_are_not_searched_on_a_depthwise_layer(direction):
+    problem, dense = layer(groups=256, direction=direction), ["GpuCkFwd", "GpuCkBwd", "GpuWrwTwoStage"]
+    assert sum(len(gpu_cases.options(imaginary(), name, problem)) for name in dense) == 1
 
 
 @pytest.mark.parametrize(
