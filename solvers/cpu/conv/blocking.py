@@ -6,42 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import miopen_py as mi
 from solvers.cpu.conv.layer import Cells, Layer
 from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.sizing import LINE, TASKS_PER_THREAD, ceil_div, even_size, odd_lines, round_up
 
-LINE = 16  # elements of scratch in a cache line
 LARGEST_PIECE_BYTES = 8 << 20
 SHARINGS = ("weights", "input", "none")
 
-_TOTAL_SCRATCH_BYTES = 24 << 20
-_LEAST_SCRATCH_BYTES = 1 << 20
-_WORTH_A_THREAD_CYCLES = 25_000
-_SHORTEST_TASK_CYCLES = 50_000
-_TASKS_PER_THREAD = 16
 _BOX_OVERHEAD = 2  # in cells
 _ROW_PREFERENCE = 32  # how much longer than high a box should be, since rows are what is contiguous
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
-
-
-def round_up(value: int, unit: int) -> int:
-    return value + -value % unit
-
-
-def even_size(length: int, largest: int, unit: int = 1) -> int:
-    """The size of the fewest equal parts of whole units that are at most `largest`, or one unit."""
-    if largest >= length:
-        return length
-    units = ceil_div(length, unit)
-    return min(ceil_div(units, ceil_div(units, max(largest // unit, 1))) * unit, length)
-
-
-def odd_lines(elements: int) -> int:
-    """A stride of an odd number of cache lines, which spreads rows over all of a cache's sets."""
-    return (ceil_div(elements, LINE) | 1) * LINE
 
 
 def pitch(channels: int, lanes: int) -> int:
@@ -56,32 +29,6 @@ def dense_strides(extent: Sequence[int], pixel: int) -> tuple[Axes, int]:
     if row % 256 == 0:
         row += LINE
     return Axes(d * h * row, h * row, row, pixel), 4 * (round_up(n * d * h * row, LINE) + LINE)
-
-
-class Scratch:
-    """Hands out consecutive parts of a thread's scratch."""
-
-    nbytes = 0
-
-    def take(self, nbytes: int) -> int:
-        start, self.nbytes = self.nbytes, self.nbytes + round_up(nbytes, 4 * LINE)
-        return start
-
-
-def scratch_room(ctx: mi.Context) -> int:
-    """The bytes of scratch that each thread should keep to."""
-    return max(_TOTAL_SCRATCH_BYTES // ctx.threads, _LEAST_SCRATCH_BYTES)
-
-
-def useful_threads(ctx: mi.Context, cycles: float) -> int:
-    return max(min(ctx.threads, int(cycles / _WORTH_A_THREAD_CYCLES)), 1)
-
-
-def wanted_tasks(threads: int, cycles: float) -> int:
-    """Enough to even out the threads' loads, without making the tasks trivial."""
-    if threads == 1:
-        return 1
-    return threads * max(min(_TASKS_PER_THREAD, int(cycles / threads / _SHORTEST_TASK_CYCLES)), 1)
 
 
 def box_of(cells: Sequence[Cells], target: int) -> Axes:
@@ -107,7 +54,7 @@ def balanced_box(cells: Sequence[Cells], target: int, tasks_per_box: int, thread
         return ceil_div(count_boxes(cells, box) * tasks_per_box, threads) * (math.prod(box) + _BOX_OVERHEAD)
 
     box = box_of(cells, target)
-    if threads == 1 or count_boxes(cells, box) * tasks_per_box > _TASKS_PER_THREAD * threads:
+    if threads == 1 or count_boxes(cells, box) * tasks_per_box > TASKS_PER_THREAD * threads:
         return box
     return min([box, *(box_of(cells, ceil_div(target * eighths, 8)) for eighths in (7, 6, 5))], key=elapsed)
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.blocking import Scratch, ceil_div, even_size, round_up
 from solvers.cpu.conv.layer import Axis, Layer, Strides
 from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.jit.kernel import Routine
@@ -16,6 +15,7 @@ from solvers.cpu.kernels.depthwise import Panels, Side
 from solvers.cpu.kernels.lanewise import GRADIENT_ROWS, LONGEST_TILE
 from solvers.cpu.kernels.movers import gather_routine, scatter_routine
 from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up
 
 _FEWEST_CELLS = 48
 _IN_PLACE_CELLS, _FEWEST_IN_PLACE_CELLS = 512, 14
@@ -99,7 +99,7 @@ class Form:
     def _is_crowded(self) -> bool:
         """Whether a tile's lines evict each other, as those of pixels a large power of two apart do."""
         *outer, w = self.layer.axes
-        sets = _L1_SETS * cut.LINE // max(math.gcd(w.in_stride, _L1_SETS * cut.LINE), cut.LINE)
+        sets = _L1_SETS * LINE // max(math.gcd(w.in_stride, _L1_SETS * LINE), LINE)
         rows = math.prod(ceil_div(axis.taps, axis.out_advance) for axis in outer)
         return rows * self.shape.cells[-1].inputs(LONGEST_TILE) + LONGEST_TILE > sets * _MOST_LINES_PER_SET
 
@@ -118,9 +118,9 @@ class Form:
             # Whole pixels leave each thread the part of the image that it had in the layer before.
             fewest, most = _FEWEST_IN_PLACE_CELLS, self._cells_to_address()
             largest = min(_STAGED // self.layer.weights.group, groups // ceil_div(tasks * fewest, count))
-            block = even_size(groups, largest, cut.LINE)
+            block = even_size(groups, largest, LINE)
             while 0 < groups % block < self.lanes:  # the last vector may overlap only its own block
-                block += cut.LINE
+                block += LINE
         else:
             block = self.block(tasks)
             fewest, most = _FEWEST_CELLS, self.cells_that_fit(block)
@@ -218,7 +218,7 @@ class Form:
     def _side(self, scratch: Scratch, block: int, members: int, extent: Sequence[int]) -> Side:
         _, d, h, w = extent
         numbers, pixels, pitch = Axes(d * h * w, h * w, w, 1), math.prod(extent), self._pitch(block, members)
-        staged_at = scratch.take(4 * (pixels * pitch + cut.LINE))
+        staged_at = scratch.take(4 * (pixels * pitch + LINE))
         multiplied_pitch = members * self.lanes if self.regroups else pitch
         regrouped_at = scratch.take(4 * pixels * multiplied_pitch * self.regroups)
         return Side(members, numbers, pitch, _scaled(numbers, multiplied_pitch), staged_at, regrouped_at)

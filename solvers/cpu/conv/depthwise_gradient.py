@@ -7,9 +7,7 @@ import math
 from typing import NamedTuple
 
 import miopen_py as mi
-from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import split_k
-from solvers.cpu.conv.blocking import Scratch, ceil_div
 from solvers.cpu.conv.depthwise_form import Form, flattened, staged_stride
 from solvers.cpu.conv.layer import Cells
 from solvers.cpu.conv.nest import Algorithm
@@ -19,6 +17,7 @@ from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import depthwise
 from solvers.cpu.kernels.lanewise import gradient_routine
 from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.sizing import Scratch, ceil_div, useful_threads
 
 _CHEAP_DEPTH = 256
 
@@ -30,7 +29,7 @@ class GradientCut(NamedTuple):
 
 
 def cut_of(ctx: mi.Context, form: Form) -> GradientCut:
-    threads = cut.useful_threads(ctx, form.cycles)
+    threads = useful_threads(ctx, form.cycles)
     block = form.block(threads)
     blocks, depth = ceil_div(form.layer.groups, block), form.shape.cell_count
     return GradientCut(threads, block, split_k.best_split(form.layer, threads, blocks, depth, _CHEAP_DEPTH))

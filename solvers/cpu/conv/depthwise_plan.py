@@ -7,7 +7,7 @@ import math
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
-from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, round_up
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.depthwise_form import Form, flattened, staged_stride
 from solvers.cpu.conv.layer import Axis, Layer, Phase
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
@@ -16,14 +16,15 @@ from solvers.cpu.kernels import depthwise
 from solvers.cpu.kernels.depthwise import Phases
 from solvers.cpu.kernels.lanewise import RUNS, Elements, Lookahead, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.sizing import LINE, Scratch, ceil_div, round_up, useful_threads, wanted_tasks
 
 _LEAD_PIXELS = 8
 
 
 def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     layer, shape, work = form.layer, form.shape, form.cycles
-    threads = cut.useful_threads(ctx, work)
-    block, cells = form.task_size(cut.wanted_tasks(threads, work))
+    threads = useful_threads(ctx, work)
+    block, cells = form.task_size(wanted_tasks(threads, work))
     box = cut.balanced_box(shape.cells, cells, ceil_div(layer.groups, block), threads)
 
     elements = Elements(form.broadcasts, shape.cells[-1].in_advance * form.has_x_in_place, form.turns)
@@ -68,7 +69,7 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         c_rows_at=c_rows_at,
         zeros_at=zeros_at,
     )
-    weights_bytes = 4 * round_up(panel_count * panels.weights_stride, cut.LINE)
+    weights_bytes = 4 * round_up(panel_count * panels.weights_stride, LINE)
     blocking = Blocking(over_groups, shape.cells, box, block, 1, "none", 0, weights_bytes, threads)
     routines = depthwise.PREPARE_NOTHING, pack, depthwise.CONVOLVE
     return blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))

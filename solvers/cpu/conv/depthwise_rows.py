@@ -7,7 +7,7 @@ import math
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, round_up
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.depthwise_form import SUM, term_cycles
 from solvers.cpu.conv.depthwise_plan import phases_of
 from solvers.cpu.conv.layer import Cells, Layer, Strides
@@ -16,6 +16,7 @@ from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.kernels import depthwise_rows
 from solvers.cpu.kernels.lanewise import Elements, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up, useful_threads, wanted_tasks
 
 _BOX = 12 << 10  # inputs or outputs
 _FEWEST_ROWS = 16
@@ -49,7 +50,7 @@ def _box(layer: Layer, tasks: int, lanes: int) -> Axes:
     target = max(min(_BOX // per_cell, shape.cell_count // tasks), lanes)
     rows = min(shape.cell_count // w.number, _FEWEST_ROWS)
     # Rows of more than a few vectors would only make a tall filter's window larger.
-    longest = min(max(target // rows, 8 * lanes), _BOX * cut.LINE // math.prod(along.span for along in outer))
+    longest = min(max(target // rows, 8 * lanes), _BOX * LINE // math.prod(along.span for along in outer))
     length = even_size(w.number, longest, lanes)
     return cut.box_of((*outer, Cells(1, 1, 1, 1)), max(target // length, 1))._replace(w=length)
 
@@ -57,8 +58,8 @@ def _box(layer: Layer, tasks: int, lanes: int) -> Axes:
 def plan(ctx: mi.Context, layer: Layer) -> mi.Plan:
     shape, lanes = shape_of(layer), ctx.target.lanes
     work = cycles(layer, lanes)
-    threads = cut.useful_threads(ctx, work)
-    box = _box(layer, ceil_div(cut.wanted_tasks(threads, work), layer.groups), lanes)
+    threads = useful_threads(ctx, work)
+    box = _box(layer, ceil_div(wanted_tasks(threads, work), layer.groups), lanes)
     *window, length = (along.inputs(side) for along, side in zip(shape.cells, box, strict=True))
     *outputs, _ = (along.out_advance * side for along, side in zip(shape.cells, box, strict=True))
     window_stride, window_bytes = cut.dense_strides((*window, round_up(length + lanes, lanes)), 1)
@@ -84,7 +85,7 @@ def plan(ctx: mi.Context, layer: Layer) -> mi.Plan:
         c_rows_at=c_rows_at,
         sums_at=sums_at,
     )
-    weights_bytes = 4 * round_up(layer.taps * lanes, cut.LINE)
+    weights_bytes = 4 * round_up(layer.taps * lanes, LINE)
     blocking = Blocking(layer, shape.cells, box, 1, 1, "none", window_bytes, weights_bytes, threads)
     routines = depthwise_rows.STAGE_INPUT, depthwise_rows.REPEAT_WEIGHTS, depthwise_rows.CONVOLVE
     return blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))

@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 import miopen_py as mi
-from solvers.cpu.conv.blocking import LINE, ceil_div, even_size, round_up
 from solvers.cpu.kernels.spectra import Sides, frequencies
+from solvers.cpu.sizing import LINE, ceil_div, even_size, round_up
 
 _MOST_THREADS = 8  # they share the interpreter's lock between transforms
 _WORTH_A_THREAD_CYCLES = 3e6

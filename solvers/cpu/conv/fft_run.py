@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 import miopen_py as mi
-from solvers.cpu.conv.blocking import ceil_div
 from solvers.cpu.conv.fft_plan import Tiles, spans_of, written_size
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import spectra
@@ -19,6 +18,7 @@ from solvers.cpu.kernels.movers import Block, scatter_routine
 from solvers.cpu.kernels.spectra import Index, Transformer, carved, overlap
 from solvers.cpu.kernels.spectra_epilogue import FINISH_IMAGE, Images
 from solvers.cpu.runtime import aligned_empty
+from solvers.cpu.sizing import ceil_div
 
 
 class _Worker:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import costs, implicit_gemm
 from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
-from solvers.cpu.conv.blocking import LINE, ceil_div, round_up, useful_threads
 from solvers.cpu.conv.layer import Axis, Layer, Strides, activation_strides, layer_of
 from solvers.cpu.conv.nest import unshared_program
 from solvers.cpu.jit import program
@@ -20,6 +19,7 @@ from solvers.cpu.kernels import columns
 from solvers.cpu.kernels.columns import Columns, Reach, SpreadWeights
 from solvers.cpu.kernels.movers import gather_routine, scatter_routine
 from solvers.cpu.kernels.tensors import Axes, View
+from solvers.cpu.sizing import LINE, ceil_div, round_up, useful_threads
 
 _MOST_PASSES = 128
 _MOST_IMAGE_ELEMENTS = 256 << 20

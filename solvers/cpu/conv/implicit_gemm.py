@@ -8,7 +8,7 @@ import math
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, round_up
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.layer import Layer, layer_of, trimmed_layer_of
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.conv.shape import shape_of
@@ -17,6 +17,7 @@ from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import direct
 from solvers.cpu.kernels.multiply import Fused, TileShape, default_tile, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up, useful_threads, wanted_tasks
 
 _DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the L1 cache
 # Shares of the L2 cache, in elements.
@@ -37,7 +38,7 @@ def applicability(problem: mi.ConvProblem) -> bool | mi.Refusal:
     shape = shape_of(layer)
     if max(layer.taps, shape.outputs_per_cell) > _MOST_TAPS:
         return mi.Refusal(f"needs a filter and a stride of at most {_MOST_TAPS} elements")
-    window = math.prod(along.span for along in shape.cells) * min(layer.channels, cut.LINE)
+    window = math.prod(along.span for along in shape.cells) * min(layer.channels, LINE)
     if not shape.reads_in_place and 4 * window > cut.LARGEST_PIECE_BYTES:
         return mi.Refusal("the dilated filter covers too much input to stage")
     return True
@@ -79,8 +80,8 @@ def cycles(layer: Layer, lanes: int) -> float:
 def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> Blocking:
     shape, lanes = shape_of(layer), ctx.target.lanes
     width, work = tile.vectors * lanes, cycles(layer, lanes)
-    threads = cut.useful_threads(ctx, work)
-    tasks = ceil_div(cut.wanted_tasks(threads, work), layer.groups)
+    threads = useful_threads(ctx, work)
+    tasks = ceil_div(wanted_tasks(threads, work), layer.groups)
 
     chunk = _chunk(layer)
     depth = ceil_div(chunk, layer.fold)
@@ -96,7 +97,7 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
     block = even_size(layer.filters, min(block, round_up(largest, width)), width)
 
     input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
-    weights_bytes = 4 * round_up(round_up(block, width) * layer.taps * depth, cut.LINE)
+    weights_bytes = 4 * round_up(round_up(block, width) * layer.taps * depth, LINE)
     return Blocking(layer, shape.cells, box, block, chunk, shared, input_bytes, weights_bytes, threads)
 
 
@@ -105,7 +106,7 @@ def _chunk(layer: Layer) -> int:
     largest = _DEPTH * shape.outputs_per_cell // layer.taps * layer.fold
     if not shape.reads_in_place:
         largest = min(largest, 4 * _INPUT_PIECE // math.prod(along.span for along in shape.cells))
-    return even_size(layer.channels, largest, cut.LINE * layer.fold)
+    return even_size(layer.channels, largest, LINE * layer.fold)
 
 
 def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: int) -> Axes:
@@ -120,7 +121,7 @@ def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: 
     while True:  # only a very large stride or dilation needs a second round
         box = cut.balanced_box(shape.cells, rows, layer.groups * ceil_div(layer.filters, block), threads)
         input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
-        sums_bytes = 0 if layer.has_native_output else _sums(layer, box, cut.LINE, lanes)[1]
+        sums_bytes = 0 if layer.has_native_output else _sums(layer, box, LINE, lanes)[1]
         if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
             return box
         rows //= 2

@@ -8,12 +8,13 @@ from typing import ClassVar, NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import implicit_gemm, winograd_plan
 from solvers.cpu.conv.base import CpuConvSolver, validity
-from solvers.cpu.conv.blocking import Blocking, ceil_div, round_up
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.layer import Layer, trimmed_layer_of
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.conv.winograd_plan import Tiling
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.kernels.multiply import TileShape, default_tile
+from solvers.cpu.sizing import ceil_div, round_up
 
 _LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
 _FEWEST_CHANNELS, _FEWEST_TILES = 32, 8

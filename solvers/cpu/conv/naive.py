@@ -6,11 +6,11 @@ import math
 
 import miopen_py as mi
 from solvers.cpu.conv.base import CpuConvSolver
-from solvers.cpu.conv.blocking import ceil_div, useful_threads, wanted_tasks
 from solvers.cpu.conv.layer import activation_strides
 from solvers.cpu.jit import program
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels.naive import Loop, Naive, Slide, naive_routine
+from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
 _CYCLES_PER_FLOP = 2
 

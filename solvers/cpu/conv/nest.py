@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import miopen_py as mi
-from solvers.cpu.conv.blocking import LINE, Blocking, round_up, scratch_room
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.jit import program
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.kernel import Routine
@@ -17,6 +17,7 @@ from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import blocked
 from solvers.cpu.kernels.blocked import Cut, Nest, Runs, Supply
 from solvers.cpu.runtime import aligned_empty
+from solvers.cpu.sizing import LINE, round_up, scratch_room
 
 
 class Algorithm(NamedTuple):

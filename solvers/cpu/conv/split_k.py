@@ -10,7 +10,7 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import base
 from solvers.cpu.conv import blocking as cut
-from solvers.cpu.conv.blocking import Blocking, ceil_div, even_size, round_up
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.layer import Axis, Cells, Layer, Strides, layer_of
 from solvers.cpu.conv.nest import Algorithm, blocked_program
 from solvers.cpu.jit import program
@@ -18,6 +18,7 @@ from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels.blocked import Cut
 from solvers.cpu.kernels.split_k import Partials, Slices, add_slices_routine
 from solvers.cpu.kernels.tensors import Axes, Result
+from solvers.cpu.sizing import LINE, ceil_div, even_size, round_up
 
 NEEDS_WRW = mi.Refusal("computes backward weights only")
 SPLITS = tuple(1 << power for power in range(9))
@@ -172,11 +173,11 @@ def split_plan(ctx: mi.Context, split: Split, blocking: Blocking, algorithm: Alg
     run = blocked_program(ctx, blocking, algorithm, shared_at=shared_offset(split))
     if slices > 1:
         count = _gradient_elements(layer)
-        elements = Cut.of(count, even_size(count, _ADDED_PER_TASK // slices, cut.LINE))
+        elements = Cut.of(count, even_size(count, _ADDED_PER_TASK // slices, LINE))
         add = Stage(add_slices_routine(layer.dtype), Partials(slices, elements), elements.parts)
         run = Program(run.runtime, [*run.stages, add], run.scratch_bytes, run.parallel)
     return mi.Plan(run, run.kernels, launches=run.launches)
 
 
 def shared_offset(split: Split) -> int:
-    return round_up(partials_bytes(split.layer, split.split_k), 4 * cut.LINE)
+    return round_up(partials_bytes(split.layer, split.split_k), 4 * LINE)

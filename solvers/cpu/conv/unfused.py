@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import miopen_py as mi
-from solvers.cpu.conv.blocking import ceil_div, useful_threads, wanted_tasks
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels.in_place import Rows, in_place_routine
+from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
 _CYCLES_PER_ELEMENT = 1
 

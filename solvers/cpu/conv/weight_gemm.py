@@ -10,7 +10,6 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs, split_k
-from solvers.cpu.conv.blocking import Scratch, ceil_div, even_size, round_up
 from solvers.cpu.conv.layer import Layer, Strides
 from solvers.cpu.conv.nest import Algorithm
 from solvers.cpu.conv.shape import shape_of
@@ -20,6 +19,7 @@ from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import weight_gemm
 from solvers.cpu.kernels.multiply import TileShape, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, odd_lines, round_up, useful_threads
 
 _MOST_ROWS = 576
 _MOST_COLUMNS = 384
@@ -74,7 +74,7 @@ class Estimate(NamedTuple):
 
 def estimate(ctx: mi.Context, layer: Layer, tile: TileShape) -> Estimate:
     lanes, sums = ctx.target.lanes, shape_of(layer).cell_count * layer.groups * layer.channels * layer.taps
-    threads = cut.useful_threads(ctx, sums * ceil_div(layer.filters, lanes))
+    threads = useful_threads(ctx, sums * ceil_div(layer.filters, lanes))
     return _estimate(layer, lanes, tile.vectors * lanes, threads)
 
 
@@ -101,10 +101,10 @@ def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
 
 def _sides(layer: Layer, width: int, threads: int) -> tuple[int, int]:
     """The channels and the filters of a task."""
-    unit = 1 if layer.taps * cut.LINE > 2 * _MOST_ROWS else cut.LINE
+    unit = 1 if layer.taps * LINE > 2 * _MOST_ROWS else LINE
     largest = _MOST_ROWS // layer.taps
     if layer.taps > 1 and _reach(layer) > _WIDEST_REACH and not _reads_x_in_place(layer):
-        largest = min(largest, cut.LINE)
+        largest = min(largest, LINE)
     chunk = even_size(layer.channels, largest, unit)
     block = even_size(layer.filters, min(_MOST_COLUMNS, 4 * _DY_PIECE // layer.taps), width)
     # With a short sum, smaller sides make more tasks at less cost than slices do.
@@ -130,7 +130,7 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     most_bytes = max(cut.LARGEST_PIECE_BYTES // 4, 5 * _reach(layer) * chunk)
     while True:
         box = split_k.box_for(cells, depth, slices)
-        x, x_bytes = _factor(layer, box, chunk, lanes, cut.LINE, _reads_x_in_place(layer))
+        x, x_bytes = _factor(layer, box, chunk, lanes, LINE, _reads_x_in_place(layer))
         if depth == 1 or x_bytes <= most_bytes:
             break
         depth //= 2
@@ -140,8 +140,8 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     split = Split(layer, cells, box, chunk, block, slices)
     result, channel_stride, tap_stride, sums_bytes = split.sums(lanes, may_be_in_place=True)
     a_channel = layer.input.channel if x.reads_in_place else 1
-    a_panel = x.packing.packed_panel_stride if x.is_packed else cut.LINE * a_channel
-    a_channels = [c // cut.LINE * a_panel + c % cut.LINE * a_channel for c in range(chunk)]
+    a_panel = x.packing.packed_panel_stride if x.is_packed else LINE * a_channel
+    a_channels = [c // LINE * a_panel + c % LINE * a_channel for c in range(chunk)]
     a_taps = tap_offsets(layer, x.source.window_stride)
     rows = _row_order(layer, chunk, a_channel)
     scratch = Scratch()
@@ -159,7 +159,7 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
         sums_at=scratch.take(sums_bytes),
     )
     routines = weight_gemm.STAGE_X, weight_gemm.STAGE_DY, weight_gemm.MULTIPLY
-    blocking = split.blocking("none", x_bytes, dy_bytes, cut.useful_threads(ctx, cycles))
+    blocking = split.blocking("none", x_bytes, dy_bytes, useful_threads(ctx, cycles))
     algorithm = Algorithm(*routines, parameters, scratch.nbytes)
     return split_k.split_plan(ctx, split, blocking, algorithm)
 
@@ -169,7 +169,7 @@ def _row_order(layer: Layer, chunk: int, channel_stride: int) -> list[tuple[int,
 
     A shorter last chunk takes the first rows, so it must end with a whole run of channels.
     """
-    run = math.gcd(chunk, layer.channels, cut.LINE) if channel_stride == 1 else 1
+    run = math.gcd(chunk, layer.channels, LINE) if channel_stride == 1 else 1
     return [
         (first + c, tap) for first in range(0, chunk, run) for tap in range(layer.taps) for c in range(run)
     ]
@@ -194,12 +194,12 @@ def _factor(
         stride, nbytes = Axes.of(axis.in_stride for axis in layer.axes), 0
     elif is_packed:
         stride, panel_bytes = cut.dense_strides(box, width)
-        panel_stride = cut.odd_lines(panel_bytes // 4)
+        panel_stride = odd_lines(panel_bytes // 4)
         nbytes = 4 * panel_stride * ceil_div(channels, width)
     else:
         extent = [along.inputs(side) for along, side in zip(cells, box, strict=True)]
         # The microkernel steps from pixel to pixel, so they must not crowd into a few sets of the cache.
-        pitch = channels if channels < lanes else cut.odd_lines(channels)
+        pitch = channels if channels < lanes else odd_lines(channels)
         stride, nbytes = cut.dense_strides(extent, pitch)
     as_weights = Strides(layer.input.slot, 0, w.in_stride, layer.input.channel, h.in_stride)
     packing = layer._replace(weights=as_weights).packed_weights(width, panel_stride, stride.h)

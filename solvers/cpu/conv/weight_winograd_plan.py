@@ -8,7 +8,7 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs, split_k
-from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, odd_lines
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.cook_toom import transforms_of
 from solvers.cpu.conv.layer import Axis, Cells, Layer
 from solvers.cpu.conv.nest import Algorithm
@@ -21,6 +21,7 @@ from solvers.cpu.kernels.multiply import default_tile, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.kernels.transform import Matrix, axis_maps, spare_elements
 from solvers.cpu.kernels.winograd import Planes, Sweep, Tiled
+from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, odd_lines, scratch_room, useful_threads
 
 _MOST_TILES = 64  # in a box
 _SHORTEST_SIDE = 16
@@ -79,22 +80,22 @@ def estimate(layer: Layer, h: Side, w: Side, lanes: int) -> Estimate:
 
 def _sizes(ctx: mi.Context, layer: Layer, chosen: Estimate) -> tuple[int, int, int]:
     """The tiles of a box, channels of a chunk and filters of a block, within a thread's scratch."""
-    d, room = layer.axes[1], cut.scratch_room(ctx) // (4 * chosen.planes)
+    d, room = layer.axes[1], scratch_room(ctx) // (4 * chosen.planes)
     side, tiles = _NEAR_SIDE if chosen.shared == "dy" else _FAR_SIDE, _MOST_TILES
     while side > _SHORTEST_SIDE and side * (d.taps * side + (d.span + d.stride) * tiles) > room:
         side, tiles = side - _SHORTEST_SIDE, max(tiles * 3 // 4, _MOST_TILES // 2)
     width = default_tile(ctx.target.isa).vectors * ctx.target.lanes
-    return tiles, even_size(layer.channels, side, cut.LINE), even_size(layer.filters, side, width)
+    return tiles, even_size(layer.channels, side, LINE), even_size(layer.filters, side, width)
 
 
 def best_split(ctx: mi.Context, layer: Layer, chosen: Estimate) -> int:
     _, chunk, block = _sizes(ctx, layer, chosen)
-    blocks, threads = ceil_div(layer.filters, block), cut.useful_threads(ctx, chosen.cycles)
+    blocks, threads = ceil_div(layer.filters, block), useful_threads(ctx, chosen.cycles)
     tasks = layer.groups * ceil_div(layer.channels, chunk) * blocks
     split = split_k.best_split(layer, threads, tasks, chosen.tiles, _CHEAP_DEPTH)
     # A thread transforms x only once if it has room for a whole slice of it.
     x_bytes = 5 * chosen.planes * chosen.tiles * chunk * layer.axes[1].stride * (blocks > 1)
-    fitting = min(2 * x_bytes // cut.scratch_room(ctx), chosen.tiles // (2 * _CHEAP_DEPTH))
+    fitting = min(2 * x_bytes // scratch_room(ctx), chosen.tiles // (2 * _CHEAP_DEPTH))
     while split < chosen.least_split or (2 * split <= fitting and split_k.is_affordable(layer, 2 * split)):
         split *= 2
     return split
@@ -150,7 +151,7 @@ def cut_of(ctx: mi.Context, layer: Layer, chosen: Estimate, slices: int) -> Cut:
     dy = _Operand.of(tiling, split_k.reading_dy(layer), dy_cells, box, block, lanes)
     x_bytes, dy_bytes = (4 * planes * operand.planes.plane_stride for operand in (x, dy))
     shared = "weights" if chosen.shared == "dy" else "none"
-    blocking = split.blocking(shared, x_bytes, dy_bytes, cut.useful_threads(ctx, chosen.cycles))
+    blocking = split.blocking(shared, x_bytes, dy_bytes, useful_threads(ctx, chosen.cycles))
     return Cut(tiling, split, x, dy, blocking)
 
 

@@ -7,7 +7,7 @@ import math
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
-from solvers.cpu.conv.blocking import Blocking, Scratch, ceil_div, even_size, odd_lines, round_up
+from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.cook_toom import integer_transforms, scheme, transforms_of
 from solvers.cpu.conv.costs import L3_ELEMENTS
 from solvers.cpu.conv.layer import Axis, Cells, Layer
@@ -18,6 +18,17 @@ from solvers.cpu.kernels.multiply import default_tile, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.kernels.transform import axis_maps, spare_elements
 from solvers.cpu.kernels.winograd import Planes, Sweep
+from solvers.cpu.sizing import (
+    LINE,
+    Scratch,
+    ceil_div,
+    even_size,
+    odd_lines,
+    round_up,
+    scratch_room,
+    useful_threads,
+    wanted_tasks,
+)
 
 _MOST_SHARED_TILES = 128
 _FEWEST_TILES = 12
@@ -40,7 +51,7 @@ class Tiling:
         )
         self.planes = h_products * w_products
         # A sum's rounding error grows with the root of its length, and the transforms magnify it.
-        self.longest_sum = max(int((_ERROR_BUDGET / (h_error * w_error)) ** 2), cut.LINE)
+        self.longest_sum = max(int((_ERROR_BUDGET / (h_error * w_error)) ** 2), LINE)
 
 
 def interleaving(axis: Axis) -> int:
@@ -69,12 +80,12 @@ def _scratch_per_plane(sizes: tuple[int, ...], d_taps: int, shared: str) -> int:
 
 def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> Blocking:
     layer, cells, planes, lanes = tiling.layer, tiling.cells, tiling.planes, ctx.target.lanes
-    width, threads = default_tile(ctx.target.isa).vectors * lanes, cut.useful_threads(ctx, cycles)
+    width, threads = default_tile(ctx.target.isa).vectors * lanes, useful_threads(ctx, cycles)
     per_cell, d_taps = math.prod(tiling.tiles_per_cell), layer.axes[1].taps
-    tasks = ceil_div(cut.wanted_tasks(threads, cycles), 2 * layer.groups)
+    tasks = ceil_div(wanted_tasks(threads, cycles), 2 * layer.groups)
     rows, block, chunk = _sizes(tiling, shared, tasks)
-    chunk, room = min(chunk, tiling.longest_sum), cut.scratch_room(ctx) // (4 * planes)
-    least = (max(_FEWEST_TILES, per_cell), width, cut.LINE)
+    chunk, room = min(chunk, tiling.longest_sum), scratch_room(ctx) // (4 * planes)
+    least = (max(_FEWEST_TILES, per_cell), width, LINE)
     sizes = tuple(map(max, (rows, block, chunk), least))
     while sizes != least and _scratch_per_plane(sizes, d_taps, shared) > room:
         sizes = tuple(max(size * 3 // 4, lowest) for size, lowest in zip(sizes, least, strict=True))
@@ -82,7 +93,7 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
     box = cut.box_of(cells, rows // per_cell)
     blocks = ceil_div(min(tasks, 2 * threads), cut.count_boxes(cells, box))
     block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
-    chunk = even_size(layer.channels, chunk * layer.fold, cut.LINE * layer.fold)
+    chunk = even_size(layer.channels, chunk * layer.fold, LINE * layer.fold)
     depth = ceil_div(chunk, layer.fold)
     input_piece = 4 * planes * _packed_input_planes(tiling, box, depth, lanes).plane_stride
     weights_piece = 4 * planes * d_taps * odd_lines(round_up(block, width) * depth)

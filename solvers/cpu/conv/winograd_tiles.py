@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.blocking import ceil_div
 from solvers.cpu.conv.cook_toom import scheme
 from solvers.cpu.conv.layer import Axis, Layer
 from solvers.cpu.conv.winograd_plan import interleaving
+from solvers.cpu.sizing import ceil_div
 
 _MOST_MAGNIFICATION = 125.0  # with short sums, leaves errors near a third of fp32's bound
 _MOST_PRODUCTS = 32  # along one axis

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 import miopen_py as mi
-from solvers.cpu.conv.blocking import LINE, ceil_div, round_up, useful_threads, wanted_tasks
 from solvers.cpu.embedding import costs, sorting
 from solvers.cpu.embedding.arguments import Sizes, call_words, scaling_of
 from solvers.cpu.embedding.entries import Format
@@ -23,6 +22,7 @@ from solvers.cpu.embedding.updating import Updating, Variant, updating_routines,
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.jit.records import Table
+from solvers.cpu.sizing import LINE, ceil_div, round_up, useful_threads, wanted_tasks
 
 _MOST_DIGIT_BITS = 11
 _SHORTEST_PIECE = 4096

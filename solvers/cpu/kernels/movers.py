@@ -181,6 +181,9 @@ def _vectors(k: Builder, block: Block) -> Iterator[tuple[_Place, Int]]:
 def _gather_planar(k: Builder, block: Block, source: Pointer, put: Callable[[Int, Vec], None]) -> None:
     """A vector of channels at a time, by four adjacent pixels where there are that many."""
     turn, per_step = Variable(k.int(0)), k.lanes // QUAD
+    # So few channels are usually all that there are, so their own later rows come next.
+    turns = k.min(block.channels, k.lanes)
+    ahead = k.select(turns < k.lanes, k.int(2 * block.row_stride), k.lanes * block.channel_stride)
     with k.loop(block.channels, step=k.lanes) as channel:
         count = k.min(block.channels - channel, k.lanes)
         offsets = [k.min(lane, count - 1) * block.channel_stride for lane in range(k.lanes)]
@@ -191,9 +194,9 @@ def _gather_planar(k: Builder, block: Block, source: Pointer, put: Callable[[Int
                 along_row = pixel if by_quads else pixel * block.pixel_stride
                 first = source + (channel * block.channel_stride + row * block.row_stride + along_row)
                 # The next channels take turns at being prefetched, since a line lasts several steps.
-                turn.value = (turn.value + per_step) % k.lanes
+                turn.value = k.select(turn.value + per_step < turns, turn.value + per_step, 0)
                 for i in range(per_step):
-                    (first + (k.lanes + turn.value + i) * block.channel_stride).prefetch()
+                    (first + (ahead + (turn.value + i) * block.channel_stride)).prefetch()
                 for i, vector in enumerate(load_transposed([first + offset for offset in offsets], width)):
                     place = (
                         channel + row * block.scratch_row_stride + (pixel + i) * block.scratch_pixel_stride
