@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ class Counters:
 
 
 @attrs.frozen
-class Stats:
+class Stats(Mapping[str, int]):
     """A snapshot. Repeats answered from the handle's cache count as neither hit nor miss."""
 
     db_hits: int
@@ -45,6 +45,12 @@ class Stats:
 
     def __getitem__(self, name: str) -> int:
         return attrs.asdict(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(attrs.asdict(self))
+
+    def __len__(self) -> int:
+        return len(attrs.asdict(self))
 
 
 @attrs.frozen(init=False, eq=False, repr=False, slots=False)
@@ -112,6 +118,8 @@ class Handle:
             "cache_dir": _absolute(settings.location("cache_dir", cache_dir)),
         }
         system = None if system_db is None else settings.location("system_db", system_db)
+        if system is not None and os.path.exists(_absolute(system)):
+            system = str(_absolute(system))  # for handles made from this one, after a change of directory
         if tunanet is not None:
             tunanet = _absolute(settings.location("tunanet", tunanet))
         opened = _open(target, checked["threads"], checked["cache_dir"], system, tunanet, environ)
@@ -181,7 +189,7 @@ def _open(
         return target
     if not isinstance(target, str):
         raise BadSetting(f"target must be a name such as 'cpu', not {target!r}")
-    system = _absolute(system_db) if system_db and os.path.exists(_absolute(system_db)) else None
+    system = Path(system_db) if system_db and os.path.exists(system_db) else None
     request = TargetRequest(
         name=target.strip().lower(),
         threads=threads,

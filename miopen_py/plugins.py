@@ -27,6 +27,8 @@ def check_solver_class(cls: Any) -> type[Solver]:
     for attribute in ("name", "target", "algorithm"):
         if not (isinstance(getattr(cls, attribute), str) and getattr(cls, attribute)):
             raise BadSetting(f"{cls.__name__}.{attribute} must be a non-empty string")
+    if not cls.target.islower() or ":" in cls.target:
+        raise BadSetting(f"{cls.__name__}.target must be a family such as 'cpu' or 'gpu', not {cls.target!r}")
     if not all(inspect.isclass(kind) and issubclass(kind, Problem) for kind in problem_types(cls)):
         raise BadSetting(f"{cls.__name__}.problem_type must be a Problem class, or a tuple of them")
     return cls

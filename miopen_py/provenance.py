@@ -27,12 +27,15 @@ def versions(target: Target, solver: Solver) -> dict[str, str]:
     return {**target.versions, "miopen-py": __version__, "solver": source_digest(type(solver))}
 
 
+def is_built_in(cls: type) -> bool:
+    """The target's versions cover the source of such a solver."""
+    return cls.__module__.startswith("solvers.")
+
+
 def source_digest(cls: type) -> str:
     """Fixed at the first call, which should come before the solver has filled any cache of its own."""
     if cls not in _digests:
-        # The target's versions cover the source of the built-in solvers.
-        built_in = cls.__module__.startswith("solvers.")
-        _digests[cls] = digest(cls.__qualname__ if built_in else list(_SourceWalk(cls).parts(cls)))
+        _digests[cls] = digest(cls.__qualname__ if is_built_in(cls) else list(_SourceWalk(cls).parts(cls)))
     return _digests[cls]
 
 

@@ -9,7 +9,7 @@ import click
 
 from miopen_py import tables
 from miopen_py.cli import exchanging, output, reconciling
-from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.cli.options import warn_of_missing_database, with_database, with_handle, with_workload
 from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.handle import Handle
@@ -37,11 +37,12 @@ for command in (
 
 
 @db.command()
-@with_handle
+@with_database
 def stats(handle: Handle, as_json: bool) -> None:
     """Count the records and trials of each target."""
     from finddb import FORMAT_VERSION, Outcome
 
+    warn_of_missing_database(handle)
     with handle._store.user_database() as database:
         targets = database.summary()
     records, trials = sum(t.records for t in targets), sum(sum(t.trials.values()) for t in targets)
@@ -135,7 +136,7 @@ def _as_text(problem: Problem, found: dict[str, Any]) -> str:
 
 @db.command()
 @with_workload
-@with_handle
+@with_database
 def remove(workload: Workload, handle: Handle, as_json: bool) -> None:
     """Delete this target's records and trials of the workload."""
     with handle._store.user_database() as database:

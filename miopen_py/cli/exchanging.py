@@ -9,7 +9,7 @@ import click
 
 from miopen_py import tables
 from miopen_py.cli import output
-from miopen_py.cli.options import with_handle
+from miopen_py.cli.options import with_database
 from miopen_py.errors import BadSetting, DatabaseWarning
 from miopen_py.handle import Handle
 from miopen_py.miopen.names import MiopenDevice
@@ -34,7 +34,7 @@ def _required_gfx_target(handle: Handle) -> str | None:
 
 @click.command("import")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@with_handle
+@with_database
 def import_(files: tuple[str, ...], handle: Handle, as_json: bool) -> None:
     """Read MIOpen's find-dbs and perf-dbs, or directories of them."""
     from miopen_py.upkeep.importing import import_files
@@ -60,7 +60,7 @@ def import_(files: tuple[str, ...], handle: Handle, as_json: bool) -> None:
 
 @click.command()
 @click.argument("path")
-@with_handle
+@with_database
 @click.option(
     "--user", metavar="VERSION", help="Name them as user databases of this MIOpen: 3.3.0.abc123def."
 )

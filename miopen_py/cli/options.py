@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +15,7 @@ import click
 from miopen_py import settings
 from miopen_py.cli import output
 from miopen_py.conv.problem import DTYPES, LAYOUTS
+from miopen_py.errors import DatabaseWarning
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.handle import Handle
 from miopen_py.plugins import load_plugin
@@ -59,6 +62,7 @@ _HANDLE_OPTIONS = {
     "cache_dir": {"metavar": "DIR", "help": "Where compiled kernels are kept.  [default: $MIOPEN_PY_CACHE]"},
     "plugin": {"multiple": True, "metavar": "FILE", "help": "A Python file of further solvers."},
 }
+_DATABASE_OPTIONS = ("target", "db", "system_db", "threads", "plugin")
 _WORKLOAD_OPTIONS = {
     "batch": {"type": int, "help": "Replace every problem's batch size."},
     "dtype": {"type": _choice(DTYPES), "help": "Replace their type."},
@@ -73,18 +77,23 @@ def _with_options(command: Command, options: dict[str, Any]) -> Command:
     return command
 
 
-def with_handle(command: Command) -> Command:
+def with_database(command: Command) -> Command:
+    """For a command that selects nothing, and so would ignore the filters."""
+    return with_handle(command, {name: _HANDLE_OPTIONS[name] for name in _DATABASE_OPTIONS})
+
+
+def with_handle(command: Command, options: dict[str, Any] = _HANDLE_OPTIONS) -> Command:
     @click.option("--json", "as_json", is_flag=True, help="Print data alone on standard output.")
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> Any:
-        chosen = {name: arguments.pop(name) for name in _HANDLE_OPTIONS}
+        chosen = {name: arguments.pop(name) for name in options}
         with output.data_only():
             plugins = [cls for file in dict.fromkeys(chosen.pop("plugin")) for cls in load_plugin(file)]
             with Handle(**chosen, registry=Registry.installed(*plugins)) as handle:
                 _warn_of_unknown_exclusions(handle)
                 return command(handle=handle, **arguments)
 
-    return _with_options(wrapper, _HANDLE_OPTIONS)
+    return _with_options(wrapper, options)
 
 
 def with_workload(command: Command) -> Command:
@@ -95,6 +104,30 @@ def with_workload(command: Command) -> Command:
         return command(workload=load_workload(workload, **overrides), **arguments)
 
     return _with_options(wrapper, _WORKLOAD_OPTIONS)
+
+
+def refuse_overwriting_inputs(handle: Handle, *outputs: Path | None) -> None:
+    given, store = click.get_current_context().params, handle._store
+    inputs = {
+        "the workload": [given["workload"]],
+        "a find-db": [location.path for location in (store.location, *store.others)],
+        "a plug-in": given["plugin"],
+    }
+    for output_file in filter(None, outputs):
+        for role, files in inputs.items():
+            if _real(output_file) in map(_real, filter(None, files)):
+                raise click.UsageError(f"{output_file} is {role}, and would be overwritten")
+
+
+def warn_of_missing_database(handle: Handle) -> None:
+    """A missing file is an empty find-db, which a mistyped path should not pass for."""
+    path = handle._store.location.path
+    if path is not None and not os.path.exists(path):
+        warnings.warn(f"the find-db {handle.db} does not exist", DatabaseWarning, stacklevel=2)
+
+
+def _real(path: str | Path) -> str:
+    return os.path.realpath(os.path.expanduser(path))
 
 
 def _warn_of_unknown_exclusions(handle: Handle) -> None:

@@ -13,7 +13,7 @@ import click
 from miopen_py import provenance, tables
 from miopen_py.cli import output
 from miopen_py.cli.exchanging import given_gfx_target, given_target
-from miopen_py.cli.options import with_handle
+from miopen_py.cli.options import warn_of_missing_database, with_database
 from miopen_py.errors import DatabaseError, DatabaseWarning
 from miopen_py.files.skips import Skips
 from miopen_py.handle import Handle
@@ -37,7 +37,7 @@ def _tally(words: Iterable[str]) -> str:
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@with_handle
+@with_database
 def merge(sources: tuple[str, ...], handle: Handle, as_json: bool) -> None:
     """Copy databases into --db, keeping the better of two entries."""
     from miopen_py.upkeep import merging
@@ -62,7 +62,7 @@ def merge(sources: tuple[str, ...], handle: Handle, as_json: bool) -> None:
 @click.command()
 @click.argument("first")
 @click.argument("second", required=False)
-@with_handle
+@with_database
 def diff(first: str, second: str | None, handle: Handle, as_json: bool) -> None:
     """Compare two databases; given one, compare --db with it."""
     from miopen_py.upkeep.comparing import differences
@@ -94,11 +94,13 @@ def _best(entries: list[dict[str, Any]]) -> str:
 
 @click.command()
 @click.argument("databases", nargs=-1, metavar="[DATABASE]...")
-@with_handle
+@with_database
 def check(databases: tuple[str, ...], handle: Handle, as_json: bool) -> None:
     """List damage, and entries that never hit or look wrong, in --db or those given."""
     from miopen_py.upkeep import checking
 
+    if not databases:
+        warn_of_missing_database(handle)
     with _opened(databases, handle, skips := Skips()) as opened, handle._store.user_database() as database:
         results = [checking.check(one, handle, given_target(handle)) for one in opened or [database]]
     findings = [checking.Finding(checking.DAMAGE, fault) for fault in skips.faults]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import click
 
 from miopen_py import api
 from miopen_py.cli import output
-from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.cli.options import refuse_overwriting_inputs, with_handle, with_workload
 from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
 from miopen_py.miopen.commands import command_if_any
@@ -30,10 +29,7 @@ def find(workload: Workload, handle: Handle, as_json: bool, fix: Path | None, pa
 
     if fix and not handle.target.rules.mirrors:
         raise click.UsageError("--fix writes MIOpenDriver commands, for a gfx --target; here, use `tune`")
-    source = Path(click.get_current_context().params["workload"]).expanduser()
-    for path in filter(None, [fix, page]):
-        if os.path.realpath(path) == os.path.realpath(source):
-            raise click.UsageError(f"{path} is the workload, and would be overwritten")
+    refuse_overwriting_inputs(handle, fix, page)
     audit = Audit(workload, handle)
     if fix:
         write_text(fix, script.render(audit), executable=True)

@@ -9,7 +9,7 @@ import click
 
 from miopen_py import api, tables
 from miopen_py.cli import output
-from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.cli.options import refuse_overwriting_inputs, with_handle, with_workload
 from miopen_py.errors import DatabaseError, Error
 from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
@@ -40,6 +40,7 @@ def tune(
     html: Path | None,
 ) -> None:
     """Check and time the solvers, and fill the find-db."""
+    refuse_overwriting_inputs(handle, html)
     # Better to fail now than after hours.
     if html is not None and not os.access(html if os.path.exists(html) else html.absolute().parent, os.W_OK):
         raise Error(f"cannot write {html}")

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from miopen_py import provenance
 from miopen_py.conv.problem import FusedConvProblem
 from miopen_py.errors import BadSetting, NoSolution
 from miopen_py.solver import WTI_CK, WTI_NAIVE, Config, Context, Plan, Refusal, Solver, Traits
@@ -36,18 +37,22 @@ class UnfusedSolver(Solver):
             plain = ctx.find(problem.plain)
         except NoSolution:
             return
-        yield self.ConfigToRun(plain.solver, plain.config)
+        yield {**self.ConfigToRun(plain.solver, plain.config), **_source(plain)}
 
     def ConfigToRun(self, solver: str, config: Config | None) -> Config:
         return {"solver": solver, "config": json.dumps(config, sort_keys=True)}
 
     def IsValidConfig(self, ctx: Context, problem: FusedConvProblem, config: Config) -> bool | Refusal:
-        if config.keys() != {"solver", "config"} or not all(isinstance(v, str) for v in config.values()):
+        if config.keys() - {"source"} != {"solver", "config"} or not all(
+            isinstance(v, str) for v in config.values()
+        ):
             return Refusal("the config must have the texts `solver` and `config`")
         try:
-            _plain(ctx, problem, config)
+            plain = _plain(ctx, problem, config)
         except (NoSolution, BadSetting, ValueError, RecursionError) as error:
             return Refusal(str(error))
+        if config.get("source") not in (None, *_source(plain).values()):
+            return Refusal(f"{plain.solver} has changed since")
         return True
 
     def GetWorkspaceSize(self, ctx: Context, problem: FusedConvProblem, config: Config) -> int:
@@ -78,6 +83,12 @@ class UnfusedSolver(Solver):
             both(plain.launches, epilogue.launches),
             both(plain.launches_prepared, epilogue.launches),
         )
+
+
+def _source(plain: Solution) -> dict[str, str]:
+    """A trial's versions cover this solver and the built-in ones, but no plug-in that it wraps."""
+    wrapped = type(plain._choice.option.solver)
+    return {} if provenance.is_built_in(wrapped) else {"source": provenance.source_digest(wrapped)}
 
 
 def _plain(ctx: Context, problem: FusedConvProblem, config: Config) -> Solution:

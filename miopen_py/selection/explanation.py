@@ -175,6 +175,8 @@ def _notes(ranking: Ranking, mode: str, hit: bool) -> list[str]:
             notes.append(f"it has no record of its own, and uses that of {record.key}")
         if not record.complete:
             notes.append("the record's search ran out of budget; tune again to finish it")
+        if added := ranking.unmeasured(record):
+            notes.append(f"the record is stale: it has no trial of {', '.join(added)}; tune again")
         if (pick := ranking.overlooked_pick(record)) is not None:
             notes.append(f"the record is ignored: its search never tried {pick.option.solver.name}")
         verdicts = [(entry.solver, ranking.judge(entry)) for entry in record.entries]

@@ -50,6 +50,10 @@ class Ranking:
         self._store, self._unbuildable = store, unbuildable
         self._reads_db = screen.rules.skipped("find-db") is None
         self._records, self._failures = store.lookup(problem.key) if self._reads_db else ([], [])
+        if self._reads_db and not self._records:
+            for key in problem.fallback_keys:
+                records, failures = store.lookup(key)
+                self._records, self._failures = self._records + records, self._failures + failures
 
     def on(self, target: Target) -> Ranking:
         """The same question, put to a variation of the target."""
@@ -157,10 +161,26 @@ class Ranking:
         )
 
     def records(self) -> Iterator[Record]:
-        yield from self._records
-        if self._reads_db and not self._records:
-            for key in self.problem.fallback_keys:
-                yield from self._store.lookup(key)[0]
+        return iter(self._records)
+
+    def unmeasured(self, record: Record) -> list[str]:
+        """Usable solvers that this hardware's search for the record never saw."""
+        if (
+            not record.basis
+            or record.hardware.name != self._store.hardware.name
+            or record.key != self.problem.key
+        ):
+            return []
+        seen = {
+            *record.skipped,
+            *(e.solver for e in record.entries),
+            *(s for s, _ in self._store.trials(record.key)),
+        }
+        return [
+            name
+            for name, one in self.solvers.items()
+            if name not in seen and self.refusal(one) is None and isinstance(self.default_option(one), Option)
+        ]
 
     def overlooked_pick(self, record: Record) -> Choice | None:
         """This handle's WTI pick, if the record's search never tried it: the record could be worse."""
@@ -203,7 +223,7 @@ class Ranking:
         """A related problem's entry whose solver cannot take this one, as run by a solver that wraps it."""
         if entry.solver not in self.solvers:
             for solver in self.solvers.values():
-                if (config := solver.ConfigToRun(entry.solver, entry.config)) is not None:
+                if (config := self.screen.config_to_run(solver, entry.solver, entry.config)) is not None:
                     return Entry(solver.name, config)
         return entry
 

@@ -14,7 +14,7 @@ import attrs
 from miopen_py.errors import BadSetting, PluginWarning, describe
 from miopen_py.problem import Problem
 from miopen_py.selection.rules import SelectionRules
-from miopen_py.solver import ACCURACIES, Context, Refusal, Solver, Traits
+from miopen_py.solver import ACCURACIES, Config, Context, Refusal, Solver, Traits
 
 _JSON_SCALARS = frozenset([str, int, float, bool, type(None)])
 _NOT_APPLICABLE = Refusal("not applicable")
@@ -112,6 +112,14 @@ class Screen:
                 yield plain_config(config)
         except Exception as error:
             yield self.failed(solver, "GetConfigs", error)
+
+    def config_to_run(self, solver: Solver, other: str, config: Config | None) -> dict[str, Any] | None:
+        try:
+            wrapping = solver.ConfigToRun(other, config)
+            return None if wrapping is None else plain_config(wrapping)
+        except Exception as error:
+            self.failed(solver, "ConfigToRun", error)
+            return None
 
     def options(self, solver: Solver, problem: Problem) -> Iterator[Option | Refusal]:
         """The verdict on each of the solver's own configs, default first."""

@@ -31,6 +31,12 @@ class Workload(list[Any]):
             self.counts[problem] += count
         super().__init__(self.counts)
 
+    def __getitem__(self, index: Any) -> Any:
+        """A slice keeps its counts."""
+        if isinstance(index, slice):
+            return Workload(self.items()[index], self.skips, self.log)
+        return super().__getitem__(index)
+
     def items(self) -> list[tuple[Any, int]]:
         return [(problem, self.counts[problem] or 1) for problem in self]
 

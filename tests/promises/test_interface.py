@@ -21,6 +21,12 @@ from processes import ROOT
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 PROTOCOLS = ("__call__", "__iter__", "__len__", "__getitem__", "__enter__")
+# Programs get these from the library, and never construct them.
+ONLY_RETURNED = """
+    BoundSolution Candidate Context Explanation FailedTrial FusedConvProblem Fusion LayerReport LearningReport
+    MiopenOnlyProblem ModelReport OptimizedModule Pick ProblemReport Segment Solution Stats TargetRequest
+    TuningInterrupted TuningReport Workload
+""".split()
 # Their keys are data, not field names.
 MAPPINGS = ("config", "parameters")
 
@@ -53,7 +59,7 @@ def class_facts(name, cls):
         for member in {**vars(base), **vars(base).get("__annotations__", {})}:
             value = getattr(cls, member, None)
             if member == "__init__":
-                yield from signature_facts(name, value)
+                yield from () if cls.__name__ in ONLY_RETURNED else signature_facts(name, value)
             elif member not in listed_elsewhere and (not member.startswith("_") or member in PROTOCOLS):
                 yield f"{name}.{member}"
                 if inspect.isroutine(value) and is_ours(value):
@@ -70,8 +76,7 @@ def library_facts():
             elif inspect.isfunction(value):
                 yield from signature_facts(path, value)
     for returned in (ProblemReport, Pick, FailedTrial, LearningReport):
-        facts = class_facts(f"returned {returned.__name__}", returned)
-        yield from (fact for fact in facts if f"{returned.__name__}(" not in fact)
+        yield from class_facts(f"returned {returned.__name__}", returned)
 
 
 def command_facts(path, command):

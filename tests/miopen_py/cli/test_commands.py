@@ -102,3 +102,25 @@ def test_a_misplaced_url_keeps_its_password(command):
     result = CliRunner().invoke(main, [*command, "nosuchdb://ann:s3cr3t@127.0.0.1/x"], catch_exceptions=False)
     assert result.exit_code
     assert "s3cr3t" not in result.output
+
+
+@pytest.mark.parametrize("command", ["find", "tune"])
+def test_a_page_never_replaces_an_input(command, tmp_path):
+    workload, db, plugin = (tmp_path / name for name in ("layers.txt", "find.db", "plugin.py"))
+    workload.write_text(KEY)
+    plugin.write_text("")
+    for page in (workload, db, plugin):
+        result = invoke(command, workload, "--db", db, "--plugin", plugin, "--html", page, status=2)
+        assert "would be overwritten" in result.stderr
+    assert (workload.read_text(), plugin.read_text(), db.exists()) == (KEY, "", False)
+
+
+def test_database_commands_mislead_nobody(tmp_path):
+    for command in ("stats", "check"):
+        assert "does not exist" in invoke("db", command, "--db", tmp_path / "typo.db").stderr
+    assert "--exclude" in invoke("db", "remove", KEY, "--exclude", "CpuWinograd", status=2).stderr
+
+
+def test_a_slice_of_a_workload_keeps_its_counts(tmp_path):
+    mi.save_workload(mi.load_workload("resnet50")[:3], tmp_path / "three.txt")
+    assert [pick["count"] for pick in data("find", tmp_path / "three.txt")] == [1, 1, 3]

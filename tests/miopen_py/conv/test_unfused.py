@@ -54,3 +54,37 @@ def test_a_failed_compile_is_remembered():
         with pytest.raises(mi.SolverError):
             solution.compile()
     assert attempts == [1]
+
+
+def test_editing_a_wrapped_plug_in_outdates_the_fused_trial():
+    def plug_in(factor):
+        class Scaled(PlainOnly):
+            def GetSolution(self, ctx, problem, config):
+                right = super().GetSolution(ctx, problem, config)
+                return lambda x, w, out, workspace: right(x * np.float32(factor), w, out, workspace)
+
+        return mi.Handle(registry=mi.Registry([Scaled, CpuUnfused]))
+
+    outcomes = [mi.tune(PLAIN.fuse(bias=True), plug_in(factor)) for factor in (1.0, 2.5, 1.0000001)]
+    assert [(report.measurements, report.ok) for report in outcomes] == [(1, True), (1, False), (1, True)]
+
+
+def test_a_solver_proven_wrong_is_kept_from_related_problems():
+    class Sevens(PlainOnly):
+        def GetSolution(self, ctx, problem, config):
+            return lambda x, w, out, workspace: out.fill(7)
+
+    assert not mi.tune(PLAIN, mi.Handle(registry=mi.Registry([Sevens]))).ok
+    handle = mi.Handle(registry=mi.Registry([Sevens, PlainOnly]))
+    assert_picks(PLAIN.replace(constant_weights=True), "PlainOnly", handle)
+
+
+def test_a_wrapper_that_raises_is_skipped():
+    class Clumsy(ByReference):
+        def ConfigToRun(self, solver, config):
+            raise RuntimeError("no")
+
+    handle = mi.Handle(db=":memory:", registry=mi.Registry([PlainOnly, Clumsy, CpuUnfused]))
+    toys.record(handle, PLAIN, ("PlainOnly", 1.0))
+    with pytest.warns(mi.PluginWarning, match="ConfigToRun failed"):
+        assert_picks(PLAIN.fuse(), "CpuUnfused", handle, source="find-db")

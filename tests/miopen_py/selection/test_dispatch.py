@@ -280,3 +280,12 @@ def test_a_selection_only_target_picks_but_cannot_run():
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(mi.BadSetting, match=next(iter(setting))):
         mi.Handle(**setting)
+
+
+def test_a_solver_added_since_makes_the_record_stale(tmp_path):
+    before = toys.handle(Slow, Refusing, db=tmp_path / "find.db")
+    mi.tune(PROBLEM, before)
+    assert mi.explain(PROBLEM, before).notes == []
+    explanation = mi.explain(PROBLEM, toys.handle(Slow, Refusing, Fast, db=tmp_path / "find.db"))
+    assert (explanation.solver, explanation.source) == ("Slow", "find-db")
+    assert explanation.notes == ["the record is stale: it has no trial of Fast; tune again"]
