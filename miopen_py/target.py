@@ -59,6 +59,8 @@ class Runtime(ABC):
     parallel_compiles: int = 1
     # `max_pool(x, out, window, stride, pad)` of floating-point (N, H, W, C) images, if there is a kernel.
     max_pool: Callable[..., None] | None = None
+    # `transpose(x, out)` of floating-point (N, A, B) matrices into (N, B, A), if there is a kernel.
+    transpose: Callable[..., None] | None = None
 
     @abstractmethod
     def acceptor(self, operand: Operand) -> Callable[[Any], Any]:

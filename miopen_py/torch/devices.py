@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ ARRAY_TYPES = {**DTYPES, torch.int32: "int32", torch.int64: "int64"}
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _WORTH_GIVING_BACK_BYTES = 16 << 20
+_WORTH_TRANSPOSING = 1 << 16  # elements
 _CPU = torch.device("cpu")
 _with_vendor: weakref.WeakKeyDictionary[Handle, Handle] = weakref.WeakKeyDictionary()
 
@@ -81,30 +82,63 @@ def array(handle: Handle, tensor: torch.Tensor) -> Any:
     """The same memory, as the handle's kind of array."""
     if not is_host(handle):
         return tensor.detach() if tensor.requires_grad else tensor
-    return np.asarray(_Memory(tensor.resolve_neg())).view(numpy_dtype(ARRAY_TYPES[tensor.dtype]))
+    if tensor.is_neg():
+        tensor = tensor.resolve_neg()
+    memory: Any = _Memory.from_address(tensor.data_ptr() or id(tensor))  # an empty tensor has no address
+    memory.storage, dtype = tensor.untyped_storage(), _numpy_type(tensor.dtype)
+    strides = None if tensor.is_contiguous() else [step * dtype.itemsize for step in tensor.stride()]
+    return np.ndarray(tensor.shape, dtype, memory, 0, strides)
 
 
-class _Memory:
-    """`Tensor.numpy` would forbid ever resizing the caller's tensor, and knows no bf16."""
+class _Memory(ctypes.Array):
+    """All from an address on. `Tensor.numpy` would forbid ever resizing the tensor, and knows no bf16."""
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._storage, size = tensor.untyped_storage(), tensor.element_size()
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": tuple(tensor.shape),
-            "strides": None if tensor.is_contiguous() else tuple(step * size for step in tensor.stride()),
-            "typestr": f"=u{size}",
-            "data": (tensor.data_ptr() or id(self), False),  # an empty tensor has no address
-        }
+    _type_, _length_ = ctypes.c_char, 1 << 56
+    storage: torch.UntypedStorage
+
+
+@cache
+def _numpy_type(dtype: torch.dtype) -> np.dtype:
+    return numpy_dtype(ARRAY_TYPES[dtype])
 
 
 def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
     """A tensor with PyTorch's order of axes, as a contiguous array in the problem's order."""
-    return array(handle, (tensor.movedim(1, -1) if channels_last else tensor).contiguous())
+    ordered = tensor.movedim(1, -1) if channels_last else tensor
+    if ordered.is_contiguous():
+        return array(handle, ordered)
+    return operand(handle, copy(handle, tensor, empty(tensor.shape, tensor, channels_last)), channels_last)
+
+
+def copy(handle: Handle, source: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    """The target's own kernel changes the layout: PyTorch's crawls where sides are powers of two."""
+    transpose = handle.target.runtime.transpose
+    if transpose is None or source.numel() < _WORTH_TRANSPOSING or not _are_transposed(source, out):
+        return out.copy_(source)
+    x, y = (array(handle, _as_matrices(tensor)) for tensor in (source, out))
+    transpose(x, y)
+    return out
+
+
+def _are_transposed(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether one has its channels first and the other last, and enough of them to fill a vector."""
+    if first.dim() < 3 or first.shape[1] < 8 or first.dtype != second.dtype or first.dtype not in DTYPES:
+        return False
+    planar, other = (first, second) if first.is_contiguous() else (second, first)
+    return planar.is_contiguous() and not other.is_contiguous() and other.movedim(1, -1).is_contiguous()
+
+
+def _as_matrices(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.flatten(2) if tensor.is_contiguous() else tensor.movedim(1, -1).flatten(1, -2)
 
 
 def empty(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    return like.new_empty_strided(shape, strides_in(shape, axis_order(len(shape), channels_last)))
+    return like.new_empty_strided(shape, dense_strides(tuple(shape), channels_last))
+
+
+@lru_cache(maxsize=1024)
+def dense_strides(shape: tuple[int, ...], channels_last: bool) -> tuple[int, ...]:
+    return tuple(strides_in(shape, axis_order(len(shape), channels_last)))
 
 
 def axis_order(rank: int, channels_last: bool) -> list[int]:
@@ -121,9 +155,12 @@ def strides_in(shape: Any, order: list[int]) -> list[int]:
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
     """Whether PyTorch would give a result in that format."""
-    if tensor.dim() < 4 or tensor.is_contiguous():
+    return not tensor.is_contiguous() and _is_channels_last(tensor.shape, tensor.stride())
+
+
+@lru_cache(maxsize=1024)
+def _is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    if len(shape) < 4:
         return False
-    steps = [
-        tensor.stride(axis) for axis in reversed(axis_order(tensor.dim(), True)) if tensor.shape[axis] > 1
-    ]
-    return tensor.shape[1] > 1 and steps[0] > 0 and steps == sorted(steps)
+    steps = [strides[axis] for axis in reversed(axis_order(len(shape), True)) if shape[axis] > 1]
+    return shape[1] > 1 and steps[0] > 0 and steps == sorted(steps)

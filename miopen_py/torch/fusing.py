@@ -143,8 +143,11 @@ def _padding_itself(convolution: Node, pad: Node) -> Node:
 
 
 def _has_channels_last(value: Value) -> bool:
-    dense = devices.strides_in(value.shape, devices.axis_order(len(value.shape), True))
-    return len(value.shape) > 3 and list(value.strides) == dense and value.shape[1] > 1
+    return (
+        len(value.shape) > 3
+        and value.strides == devices.dense_strides(value.shape, True)
+        and value.shape[1] > 1
+    )
 
 
 def _glue(nodes: list[Node], readers: dict[Value, list[Node | None]]) -> list[Glue]:

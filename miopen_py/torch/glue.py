@@ -1,92 +1,82 @@
-"""Runs the operations between layers. PyTorch does, but for poolings that have a quicker way."""
+"""Runs the operations between layers: by the target's own kernel where it has one, else by PyTorch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import torch
 
+from miopen_py.commands.command import Command
 from miopen_py.handle import Handle
-from miopen_py.torch import devices
+from miopen_py.torch import devices, vocabulary
 from miopen_py.torch.fusing import Glue
+from miopen_py.torch.glue_kernels import kernel_for
 from miopen_py.torch.graph import Node, Value
-from miopen_py.torch.lowering import per_axis
 
 Tensors = dict[Value, torch.Tensor]
-
-_MAX_POOL_PARAMETERS = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
-_MOST_AVERAGED_PIXELS = 256
 
 
 class GlueRunner:
     """Drops each intermediate tensor after its last use, as the model's own Python would."""
 
     def __init__(self, handle: Handle, glue: Glue) -> None:
-        self._glue = glue
+        self._handle, self._glue = handle, glue
         last_user = {value: node for node in glue.nodes for value in (*node.results, *node.reads)}
-        dying: dict[Node, list[Value]] = {node: [] for node in glue.nodes}
+        self._dying: dict[Node, list[Value]] = {node: [] for node in glue.nodes}
         for value, node in last_user.items():
             if value.constant is None and value not in glue.writes:
-                dying[node].append(value)
-        self._calls = [(node, _function(handle, node), dying[node]) for node in glue.nodes]
+                self._dying[node].append(value)
 
     def __call__(self, tensors: Mapping[Value, torch.Tensor]) -> Tensors:
         local = {value: tensors[value] for value in self._glue.reads}
-        for node, function, dying in self._calls:
-            node.run(local, function)
+        for node, dying in self._dying.items():
+            if (kernel := kernel_for(self._handle, node, local)) is None:
+                node.run(local)
+            else:
+                out = local[node.results[0]] = kernel.empty(local[node.reads[0]])
+                kernel.writing(out)()
             for value in dying:
                 del local[value]
         return local
 
-    def run_into(self, tensors: Tensors) -> None:
+    def command(self, tensors: Tensors) -> Command:
         """For a replay, whose tensors are fixed."""
+        if (calls := self._kernel_calls(tensors)) is None:
+            return Command(partial(self._run_into, tensors))
+        return Command(lambda: [call() for call in calls])
+
+    def _kernel_calls(self, tensors: Tensors) -> list[Callable[[], None]] | None:
+        """None unless kernels do all the work, with nothing but views between them."""
+        local, calls, unwritten = (
+            {value: tensors[value] for value in self._glue.reads},
+            [],
+            set(self._glue.writes),
+        )
+        for node in self._glue.nodes:
+            result = node.results[0]
+            if (kernel := kernel_for(self._handle, node, local)) is not None:
+                out = local[result] = (
+                    tensors[result] if result in unwritten else kernel.empty(local[node.reads[0]])
+                )
+                if not kernel.fits(out):
+                    return None
+                calls.append(kernel.writing(out))
+                unwritten.discard(result)
+            elif node.kind in vocabulary.VIEWS and node.reads[0] in local:
+                node.run(local)
+                if not torch._C._is_alias_of(local[result], local[node.reads[0]]):
+                    return None
+            else:
+                return None
+        return None if unwritten else calls
+
+    def _run_into(self, tensors: Tensors) -> None:
         # A cast that autocast has cached would be freed under a CUDA graph.
         cached = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
         try:
             for value, result in self(tensors).items():
-                tensors[value].copy_(result)
+                devices.copy(self._handle, result, tensors[value])
         finally:
             torch.set_autocast_cache_enabled(cached)
-
-
-def _function(handle: Handle, node: Node) -> Callable[..., Any]:
-    if not (node.arguments and node.reads[0].dtype in devices.DTYPES and len(node.reads[0].shape) == 4):
-        return node.function
-    if node.kind == "max_pool2d" and handle.target.runtime.max_pool is not None:
-        return partial(_max_pool2d, handle, node.function)
-    is_global = node.kind == "adaptive_avg_pool2d" and node.argument(1, "output_size") in (1, (1, 1), [1, 1])
-    if is_global and devices.is_host(handle):
-        return partial(_global_average, node.function)
-    return node.function
-
-
-def _max_pool2d(
-    handle: Handle, original: Callable[..., Any], x: Any, *arguments: Any, **keywords: Any
-) -> Any:
-    """By the target's own kernel: PyTorch's also works out indices."""
-    given = dict(zip(_MAX_POOL_PARAMETERS, arguments, strict=False)) | keywords
-    usual = per_axis(given.get("dilation", 1), 2) == (1, 1) and not given.get("ceil_mode")
-    if not (usual and devices.is_channels_last(x)):
-        return original(x, *arguments, **keywords)
-    window, pad = per_axis(given["kernel_size"], 2), per_axis(given.get("padding", 0), 2)
-    stride = per_axis(given.get("stride") or window, 2)
-    sides = [
-        (side + 2 * p - w) // s + 1 for side, w, s, p in zip(x.shape[2:], window, stride, pad, strict=True)
-    ]
-    if min(sides) < 1 or not x.numel():
-        return original(x, *arguments, **keywords)
-    out: torch.Tensor = devices.empty((*x.shape[:2], *sides), x, True)
-    kernel: Any = handle.target.runtime.max_pool
-    kernel(devices.operand(handle, x, True), devices.operand(handle, out, True), window, stride, pad)
-    return out
-
-
-def _global_average(original: Callable[..., Any], x: Any, *arguments: Any, **keywords: Any) -> Any:
-    """PyTorch's takes a general reduction, which is slow to set up for a small image."""
-    _, _, height, width = x.shape
-    if 0 < height * width <= _MOST_AVERAGED_PIXELS and x.stride(1) == 1:
-        return torch.nn.functional.avg_pool2d(x, (height, width))
-    return original(x, *arguments, **keywords)

@@ -55,7 +55,7 @@ class Node:
             self.arguments[position] if position < len(self.arguments) else self.keywords.get(name, default)
         )
 
-    def run(self, tensors: dict[Value, torch.Tensor], function: Callable[..., Any] | None = None) -> None:
+    def run(self, tensors: dict[Value, torch.Tensor]) -> None:
         if self._is_flat:
             arguments = [tensors.get(a, a.constant) if type(a) is Value else a for a in self.arguments]
             keywords = self.keywords
@@ -63,7 +63,7 @@ class Node:
             arguments, keywords = mapped(
                 (self.arguments, self.keywords), Value, lambda v: tensors.get(v, v.constant)
             )
-        result = (function or self.function)(*arguments, **keywords)
+        result = self.function(*arguments, **keywords)
         tensors.update(zip(self.results, leaves(result, torch.Tensor), strict=True))
 
     @cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from miopen_py.torch.devices import DTYPES, autocast_type, is_plain
 _ORDINARY = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
 _DEFAULTS = {"bias": None, "stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1}
+_settings = itemgetter("stride", "dilation", "output_padding", "padding", "groups")
 
 # Function -> (rank, transposed).
 FUNCTIONS = {
@@ -91,49 +93,63 @@ def named_arguments(function: Any, arguments: Any, keywords: dict[str, Any]) -> 
 
 def lower(function: Any, given: dict[str, Any], core: Core) -> torch.Tensor:
     """Applies autocast, a batch axis and "same" padding around `core`; or raises `Unsupported` first."""
-    rank, transposed = FUNCTIONS[function]
     x, w, bias = given["input"], given["weight"], given["bias"]
     dtype = _common_dtype([x, w] if bias is None else [x, w, bias])
-    if x.dim() not in (rank + 1, rank + 2) or w.dim() != rank + 2:
-        raise Unsupported("its operands have the wrong number of axes")
-    stride, dilation, output_pad = (
-        per_axis(given[name], rank) for name in ("stride", "dilation", "output_padding")
+    settings = [tuple(value) if isinstance(value, list) else value for value in _settings(given)]
+    geometry, extra = _geometry(
+        function, x.shape, w.shape, None if bias is None else bias.shape, dtype, *settings
     )
-    pad, extra = _padding(given["padding"], w.shape[2:], stride, dilation)
-    geometry = Geometry(stride, pad, dilation, transposed, output_pad, given["groups"])
-    batched = x.dim() == rank + 2
-    sides = [side + more for side, more in zip(x.shape[-rank:], extra, strict=True)]
-    try:
-        problem = problem_of(
-            (x.shape[0] if batched else 1, x.shape[-rank - 1], *sides), w.shape, dtype, geometry
-        )
-    except BadProblem as error:
-        raise Unsupported(str(error)) from None
-    if bias is not None and bias.shape != (problem.k,):
-        raise Unsupported("its bias has the wrong shape")
-    if not batched:
+    if not (batched := x.dim() == w.dim()):
         x = x.unsqueeze(0)
     if any(extra):
         x = F.pad(x, [side for more in reversed(extra) for side in (0, more)])
-    x, w, bias = (t if t is None or t.dtype == dtype else t.to(dtype) for t in (x, w, bias))
+    x, w, bias = [t if t is None or t.dtype == dtype else t.to(dtype) for t in (x, w, bias)]
     y = core(x, w, bias, geometry)
     return y if batched else y.squeeze(0)
+
+
+@lru_cache(maxsize=4096)
+def _geometry(
+    function: Any,
+    x_shape: torch.Size,
+    w_shape: torch.Size,
+    bias_shape: Any,
+    dtype: torch.dtype,
+    *settings: Any,
+) -> tuple[Geometry, tuple[int, ...]]:
+    """Also the padding that the input needs on its far sides."""
+    rank, transposed = FUNCTIONS[function]
+    if len(x_shape) not in (rank + 1, rank + 2) or len(w_shape) != rank + 2:
+        raise Unsupported("its operands have the wrong number of axes")
+    *axes, padding, groups = settings
+    stride, dilation, output_pad = (per_axis(value, rank) for value in axes)
+    pad, extra = _padding(padding, w_shape[2:], stride, dilation)
+    geometry = Geometry(stride, pad, dilation, transposed, output_pad, groups)
+    sides = [side + more for side, more in zip(x_shape[-rank:], extra, strict=True)]
+    images = x_shape[0] if len(x_shape) == rank + 2 else 1
+    try:
+        problem = problem_of((images, x_shape[-rank - 1], *sides), w_shape, dtype, geometry)
+    except BadProblem as error:
+        raise Unsupported(str(error)) from None
+    if bias_shape not in (None, (problem.k,)):
+        raise Unsupported("its bias has the wrong shape")
+    return geometry, extra
 
 
 def _common_dtype(tensors: list[Any]) -> torch.dtype:
     for tensor in tensors:
         if not is_plain(tensor):
             raise Unsupported(f"an operand is a {type(tensor).__name__} that is not a plain dense tensor")
-        if tensor.dtype not in DTYPES:
-            raise Unsupported(f"{tensor.dtype} is not supported")
-    device = tensors[0].device
-    if any(tensor.device != device for tensor in tensors):
+    dtypes, devices = {tensor.dtype for tensor in tensors}, {tensor.device for tensor in tensors}
+    if unsupported := dtypes.difference(DTYPES):
+        raise Unsupported(f"{unsupported.pop()} is not supported")
+    if len(devices) > 1:
         raise Unsupported("its operands are on different devices")
-    if device.type in ("cpu", "cuda") and (cast := autocast_type(device)) is not None:
+    if (device := devices.pop()).type in ("cpu", "cuda") and (cast := autocast_type(device)) is not None:
         return cast
-    if any(tensor.dtype != tensors[0].dtype for tensor in tensors):
+    if len(dtypes) > 1:
         raise Unsupported("its operands have different types")
-    return tensors[0].dtype
+    return dtypes.pop()
 
 
 def per_axis(value: Any, rank: int) -> tuple[int, ...]:

@@ -11,9 +11,9 @@ import torch
 
 from miopen_py import api
 from miopen_py.commands import categories
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadSetting
 from miopen_py.handle import Handle
+from miopen_py.problem import Problem
 from miopen_py.torch.report import ModelReport
 from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import Session, setting, surveyed
@@ -87,8 +87,8 @@ class OptimizedModule(torch.nn.Module):
         """Each convolution's solver and source as of its last call, or why it was left."""
         return ModelReport(self._model, self._session)
 
-    def _survey(self, inputs: Any, keywords: dict[str, Any]) -> list[tuple[Handle, ConvProblem]]:
-        found: list[tuple[Handle, ConvProblem]] = []
+    def _survey(self, inputs: Any, keywords: dict[str, Any]) -> list[tuple[Handle, Problem]]:
+        found: list[tuple[Handle, Problem]] = []
         with setting(surveyed, found), _leaving_no_trace(self._model), torch.set_grad_enabled(self.training):
             self.forward(*inputs, **keywords)
         return found

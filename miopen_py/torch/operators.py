@@ -33,9 +33,10 @@ _backward_weights = torch.ops.miopen_py.convolution_backward_weights.default
 _handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
 
 
-def token(handle: Handle) -> int:
+def _token(handle: Handle) -> int:
     """An operator's arguments cannot be Python objects."""
-    _handles[id(handle)] = handle
+    if id(handle) not in _handles:
+        _handles[id(handle)] = handle
     return id(handle)
 
 
@@ -43,13 +44,16 @@ def _geometry(shared: Sequence[Any]) -> Geometry:
     return Geometry._make(tuple(value) if isinstance(value, list) else value for value in shared[:6])
 
 
-def _solve(
-    problem: ConvProblem, operands: Sequence[torch.Tensor], shape: Any, number: int, bias: Any = None
-) -> torch.Tensor:
-    device, last = operands[0].device, problem.channels_last
-    handle = _handles.get(number) or devices.handle_for(None, device)
-    if handle is None:
+def _handle(number: int, device: torch.device) -> Handle:
+    if (handle := _handles.get(number) or devices.handle_for(None, device)) is None:
         raise BadOperand(f"there are no kernels for the device {device}")
+    return handle
+
+
+def _solve(
+    handle: Handle, problem: ConvProblem, operands: Sequence[torch.Tensor], shape: Any, bias: Any = None
+) -> torch.Tensor:
+    last = problem.channels_last
     out = devices.empty(shape, operands[0], last)
     keywords = {} if bias is None else {"bias": devices.array(handle, bias)}
     arrays = [devices.operand(handle, tensor, last) for tensor in operands]
@@ -59,25 +63,32 @@ def _solve(
 
 def _forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
     problem = problem_of(x.shape, w.shape, x.dtype, _geometry(shared), shared[6], "fwd", bias is not None)
-    return _solve(problem, (x, w), output_shape(problem), shared[7], bias)
+    return _solve(_handle(shared[7], x.device), problem, (x, w), output_shape(problem), bias)
 
 
 def _data(dy: torch.Tensor, w: torch.Tensor, x_shape: list[int], *shared: Any) -> torch.Tensor:
     problem = problem_of(tuple(x_shape), w.shape, dy.dtype, _geometry(shared), shared[6], "bwd")
-    return _solve(problem, (dy, w), x_shape, shared[7])
+    return _solve(_handle(shared[7], dy.device), problem, (dy, w), x_shape)
 
 
 def _weights(dy: torch.Tensor, x: torch.Tensor, w_shape: list[int], *shared: Any) -> torch.Tensor:
     problem = problem_of(x.shape, tuple(w_shape), dy.dtype, _geometry(shared), shared[6], "wrw")
-    return _solve(problem, (dy, x), w_shape, shared[7])
+    return _solve(_handle(shared[7], dy.device), problem, (dy, x), w_shape)
+
+
+def _fake(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    """The sides may be symbols, which `devices.empty` could not cache."""
+    return like.new_empty_strided(
+        shape, devices.strides_in(shape, devices.axis_order(len(shape), channels_last))
+    )
 
 
 def _fake_forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
-    return devices.empty(torch.convolution(x, w, None, *shared[:6]).shape, x, shared[6])
+    return _fake(torch.convolution(x, w, None, *shared[:6]).shape, x, shared[6])
 
 
 def _fake_gradient(dy: torch.Tensor, other: torch.Tensor, shape: list[int], *shared: Any) -> torch.Tensor:
-    return devices.empty(shape, dy, shared[6])
+    return _fake(shape, dy, shared[6])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
@@ -113,6 +124,30 @@ def _weights_gradients(ctx: Any, ddw: torch.Tensor) -> tuple[Any, ...]:
         _backward_data(dy, ddw, x.shape, *ctx.shared) if needs[1] else None,
         *[None] * (1 + len(ctx.shared)),
     )
+
+
+class _Direct(torch.autograd.Function):
+    """The forward operator without two trips through the dispatcher, which take longer than a small layer."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Any, w: Any, bias: Any, layer: tuple[Handle, ConvProblem, Geometry]
+    ) -> torch.Tensor:
+        handle, problem, geometry = layer
+        ctx.save_for_backward(x, w)
+        ctx.shared, ctx.handle = (*geometry, problem.channels_last, _token(handle)), handle
+        return _solve(handle, problem, (x, w), output_shape(problem), bias)
+
+    @staticmethod
+    def backward(ctx: Any, dy: torch.Tensor) -> Any:
+        return _forward_gradients(ctx, dy)[:4]
+
+
+def convolve(handle: Handle, problem: ConvProblem, geometry: Geometry, *operands: Any) -> torch.Tensor:
+    """`convolution` of x, w and bias, for a caller that knows its problem."""
+    if torch._C._len_torch_dispatch_stack():  # a mode wants to see the operator
+        return convolution(*operands, *geometry, problem.channels_last, _token(handle))
+    return _Direct.apply(*operands, (handle, problem, geometry))
 
 
 def _register(name: str, kernel: Any, fake: Any, gradients: Any) -> None:

@@ -42,7 +42,6 @@ class _Trace:
     straight: Runner | None = None  # on the folded filters
     prepared: Runner | None = None
     replay: Run | None = None  # set together with `prepared`
-    picked_at: Hashable = None
 
 
 class Region:
@@ -106,7 +105,7 @@ class Region:
         """A trace of other sizes can serve a size at its first appearance, which saves tracing it."""
         kind = call.kind()
         similar = [t for t in self._traces.values() if t.kind == kind and t.schedule.graph.any_size]
-        used = [trace for trace in similar if trace.calls]
+        used = [trace for trace in similar if trace.schedule.solutions]
         if not used or call.handle.target.runtime.capturing():
             return None
         self._passed_by[call.signature], self._latest = True, call.signature
@@ -160,14 +159,10 @@ class Region:
 
     def _ready(self, trace: _Trace, repeated: bool) -> Run:
         """A signature that comes again gets prepared weights and buffers; one that passes by does not."""
-        handle, capturing = trace.schedule.handle, trace.schedule.handle.target.runtime.capturing()
+        if trace.schedule.pick():
+            trace.straight = trace.prepared = trace.replay = None
         trace.calls += 1
-        if trace.picked_at != (state := handle._dispatcher.state()):
-            runners = [runner for runner in (trace.straight, trace.prepared) if runner is not None]
-            if handle.mode != "normal" and not all(runner.is_current() for runner in runners):
-                trace.straight = trace.prepared = trace.replay = None
-            trace.picked_at = state
-        if capturing:
+        if trace.schedule.handle.target.runtime.capturing():
             # Filters folded now would be computed only when the caller's graph runs, so none are shared.
             runner = trace.prepared or trace.straight or self._on_folded(trace, dict(self._folded))
             self._pinned.add(runner)

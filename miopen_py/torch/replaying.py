@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
 
 from miopen_py.commands.buffer import CommandBuffer
-from miopen_py.commands.command import Command
 from miopen_py.problem import Operand
 from miopen_py.torch import devices
 from miopen_py.torch.fusing import Glue
 from miopen_py.torch.graph import Value
-from miopen_py.torch.running import Runner, Schedule, as_traced
+from miopen_py.torch.running import Runner, Schedule
 
 _ALIGNMENT = 512  # as PyTorch's allocator has it on a GPU
 
@@ -24,7 +22,7 @@ class Replayer:
     def __init__(self, runner: Runner, capture: str | None) -> None:
         self.runner, self._lock = runner, threading.Lock()
         schedule = runner.schedule
-        self._graph, self._runtime = schedule.graph, schedule.handle.target.runtime
+        self._schedule, self._runtime = schedule, schedule.handle.target.runtime
         self._stream: Any = None
         offsets, size = placed(schedule)
         # NumPy, unlike PyTorch, asks for huge pages.
@@ -35,7 +33,7 @@ class Replayer:
         self.commands = CommandBuffer(schedule.handle, capture, min_size=2)
         for step in schedule.steps:
             if isinstance(step, Glue):
-                self.commands.add(Command(partial(schedule.glue[step].run_into, self._tensors)))
+                self.commands.add(schedule.glue[step].command(self._tensors))
             else:
                 command, operands, keywords = runner.call_of(step, self._tensors)
                 self.commands.add(command, *operands, **keywords)
@@ -51,10 +49,10 @@ class Replayer:
         try:
             if self._arena.is_cuda:
                 self._follow_stream()
-            for value, tensor in zip(self._graph.inputs, inputs, strict=True):
-                self._tensors[value].copy_(tensor)
+            for value, tensor in zip(self._schedule.graph.inputs, inputs, strict=True):
+                devices.copy(self._schedule.handle, tensor, self._tensors[value])
             self.commands.run()
-            return [as_traced(v, self._tensors.get(v, v.constant), copy=True) for v in self._graph.outputs]
+            return self._schedule.outputs(self._tensors, copy=True)
         finally:
             self._lock.release()
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from miopen_py.handle import Handle
+from miopen_py.solution import Solution
 from miopen_py.torch import devices, fusing
 from miopen_py.torch.fusing import Glue, Layer
 from miopen_py.torch.glue import GlueRunner, Tensors
@@ -20,7 +21,7 @@ Folded = dict[Hashable, tuple[Any, Any]]
 
 
 class Schedule:
-    """A graph's steps on one handle, and which step is the last to read each value."""
+    """A graph's steps on one handle: their solutions, and which step is the last to read each value."""
 
     def __init__(self, handle: Handle, graph: Graph) -> None:
         self.handle, self.graph, self.steps = handle, graph, fusing.steps_of(graph)
@@ -30,9 +31,37 @@ class Schedule:
         self.last_reader = {value: step for step in self.steps for value in step.reads}
         for value in graph.outputs:
             self.last_reader.pop(value, None)
+        self.solutions: dict[Layer, Solution] = {}
+        self._picked_at: Hashable = None
 
-    def picks(self) -> dict[Layer, Any]:
-        return {layer: self.handle._dispatcher.find(layer.problem) for layer in self.layers}
+    def pick(self) -> bool:
+        """Looks the layers up, if the handle's picks may have changed. True if any has."""
+        dispatcher = self.handle._dispatcher
+        # The mode "normal" would measure at every look-up.
+        if (state := dispatcher.state()) == self._picked_at or (
+            self.solutions and self.handle.mode == "normal"
+        ):
+            return False
+        before, self.solutions = (
+            self.solutions,
+            {layer: dispatcher.find(layer.problem) for layer in self.layers},
+        )
+        self._picked_at = state
+        return _chosen(before) != _chosen(self.solutions)
+
+    def outputs(self, tensors: Tensors, copy: bool) -> list[torch.Tensor]:
+        """In the memory formats that the model itself gives."""
+        return [self._as_traced(v, tensors.get(v, v.constant), copy) for v in self.graph.outputs]
+
+    def _as_traced(self, value: Value, tensor: Any, copy: bool) -> torch.Tensor:
+        if not (copy or value.constant is not None) and tensor.permute(value.axis_order).is_contiguous():
+            return tensor
+        out = tensor.new_empty_strided(tensor.shape, devices.strides_in(tensor.shape, value.axis_order))
+        return devices.copy(self.handle, tensor, out) if value.constant is None else out.copy_(tensor)
+
+
+def _chosen(solutions: dict[Layer, Solution]) -> list[tuple[str, Any]]:
+    return [(solution.solver, solution.config) for solution in solutions.values()]
 
 
 class _Call(NamedTuple):
@@ -54,7 +83,7 @@ class Runner:
     def on_folded(cls, schedule: Schedule, folded: Folded) -> Runner:
         """It also takes inputs of other sizes, if the graph does. `folded` gains what it lacks."""
         calls = {}
-        for layer, solution in schedule.picks().items():
+        for layer, solution in schedule.solutions.items():
             if layer.origin not in folded:
                 folded[layer.origin] = _fold(schedule.handle, layer)
             w, bias = folded[layer.origin]
@@ -65,20 +94,11 @@ class Runner:
     def on_prepared(cls, schedule: Schedule, folded: Folded) -> Runner:
         """Filters that `folded` lacks are folded one at a time, and not kept."""
         bound: dict[Hashable, _Call] = {}  # a loop may run one layer many times
-        for layer, solution in schedule.picks().items():
+        for layer, solution in schedule.solutions.items():
             if (layer.origin, layer.problem) not in bound:
                 w, bias = folded.get(layer.origin) or _fold(schedule.handle, layer)
                 bound[layer.origin, layer.problem] = _Call(solution.bind(w), (), bias)
         return cls(schedule, {layer: bound[layer.origin, layer.problem] for layer in schedule.layers})
-
-    def is_current(self) -> bool:
-        """Whether the picks are still the handle's."""
-        for layer, pick in self.schedule.picks().items():
-            command, filters, _ = self._calls[layer]
-            used = command if filters else command.solution
-            if (pick.solver, pick.config) != (used.solver, used.config):
-                return False
-        return True
 
     def call_of(self, layer: Layer, tensors: Tensors) -> tuple[Any, list[Any], dict[str, Any]]:
         """The command, operands and keywords of a layer at the traced size."""
@@ -107,7 +127,7 @@ class Runner:
             for value in step.reads:
                 if schedule.last_reader.get(value) is step:
                     tensors.pop(value, None)
-        return [as_traced(v, tensors.get(v, v.constant), copy=False) for v in schedule.graph.outputs]
+        return schedule.outputs(tensors, copy=False)
 
     def _run_layer(self, layer: Layer, tensors: Tensors, resized: dict[str, Account] | None) -> None:
         x, handle = tensors[layer.x], self.schedule.handle
@@ -122,11 +142,3 @@ class Runner:
 def _fold(handle: Handle, layer: Layer) -> tuple[Any, Any]:
     w, bias = layer.folded()
     return devices.array(handle, w), None if bias is None else devices.array(handle, bias)
-
-
-def as_traced(value: Value, tensor: Any, copy: bool) -> torch.Tensor:
-    """An output in the memory format that the model itself gives."""
-    order = value.axis_order
-    if not (copy or value.constant is not None) and tensor.permute(order).is_contiguous():
-        return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

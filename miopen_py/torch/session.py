@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import torch
@@ -13,13 +13,14 @@ from torch.overrides import TorchFunctionMode
 
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.handle import Handle
+from miopen_py.problem import Problem
 from miopen_py.torch import devices, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
 
 NEEDS_NO_GRAD = "unfused, since gradients are on: call the model under torch.no_grad()"
 
 # While problems are being listed: where they go. Nothing is looked up then, and PyTorch computes.
-surveyed: contextvars.ContextVar[list[tuple[Handle, ConvProblem]] | None] = contextvars.ContextVar(
+surveyed: contextvars.ContextVar[list[tuple[Handle, Problem]] | None] = contextvars.ContextVar(
     "surveyed", default=None
 )
 
@@ -33,8 +34,7 @@ def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]
         variable.reset(token)
 
 
-@attrs.frozen
-class Account:
+class Account(NamedTuple):
     """How a layer last ran: as this problem, or by PyTorch. `note` says why not, or why not fused."""
 
     handle: Handle | None
@@ -68,7 +68,7 @@ class Session:
             problem = lowering.problem_of(*shapes, "fwd", bias is not None)
             if (found := surveyed.get()) is None:
                 self.accounts[name] = Account(handle, problem, note)
-                return operators.convolution(x, w, bias, *geometry, last, operators.token(handle))
+                return operators.convolve(handle, problem, geometry, x, w, bias)
             backward = [
                 way for way, t in (("bwd", x), ("wrw", w)) if t.requires_grad and torch.is_grad_enabled()
             ]

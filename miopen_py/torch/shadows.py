@@ -8,8 +8,7 @@ model itself is never touched.
 from __future__ import annotations
 
 import inspect
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, MutableMapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -37,6 +36,7 @@ class Stand:
         # `type(child)` would tell a shadow from its module, so such code keeps its own children.
         self.keeps_children = code is not None and "type" in names and "type" in global_names(code)
         self.is_leaf |= self.keeps_children or not names.isdisjoint(f.__name__ for f in FUNCTIONS)
+        self._trainable: torch.Tensor | None = None  # saves a search at each call
         self._children: dict[str, tuple[Any, type, Any]] = {}
 
     def _names(self) -> dict[int, str]:
@@ -86,8 +86,36 @@ class Stand:
     def _needs_gradients(self, given: Any) -> bool:
         if not torch.is_grad_enabled():
             return False
-        tensors = itertools.chain(leaves(given, torch.Tensor), self.module.parameters())
-        return any(tensor.requires_grad for tensor in tensors)
+        if self._trainable is None or not self._trainable.requires_grad:
+            self._trainable = next((p for p in self.module.parameters() if p.requires_grad), None)
+        return self._trainable is not None or any(t.requires_grad for t in leaves(given, torch.Tensor))
+
+
+class _Children(MutableMapping[str, Any]):
+    """Reading gives shadows, and writing reaches the module."""
+
+    def __init__(self, stand: Stand) -> None:
+        self._stand, self._modules = stand, stand.module._modules
+
+    def __getitem__(self, name: str) -> Any:
+        return self._stand.child(name)
+
+    def __setitem__(self, name: str, module: Any) -> None:
+        self._modules[name] = _original(module)
+
+    def __delitem__(self, name: str) -> None:
+        del self._modules[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+
+def _original(value: Any) -> Any:
+    """A shadow must never become part of the model."""
+    return value._stand.module if "_stand" in getattr(type(value), "__slots__", ()) else value
 
 
 def shadow(session: Session, module: torch.nn.Module, name: str) -> torch.nn.Module:
@@ -130,11 +158,12 @@ def _shadow_class(base: Any) -> Any:
             return base(*arguments, **keywords)
 
         @property
-        def _modules(self) -> dict[str, Any]:
-            return {name: self._stand.child(name) for name in self._stand.module._modules}
+        def _modules(self) -> _Children:
+            return _Children(self._stand)
 
         def __getattr__(self, name: str) -> Any:
-            return self._stand.child(name) if name in vars(self)["_modules"] else super().__getattr__(name)
+            stand = self._stand
+            return stand.child(name) if name in stand.module._modules else super().__getattr__(name)
 
         # Hooks receive the shadow, and often use it as a key.
         def __eq__(self, other: object) -> bool:
@@ -144,7 +173,7 @@ def _shadow_class(base: Any) -> Any:
             return hash(self._stand.module)
 
         def __setattr__(self, name: str, value: Any) -> None:
-            setattr(self._stand.module, name, value)
+            setattr(self._stand.module, name, _original(value))
 
         def forward(self, *arguments: Any, **keywords: Any) -> Any:
             return self._stand.run(super().forward, arguments, keywords)

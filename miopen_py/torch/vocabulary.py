@@ -40,5 +40,8 @@ COMPUTED = frozenset(
     """.split()
 )
 
+# These only read a description, unless the layout forces a copy.
+VIEWS = frozenset("view reshape flatten squeeze unsqueeze".split())
+
 # A replay may hold a tensor in another layout, where a view would fail; nothing writes through one.
 RESHAPES = {"view": "reshape", "view_as": "reshape_as"}

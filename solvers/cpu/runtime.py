@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import miopen_py as mi
+from solvers.cpu import glue
 from solvers.cpu.embedding.ranges import RangeChecker
 from solvers.cpu.jit import pool, scheduler
 from solvers.cpu.jit.cache import KernelCache
@@ -29,6 +30,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 class CpuRuntime(mi.HostRuntime):
     def __init__(self, cache: KernelCache, threads: int) -> None:
         self.cache, self.threads = cache, threads
+        self.transpose = functools.partial(glue.transpose, self)
+        self.max_pool = functools.partial(glue.max_pool, self)
 
     def compile(self, kernels: Sequence[Kernel]) -> None:
         for kernel in kernels:

@@ -64,3 +64,7 @@ def assert_same_results(fast, model, *inputs, calls=3, **keywords):
         for _ in range(calls):
             assert_close(result := fast(*inputs, **keywords), expected)
     return result, expected
+
+
+def traces_of(fast):
+    return list(fast._shadow._stand.region._traces.values())

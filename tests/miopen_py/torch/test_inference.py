@@ -10,7 +10,7 @@ from torch import nn
 
 import miopen_py as mi
 from miopen_py.torch import optimize, problems_of, region
-from torch_models import DEVICES, Net, assert_close, assert_same_results, image, norm
+from torch_models import DEVICES, Net, assert_close, assert_same_results, image, norm, traces_of
 
 
 def fusions(fast):
@@ -39,7 +39,7 @@ def test_a_whole_model_is_fused_and_its_outputs_stay_valid(device, capture):
         "second": ("bias", "residual", "relu"),
     }
     assert {(layer.problem.layout, layer.source) for layer in fast.report()} == {("NHWC", "wti")}
-    (trace,) = fast._shadow._stand.region._traces.values()
+    (trace,) = traces_of(fast)
     assert [segment.captured for segment in trace.replay.commands.segments] == [True] or capture is None
     assert (repr(model), list(fast.state_dict())) == before
     assert all(a is b for a, b in zip(fast.parameters(), model.parameters(), strict=True))
@@ -252,7 +252,7 @@ def test_new_sizes_cost_no_timing_and_buffers_stay_bounded():
     fast = optimize(model, handle)
     for side in range(8, 8 + 2 * region.KEPT_REPLAYS):
         assert_same_results(fast, model, image(side), calls=2)
-    traces = fast._shadow._stand.region._traces.values()
+    traces = traces_of(fast)
     assert sum(trace.replay is not None for trace in traces) == region.KEPT_REPLAYS
     assert handle.stats.measurements == 0 < handle.stats.db_misses
 
@@ -272,7 +272,7 @@ def test_one_trace_serves_other_sizes_unless_the_model_asks_for_them(then, trace
     for side, batch in ((12, 1), (9, 1), (20, 3), (7, 2)):
         ours, theirs = assert_same_results(fast, model, image(side, batch), calls=1)
         assert ours.stride() == theirs.stride()
-    assert len(fast._shadow._stand.region._traces) == traces
+    assert len(traces_of(fast)) == traces
 
 
 @pytest.mark.parametrize("device", DEVICES)

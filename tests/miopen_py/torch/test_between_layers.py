@@ -1,0 +1,117 @@
+"""What runs between the layers, and the memory that it all runs in."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from miopen_py.torch import optimize
+from torch_models import DEVICES, Net, assert_same_results, image, norm, traces_of
+
+
+def operators_of(fast, x):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, torch.no_grad():
+        fast(x)
+    return {event.name for event in profile.events()}
+
+
+class Between(nn.Module):
+    def __init__(self, glue, channels=20, **options):
+        super().__init__()
+        self.glue, self.before = glue, nn.Conv2d(3, channels, 1)
+        self.after, self.head = nn.Conv2d(channels, 9, 3, **options), nn.Linear(channels, 7)
+        self.eval()
+
+    def forward(self, x):
+        return self.glue(self, self.before(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_pooling_and_the_classifier_join_the_native_list(batch, dtype):
+    body = [nn.Conv2d(3, 20, 3), norm(20), nn.MaxPool2d(3, 2, 1), nn.Conv2d(20, 70, 1), nn.ReLU()]
+    model = nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(70, 67)).eval().to(dtype)
+    fast = optimize(model, capture="+convolution")
+    for side in (13, 10):
+        x = image(side, batch).to(dtype)
+        with torch.no_grad():
+            first = fast(x)
+        assert torch.equal(first, assert_same_results(fast, model, x)[0])
+    assert not operators_of(fast, x) & {"aten::max_pool2d"}
+    model[-1].weight.data[5, 9] += 100  # it is read in place
+    assert_same_results(fast, model, x)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "glue",
+    [
+        lambda self, y: self.head(y.mean((2, 3))) + self.after(y).mean(),
+        lambda self, y: self.after(y * y.mean((-2, -1), keepdim=True)),
+        lambda self, y: self.after(y).mean((1, 2)),
+        lambda self, y: F.adaptive_avg_pool2d(self.after(y), 1).flatten(1),
+        lambda self, y: F.adaptive_avg_pool2d(self.after(y), 2),
+        lambda self, y: F.max_pool2d(self.after(y), 2).flatten(1),
+        lambda self, y: F.max_pool2d(self.after(F.max_pool2d(y, 3, 1)), (3, 2), 2, 1),
+        lambda self, y: self.after(F.max_pool2d(y, 2, 1, dilation=2)),
+        lambda self, y: self.after(F.max_pool2d(y, 3, 2, ceil_mode=True)),
+        lambda self, y: F.linear(self.after(y).mean((2, 3)), self.head.weight[:, :9]),
+        lambda self, y: F.linear(self.after(y).mean((2, 3)), y.mean((0, 3))[:, :9]),
+        lambda self, y: self.head(y.permute(0, 2, 3, 1)).sum() * self.after(y),
+    ],
+)
+def test_glue_that_a_kernel_takes_and_glue_that_only_looks_so(glue, device):
+    model = Between(glue).to(device)
+    fast = optimize(model, capture="+convolution")
+    for seed in range(2):
+        ours, theirs = assert_same_results(fast, model, image(seed=seed, device=device))
+    assert ours.is_contiguous() == theirs.is_contiguous()
+    assert not fast.report().untraced
+
+
+@pytest.mark.parametrize(
+    ("amounts", "options", "pad"),
+    [
+        ((2, 2, 1, 1), {}, (2, 3)),
+        ((4, 4), {}, (1, 5)),
+        ((0, 0, 0, 0), {}, (1, 1)),
+        ((0, 1, 0, 1), {}, (1, 1)),
+        ((-1, -1), {}, (1, 1)),
+        ((1, 1), {"value": 2.0}, (1, 1)),
+        ((1, 1, 1, 1), {"mode": "reflect"}, (1, 1)),
+    ],
+)
+def test_only_even_zero_padding_becomes_the_convolutions_own(amounts, options, pad):
+    model = Between(lambda self, y: self.after(F.pad(y, amounts, **options)), padding=1)
+    fast = optimize(model)
+    for side in (12, 9):
+        assert_same_results(fast, model, image(side))
+    assert fast.report()[1].problem.pad == pad
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_large_images_change_layout_on_the_way_in_and_out(memory_format):
+    model = nn.Sequential(nn.Conv2d(9, 10, 1), nn.Conv2d(10, 11, 1)).eval()
+    x = torch.randn(2, 9, 67, 64).to(memory_format=memory_format)
+    ours, theirs = assert_same_results(optimize(model), model, x)
+    assert ours.stride() == theirs.stride()
+
+
+def test_a_chain_needs_room_for_two_values_only():
+    model = nn.Sequential(*(nn.Conv2d(16, 16, 1) for _ in range(9))).eval()
+    assert_same_results(fast := optimize(model), model, x := torch.randn(1, 16, 8, 8))
+    assert traces_of(fast)[0].replay._arena.nbytes == 2 * x.nbytes
+
+
+def test_folded_filters_go_once_prepared_and_return_for_other_sizes():
+    model = Net()
+    assert_same_results(fast := optimize(model), model, image(), calls=1)
+    folded = [weakref.ref(w) for w, _ in fast._shadow._stand.region._folded.values()]
+    assert_same_results(fast, model, image())
+    gc.collect()
+    assert [w() for w in folded] == [None] * 3
+    for side in (9, 12, 9):
+        assert_same_results(fast, model, image(side), calls=1)

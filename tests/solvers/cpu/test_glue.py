@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+import miopen_py as mi
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    return mi.Handle(db=":memory:").target.runtime
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 3, 70), (3, 67, 5), (2, 130, 257), (1, 64, 128), (0, 4, 4)])
+def test_transposing_is_exact_and_stays_inside_its_output(runtime, dtype, shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(mi.numpy_dtype(dtype))
+    room = np.full(x.size + 32, 7, x.dtype)
+    out = room[16:-16].reshape(shape[0], shape[2], shape[1])
+    runtime.transpose(x, out)
+    assert np.array_equal(out, x.transpose(0, 2, 1))
+    assert (room[:16] == 7).all() and (room[-16:] == 7).all()
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+@pytest.mark.parametrize("channels", [3, 16, 21])
+@pytest.mark.parametrize("geometry", [((3, 3), (2, 2), (1, 1)), ((2, 5), (3, 1), (0, 2))])
+def test_max_pooling_follows_pytorch_with_nans_and_infinities(runtime, dtype, channels, geometry):
+    x = np.random.default_rng(0).normal(size=(2, 9, 12, channels)).astype(mi.numpy_dtype(dtype))
+    x[0, 3, 4], x[1, :4, :4] = np.nan, -np.inf
+    expected = torch.max_pool2d(torch.from_numpy(x).movedim(-1, 1), *geometry).movedim(1, -1).numpy()
+    runtime.max_pool(x, out := np.empty(expected.shape, x.dtype), *geometry)
+    assert np.array_equal(out, expected, equal_nan=True)
+
+
+def test_a_wrong_operand_is_refused(runtime):
+    with pytest.raises(mi.BadOperand, match="out must have shape"):
+        runtime.transpose(np.zeros((1, 4, 5), np.float32), np.zeros((1, 4, 5), np.float32))
+    with pytest.raises(mi.BadOperand, match="float64"):
+        runtime.transpose(np.zeros((1, 4, 4)), np.zeros((1, 4, 4)))
