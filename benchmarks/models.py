@@ -19,6 +19,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ import torch.nn.functional as F
 
 import miopen_py as mi
 from benchmarks import networks
-from miopen_py.torch import optimize, problems_of
+from miopen_py.torch import OptimizedModule, optimize, problems_of
 
 CAPTURE = "+convolution"
 Contenders = dict[str, Callable[[], object]]
@@ -40,6 +41,21 @@ class Bench:
         self.device, self.dtype = ("cuda", torch.float16) if self.on_gpu else ("cpu", torch.float32)
         self.tuned = mi.Handle(target, db, exclude=["vendor"])
         self.untuned = self.tuned.replace(db=":memory:")
+
+    def variants(self) -> dict[str, tuple[mi.Handle, str | None]]:
+        """The handle and `capture` of each of our contenders."""
+        return {
+            "tuned": (self.tuned, CAPTURE),
+            "untuned": (self.untuned, CAPTURE),
+            "no capture": (self.tuned, None),
+        }
+
+    def optimized(self, model: torch.nn.Module) -> dict[str, OptimizedModule]:
+        return {name: optimize(model, h, capture=capture) for name, (h, capture) in self.variants().items()}
+
+    def tune(self, fast: OptimizedModule, x: torch.Tensor) -> None:
+        if self.budget_s != 0:
+            fast.tune(x, budget_s=self.budget_s)
 
     def placed(self, value):
         moved = value.to(self.device, self.dtype)
@@ -90,13 +106,8 @@ def onnx_runtime(model: torch.nn.Module, x: torch.Tensor) -> Callable[[], object
 
 def against_peer(bench: Bench, name: str, model: torch.nn.Module, batch: int) -> str:
     x = bench.images(batch)
-    ours = {
-        "tuned": optimize(model, bench.tuned, capture=CAPTURE),
-        "untuned": optimize(model, bench.untuned, capture=CAPTURE),
-        "no capture": optimize(model, bench.tuned),
-    }
-    if bench.budget_s != 0:
-        ours["tuned"].tune(x, budget_s=bench.budget_s)
+    ours = bench.optimized(model)
+    bench.tune(ours["tuned"], x)
     if bench.on_gpu:
         compiled = torch.compile(model, mode="reduce-overhead", dynamic=False)
         peer = {"torch.compile": lambda: compiled(x)}
@@ -124,13 +135,15 @@ def mobile(bench: Bench) -> Iterator[str]:
 def sizes(bench: Bench) -> Iterator[str]:
     """Each size is timed at its first and only call, after five other sizes have loaded the kernels."""
     model, rng = bench.placed(networks.resnet50()), np.random.default_rng(0)
-    fast = optimize(model, bench.untuned, capture=CAPTURE)
-    totals = {"eager": 0.0, "untuned": 0.0}
+    # Each has a handle of its own, or one would find the other's picks cached.
+    ours = {n: optimize(model, h.replace(), capture=capture) for n, (h, capture) in bench.variants().items()}
+    contenders = {"eager": model, **ours}
+    totals = dict.fromkeys(contenders, 0.0)
     sides = zip(*(rng.permutation(np.arange(160, 321))[:55].tolist() for _ in range(2)), strict=True)
     with torch.no_grad():
         for index, (height, width) in enumerate(sides):
             x = bench.images(1, height, width)
-            for name, network in (("eager", model), ("untuned", fast)):
+            for name, network in contenders.items():
                 totals[name] += bench.timed_ms(lambda network=network, x=x: network(x)) * (index >= 5) / 50
     yield row("ResNet-50 on fifty unseen sizes, mean", totals, "eager")
 
@@ -152,7 +165,7 @@ def training(bench: Bench) -> Iterator[str]:
         x = bench.images(8).float().contiguous(memory_format=memory_format)
         contenders[f"eager {layout}"] = stepper(model, x)
         contenders[f"untuned {layout}"] = stepper(optimize(copy.deepcopy(model), bench.untuned), x)
-    (fast := optimize(copy.deepcopy(model), bench.tuned)).tune(x, budget_s=bench.budget_s)
+    bench.tune(fast := optimize(copy.deepcopy(model), bench.tuned), x)
     times = bench.race({**contenders, "tuned NHWC": stepper(fast, x)})
     yield row("ResNet-50 training step, batch 8", times, min(("eager NCHW", "eager NHWC"), key=times.get))
 
@@ -182,21 +195,20 @@ def replay(bench: Bench) -> Iterator[str]:
         problem = mi.ConvProblem(n=1, c=64, k=64, size=(14, 14), filter=3, pad=1, dtype="fp16", layout="NHWC")
     else:
         problem = mi.ConvProblem(n=1, c=16, k=16, size=(8, 8), filter=1, layout="NHWC")
-    solution, upload = mi.find_convolution(problem, bench.untuned), bench.untuned.target.runtime.upload
-    inputs, buffer = problem.sample(np.random.default_rng(0)), mi.CommandBuffer(bench.untuned, CAPTURE)
+    if bench.budget_s != 0:
+        mi.tune(problem, bench.tuned, budget_s=bench.budget_s)
+    inputs, upload = problem.sample(np.random.default_rng(0)), bench.tuned.target.runtime.upload
     w, arrays = upload(inputs["w"]), [upload(inputs["x"]) for _ in range(51)]
-    for x, y in itertools.pairwise(arrays):
-        buffer.add(solution, x, w, out=y)
 
-    def one_by_one() -> None:
+    def chain(call: Callable[..., object]) -> None:
         for x, y in itertools.pairwise(arrays):
-            solution(x, w, out=y)
+            call(x, w, out=y)
 
-    yield row(
-        f"Fifty of {problem.label()}",
-        bench.race({"one by one": one_by_one, "replayed": buffer.run}),
-        "one by one",
-    )
+    for name, (handle, capture) in bench.variants().items():
+        solution, buffer = mi.find_convolution(problem, handle), mi.CommandBuffer(handle, capture)
+        chain(partial(buffer.add, solution))
+        times = bench.race({"one by one": partial(chain, solution), name: buffer.run})
+        yield row(f"Fifty of {problem.label()}", times, "one by one")
 
 
 CHILD = """
