@@ -1,4 +1,4 @@
-"""Convolution solvers for GPUs, written in Triton. PyTorch and Triton load on first use."""
+"""Convolution and embedding solvers for GPUs, written in Triton. PyTorch and Triton load on first use."""
 
 import importlib.util
 from typing import Any
@@ -17,9 +17,10 @@ def __getattr__(name: str) -> Any:
     if name != "SOLVERS":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _require_extra()
-    from solvers.gpu.conv import SOLVERS
+    from solvers.gpu import conv
+    from solvers.gpu.embedding import solvers as embedding
 
-    return SOLVERS
+    return (*conv.SOLVERS, *embedding.SOLVERS)
 
 
 def _require_extra() -> None:

@@ -13,6 +13,7 @@ from solvers.gpu.device.compiler import source_digest
 from solvers.gpu.device.hardware import H100, Hardware
 from solvers.gpu.device.interpreter import InterpreterRuntime
 from solvers.gpu.device.tensors import TensorRuntime
+from solvers.gpu.embedding import solvers as embedding
 from solvers.gpu.planning.estimate import ideal_seconds
 
 
@@ -54,10 +55,12 @@ class GpuTarget(mi.Target):
         return {
             "torch": str(torch.__version__),  # and with it the vendor's libraries
             "triton": triton.__version__,
-            "kernels": "".join(map(source_digest, ("conv", "kernels", "planning"))),
+            "kernels": "".join(map(source_digest, ("conv", "embedding", "kernels", "planning"))),
         }
 
     def ideal_ms(self, problem: mi.Problem) -> float:
+        if isinstance(problem, mi.EmbeddingProblem):
+            return embedding.ideal_seconds(problem, self.hardware) * 1e3
         return ideal_seconds(problem, self.hardware) * 1e3 if isinstance(problem, mi.ConvProblem) else 0.0
 
 

@@ -10,6 +10,7 @@ import torch
 
 import miopen_py as mi
 from solvers.gpu.device.launch import ALIGNMENT, BoundLaunch, Launch
+from solvers.gpu.embedding.bounds import RangeChecker
 from solvers.gpu.planning.pooling import max_pool_launch
 from solvers.gpu.planning.views import Sides
 
@@ -77,6 +78,9 @@ class TensorRuntime(mi.Runtime):
     def span(self, array: Any) -> tuple[int, int]:
         start = array.data_ptr()
         return start, start + array.nbytes
+
+    def range_checker(self, limits: Sequence[int], segments: int) -> Callable[[Any, Any], bool]:
+        return RangeChecker(self, limits, segments)
 
     def take_workspace(self, nbytes: int) -> Any:
         if nbytes:

@@ -1,0 +1,1 @@
+"""The GPU's solvers for embedding tables."""
