@@ -14,6 +14,7 @@ import miopen_py as mi
 from solvers.cpu.conv.fft_plan import Tiles, spans_of, written_size
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import spectra
+from solvers.cpu.kernels.epilogue import constants_of
 from solvers.cpu.kernels.movers import Block, scatter_routine
 from solvers.cpu.kernels.spectra import Index, Transformer, carved, overlap
 from solvers.cpu.kernels.spectra_epilogue import FINISH_IMAGE, Images
@@ -219,4 +220,8 @@ def _epilogue(ctx: mi.Context, problem: mi.ConvProblem) -> Program:
     run = shape[-1] if problem.channels_last else elements // shape[0]
     block = Block(1, elements // run, run, elements, run, 1, elements, run)
     scatter = scatter_routine(problem.dtype, problem.fusion, bias_by_pixel=not problem.channels_last)
-    return Program(ctx.target.runtime, [Stage(FINISH_IMAGE, Images(block, scatter), images)])
+    return Program(
+        ctx.target.runtime,
+        [Stage(FINISH_IMAGE, Images(block, scatter), images)],
+        constants=constants_of(problem.fusion),
+    )

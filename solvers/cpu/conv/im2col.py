@@ -17,6 +17,7 @@ from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import columns
 from solvers.cpu.kernels.columns import Columns, Reach, SpreadWeights
+from solvers.cpu.kernels.epilogue import constants_of
 from solvers.cpu.kernels.movers import gather_routine, scatter_routine
 from solvers.cpu.kernels.tensors import Axes, View
 from solvers.cpu.sizing import LINE, ceil_div, round_up, useful_threads
@@ -96,7 +97,13 @@ class CpuGemmIm2col(CpuConvSolver):
             move = _move_stage(problem, form, images)
             stages += [move, *product.stages] if form.side == "input" else [*product.stages, move]
             scratch_bytes = max(scratch_bytes, product.scratch_bytes)
-        run = Program(ctx.target.runtime, stages, scratch_bytes, parallel=useful_threads(ctx, cycles) > 1)
+        run = Program(
+            ctx.target.runtime,
+            stages,
+            scratch_bytes,
+            parallel=useful_threads(ctx, cycles) > 1,
+            constants=constants_of(problem.fusion),
+        )
         return mi.Plan(run, run.kernels, launches=run.launches)
 
 

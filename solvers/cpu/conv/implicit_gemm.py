@@ -15,7 +15,7 @@ from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import direct
-from solvers.cpu.kernels.multiply import Fused, TileShape, default_tile, multiply_routine
+from solvers.cpu.kernels.multiply import TileShape, default_tile, multiply_routine
 from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up, useful_threads, wanted_tasks
 
@@ -160,17 +160,17 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     joined = w.taps if taps_touch else 1
     phases, taps = _tap_tables(layer, window_stride, depth * width, joined)
     scratch = Scratch()
-    fused = Fused(layer.fusion, layer.is_exchanged) if layer.fusion and layer.has_native_output else None
+    fusion = layer.fusion if layer.has_native_output else None  # applied by the microkernel
     parameters = direct.Direct(
         source=layer.source(shape.cells, window_stride),
-        result=(layer._replace(fusion=None) if fused else layer).result(shape.cells, sums_stride),
+        result=(layer._replace(fusion=None) if fusion else layer).result(shape.cells, sums_stride),
         weights=layer.packed_weights(width, layer.taps * depth * width, depth * width),
         reads_in_place=shape.reads_in_place,
         phase_count=shape.outputs_per_cell,
         phases=phases,
         taps=taps,
         joined_taps=joined,
-        multiply=multiply_routine(tile, layer.accumulator, fused=fused),
+        multiply=multiply_routine(tile, layer.accumulator, fusion=fusion, bias_by_row=layer.is_exchanged),
         prefetch_lead=_prefetch_lead(layer, tile),
         a_rows_at=scratch.take(8 * math.prod(box)),
         c_rows_at=scratch.take(8 * math.prod(box)),

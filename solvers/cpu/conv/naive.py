@@ -9,6 +9,7 @@ from solvers.cpu.conv.base import CpuConvSolver
 from solvers.cpu.conv.layer import activation_strides
 from solvers.cpu.jit import program
 from solvers.cpu.jit.program import Program, Stage
+from solvers.cpu.kernels.epilogue import constants_of
 from solvers.cpu.kernels.naive import Loop, Naive, Slide, naive_routine
 from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
@@ -32,7 +33,9 @@ class CpuNaive(CpuConvSolver):
         per_task = ceil_div(outputs, wanted_tasks(threads, cycles))
         parameters = Naive._make([*_loops(problem), outputs, per_task])
         stage = Stage(naive_routine(problem.dtype, problem.fusion), parameters, ceil_div(outputs, per_task))
-        run = Program(ctx.target.runtime, [stage], parallel=threads > 1)
+        run = Program(
+            ctx.target.runtime, [stage], parallel=threads > 1, constants=constants_of(problem.fusion)
+        )
         return mi.Plan(run, run.kernels, launches=run.launches)
 
 

@@ -16,6 +16,7 @@ from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.kernels import blocked
 from solvers.cpu.kernels.blocked import Cut, Nest, Runs, Supply
+from solvers.cpu.kernels.epilogue import constants_of
 from solvers.cpu.runtime import aligned_empty
 from solvers.cpu.sizing import LINE, round_up, scratch_room
 
@@ -105,7 +106,13 @@ def _program(
     stages = [Stage(sharing[operand], parameters, blocking.pieces(operand)) for operand in fills]
     if multiplies:
         stages.append(Stage(blocked.RUN_TASK, parameters, _tasks(blocking)))
-    return Program(ctx.target.runtime, stages, scratch, parallel=blocking.threads > 1)
+    return Program(
+        ctx.target.runtime,
+        stages,
+        scratch,
+        parallel=blocking.threads > 1,
+        constants=constants_of(layer.fusion),
+    )
 
 
 def _runs(blocking: Blocking, supply: Supply) -> Runs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import miopen_py as mi
 from solvers.cpu.jit.program import Program, Stage
+from solvers.cpu.kernels.epilogue import constants_of
 from solvers.cpu.kernels.in_place import Rows, in_place_routine
 from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
@@ -20,5 +21,7 @@ class CpuUnfused(mi.UnfusedSolver):
         per_task = ceil_div(rows, wanted_tasks(threads, cycles))
         routine = in_place_routine(problem.dtype, problem.fusion, problem.channels_last)
         stage = Stage(routine, Rows(rows, length, per_task, channels), ceil_div(rows, per_task))
-        run = Program(ctx.target.runtime, [stage], parallel=threads > 1)
+        run = Program(
+            ctx.target.runtime, [stage], parallel=threads > 1, constants=constants_of(problem.fusion)
+        )
         return mi.Plan(run, run.kernels, launches=run.launches)

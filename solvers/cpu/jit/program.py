@@ -17,9 +17,11 @@ from solvers.cpu.jit.kernel import Kernel, Routine
 if TYPE_CHECKING:
     from solvers.cpu.runtime import CpuRuntime
 
-# Slots of a call's buffers. The scales are fp32 numbers in the slot itself.
-FIRST, SECOND, OUT, WORKSPACE, BIAS, RESIDUAL, CONV_SCALE, RESIDUAL_SCALE = range(8)
-_SLOTS = struct.Struct("6Qf4xf4x")
+# Slots of a call's buffers. The scales and the program's constants are fp32 numbers in the slot itself.
+FIRST, SECOND, OUT, WORKSPACE, BIAS, RESIDUAL, CONV_SCALE, RESIDUAL_SCALE, ALPHA, BETA, GAMMA = range(11)
+_SLOTS = struct.Struct("6Q" + "f4x" * 5)
+
+Constants = tuple[float, float, float]
 
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -42,14 +44,21 @@ class Program:
     """Immutable, and safe to call from many threads. Its arguments are those of a solver's `run`.
 
     `scratch_bytes` is each thread's own memory. A program that is not `parallel` stays on the
-    calling thread, which is quicker for a few microseconds of work.
+    calling thread, which is quicker for a few microseconds of work. Every call gets the `constants`
+    in the slots `ALPHA`, `BETA` and `GAMMA`.
     """
 
     def __init__(
-        self, runtime: CpuRuntime, stages: Sequence[Stage], scratch_bytes: int = 0, parallel: bool = True
+        self,
+        runtime: CpuRuntime,
+        stages: Sequence[Stage],
+        scratch_bytes: int = 0,
+        parallel: bool = True,
+        constants: Constants = (0.0, 0.0, 0.0),
     ) -> None:
         self.runtime, self.stages = runtime, tuple(stages)
         self.scratch_bytes, self.parallel = scratch_bytes, parallel and runtime.threads > 1
+        self._constants = tuple(array("f", constants))  # beyond fp32, they become infinite
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -57,7 +66,7 @@ class Program:
         return tuple(dict.fromkeys([scheduler.LEAD.kernel, *used]))
 
     def __call__(self, *operands: Any, **keywords: Any) -> None:
-        self.run(_buffers(*operands, **keywords))
+        self.run(_buffers(self._constants, *operands, **keywords))
 
     def run(self, buffers: array[int]) -> None:
         """With any words as the tasks' `buffers`."""
@@ -66,7 +75,7 @@ class Program:
 
     def launches(self, *operands: Any, **keywords: Any) -> list[Launch]:
         """The same call as a record for a `LaunchList`, which runs it later."""
-        return [Launch(self, _buffers(*operands, **keywords), (operands, keywords))]
+        return [Launch(self, _buffers(self._constants, *operands, **keywords), (operands, keywords))]
 
     @property
     def linked(self) -> _Linked:
@@ -131,6 +140,7 @@ def _list_words(programs: Sequence[tuple[_Linked, int]]) -> Iterator[int]:
 
 
 def _buffers(
+    constants: Sequence[float],
     first: np.ndarray,
     second: np.ndarray,
     out: np.ndarray,
@@ -149,5 +159,6 @@ def _buffers(
         0 if residual is None else address_of(residual),
         conv_scale,
         residual_scale,
+        *constants,
     )
     return array("q", packed)

@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-import miopen_py as mi
 from solvers.cpu.jit.values import Vec
 
 _LN2_HIGH = 0.693359375  # short enough that its product with any exponent is exact
@@ -19,8 +18,8 @@ _ERFC_SCALE = 0.3275911
 _ERFC_TERMS = (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 
 
-def activate(x: Vec, fusion: mi.Fusion, dtype: str) -> Vec:
-    alpha, beta, select = fusion.alpha, fusion.beta, x.k.select
+def activate(x: Vec, activation: str | None, alpha: Vec, beta: Vec, gamma: Vec, dtype: str) -> Vec:
+    select = x.k.select
     formulas: dict[str | None, Callable[[], Vec]] = {
         None: lambda: x,
         "logistic": lambda: 1 / (1 + _exp(-x)),
@@ -28,7 +27,7 @@ def activate(x: Vec, fusion: mi.Fusion, dtype: str) -> Vec:
         "relu": lambda: _at_least(x, 0),
         "softrelu": lambda: _at_least(x, 0) + _log1p_small(_exp(-x.intrinsic("fabs"))),
         "abs": lambda: x.intrinsic("fabs"),
-        "power": lambda: _power(alpha + beta * x, fusion.gamma, 1e-4 if dtype == "fp16" else 1e-6),
+        "power": lambda: _power(alpha + beta * x, gamma, 1e-4 if dtype == "fp16" else 1e-6),
         "clippedrelu": lambda: _at_most(_at_least(x, 0), alpha),
         "leakyrelu": lambda: select(x > 0, x, alpha * x),
         "elu": lambda: select(x > 0, x, alpha * _expm1(x)),
@@ -36,14 +35,14 @@ def activate(x: Vec, fusion: mi.Fusion, dtype: str) -> Vec:
         "silu": lambda: x / (1 + _exp(-x)),
         "hardswish": lambda: x * _at_most(_at_least(x * (1 / 6) + 0.5, 0), 1),
     }
-    return formulas[fusion.activation]()
+    return formulas[activation]()
 
 
 def _at_least(x: Vec, low: float) -> Vec:
     return x.k.select(x < low, x.constant(low), x)
 
 
-def _at_most(x: Vec, high: float) -> Vec:
+def _at_most(x: Vec, high: Vec | float) -> Vec:
     return x.k.select(x > high, x.constant(high), x)
 
 
@@ -91,7 +90,7 @@ def _log(x: Vec) -> Vec:
     return exponent.convert("sitofp", "float") * math.log(2) + _log1p_small(mantissa - 1)
 
 
-def _power(base: Vec, exponent: float, floor: float) -> Vec:
+def _power(base: Vec, exponent: Vec, floor: float) -> Vec:
     select = base.k.select
     raised = select(base.compare("uno", base), base, _exp(exponent * _log(base)))
     return select(base.compare("ole", floor), base.constant(0), raised)

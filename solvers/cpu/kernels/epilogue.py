@@ -15,6 +15,16 @@ from solvers.cpu.kernels.activations import activate
 Fetch = Callable[[Pointer], Vec]
 
 
+def as_compiled(fusion: mi.Fusion | None) -> mi.Fusion | None:
+    """Without the activation's parameters, so that all their values share one kernel."""
+    return fusion and mi.Fusion(bias=fusion.bias, residual=fusion.residual, activation=fusion.activation)
+
+
+def constants_of(fusion: mi.Fusion | None) -> program.Constants:
+    """Those parameters, for a program that has an epilogue."""
+    return (fusion.alpha, fusion.beta, fusion.gamma) if fusion else (0.0, 0.0, 0.0)
+
+
 class Epilogue:
     """act(conv_scale * sum + residual_scale * residual + bias); the sum itself without a fusion."""
 
@@ -22,22 +32,22 @@ class Epilogue:
         self._dtype, self._fusion = dtype, fusion
         self._bias = buffers.pointer(program.BIAS, dtype)
         self._residual = buffers.pointer(program.RESIDUAL, dtype)
-        self._conv_scale, self._residual_scale = (
-            (buffers.cast("word") + slot).cast("fp32").load(1)
-            for slot in (program.CONV_SCALE, program.RESIDUAL_SCALE)
-        )
+        slots = (program.CONV_SCALE, program.RESIDUAL_SCALE, program.ALPHA, program.BETA, program.GAMMA)
+        self._numbers = [(buffers.cast("word") + slot).cast("fp32").load(1) for slot in slots]
 
     def __call__(self, total: Vec, fetch_bias: Fetch, fetch_residual: Fetch) -> Vec:
         """Each fetch gets its operand's first element, and loads the lanes that match `total`."""
         if self._fusion is None:
             return total
-        every_lane = [0] * total.lanes
-        total *= self._conv_scale.shuffle(every_lane)
+        conv_scale, residual_scale, alpha, beta, gamma = (
+            each.shuffle([0] * total.lanes) for each in self._numbers
+        )
+        total *= conv_scale
         if self._fusion.bias:
             total += fetch_bias(self._bias)
         if self._fusion.residual:
-            total += self._residual_scale.shuffle(every_lane) * fetch_residual(self._residual)
-        return activate(total, self._fusion, self._dtype)
+            total += residual_scale * fetch_residual(self._residual)
+        return activate(total, self._fusion.activation, alpha, beta, gamma, self._dtype)
 
 
 class Ending(NamedTuple):

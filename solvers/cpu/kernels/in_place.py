@@ -11,7 +11,7 @@ from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Vec
 from solvers.cpu.kernels import ragged
-from solvers.cpu.kernels.epilogue import Epilogue
+from solvers.cpu.kernels.epilogue import Epilogue, as_compiled
 
 
 class Rows(NamedTuple):
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
 
 def in_place_routine(dtype: str, fusion: mi.Fusion, channels_last: bool) -> Routine:
-    return routine(_in_place, dtype, fusion, channels_last)
+    return routine(_in_place, dtype, as_compiled(fusion), channels_last)
 
 
 def _in_place(k: Builder, dtype: str, fusion: mi.Fusion, channels_last: bool) -> None:

@@ -14,7 +14,7 @@ from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
-from solvers.cpu.kernels.epilogue import Ending
+from solvers.cpu.kernels.epilogue import Ending, as_compiled
 
 _LINE_ELEMENTS = 16
 RUNS = (3, 2, 1)
@@ -95,7 +95,7 @@ class Elements(NamedTuple):
 
 
 def sliding_routine(elements: Elements, fusion: mi.Fusion | None = None) -> Routine:
-    return routine(_slide, elements, fusion)
+    return routine(_slide, elements, as_compiled(fusion))
 
 
 def gradient_routine(broadcasts: bool) -> Routine:

@@ -18,7 +18,7 @@ from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.kernels import ragged
-from solvers.cpu.kernels.epilogue import Epilogue
+from solvers.cpu.kernels.epilogue import Epilogue, as_compiled
 from solvers.cpu.kernels.transpose import QUAD, load_transposed
 
 _LINE = 16
@@ -69,7 +69,7 @@ def gather_routine(dtype: str) -> Routine:
 
 def scatter_routine(dtype: str, fusion: mi.Fusion | None = None, bias_by_pixel: bool = False) -> Routine:
     """The bias runs along the block's channels, or else along its pixels."""
-    return routine(_scatter, dtype, fusion, bias_by_pixel and bool(fusion and fusion.bias))
+    return routine(_scatter, dtype, as_compiled(fusion), bias_by_pixel and bool(fusion and fusion.bias))
 
 
 class _Place(NamedTuple):

@@ -12,7 +12,7 @@ from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.kernels import ragged
-from solvers.cpu.kernels.epilogue import Ending
+from solvers.cpu.kernels.epilogue import Ending, as_compiled
 from solvers.cpu.kernels.tensors import Span
 
 _UNROLL = 4
@@ -79,9 +79,15 @@ class Fused(NamedTuple):
 
 
 def multiply_routine(
-    tile: TileShape, accumulator: str = "fp32", strided: bool = False, fused: Fused | None = None
+    tile: TileShape,
+    accumulator: str = "fp32",
+    strided: bool = False,
+    fusion: mi.Fusion | None = None,
+    bias_by_row: bool = False,
 ) -> Routine:
     """Computes a `Product`. With int32 sums, each element of A and B is a pair of int16."""
+    compiled = as_compiled(fusion)
+    fused = Fused(compiled, bias_by_row) if compiled else None
     return routine(_multiply, tile, accumulator, strided, fused)
 
 

@@ -11,7 +11,7 @@ from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.elements import accumulator_of
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.values import Int, Vec
-from solvers.cpu.kernels.epilogue import Epilogue
+from solvers.cpu.kernels.epilogue import Epilogue, as_compiled
 
 
 class Loop(NamedTuple):
@@ -52,7 +52,7 @@ class Naive(NamedTuple):
 
 
 def naive_routine(dtype: str, fusion: mi.Fusion | None) -> Routine:
-    return routine(_naive, dtype, fusion)
+    return routine(_naive, dtype, as_compiled(fusion))
 
 
 def _naive(k: Builder, dtype: str, fusion: mi.Fusion | None) -> None:

@@ -168,6 +168,32 @@ def test_the_epilogue_is_applied_once_however_a_problem_is_cut(bench, shape, lay
     bench.check(problem, configs=4, only=lambda solver: solver.name != "CpuNaive")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [{"filter": 1}, {"filter": (6, 7)}, {"filter": 3, "groups": 16}], ids=str)
+def test_an_activations_parameters_are_no_part_of_its_kernels(bench, shape, layout):
+    plain = mi.ConvProblem(n=1, c=16, k=16, size=(12, 14), **shape, layout=layout)
+    kernels = []
+    for alpha, beta, gamma in ((9.0, 0.7, 1.5), (8.0, -0.4, 2.5)):
+        problem = plain.fuse(activation="power", alpha=alpha, beta=beta, gamma=gamma)
+        bench.check(problem, configs=1)
+        plans = [
+            solver.GetSolution(bench.ctx, problem, config) for solver, config in bench.candidates(problem, 1)
+        ]
+        kernels.append({kernel for plan in plans for kernel in plan.kernels})
+    assert kernels[0] == kernels[1]
+
+
+def test_an_unfused_pass_reads_the_parameters_at_run_time():
+    handle, plain = mi.Handle(db=":memory:"), mi.ConvProblem(n=1, c=1, k=1, size=(4, 4), filter=1)
+    x, w = np.full(plain.x_shape, -1, np.float32), np.ones(plain.w_shape, np.float32)
+    compiles = []
+    for alpha in (0.25, 0.5):
+        problem = plain.fuse(activation="leakyrelu", alpha=alpha)
+        assert (mi.find_convolution(problem, handle, solver="CpuUnfused")(x, w) == -alpha).all()
+        compiles.append(handle.stats.compiles)
+    assert compiles[0] == compiles[1]
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations(bench, activation):
     plain = mi.ConvProblem(n=1, c=1, k=1, size=(1, 2001), filter=1)
