@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import attrs
@@ -166,3 +167,13 @@ def interpreted_faults(cases):
         return faults(
             handle, [(problem, admitted(handle, name, problem, config)) for problem, name, config in cases]
         )
+
+
+def parameter_sizes(ptx):
+    declarations = ptx.split(".entry")[1].split(")")[0]
+    return [
+        int(bits) // 8 * int(count or 1)
+        for bits, count in re.findall(
+            r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?", declarations
+        )
+    ]

@@ -1,3 +1,7 @@
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 
 import miopen_py as mi
@@ -16,3 +20,11 @@ def skip_without_a_card(request):
 def card(skip_without_a_card):
     with mi.Handle("gpu", ":memory:") as handle:
         yield handle
+
+
+@pytest.fixture(scope="module")
+def interpreter():
+    """A process in which Triton is imported with its interpreter on."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, os.putenv, ("TRITON_INTERPRET", "1")) as process:
+        yield process

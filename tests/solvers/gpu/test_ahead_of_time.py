@@ -1,7 +1,6 @@
 """Every kernel compiles for NVIDIA and AMD with no card present, and into the code that was meant."""
 
 import ctypes
-import re
 
 import pytest
 
@@ -34,23 +33,13 @@ def launches_of(problem, name, config):
     return gpu_cases.program(handle, gpu_cases.admitted(handle, name, problem, config), problem).all_launches
 
 
-def parameter_sizes(ptx):
-    declarations = ptx.split(".entry")[1].split(")")[0]
-    return [
-        int(bits) // 8 * int(count or 1)
-        for bits, count in re.findall(
-            r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?", declarations
-        )
-    ]
-
-
 @pytest.mark.parametrize("feature", FEATURES)
 def test_for_sm_90_with_the_parameters_that_we_pass(feature, monkeypatch):
     monkeypatch.setattr(cuda_driver, "tensor_map", lambda *arguments: ctypes.create_string_buffer(128))
     for launch in launches_of(*FEATURES[feature]):
         binary = Build(launch.kernel, H100).compile()
         passed = binding.Parameters(launch, binary.metadata, filters_offset=0).values
-        assert [ctypes.sizeof(value) for value in passed] == parameter_sizes(binary.asm["ptx"])
+        assert [ctypes.sizeof(value) for value in passed] == gpu_cases.parameter_sizes(binary.asm["ptx"])
         assert binary.metadata.global_scratch_size == 0
 
 

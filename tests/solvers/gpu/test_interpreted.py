@@ -1,21 +1,10 @@
 """The kernels' logic, in Triton's interpreter. It must be switched on before Triton is imported."""
 
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
-
 import pytest
 
 import gpu_cases
 import miopen_py as mi
 from gpu_features import FEATURES
-
-
-@pytest.fixture(scope="module")
-def interpreter():
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, os.putenv, ("TRITON_INTERPRET", "1")) as process:
-        yield process
 
 
 @pytest.fixture
