@@ -115,7 +115,7 @@ class Backward:
             yield Launch(sample_weight_gradients, capacity // rows, arguments | dots)
 
         programs = min(capacity // _TERMS_PER_PROGRAM, _RESIDENT * hardware.multiprocessors)
-        yield Launch(prepare_long_runs, programs, arguments)
+        yield Launch(prepare_long_runs, programs, {**arguments, "RUNS": 128})
         yield Launch(update_long_runs, programs, arguments)
 
         if space.short_runs:

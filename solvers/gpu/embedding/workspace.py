@@ -40,8 +40,9 @@ class Workspace:
         # The passes of the sort take turns with these.
         self.terms = [terms(problem.weighted or problem.pooling == "mean") for _ in range(2)]
         segments = tiles << digit_bits
-        lists = (scratch.take(count, "int32") for count in (segments + tiles, segments, segments, tiles + 1))
-        self.segments = Segments(*lists, tiles, 1 << digit_bits)  # type: ignore[call-arg]
+        counts = (segments + tiles, segments, segments, tiles + 1)
+        starts, ranks, moves, firsts = (scratch.take(count, "int32") for count in counts)
+        self.segments = Segments(starts, ranks, moves, firsts, tiles, 1 << digit_bits)
         self.short_runs = runs(capacity) if short else None
         self.long_runs = runs(capacity // LONG.value if short else capacity)
         self.chunks = None

@@ -4,7 +4,7 @@ A row is read once and a gradient many times, so the cache is asked to keep the 
 """
 
 # ruff: noqa: RUF005
-# mypy: disable-error-code="assignment"
+# mypy: disable-error-code="assignment, misc, var-annotated"
 
 from typing import Any, NamedTuple
 
@@ -76,6 +76,7 @@ def prepare_long_runs(
     runs: Runs,
     count: tl.tensor,
     half_span: tl.tensor,
+    RUNS: tl.constexpr,
     TERMS: tl.constexpr,
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
@@ -83,8 +84,8 @@ def prepare_long_runs(
     """Finds their lengths, and sums their chunks. `half_span` is a power of two, at least half of `count`."""
     await_previous_kernel(OVERLAP)
     run_count = tl.load(runs.size)
-    for first in range(tl.program_id(0) * 128, run_count, tl.num_programs(0) * 128):
-        at = first + tl.arange(0, 128)
+    for first in range(tl.program_id(0) * RUNS, run_count, tl.num_programs(0) * RUNS):
+        at = first + tl.arange(0, RUNS)
         starts = tl.load(runs.starts + at, at < run_count, 0)
         keys = tl.load(gradients.keys + starts)
         lengths = run_lengths(gradients.keys, starts, keys, count - starts, half_span)

@@ -102,6 +102,12 @@ def test_zipf_indices_give_the_same_right_bits_every_time(solver):
         assert all(all(map(torch.equal, step(solution), first)) for _ in range(20))
 
 
+def test_millions_of_indices(card):
+    problem, step, expected = zipf_step(rows=5_000_000, dim=64, batch=80_000)
+    results = [array.double() for array in step(mi.find_embedding(problem, card))]
+    torch.testing.assert_close(results, list(expected), rtol=1e-4, atol=1e-5)
+
+
 def test_threads_on_their_own_streams_share_a_solution(card):
     problem, step, _ = zipf_step(batch=512)
     solution = mi.find_embedding(problem, card)
