@@ -10,9 +10,10 @@ from typing import Any
 
 import attrs
 
+from finddb.location import Location
+
 FORMAT_VERSION = 1
-# PostgreSQL indexes 2,704 bytes at most. SQLite keeps to the same, so that the two can be merged.
-LONGEST_SLOT = 2600
+LONGEST_SLOT = 2600  # on PostgreSQL, where a row of an index has 2,704 bytes at most
 
 
 class Error(Exception):
@@ -144,11 +145,11 @@ class Model:
         return self.hardware.name, self.kind
 
 
-def unstorable(result: Trial | Record) -> str | None:
-    """Why no database should be given this."""
+def unstorable(result: Trial | Record, location: Location) -> str | None:
+    """Why that database should not be given this."""
     name = "".join(result.slot[1:])
     if not name.isprintable():  # PostgreSQL refuses NUL, and every database a lone surrogate
         return "its key or solver has a character that is not printable"
-    if len(name.encode()) > LONGEST_SLOT:
+    if location.url and len(name.encode()) > LONGEST_SLOT:
         return f"its key, solver and config take more than {LONGEST_SLOT} bytes"
     return None

@@ -29,7 +29,7 @@ class _Connection(psycopg.Connection):
         return super().wait(self._before_deadline(gen), *arguments, **keywords)
 
     def _before_deadline(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes an exchange at least every 0.1 s, whether or not the socket is ready."""
+        """psycopg resumes an exchange at least every 0.1 s. From 3.2.11 it says truly whether it is ready."""
         deadline = time.monotonic() + self.wait_s
         try:
             awaited = next(steps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 import sqlalchemy as sa
@@ -18,6 +18,13 @@ _NONE = type(None)
 # SQLite keeps a value of any type in any column.
 _DAMAGE = (TypeError, ValueError, RecursionError, OverflowError)
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"JSON has no {name}")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 
 @attrs.frozen
@@ -87,7 +94,7 @@ def _read_record(row: Sequence[Any]) -> Record:
         return Record(
             _hardware(*row[:4]),
             key,
-            tuple([_entry(*fields) for fields in json.loads(entries)]),
+            tuple([_entry(*fields) for fields in _decode(entries)]),
             _skipped(skipped),
             bool(complete),
             basis,
@@ -107,11 +114,11 @@ def _read_trial(row: Sequence[Any]) -> Trial:
             _hardware(*row[:4]),
             _typed(key, str),
             _typed(solver, str),
-            _typed(json.loads(config), dict),
+            _typed(_decode(config), dict),
             Outcome(outcome),
             _time(time_ms),
             _typed(workspace, int),
-            _typed(json.loads(versions), dict),
+            _typed(_decode(versions), dict),
             _typed(detail, str),
             _typed(measured_at, float),
         )
@@ -122,7 +129,7 @@ def _read_trial(row: Sequence[Any]) -> Trial:
 # Few values of these two recur in every record.
 @lru_cache(maxsize=256)
 def _skipped(text: str) -> dict[str, Any]:
-    return {solver: _typed(configs, list) for solver, configs in _typed(json.loads(text), dict).items()}
+    return {solver: _typed(configs, list) for solver, configs in _typed(_decode(text), dict).items()}
 
 
 @lru_cache(maxsize=256)

@@ -62,6 +62,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise Error(f"{purpose} needs {error.name or module}: pip install 'miopen-py[{extra}]'") from None
+    except OSError as error:  # a system library is missing, such as LightGBM's libgomp
+        raise Error(f"{purpose} needs {module}, which cannot be loaded: {describe(error)}") from None
 
 
 def describe(error: BaseException) -> str:

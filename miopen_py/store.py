@@ -123,7 +123,7 @@ class Store:
     def save(self, result: Trial | Record) -> None:
         """Keep a trial or publish a record, under the hardware that it names."""
         place = (result.hardware.name, result.key)
-        if reason := finddb.unstorable(result):
+        if reason := finddb.unstorable(result, self.location):
             message = f"a result of {reprlib.repr(result.key)} is kept in memory only: {reason}"
             warnings.warn(message, DatabaseWarning, stacklevel=2)
         if isinstance(result, Record):
@@ -143,8 +143,10 @@ class Store:
             self._write()
 
     def _write(self) -> None:
-        trials = [trial for of_key in self._unsaved_trials.values() for trial in _storable(of_key.values())]
-        records = _storable(self._unsaved_records.values())
+        trials = self._storable(
+            trial for of_key in self._unsaved_trials.values() for trial in of_key.values()
+        )
+        records = self._storable(self._unsaved_records.values())
         if not (trials or records):
             return
         try:
@@ -153,9 +155,16 @@ class Store:
             self.write_error, self._next_write = str(error), time.monotonic() + WRITE_RETRY_S
             self._user.warn(f"{error}; results are kept in memory only")
         else:
-            left = {place: _unstorable(of_key) for place, of_key in self._unsaved_trials.items()}
+            left = {place: self._unstorable(of_key) for place, of_key in self._unsaved_trials.items()}
             self._unsaved_trials = {place: of_key for place, of_key in left.items() if of_key}
-            self._unsaved_records, self.write_error = _unstorable(self._unsaved_records), None
+            self._unsaved_records, self.write_error = self._unstorable(self._unsaved_records), None
+
+    def _storable(self, results: Iterable[Result]) -> list[Result]:
+        """One that the database refuses must not hold back those written with it."""
+        return [result for result in results if not finddb.unstorable(result, self.location)]
+
+    def _unstorable(self, results: dict[T, Result]) -> dict[T, Result]:
+        return {name: result for name, result in results.items() if finddb.unstorable(result, self.location)}
 
     def _with_stored(self, record: Record) -> Record:
         """A record made while the database was away must not lose the other solvers' entries in it."""
@@ -178,12 +187,3 @@ class Store:
     def close(self) -> None:
         for source in self._sources:
             source.close()
-
-
-def _storable(results: Iterable[Result]) -> list[Result]:
-    """One that the database refuses must not hold back those written with it."""
-    return [result for result in results if not finddb.unstorable(result)]
-
-
-def _unstorable(results: dict[T, Result]) -> dict[T, Result]:
-    return {name: result for name, result in results.items() if finddb.unstorable(result)}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _QUANTITY = re.compile(r"(-?[\d.,]+(e[-+]\d+)?( \w+|x| \(stale\))?|unknown)?")
 
 
@@ -21,7 +21,7 @@ def render(rows: Iterable[Sequence[Any]], headers: Sequence[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a file or database must not steer the terminal."""
+    """Text from a file or database must not steer the terminal, nor be impossible to encode."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 

@@ -16,7 +16,7 @@ from miopen_py.problem import Problem
 from miopen_py.selection.rules import SelectionRules
 from miopen_py.solver import ACCURACIES, Config, Context, Refusal, Solver, Traits
 
-_JSON_SCALARS = frozenset([str, int, float, bool, type(None)])
+_ALWAYS_JSON = frozenset([str, int, bool, type(None)])
 _NOT_APPLICABLE = Refusal("not applicable")
 _INVALID_CONFIG = Refusal("the config is not valid")
 _EXCLUDED = Refusal("excluded")
@@ -39,9 +39,13 @@ class Option:
 def plain_config(config: Any) -> dict[str, Any]:
     if isinstance(config, Mapping):
         plain = dict(config)
-        if all(type(name) is str and type(value) in _JSON_SCALARS for name, value in plain.items()):
+        if all(type(name) is str and _is_json_scalar(value) for name, value in plain.items()):
             return plain
     raise BadSetting(f"a config must be a flat mapping from names to JSON scalars, not {config!r}")
+
+
+def _is_json_scalar(value: Any) -> bool:
+    return type(value) in _ALWAYS_JSON or (type(value) is float and math.isfinite(value))
 
 
 def _workspace_size(solver: Solver, ctx: Context, problem: Problem, config: dict[str, Any]) -> int:

@@ -197,9 +197,10 @@ def test_our_own_databases(rng):
     [
         "published_at = 'never'",
         "basis = x'ff'",
+        """entries = '[["S",{"tile":NaN},1,0,"",""]]'""",
         f"""entries = '[["{GEMM}",null,1,{10**400},"",""]]'""",
         f"""entries = '[["{GEMM}",null,{10**400},0,"",""]]'""",
-        """entries = '[["\\u0000",null,1,0,"",""]]'""",
+        """entries = '[["\\ud800\\u0000",null,1,0,"",""]]'""",
     ],
     ids=len,
 )

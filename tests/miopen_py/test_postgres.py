@@ -5,7 +5,6 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import attrs
 import psycopg
@@ -14,7 +13,7 @@ import pytest
 import miopen_py as mi
 import toys
 from command_line import data, invoke
-from finddb import Error, Hardware, Location, Outcome, Record, Trial, unstorable
+from finddb import Error, Hardware, Location, Outcome, Record, Trial
 from finddb.database import FindDb
 from finddb.model import LONGEST_SLOT
 from miopen_py.selection import dispatcher
@@ -119,12 +118,13 @@ def test_a_dropped_connection_is_made_again_unnoticed(postgres):
     assert_picks(Axpy(3), "Unknown", handle, source="find-db")
 
 
-def test_the_longest_key_fits_the_index(postgres):
+def test_the_longest_key_fits_the_index_and_a_longer_one_holds_back_nothing(postgres):
     key = random.Random(0).randbytes(LONGEST_SLOT).hex()[: LONGEST_SLOT - len("S{}")]  # incompressible
     trial = Trial(Hardware("h"), key, "S", {}, Outcome.CRASHED, detail="\0 and \udc80")
-    assert unstorable(trial) is None and unstorable(attrs.evolve(trial, solver="SS"))
-    with closing(FindDb(Location.parse(postgres.url))) as database:
-        database.save(trials=[trial])
+    with toys.handle(db=postgres.url) as handle, handle._store.user_database() as database:
+        with pytest.warns(mi.DatabaseWarning, match="memory only: .* more than 2600 bytes"):
+            handle._store.save(attrs.evolve(trial, solver="SS"))
+        handle._store.save(trial)
         assert database.trials(trial.hardware, key) == [attrs.evolve(trial, detail="  and ?")]
 
 

@@ -180,7 +180,7 @@ def test_a_record_made_while_the_file_was_away_loses_no_stored_entry(db):
     ]
 
 
-@pytest.mark.parametrize("key", ["nul\0", "surrogate\udc80", "long" * 700])
+@pytest.mark.parametrize("key", ["nul\0", "surrogate\udc80"])
 def test_a_result_that_no_database_takes_holds_back_no_other(key, db):
     handle = toys.handle(Fast, Unknown, db=db)
     with pytest.warns(mi.DatabaseWarning, match="kept in memory only: its key"):

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 from contextlib import closing
 
 import lightgbm
@@ -182,3 +183,10 @@ def test_the_command_learns_from_tuning_and_ranking_needs_no_lightgbm(tmp_path):
     source, error = processes.run(script).splitlines()
     assert source == "learned"
     assert "pip install 'miopen-py[learn]'" in error
+
+
+def test_a_lightgbm_that_cannot_load_is_named(tmp_path, monkeypatch):
+    (tmp_path / "lightgbm.py").write_text("import ctypes; ctypes.CDLL('libabsent.so.1')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lightgbm")
+    assert "cannot be loaded: OSError: libabsent.so.1" in invoke("learn", status=1).stderr

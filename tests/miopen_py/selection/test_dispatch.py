@@ -289,3 +289,9 @@ def test_a_solver_added_since_makes_the_record_stale(tmp_path):
     explanation = mi.explain(PROBLEM, toys.handle(Slow, Refusing, Fast, db=tmp_path / "find.db"))
     assert (explanation.solver, explanation.source) == ("Slow", "find-db")
     assert explanation.notes == ["the record is stale: it has no trial of Fast; tune again"]
+
+
+@pytest.mark.parametrize("number", ["nan", "inf"])
+def test_a_config_holds_no_number_that_json_lacks(number):
+    with pytest.raises(mi.BadSetting, match="JSON scalars"):
+        mi.find_convolution(Axpy(), toys.handle(solver("S", 0.9)), solver="S", config={"ms": float(number)})
