@@ -39,7 +39,7 @@ PROBLEMS = [
     EMBEDDING,
     EMBEDDING.replace(
         direction="bwd",
-        optimizer="adagrad",
+        optimizer="rowwise_adagrad",
         weight_decay_mode="l2",
         weights_dtype="fp16",
         stochastic_rounding=True,
