@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
-.PHONY: demo test test-gpu test-reported lint interface clean
+.PHONY: demo test test-gpu test-install test-reported lint interface clean
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -33,6 +33,10 @@ lint: $(VENV)/installed-test
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Installs the last commit as a wheel, an sdist and from git, then each extra, and runs them all.
+test-install:
+	PYTHON='$(PYTHON)' TORCH='$(TORCH)' tests/check_install.sh
 
 # The reported convolutions at full size, wherever they fit in memory.
 test-reported: $(VENV)/installed-test
