@@ -12,6 +12,7 @@ import triton.language as tl
 from solvers.gpu.kernels.memory import await_previous_kernel
 
 _PROBES = tl.constexpr(32)
+_ANY_EVICTION = tl.constexpr("")
 
 
 class Tables(NamedTuple):
@@ -90,7 +91,7 @@ def table_of(tables: Tables, keys: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def load_rows(
-    starts: tl.tensor, lengths: tl.tensor, columns: tl.tensor, POLICY: tl.constexpr = ""
+    starts: tl.tensor, lengths: tl.tensor, columns: tl.tensor, POLICY: tl.constexpr = _ANY_EVICTION
 ) -> tl.tensor:
     """Some columns of the rows that start at these pointers, in fp32; zero past each row's length."""
     mask = columns[None, :] < lengths[:, None]
@@ -99,7 +100,11 @@ def load_rows(
 
 @triton.jit
 def store_rows(
-    starts: tl.tensor, lengths: tl.tensor, columns: tl.tensor, values: tl.tensor, POLICY: tl.constexpr = ""
+    starts: tl.tensor,
+    lengths: tl.tensor,
+    columns: tl.tensor,
+    values: tl.tensor,
+    POLICY: tl.constexpr = _ANY_EVICTION,
 ) -> None:
     mask = columns[None, :] < lengths[:, None]
     values = values.to(starts.dtype.element_ty)
