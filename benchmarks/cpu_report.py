@@ -16,7 +16,7 @@ from benchmarks.cpu_layers import LAYOUTS, RESULTS, Row, speedup, table
 DOCS = Path(__file__).parent.parent / "docs" / "performance"
 DIRECTIONS = {"fwd": "Forward", "bwd": "Backward data", "wrw": "Backward weights"}
 COLOURS = {"NHWC": "#0072b2", "NCHW": "#e69f00"}
-SMALLEST_MS = 0.2
+SMALLEST_MS, LEAST_RATIO = 0.2, 0.9
 
 INTRODUCTION = """# CPU figures, layer by layer
 
@@ -56,6 +56,22 @@ def totals(runs: dict[str, list[Row]]) -> str:
     return tabulate(lines, headers, tablefmt="github", floatfmt=".2f")
 
 
+def misses(runs: dict[str, list[Row]]) -> str:
+    sizeable = [
+        (name, row["layer"], layout, speedup([row], layout))
+        for name, rows in runs.items()
+        for row in rows
+        for layout in LAYOUTS
+        if row["ms"][layout] > SMALLEST_MS
+    ]
+    slow = [line for line in sizeable if line[-1] < LEAST_RATIO]
+    text = (
+        f"Of {len(sizeable):,} layers above {SMALLEST_MS} ms, the number below {LEAST_RATIO}x is {len(slow)}."
+    )
+    listed = tabulate(slow, ["Run", "Layer", "Layout", "Ratio"], tablefmt="github", floatfmt=".2f")
+    return f"{text}\n\n{listed}" if slow else text
+
+
 def plot(runs: dict[str, list[Row]], path: Path) -> None:
     figure, panels = plt.subplots(1, len(DIRECTIONS), figsize=(12, 7), sharex=True, sharey=True)
     for panel, (direction, title) in zip(panels, DIRECTIONS.items(), strict=True):
@@ -77,11 +93,10 @@ def plot(runs: dict[str, list[Row]], path: Path) -> None:
 def main() -> None:
     runs = load()
     sections = [f"## {name}\n\n{table(rows, 'github')}\n" for name, rows in runs.items()]
-    (DOCS / "cpu-layers.md").write_text(
-        "\n".join([INTRODUCTION, f"## Totals\n\n{totals(runs)}\n", *sections])
-    )
+    overview = f"## Totals\n\n{totals(runs)}\n\n{misses(runs)}\n"
+    (DOCS / "cpu-layers.md").write_text("\n".join([INTRODUCTION, overview, *sections]))
     plot(runs, DOCS / "cpu-resnet50.png")
-    print(totals(runs))
+    print(overview)
 
 
 if __name__ == "__main__":
