@@ -61,6 +61,11 @@ class Runtime(ABC):
     max_pool: Callable[..., None] | None = None
     # `transpose(x, out)` of floating-point (N, A, B) matrices into (N, B, A), if there is a kernel.
     transpose: Callable[..., None] | None = None
+    # Likewise `mean(x, out)` of (N, A, B) into (N, B), and `linear(x, w, bias, out)` for a few rows.
+    mean: Callable[..., None] | None = None
+    linear: Callable[..., None] | None = None
+    # Takes a function that calls only those kernels, and returns their native records in place of running.
+    launches_of: Callable[[Callable[[], Any]], Any] | None = None
 
     @abstractmethod
     def acceptor(self, operand: Operand) -> Callable[[Any], Any]:

@@ -36,6 +36,10 @@ class Command:
         return self.function(*operands, **keywords)
 
 
+class KernelCommand(Command):
+    """Its function calls nothing but the runtime's own kernels, so it can join a native launch list."""
+
+
 @attrs.frozen(eq=False, repr=False)
 class Entry:
     """A command with its operands. `obstacle` says why it can never be captured, if that is so."""
@@ -55,7 +59,9 @@ class Entry:
         if isinstance(command, Solution | BoundSolution):
             return _solution_entry(target, command, operands, keywords)
         if isinstance(command, Command):
-            step = Step(partial(command.function, *operands, **keywords))
+            run = partial(command.function, *operands, **keywords)
+            launches_of = target.runtime.launches_of if isinstance(command, KernelCommand) else None
+            step = Step(run, partial(launches_of, run) if launches_of else None)
             return cls(command, operands, keywords, command.category, step=lambda workspace: step)
         if not callable(command):
             raise BadOperand(

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from miopen_py.commands.command import Command
+from miopen_py.commands.command import Command, KernelCommand
 from miopen_py.handle import Handle
 from miopen_py.torch import devices, vocabulary
 from miopen_py.torch.fusing import Glue
@@ -44,7 +44,7 @@ class GlueRunner:
         """For a replay, whose tensors are fixed."""
         if (calls := self._kernel_calls(tensors)) is None:
             return Command(partial(self._run_into, tensors))
-        return Command(lambda: [call() for call in calls])
+        return KernelCommand(lambda: [call() for call in calls])
 
     def _kernel_calls(self, tensors: Tensors) -> list[Callable[[], None]] | None:
         """None unless kernels do all the work, with nothing but views between them."""

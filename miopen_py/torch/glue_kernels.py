@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,6 +12,9 @@ from miopen_py.handle import Handle
 from miopen_py.torch import devices
 from miopen_py.torch.graph import Node, Value
 from miopen_py.torch.lowering import per_axis
+
+_MOST_AVERAGED_PIXELS = 4096  # they are summed in one chain
+_MOST_LINEAR_ROWS = 8  # more need a real matrix product
 
 
 class Kernel(NamedTuple):
@@ -61,4 +64,48 @@ def _max_pool(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | None:
     return Kernel((*x.shape[:2], *sides), writing) if min(sides) > 0 else None
 
 
-_MATCHES = {"max_pool2d": _max_pool}
+def _global_average(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | None:
+    if node.kind == "mean":
+        is_global = node.argument(1, "dim") in ((2, 3), [2, 3], (-2, -1), [-2, -1], (-1, -2), [-1, -2])
+    else:
+        is_global = node.argument(1, "output_size") in (1, (1, 1), [1, 1])
+    kernel = handle.target.runtime.mean
+    if kernel is None or not is_global or x.dim() != 4 or x.shape[2:].numel() > _MOST_AVERAGED_PIXELS:
+        return None
+    images, channels = x.shape[:2]
+
+    def writing(out: torch.Tensor) -> Callable[[], None]:
+        pixels, means = (devices.operand(handle, tensor, True) for tensor in (x, out))
+        return partial(kernel, pixels.reshape(images, -1, channels), means.reshape(images, channels))
+
+    return Kernel((images, channels, *node.results[0].shape[2:]), writing)
+
+
+def _linear(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | None:
+    kernel, weights = handle.target.runtime.linear, [value.constant for value in node.reads[1:]]
+    if (
+        kernel is None
+        or x.dim() != 2
+        or len(x) > _MOST_LINEAR_ROWS
+        or node.argument(1, "weight") is not node.reads[1]
+    ):
+        return None
+    w: Any = weights[0]
+    if any(t is None or not (t.is_contiguous() and t.numel()) or t.is_neg() for t in weights) or w.dim() != 2:
+        return None
+    bias = weights[1] if len(weights) > 1 else None
+    if w.shape[1] != x.shape[1] or (bias is not None and bias.shape != (len(w),)):
+        return None
+
+    def writing(out: torch.Tensor) -> Callable[[], None]:
+        return partial(kernel, *(t if t is None else devices.array(handle, t) for t in (x, w, bias, out)))
+
+    return Kernel((len(x), len(w)), writing)
+
+
+_MATCHES = {
+    "max_pool2d": _max_pool,
+    "adaptive_avg_pool2d": _global_average,
+    "mean": _global_average,
+    "linear": _linear,
+}

@@ -4,63 +4,90 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import miopen_py as mi
 from solvers.cpu.jit.kernel import routine
-from solvers.cpu.jit.program import Program, Stage
+from solvers.cpu.jit.program import Launch, Program, Stage
 from solvers.cpu.kernels import glue
 
 if TYPE_CHECKING:
     from solvers.cpu.runtime import CpuRuntime
 
 Shape = tuple[int, ...]
-Call = Callable[[np.ndarray, np.ndarray], None]
 
 _WORTH_THREADS_ELEMENTS = 1 << 15
 
+_recorded: ContextVar[list[Launch] | None] = ContextVar("recorded", default=None)
+
+
+def launches_of(function: Callable[[], Any]) -> list[Launch]:
+    launches: list[Launch] = []
+    token = _recorded.set(launches)
+    try:
+        function()
+    finally:
+        _recorded.reset(token)
+    return launches
+
 
 def transpose(runtime: CpuRuntime, x: np.ndarray, out: np.ndarray) -> None:
-    _transposing(runtime, x.dtype, x.shape)(x, out)
+    matrices, rows, columns = x.shape
+    tasks = matrices * _blocks(rows) * _blocks(columns)
+    shapes = (("x", x.shape), ("out", (matrices, columns, rows)))
+    _kernel(runtime, glue.transpose, x.dtype, glue.Matrices(rows, columns), tasks, shapes)(x=x, out=out)
+
+
+def mean(runtime: CpuRuntime, x: np.ndarray, out: np.ndarray) -> None:
+    matrices, rows, columns = x.shape
+    tasks, shapes = matrices * _blocks(columns), (("x", x.shape), ("out", (matrices, columns)))
+    _kernel(runtime, glue.mean, x.dtype, glue.Matrices(rows, columns), tasks, shapes)(x=x, out=out)
 
 
 def max_pool(runtime: CpuRuntime, x: np.ndarray, out: np.ndarray, *geometry: Sequence[int]) -> None:
-    _pooling(runtime, x.dtype, x.shape, out.shape[1:3], *map(tuple, geometry))(x, out)
+    (images, *size, channels), out_size = x.shape, out.shape[1:3]
+    h, w = map(glue.PooledAxis, size, out_size, *geometry)
+    tasks, shapes = images * h.out_size, (("x", x.shape), ("out", (images, *out_size, channels)))
+    _kernel(runtime, glue.max_pool, x.dtype, glue.Pooling(h, w, channels), tasks, shapes)(x=x, out=out)
+
+
+def linear(runtime: CpuRuntime, x: np.ndarray, w: np.ndarray, bias: Any, out: np.ndarray) -> None:
+    (rows, inputs), features = x.shape, len(w)
+    shapes = (("x", x.shape), ("w", (features, inputs)), ("out", (rows, features)), ("bias", (features,)))
+    sizes = glue.Linear(rows, inputs, features, bias is not None)
+    _kernel(runtime, glue.linear, x.dtype, sizes, _blocks(features), shapes)(x=x, w=w, bias=bias, out=out)
+
+
+def _blocks(count: int) -> int:
+    return -(-count // glue.BLOCK)
 
 
 @functools.lru_cache(maxsize=256)
-def _transposing(runtime: CpuRuntime, dtype: np.dtype, shape: Shape) -> Call:
-    matrices, rows, columns = shape
-    blocks = matrices * -(-rows // glue.BLOCK) * -(-columns // glue.BLOCK)
-    stage = Stage(routine(glue.transpose, _name(dtype)), glue.Matrices(rows, columns), blocks)
-    return _checked(runtime, stage, _name(dtype), shape, (matrices, columns, rows))
+def _kernel(
+    runtime: CpuRuntime,
+    emit: Any,
+    dtype: np.dtype,
+    sizes: Any,
+    tasks: int,
+    shapes: Sequence[tuple[str, Shape]],
+) -> Callable[..., None]:
+    name = next((name for name in ("fp32", "fp16", "bf16") if dtype == mi.numpy_dtype(name)), None)
+    if name is None:
+        raise mi.BadOperand(f"x must have a floating-point type of at most 32 bits, not {dtype}")
+    operands = [mi.Operand(role, shape, name, "write" if role == "out" else "read") for role, shape in shapes]
+    acceptors = {operand.name: runtime.acceptor(operand) for operand in operands}
+    parallel = max(operand.size for operand in operands) >= _WORTH_THREADS_ELEMENTS
+    run = Program(runtime, [Stage(routine(emit, name), sizes, tasks)], parallel=parallel)
 
-
-@functools.lru_cache(maxsize=256)
-def _pooling(runtime: CpuRuntime, dtype: np.dtype, shape: Shape, out_size: Shape, *geometry: Shape) -> Call:
-    images, height, width, channels = shape
-    h, w = map(glue.PooledAxis, (height, width), out_size, *geometry)
-    stage = Stage(routine(glue.max_pool, _name(dtype)), glue.Pooling(h, w, channels), images * h.out_size)
-    return _checked(runtime, stage, _name(dtype), shape, (images, *out_size, channels))
-
-
-def _name(dtype: np.dtype) -> str:
-    for name in ("fp32", "fp16", "bf16"):
-        if dtype == mi.numpy_dtype(name):
-            return name
-    raise mi.BadOperand(f"x must have a floating-point type of at most 32 bits, not {dtype}")
-
-
-def _checked(runtime: CpuRuntime, stage: Stage, dtype: str, shape: Shape, out_shape: Shape) -> Call:
-    source = mi.Operand("x", shape, dtype)
-    accept_x = runtime.acceptor(source)
-    accept_out = runtime.acceptor(mi.Operand("out", out_shape, dtype, "write"))
-    run = Program(runtime, [stage], parallel=source.size >= _WORTH_THREADS_ELEMENTS)
-
-    def call(x: np.ndarray, out: np.ndarray) -> None:
-        x, out = accept_x(x), accept_out(out)
-        run(x, x, out, out)
+    def call(**given: Any) -> None:
+        arrays = {role: acceptors[role](array) for role, array in given.items() if array is not None}
+        slots = (arrays["x"], arrays.get("w", arrays["x"]), arrays["out"], arrays["out"], arrays.get("bias"))
+        if (launches := _recorded.get()) is None:
+            run(*slots)
+        else:
+            launches += run.launches(*slots)
 
     return call

@@ -32,6 +32,9 @@ class CpuRuntime(mi.HostRuntime):
         self.cache, self.threads = cache, threads
         self.transpose = functools.partial(glue.transpose, self)
         self.max_pool = functools.partial(glue.max_pool, self)
+        self.mean = functools.partial(glue.mean, self)
+        self.linear = functools.partial(glue.linear, self)
+        self.launches_of = glue.launches_of
 
     def compile(self, kernels: Sequence[Kernel]) -> None:
         for kernel in kernels:

@@ -1,16 +1,17 @@
-"""What models do between convolutions: changing the layout, and max pooling."""
+"""What models do between convolutions: changing the layout, pooling, and a classifier."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from solvers.cpu.jit import program
-from solvers.cpu.jit.builder import Builder, Variable
+from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.kernels.transpose import QUAD, load_transposed
 
 BLOCK = 64
+FEATURES_AT_ONCE = 4
 
 
 class Matrices(NamedTuple):
@@ -75,7 +76,7 @@ def max_pool(k: Builder, dtype: str) -> None:
     with k.loop(p.w.out_size) as out_column:
         (left, right), pixel = reach(p.w, out_column), out + out_column * p.channels
 
-        def largest(first: Pointer, count: Int | None) -> Vec:
+        def largest(first: Pointer, count: Index | None) -> Vec:
             best = Variable(k.zero().constant(float("-inf")))
             with k.loop(bottom, start=top) as row, k.loop(right, start=left) as column:
                 at = first + (row * p.w.size + column) * p.channels
@@ -87,3 +88,62 @@ def max_pool(k: Builder, dtype: str) -> None:
             pixel[channel] = largest(source + channel, None)
         with k.when(whole < p.channels):
             (pixel + whole).store_first(largest(source + whole, p.channels - whole), p.channels - whole)
+
+
+def mean(k: Builder, dtype: str) -> None:
+    """Over the rows. A task is a block of columns of one matrix."""
+    task, p = k.task(Matrices)
+    matrix, block = divmod(task.number, k.ceil_div(p.columns, BLOCK))
+    source = task.buffer(program.FIRST, dtype) + matrix * p.rows * p.columns
+    out = task.buffer(program.OUT, dtype) + matrix * p.columns
+    rows = k.int(p.rows).as_vector().convert("sitofp", "float").spread(k.lanes)
+    with k.loop(k.min((block + 1) * BLOCK, p.columns), start=block * BLOCK, step=k.lanes) as column:
+        left = p.columns - column
+        for is_whole in k.branch(left >= k.lanes):
+            total = Variable(k.zero())
+            with k.loop(p.rows) as row:
+                at = source + (row * p.columns + column)
+                total.value += at.load() if is_whole else at.load_first(left)
+            if is_whole:
+                out[column] = total.value / rows
+            else:
+                (out + column).store_first(total.value / rows, left)
+
+
+class Linear(NamedTuple):
+    """A task is a block of features."""
+
+    rows: int
+    inputs: int
+    features: int
+    has_bias: int
+
+
+def linear(k: Builder, dtype: str) -> None:
+    """Dot products with the weights as they lie: for so few rows, reading them is the whole cost."""
+    task, p = k.task(Linear)
+    x, w, bias, out = (
+        task.buffer(slot, dtype) for slot in (program.FIRST, program.SECOND, program.BIAS, program.OUT)
+    )
+    first, whole = task.number * BLOCK, p.inputs - p.inputs % k.lanes
+    with k.loop(k.min(first + BLOCK, p.features), start=first, step=FEATURES_AT_ONCE) as start:
+        features = [k.min(start + i, p.features - 1) for i in range(FEATURES_AT_ONCE)]
+        lines = [w + feature * p.inputs for feature in features]
+        with k.loop(p.rows) as row:
+            values, left = x + row * p.inputs, p.inputs - whole
+            ends = [(line + whole).load_first(left) for line in (values, *lines)]
+            sums = [Variable(ends[0] * end) for end in ends[1:]]
+            with k.loop(whole, step=k.lanes) as at:
+                for total, line in zip(sums, lines, strict=True):
+                    total.value += values[at] * line[at]
+            for feature, total in zip(features, sums, strict=True):
+                result = Variable(_across_lanes(total.value))
+                with k.when(p.has_bias > 0):
+                    result.value += (bias + feature).load(1)
+                (out + (row * p.features + feature)).store(result.value)
+
+
+def _across_lanes(vector: Vec) -> Vec:
+    while (half := vector.lanes // 2) >= 1:
+        vector = vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half))
+    return vector

@@ -1,6 +1,7 @@
 """What runs between the layers, and the memory that it all runs in."""
 
 import gc
+import random
 import weakref
 
 import pytest
@@ -40,7 +41,7 @@ def test_pooling_and_the_classifier_join_the_native_list(batch, dtype):
         with torch.no_grad():
             first = fast(x)
         assert torch.equal(first, assert_same_results(fast, model, x)[0])
-    assert not operators_of(fast, x) & {"aten::max_pool2d"}
+    assert not operators_of(fast, x) & {"aten::linear", "aten::mean", "aten::max_pool2d", "aten::flatten"}
     model[-1].weight.data[5, 9] += 100  # it is read in place
     assert_same_results(fast, model, x)
 
@@ -115,3 +116,40 @@ def test_folded_filters_go_once_prepared_and_return_for_other_sizes():
     assert [w() for w in folded] == [None] * 3
     for side in (9, 12, 9):
         assert_same_results(fast, model, image(side), calls=1)
+
+
+class Tangle(nn.Module):
+    """Each step reads earlier values at random, so that their lives overlap in every way."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.rng_seed, self.layers = seed, nn.ModuleList(nn.Conv2d(8, 8, 1) for _ in range(4))
+        self.eval()
+
+    def forward(self, x, other):
+        rng, values = random.Random(self.rng_seed), [x, other, self.layers[0](x)]
+        for _ in range(24):
+            a, b, layer = rng.choice(values), rng.choice(values), rng.choice(self.layers)
+            steps = [
+                lambda a, b, layer: layer(a),
+                lambda a, b, layer: (layer(a) + b).relu(),
+                lambda a, b, layer: F.max_pool2d(a, 3, 1, 1),
+                lambda a, b, layer: a.transpose(2, 3),
+                lambda a, b, layer: torch.cat([a, b], 1)[:, 4:12],
+                lambda a, b, layer: a * layer(F.adaptive_avg_pool2d(b, 1)).sigmoid(),
+                lambda a, b, layer: F.interpolate(layer(F.interpolate(a, scale_factor=2)), scale_factor=0.5),
+            ]
+            values.append(rng.choice(steps)(a, b, layer))
+        return rng.sample(values, 5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@torch.no_grad()
+def test_values_that_share_the_arena_never_meet(seed):
+    torch.manual_seed(seed)
+    model = Tangle(seed)
+    fast = optimize(model, capture="+convolution")
+    for _ in range(4):
+        inputs = torch.randn(2, 2, 8, 6, 6)
+        torch.testing.assert_close(fast(*inputs), model(*inputs), atol=1e-4, rtol=1e-4)
+    assert traces_of(fast)[0].replay

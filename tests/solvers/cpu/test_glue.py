@@ -33,6 +33,28 @@ def test_max_pooling_follows_pytorch_with_nans_and_infinities(runtime, dtype, ch
     assert np.array_equal(out, expected, equal_nan=True)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("fp32", 1e-5), ("bf16", 2e-2)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 49, 70), (2, 5, 128), (2, 130, 3)])
+def test_means_and_linear_layers(runtime, dtype, tolerance, shape):
+    rng, (rows, features, inputs) = np.random.default_rng(0), shape
+    x, bias = (rng.normal(size=size).astype(mi.numpy_dtype(dtype)) for size in (shape, features))
+    runtime.mean(x, means := np.empty((rows, inputs), x.dtype))
+    np.testing.assert_allclose(means.astype(float), x.astype(float).mean(1), atol=tolerance)
+    for given in (bias, None):
+        runtime.linear(means, x[0], given, out := np.empty((rows, features), x.dtype))
+        expected = means.astype(float) @ x[0].astype(float).T + (0 if given is None else bias.astype(float))
+        np.testing.assert_allclose(out.astype(float), expected, atol=tolerance * np.abs(expected).max())
+
+
+def test_recorded_kernels_run_only_when_replayed(runtime):
+    x, out = np.ones((1, 4, 8), np.float32), np.zeros((1, 8), np.float32)
+    replay = runtime.record([mi.Step(print, lambda: runtime.launches_of(lambda: runtime.mean(x, out)))])
+    assert not out.any()
+    x *= 3
+    replay()
+    assert (out == 3).all()
+
+
 def test_a_wrong_operand_is_refused(runtime):
     with pytest.raises(mi.BadOperand, match="out must have shape"):
         runtime.transpose(np.zeros((1, 4, 5), np.float32), np.zeros((1, 4, 5), np.float32))
