@@ -14,7 +14,7 @@ LARGEST_PIECE_BYTES = 8 << 20
 SHARINGS = ("weights", "input", "none")
 
 _BOX_OVERHEAD = 2  # in cells
-_ROW_PREFERENCE = 32  # how much longer than high a box should be, since rows are what is contiguous
+ROW_PREFERENCE = 32  # how much longer than high a box should be, since rows are what is contiguous
 
 
 def pitch(channels: int, lanes: int) -> int:
@@ -31,10 +31,10 @@ def dense_strides(extent: Sequence[int], pixel: int) -> tuple[Axes, int]:
     return Axes(d * h * row, h * row, row, pixel), 4 * (round_up(n * d * h * row, LINE) + LINE)
 
 
-def box_of(cells: Sequence[Cells], target: int) -> Axes:
+def box_of(cells: Sequence[Cells], target: int, row_preference: int = ROW_PREFERENCE) -> Axes:
     """About `target` cells, in a shape that reads little of its neighbours' input."""
     overlaps = [max(cut.span / cut.in_advance - 1, 0) for cut in cells]
-    overlaps[-1] = max(overlaps[-1], 0.25) * _ROW_PREFERENCE
+    overlaps[-1] = max(overlaps[-1], 0.25) * row_preference
     inner, sides = math.prod([cut.number for cut in cells]), []
     for index, cut in enumerate(cells):
         inner //= cut.number

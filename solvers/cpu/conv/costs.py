@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import miopen_py as mi
 from solvers.cpu.conv.layer import Layer
+from solvers.cpu.sizing import LINE
 
 TASK = 300.0
 ROW = 4.0  # listing one row of a product
@@ -70,6 +71,8 @@ def move(vectors: float, is_copy: bool = True) -> float:
 def picking(layer: Layer) -> float:
     """For one group, of reaching its few channels in every pixel of two channels-last tensors."""
     if layer.groups == 1 or layer.input.channel != 1 or layer.is_exchanged:
+        return 0.0
+    if min(layer.channels, layer.filters) >= LINE:  # no other group shares most of its cache lines
         return 0.0
     n, d, h, w = layer.axes
     inputs = n.in_size * d.in_size * h.in_size * w.in_size

@@ -18,7 +18,7 @@ from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up
 
 _FEWEST_CELLS = 48
-_IN_PLACE_CELLS, _FEWEST_IN_PLACE_CELLS = 512, 14
+_IN_PLACE_CELLS, _FEWEST_IN_PLACE_CELLS = 2048, 14
 _STAGED = 48 << 10  # elements of one box, in and out: a share of the L2 cache
 _LARGEST_BOX_BYTES = 1 << 20
 # Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.

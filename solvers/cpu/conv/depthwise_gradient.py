@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import split_k
+from solvers.cpu.conv.blocking import ROW_PREFERENCE
 from solvers.cpu.conv.depthwise_form import Form, flattened, staged_stride
 from solvers.cpu.conv.layer import Cells
 from solvers.cpu.conv.nest import Algorithm
@@ -20,6 +21,7 @@ from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.sizing import Scratch, ceil_div, useful_threads
 
 _CHEAP_DEPTH = 256
+_PIXEL_ROW_PREFERENCE = 4  # a few channels-last pixels already make a long run of memory
 
 
 class GradientCut(NamedTuple):
@@ -38,7 +40,8 @@ def cut_of(ctx: mi.Context, form: Form) -> GradientCut:
 def plan(ctx: mi.Context, form: Form, slices: int) -> mi.Plan:
     layer, cells = form.layer, form.shape.cells
     threads, block, _ = cut_of(ctx, form)
-    box = split_k.box_for(cells, form.cells_that_fit(block), slices)
+    preference = _PIXEL_ROW_PREFERENCE if layer.input.channel == 1 else ROW_PREFERENCE
+    box = split_k.box_for(cells, form.cells_that_fit(block), slices, preference)
     split = Split(flattened(layer, layer.groups), cells, box, 1, block, slices)
     results_per_group = layer.filters if form.broadcasts else 1
     by_lane = split._replace(layer=flattened(layer, layer.groups * results_per_group))

@@ -161,10 +161,12 @@ def run_axis(box: Axes) -> Axes:
     return Axes.of(int(axis == longest) for axis in range(4))
 
 
-def box_for(cells: tuple[Cells, ...], target: int, split_k: int) -> Axes:
+def box_for(
+    cells: tuple[Cells, ...], target: int, split_k: int, row_preference: int = cut.ROW_PREFERENCE
+) -> Axes:
     """Of at most about `target` cells, such that every slice gets as many boxes, where the sides allow."""
     share = ceil_div(math.prod(along.number for along in cells), split_k)
-    return cut.box_of(cells, even_size(share, target))
+    return cut.box_of(cells, even_size(share, target), row_preference)
 
 
 def split_plan(ctx: mi.Context, split: Split, blocking: Blocking, algorithm: Algorithm) -> mi.Plan:
