@@ -109,5 +109,7 @@ def _compile(handle: Handle, draft: Path, keys: list[str]) -> tuple[int, int]:
                 for choice in list(ranking.recorded()) or filter(None, [ranking.best()]):
                     Solution(ranking.screen.ctx, problem, choice).compile()
                     problems.add(key)
+                if problem.timed_bound:  # as a model's layers are, between which other kernels run
+                    user.target.runtime.compile_glue(problem.operands[0].dtype)
             kernels += user.stats.compiles
     return len(problems), kernels

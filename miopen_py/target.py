@@ -116,6 +116,9 @@ class Runtime(ABC):
     def compile(self, kernels: Sequence[Any]) -> None:  # noqa: B027
         """Make `Plan.kernels` runnable. If some fail, build the others and then raise."""
 
+    def compile_glue(self, dtype: str) -> None:  # noqa: B027
+        """Build `max_pool` and its like ahead of their first call, as far as they do not depend on sizes."""
+
     def capturing(self) -> bool:
         """Whether launches are being recorded, so that nothing may be measured or synchronised."""
         return False

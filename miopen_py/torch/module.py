@@ -81,6 +81,8 @@ class OptimizedModule(torch.nn.Module):
         reports = [
             api.tune([p for h, p in found if h is handle], handle, budget_s=budget_s) for handle in handles
         ]
+        for handle, dtype in {(handle, p.operands[0].dtype) for handle, p in found if p.timed_bound}:
+            handle.target.runtime.compile_glue(dtype)
         return reports[0].joined(*reports[1:])
 
     def report(self) -> ModelReport:

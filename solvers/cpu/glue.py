@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import miopen_py as mi
-from solvers.cpu.jit.kernel import routine
+from solvers.cpu.jit.kernel import Kernel, Routine
 from solvers.cpu.jit.program import Launch, Program, Stage
 from solvers.cpu.kernels import glue
 
@@ -19,9 +19,15 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
+DTYPES = ("fp32", "fp16", "bf16")
+_EMITTERS = (glue.transpose, glue.mean, glue.max_pool, glue.linear)
 _WORTH_THREADS_ELEMENTS = 1 << 15
 
 _recorded: ContextVar[list[Launch] | None] = ContextVar("recorded", default=None)
+
+
+def kernel_of(dtype: str) -> Kernel:
+    return Kernel(_EMITTERS, (dtype,))
 
 
 def launches_of(function: Callable[[], Any]) -> list[Launch]:
@@ -74,13 +80,14 @@ def _kernel(
     tasks: int,
     shapes: Sequence[tuple[str, Shape]],
 ) -> Callable[..., None]:
-    name = next((name for name in ("fp32", "fp16", "bf16") if dtype == mi.numpy_dtype(name)), None)
+    name = next((name for name in DTYPES if dtype == mi.numpy_dtype(name)), None)
     if name is None:
         raise mi.BadOperand(f"x must have a floating-point type of at most 32 bits, not {dtype}")
     operands = [mi.Operand(role, shape, name, "write" if role == "out" else "read") for role, shape in shapes]
     acceptors = {operand.name: runtime.acceptor(operand) for operand in operands}
     parallel = max(operand.size for operand in operands) >= _WORTH_THREADS_ELEMENTS
-    run = Program(runtime, [Stage(routine(emit, name), sizes, tasks)], parallel=parallel)
+    stage = Stage(Routine(kernel_of(name), _EMITTERS.index(emit)), sizes, tasks)
+    run = Program(runtime, [stage], parallel=parallel)
 
     def call(**given: Any) -> None:
         arrays = {role: acceptors[role](array) for role, array in given.items() if array is not None}

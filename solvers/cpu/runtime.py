@@ -41,6 +41,10 @@ class CpuRuntime(mi.HostRuntime):
             if self.cache.load(kernel):
                 self.compiles += 1
 
+    def compile_glue(self, dtype: str) -> None:
+        if dtype in glue.DTYPES:
+            self.compile([glue.kernel_of(dtype)])
+
     @functools.cached_property
     def pool(self) -> pool.Pool:
         self.compile([scheduler.LEAD.kernel])

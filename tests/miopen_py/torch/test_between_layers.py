@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import miopen_py as mi
+from miopen_py.bundle import bundle
 from miopen_py.torch import optimize
 from torch_models import DEVICES, Net, assert_same_results, image, norm, traces_of
 
@@ -116,6 +118,20 @@ def test_folded_filters_go_once_prepared_and_return_for_other_sizes():
     assert [w() for w in folded] == [None] * 3
     for side in (9, 12, 9):
         assert_same_results(fast, model, image(side), calls=1)
+
+
+def test_a_tuned_or_bundled_model_compiles_nothing_for_its_glue(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1)).eval()
+    handle = mi.Handle(db=tmp_path / "find.db", cache_dir=tmp_path / "cache", exclude=["vendor"])
+    optimize(model, handle).tune(image(), budget_s=0.01)
+    bundle(handle, tmp_path / "bundle")
+    for user in (
+        handle,
+        handle.replace(db=":memory:", system_db=tmp_path / "bundle", cache_dir=tmp_path / "new"),
+    ):
+        before = user.stats.compiles
+        assert_same_results(optimize(model, user, capture="+convolution"), model, image())
+        assert user.stats.compiles == before
 
 
 class Tangle(nn.Module):

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import miopen_py as mi
+from solvers.cpu import glue
+from solvers.cpu.jit import compiler
+from solvers.cpu.jit.isa import AVX512, NEON, SSE2
 
 torch = pytest.importorskip("torch")
 
@@ -53,6 +56,11 @@ def test_recorded_kernels_run_only_when_replayed(runtime):
     x *= 3
     replay()
     assert (out == 3).all()
+
+
+@pytest.mark.parametrize("isa", [SSE2, AVX512, NEON], ids=lambda isa: isa.name)
+def test_they_compile_for_other_processors(isa):
+    assert b"routine3" in compiler.object_code(glue.kernel_of("fp16"), isa)
 
 
 def test_a_wrong_operand_is_refused(runtime):
