@@ -28,9 +28,9 @@ def measure(problem: mi.ConvProblem, count: int, handle: mi.Handle, rounds: int)
     calls, picks = {"peak": peak}, {}
     for layout in LAYOUTS:
         laid_out = problem.replace(layout=layout)
-        operands = operands_of(laid_out)
-        calls[layout] = our_call(laid_out, handle, operands)
-        calls[f"torch {layout}"] = torch_call(laid_out, operands)
+        # With shared operands, whoever went second would find them in the L3 cache.
+        calls[layout] = our_call(laid_out, handle, operands_of(laid_out))
+        calls[f"torch {layout}"] = torch_call(laid_out, operands_of(laid_out))
         solution = mi.find_convolution(laid_out, handle)
         picks[layout] = " ".join([solution.solver, *map(str, solution.config.values())])
     times = race(calls, rounds)
@@ -84,7 +84,7 @@ def summary(rows: list[Row]) -> str:
 @click.option("--direction", default="fwd", help="One or more of fwd, bwd and wrw, with commas.")
 @click.option("--batch", default=8)
 @click.option("--only", default="", help="Only the layers whose label contains this text.")
-@click.option("--rounds", default=5)
+@click.option("--rounds", default=6)
 @click.option("--tuned", is_flag=True, help="Tune first, rather than take the WTI picks.")
 @click.option("--page-faults", is_flag=True, help="Let malloc give memory back, as it does by default.")
 @click.option("--save", is_flag=True, help="Keep the rows for benchmarks.cpu_report.")

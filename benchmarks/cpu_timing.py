@@ -34,7 +34,8 @@ def keep_freed_memory() -> None:
 def race(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
     """The median time of each call in ms, over rounds in which all take turns.
 
-    A turn of a short call is a warm-up and then a block of repeats.
+    A turn of a short call is a warm-up and then a block of repeats. Every other round runs backwards,
+    since a call gains from what the one before it left in the caches.
     """
     repeats = {}
     for name, call in calls.items():
@@ -43,8 +44,8 @@ def race(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
             1 if (first := _seconds(call, 1)) > _LONG_CALL_S else int(_SHORTEST_BLOCK_S / first) + 2
         )
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
+    for number in range(rounds):
+        for name, call in reversed(list(calls.items())) if number % 2 else calls.items():
             if repeats[name] > 1:
                 call()
             times[name].append(_seconds(call, max(repeats[name] - 1, 1)))

@@ -14,11 +14,12 @@ from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import depthwise
 from solvers.cpu.kernels.depthwise import Phases
-from solvers.cpu.kernels.lanewise import RUNS, Elements, Lookahead, sliding_routine
+from solvers.cpu.kernels.lanewise import LONGEST_TILE, RUNS, Elements, Lookahead, sliding_routine
 from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.sizing import LINE, Scratch, ceil_div, round_up, useful_threads, wanted_tasks
 
 _LEAD_PIXELS = 8
+_LONGEST_LEAD = 32 << 10  # elements, which wait in the L2 cache
 
 
 def plan(ctx: mi.Context, form: Form) -> mi.Plan:
@@ -78,10 +79,13 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
 def _lookahead(form: Form, block: int, stride: Axes) -> Lookahead:
     if not form.has_x_in_place or block < form.layer.groups:  # a block of all is one run of memory
         return Lookahead()
-    _, d, h, _ = form.shape.cells
+    (_, d, h, w), (*_, h_axis, w_axis) = form.shape.cells, form.layer.axes
     rows = min(h.in_advance, h.span)
     first = (d.span - 1) * stride.d + (h.span - rows) * stride.h
-    return Lookahead(rows, first, stride.h, _LEAD_PIXELS * form.layer.axes[-1].in_stride)
+    # A stride skips along so fast that only the next row of outputs is far enough ahead.
+    next_row = h.in_advance * h_axis.in_stride - LONGEST_TILE // 2 * w.in_advance * w_axis.in_stride
+    is_near = h.in_advance > 1 and 0 < next_row <= _LONGEST_LEAD
+    return Lookahead(rows, first, stride.h, next_row if is_near else _LEAD_PIXELS * w_axis.in_stride)
 
 
 def _runs_along(axis: Axis, phase: Phase) -> dict[int, list[tuple[int, int]]]:
