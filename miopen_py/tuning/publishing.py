@@ -27,11 +27,13 @@ def make_record(
     trials: Mapping[Name, Trial],
     previous: Record | None,
     compared: Sequence[Name],
+    too_large: Sequence[Name],
     complete: bool,
 ) -> Record:
     """Earlier entries stay unless a trial has replaced them, so no search loses what another found.
 
-    `compared` are the candidates that this search judged, its winner first.
+    `compared` are the candidates that this search judged, its winner first. Those `too_large` for the
+    memory count as tried, or an untuned pick among them would void the record.
     """
     winner = compared[0] if compared else None
     entries = {name_of(entry.solver, entry.config): entry for entry in (previous.entries if previous else ())}
@@ -47,6 +49,7 @@ def make_record(
     tried = {name: trial.config for name, trial in decided.items()} | {
         n: e.config for n, e in entries.items()
     }
+    tried |= {name: space.options[name].config for name in too_large}
     skipped = {
         solver: [config for name, config in tried.items() if name[0] == solver and config is not None]
         for solver, default in space.defaults.items()

@@ -17,7 +17,7 @@ from miopen_py.tuning.limits import GRACE_S, Limits
 from miopen_py.tuning.publishing import OUT_OF_BUDGET
 from miopen_py.tuning.report import Pick, ProblemReport
 from miopen_py.tuning.space import Name, Space, name_of
-from miopen_py.tuning.worker import Failure, Job
+from miopen_py.tuning.worker import OUT_OF_MEMORY, Failure, Job
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle
@@ -177,7 +177,10 @@ class Search:
         trials, previous = store.trials(key) | self._ledger.current, store.record(key)
         complete = self._complete and not self._ledger.skipped
         ranked = [] if winner is None else [winner, *self._ledger.passed()]
-        record = publishing.make_record(store.hardware, key, self._space, trials, previous, ranked, complete)
+        too_large = [name for name, why in self._ledger.skipped.items() if why.startswith(OUT_OF_MEMORY)]
+        record = publishing.make_record(
+            store.hardware, key, self._space, trials, previous, ranked, too_large, complete
+        )
         if record.entries or previous is not None:
             store.save(record)
             self._on_result(record)

@@ -28,7 +28,7 @@ from miopen_py.problem import Problem
 from miopen_py.registry import Registry
 from miopen_py.selection.screen import Option
 from miopen_py.tuning.bench import Bench, Measurement
-from miopen_py.tuning.worker import Failure, Job
+from miopen_py.tuning.worker import OUT_OF_MEMORY, Failure, Job
 
 
 class _ParentModules(importlib.abc.MetaPathFinder):
@@ -138,7 +138,7 @@ class Server:
         except Exception:  # a GPU fault poisons its process
             return Failure("crashed", describe(error), fatal=True)
         if runtime.is_out_of_memory(error):
-            return Failure("skipped", f"out of memory: {describe(error)}")
+            return Failure("skipped", f"{OUT_OF_MEMORY}: {describe(error)}")
         return Failure("crashed", describe(error))
 
     def _reply(self, kind: str, value: Any) -> None:

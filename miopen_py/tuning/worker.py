@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # For starting, making operands and compiling, none of which is a candidate's own running time.
 PATIENCE_S = 1800.0
 _WAKE_S = 0.25
+OUT_OF_MEMORY = "out of memory"
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[3:]; from miopen_py.tuning.server import main; "

@@ -140,6 +140,13 @@ def test_no_faulty_solver_wins_and_the_run_goes_on(db):
     assert mi.tune(PROBLEM, handle).measurements == 0
 
 
+def test_an_untuned_pick_that_runs_out_of_memory_gives_way(db):
+    handle = toys.handle(solver("Greedy", 2.0, body=FAULTS["OutOfMemory"][0]), Default, db=db)
+    report = mi.tune(PROBLEM, handle)
+    assert report.ok and report.problems[0].failures[0].outcome == "skipped"
+    assert_picks(PROBLEM, "Default", handle, source="find-db")
+
+
 def test_a_wrong_trial_leaves_the_heuristic_until_the_solver_changes(db):
     wrong = solver("Mended", 2.0, body=FAULTS["Garbage"][0])
     report = mi.tune(PROBLEM, toys.handle(wrong, db=db))
