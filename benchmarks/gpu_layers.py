@@ -124,7 +124,7 @@ def measure(
     trials.sort(key=lambda trial: trial["us"])
     untuned = mi.find_convolution(problem, handle)
     finalists = {"tuned": trials[0], "untuned": {"solver": untuned.solver, "config": untuned.config}}
-    for name in WEIGHT_SOLVERS:
+    for name in WEIGHT_SOLVERS if problem.groups == 1 else ():  # narrow groups would take them seconds
         if best := next((trial for trial in trials if trial["solver"] == name), None):
             finalists[name] = best
     calls = {name: checked(pick["solver"], pick["config"]) for name, pick in finalists.items()}
@@ -152,7 +152,7 @@ def summary(rows: list[Row]) -> str:
             ]
             three = (
                 total(chosen, WEIGHT_SOLVERS[0]) / total(chosen, *WEIGHT_SOLVERS)
-                if direction == "wrw"
+                if all(WEIGHT_SOLVERS[0] in row["us"] for row in chosen)
                 else None
             )
             lines.append([suite, direction, round(cudnn), round(tuned), *figures, three])

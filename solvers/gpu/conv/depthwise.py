@@ -100,9 +100,11 @@ def _threads(problem: mi.ConvProblem, patch: Patch) -> int:
 
 def _tall_patch(problem: mi.ConvProblem) -> Patch | None:
     """For filters too large to unroll whole, which leave registers for more rows and channels."""
-    looped = _fitted(problem, *_SHAPES[0], 8).filter_columns < problem.filter[-1]
-    wide = problem.channels_last and problem.c % 8 == 0 and problem.dtype != "fp32"
-    return _fitted(problem, 7, 2, 8) if looped and wide and problem.direction != "wrw" else None
+    if _fitted(problem, *_SHAPES[0], 1).columns > 1 or _vector(problem) == 1:
+        return None
+    if problem.direction == "wrw":
+        return _fitted(problem, 7, 2, 4)._replace(block_channels=32)
+    return _fitted(problem, 7, 2, 8) if problem.c % 8 == 0 and problem.dtype != "fp32" else None
 
 
 def _patches(problem: mi.ConvProblem) -> Iterator[Patch]:
@@ -127,7 +129,9 @@ def _fitted(problem: mi.ConvProblem, rows: int, columns: int, vector: int) -> Pa
         rows = 1
     if problem.direction == "bwd":
         rows, columns = round_up(rows, problem.stride[-2]), round_up(columns, problem.stride[-1])
-    if rows * columns * filter_rows * filter_columns > _UNROLLED_PRODUCTS:
+    # Dilated taps share few loads, and so take longer to compile.
+    most = _UNROLLED_PRODUCTS // (2 if problem.dilation[-1] > 1 else 1)
+    if rows * columns * filter_rows * filter_columns > most:
         columns, filter_columns = 1, 1
     if problem.direction == "wrw":
         filter_columns = max(min(filter_columns, _SUMS_PER_THREAD // (filter_rows * vector)), 1)

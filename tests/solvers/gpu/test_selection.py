@@ -116,6 +116,16 @@ def test_dense_tiles_are_not_searched_on_a_depthwise_layer(direction):
     assert sum(len(gpu_cases.options(imaginary(), name, problem)) for name in dense) == 1
 
 
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+@pytest.mark.parametrize(
+    "geometry", [{"filter": 7, "pad": 3}, {"filter": 5, "pad": 4, "dilation": 2}], ids=str
+)
+def test_large_depthwise_filters_get_tall_patches_if_those_fill_the_card(direction, geometry):
+    problem = layer(groups=256, direction=direction, **geometry)
+    busy, idle = (mi.find_convolution(each, imaginary()).config for each in (problem, problem.replace(n=1)))
+    assert [(config["rows"], config["columns"]) for config in (busy, idle)] == [(7, 1), (4, 1)]
+
+
 @pytest.mark.parametrize(
     ("accuracy", "precision"), [("strict", None), ("standard", "tf32x3"), ("tf32", "tf32")]
 )
