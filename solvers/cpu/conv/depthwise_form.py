@@ -129,7 +129,9 @@ class Form:
 
     def _cells_to_address(self) -> int:
         """In one box that is read in place. Only a very large stride makes its window too large."""
-        cells = _IN_PLACE_CELLS
+        cells, phases = _IN_PLACE_CELLS, self.shape.outputs_per_cell
+        if phases > 1:  # each passes over the whole box, whose output should stay cached meanwhile
+            cells = max(_STAGED // (2 * phases * self.layer.groups), 2 * _FEWEST_IN_PLACE_CELLS)
         while cells > 1 and math.prod(self._window(cut.box_of(self.shape.cells, cells))) > _STAGED:
             cells //= 2
         return cells
