@@ -78,8 +78,8 @@ class Bench:
             warm_ms = min(self.timed_ms(call) for _ in range(3))
             repeats[name] = max(1, min(200, round(40 / warm_ms)))
         times: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(self.rounds):
-            for name, call in contenders.items():
+        for turn in range(self.rounds):
+            for name, call in list(contenders.items())[:: -1 if turn % 2 else 1]:
                 if not self.on_gpu:
                     time.sleep(0.1)  # the last contender's threads spin for a while
                 if repeats[name] > 1:
@@ -143,7 +143,7 @@ def sizes(bench: Bench) -> Iterator[str]:
     with torch.no_grad():
         for index, (height, width) in enumerate(sides):
             x = bench.images(1, height, width)
-            for name, network in contenders.items():
+            for name, network in list(contenders.items())[:: -1 if index % 2 else 1]:
                 totals[name] += bench.timed_ms(lambda network=network, x=x: network(x)) * (index >= 5) / 50
     yield row("ResNet-50 on fifty unseen sizes, mean", totals, "eager")
 
