@@ -207,6 +207,7 @@ class Connections:
     def __del__(self) -> None:
         if hasattr(self, "_trouble"):
             self.close()
+            self.engine.dispose()  # an in-memory database outlives `close`
 
 
 def _is_busy(error: BaseException) -> bool:
