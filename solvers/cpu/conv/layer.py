@@ -246,8 +246,11 @@ def trimmed_layer_of(problem: mi.ConvProblem) -> Layer:
         taps = min((x - 1 + axis.pad) // axis.dilation + 1, axis.taps) - first
         if not 0 < taps < axis.taps:
             break
+        pad = axis.pad - first * axis.dilation
+        if taps == 1 and pad == 0 and (y - 1) * axis.stride >= x:
+            break  # it would pass for an axis without padding, but its last outputs lie in the far one
         axes, inner = list(layer.axes), layer.taps // axis.taps
-        axes[index] = axis._replace(taps=taps, pad=axis.pad - first * axis.dilation)
+        axes[index] = axis._replace(taps=taps, pad=pad)
         weights = layer.weights._replace(first=first * inner * layer.weights.tap)
         return layer._replace(axes=_simplified(axes), taps=taps * inner, weights=weights)
     return layer

@@ -8,6 +8,7 @@ import pytest
 import miopen_py as mi
 from solvers import cpu
 from solvers.cpu.conv import cook_toom
+from solvers.cpu.conv.layer import layer_of, trimmed_layer_of
 
 DIRECTIONS = ("fwd", "bwd", "wrw")
 LAYOUTS = ("NCHW", "NHWC")
@@ -132,6 +133,24 @@ def test_a_valid_config_that_tuning_would_not_try_is_right_too(bench, random_pro
         for config, bound in itertools.product(valid, (False, True)):
             error = np.abs(bench.run(solver, config, problem, inputs, bound) - expected).max()
             assert error <= 1e-5 * np.abs(expected).max(), f"{config} {bound=} on {problem!r}"
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd"])
+def test_filters_whose_outer_taps_meet_only_padding(bench, direction):
+    checked = 0
+    for size, taps, stride, pad, dilation in itertools.product(
+        (1, 2, 3), (2, 3, 4), (1, 2, 3), range(8), (1, 3, 4)
+    ):
+        if size + 2 * pad <= (taps - 1) * dilation:
+            continue
+        along_h = {"filter": (taps, 1), "stride": (stride, 1), "pad": (pad, 0), "dilation": (dilation, 1)}
+        for width, layout in ((1, "NHWC"), (3, "NCHW")):
+            problem = mi.ConvProblem(
+                n=2, c=4, k=4, size=(size, width), **along_h, direction=direction, layout=layout
+            )
+            if trimmed_layer_of(problem) != layer_of(problem):
+                checked += "CpuDirect" in bench.check(problem, configs=1)
+    assert checked > 100
 
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])
