@@ -155,12 +155,18 @@ def strides_in(shape: Any, order: list[int]) -> list[int]:
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
     """Whether PyTorch would give a result in that format."""
-    return not tensor.is_contiguous() and _is_channels_last(tensor.shape, tensor.stride())
+    return _is_channels_last(tensor.shape, tensor.stride())
 
 
 @lru_cache(maxsize=1024)
 def _is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-    if len(shape) < 4:
+    """PyTorch's rule, which counts the strides of sides of 1 too: a model may `view` the result."""
+    if len(shape) not in (4, 5) or 0 in shape or not strides[1]:
         return False
-    steps = [strides[axis] for axis in reversed(axis_order(len(shape), True)) if shape[axis] > 1]
-    return shape[1] > 1 and steps[0] > 0 and steps == sorted(steps)
+    reach = 0
+    for axis in reversed(axis_order(len(shape), True)):
+        is_single_element = axis == 0 and reach == strides[1]
+        if strides[axis] < reach or is_single_element:
+            return False
+        reach = strides[axis] * shape[axis]
+    return True

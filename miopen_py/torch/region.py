@@ -124,6 +124,7 @@ class Region:
             graph = self._graph(call)
             if attributes.changed():
                 raise Untraceable("it changes its own attributes")
+            schedule = Schedule(call.handle, graph)
         except (Untraceable, Exception) as error:
             changes_itself = attributes.changed()
             attributes.restore()
@@ -138,7 +139,7 @@ class Region:
         buffers = [buffer for module in modules for buffer in module._buffers.values() if buffer is not None]
         self._contents.add([*(v.constant for v in graph.parameters if v.constant is not None), *buffers])
         calls = int(self._passed_by.pop(call.signature, False))
-        trace = self._traces[call.signature] = _Trace(Schedule(call.handle, graph), call.kind(), calls)
+        trace = self._traces[call.signature] = _Trace(schedule, call.kind(), calls)
         if len(self._traces) > KEPT_TRACES:
             self._traces.popitem(last=False)
         return trace

@@ -134,6 +134,7 @@ class Contents:
         _hook_optimisers()
         self._tensors: dict[int, torch.Tensor] = {}
         self._versioned: list[torch.Tensor] = []
+        self._banks: list[torch.Tensor] = []  # of several axes: one address can hold other views of them
         self._samples: list[Any] = []
         self._storages: list[Any] = []
         self._state, self._sampled = self._read(), b""
@@ -144,13 +145,19 @@ class Contents:
         if new := {id(t): t for t in tensors if id(t) not in self._tensors and t.layout == torch.strided}:
             self._tensors = self._tensors | new
             self._versioned += [tensor for tensor in new.values() if not tensor.is_inference()]
+            self._banks += [tensor for tensor in new.values() if tensor.dim() > 1]
             self._samples += [sample for tensor in new.values() for sample in _ends(tensor)]
             # While they live, no other tensor can come to have their addresses.
             self._storages += [tensor.untyped_storage() for tensor in new.values()]
             self._state, self._sampled = self._read(), b"".join(self._samples)
 
     def _read(self) -> Any:
-        return list(map(_version, self._versioned)), list(map(torch.Tensor.data_ptr, self._tensors.values()))
+        return [
+            *map(_version, self._versioned),
+            *map(torch.Tensor.data_ptr, self._tensors.values()),
+            *map(torch.Tensor.size, self._banks),
+            *map(torch.Tensor.stride, self._banks),
+        ]
 
     def changed(self) -> bool:
         # The samples may be read only while the addresses stand.

@@ -1,3 +1,4 @@
+import itertools
 import random
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -129,6 +130,7 @@ def train_once(model):
         lambda model: model.first.weight.detach().mul_(2),
         lambda model: model.first.weight.data.mul_(2),
         lambda model: setattr(model.first.weight, "data", -model.first.weight.data),
+        lambda model: setattr(model.first.weight, "data", model.first.weight.data.transpose(0, 1)),
         lambda model: setattr(model.first, "weight", nn.Parameter(-model.first.weight)),
         lambda model: setattr(model, "first", nn.Conv2d(16, 16, 1).eval()),
         lambda model: setattr(model.norm, "eps", 3.0),
@@ -390,7 +392,18 @@ def test_code_that_asks_for_a_childs_type_or_calls_conv2d_itself(training):
     assert sum(p.direction == "fwd" for p in problems_of(model, image())) == 3
 
 
-def test_an_input_in_no_usual_order_gives_pytorchs_format():
-    model = nn.Conv2d(3, 4, 3)
-    ours, theirs = assert_same_results(optimize(model), model, torch.randn(2, 8, 9, 3).transpose(1, 3))
-    assert ours.stride() == theirs.stride()
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("shape", [(2, 3, 5, 6), (1, 3, 5, 6), (2, 1, 5, 6), (1, 3, 1, 6), (3, 5, 6)])
+def test_an_input_in_any_order_gives_pytorchs_format(shape, memory_format, training):
+    model = nn.Conv2d(shape[-3], 4, 1).train(training).to(memory_format=memory_format)
+    fast = optimize(model)
+    for order in itertools.permutations(range(len(shape))):
+        x = torch.empty_permuted(shape, order).normal_()
+        ours, theirs = assert_same_results(fast, model, x, calls=1)
+        assert ours.is_contiguous() == theirs.is_contiguous(), x.stride()
+
+
+def test_what_no_fused_problem_can_describe_runs_unfused():
+    model = nn.Sequential(nn.ZeroPad2d(1), nn.Conv2d(3, 4, 1)).eval()
+    assert_same_results(optimize(model), model, torch.ones(1, 3, 0, 4))
