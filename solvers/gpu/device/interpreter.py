@@ -1,5 +1,6 @@
 """A runtime without a card: with TRITON_INTERPRET=1, kernels run slowly on tensors in host memory."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -7,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from triton.language.semantic import TritonSemantic
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from solvers.gpu.device.launch import (
     BoundLaunch,
     Descriptor,
+    Fixed,
     Integer,
     Launch,
     Pointer,
@@ -25,8 +28,20 @@ from solvers.gpu.kernels.epilogue import Epilogue
 _INTERPRETING = threading.Lock()  # the interpreter keeps its state in globals
 
 
+@functools.cache
+def _see_through_constants() -> None:
+    """Interpreted, `constant - tensor` and `tuple * constant` are constants, which 3.6 and 3.7 refuse."""
+    to_tensor = TritonSemantic.to_tensor
+
+    def unwrapping(self: Any, x: Any, check_type: bool = True) -> Any:
+        return to_tensor(self, x.value if isinstance(x, Fixed) else x, check_type)
+
+    TritonSemantic.to_tensor = unwrapping
+
+
 class InterpreterRuntime(TensorRuntime):
     def __init__(self) -> None:
+        _see_through_constants()
         super().__init__(torch.device("cpu"))
 
     def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
