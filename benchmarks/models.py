@@ -135,17 +135,18 @@ def mobile(bench: Bench) -> Iterator[str]:
 def sizes(bench: Bench) -> Iterator[str]:
     """Each size is timed at its first and only call, after five other sizes have loaded the kernels."""
     model, rng = bench.placed(networks.resnet50()), np.random.default_rng(0)
-    # Each has a handle of its own, or one would find the other's picks cached.
-    ours = {n: optimize(model, h.replace(), capture=capture) for n, (h, capture) in bench.variants().items()}
-    contenders = {"eager": model, **ours}
-    totals = dict.fromkeys(contenders, 0.0)
-    sides = zip(*(rng.permutation(np.arange(160, 321))[:55].tolist() for _ in range(2)), strict=True)
-    with torch.no_grad():
-        for index, (height, width) in enumerate(sides):
-            x = bench.images(1, height, width)
-            for name, network in list(contenders.items())[:: -1 if index % 2 else 1]:
-                totals[name] += bench.timed_ms(lambda network=network, x=x: network(x)) * (index >= 5) / 50
-    yield row("ResNet-50 on fifty unseen sizes, mean", totals, "eager")
+    # Each has its own sizes and handle, or one would find the other's plans cached.
+    for variant in ("untuned", "tuned", "no capture"):
+        handle, capture = bench.variants()[variant]
+        contenders = [("eager", model), (variant, optimize(model, handle.replace(), capture=capture))]
+        totals = {name: 0.0 for name, _ in contenders}
+        sides = zip(*(rng.permutation(np.arange(160, 321))[:55].tolist() for _ in range(2)), strict=True)
+        with torch.no_grad():
+            for index, (height, width) in enumerate(sides):
+                x = bench.images(1, height, width)
+                for name, network in contenders[:: -1 if index % 2 else 1]:
+                    totals[name] += bench.timed_ms(partial(network, x)) * (index >= 5) / 50
+        yield row("ResNet-50 on fifty unseen sizes, mean", totals, "eager")
 
 
 def training(bench: Bench) -> Iterator[str]:
