@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Config, Solver
 from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadProblem, BadSetting
+from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
-from miopen_py.problem import Problem
 from miopen_py.selection import explanation
 from miopen_py.selection.explanation import Explanation
-from miopen_py.solution import Solution
-from miopen_py.solver import Config, Solver
 
 if TYPE_CHECKING:
     from miopen_py.learning.training import LearningReport

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from miopen_py import settings
+from miopen_py.contracts.solver import ACCURACIES, Solver
+from miopen_py.contracts.target import Target, TargetRequest
+from miopen_py.discovery.families import open_target
+from miopen_py.discovery.packages import sibling
+from miopen_py.discovery.registry import DEFAULT, Registry
 from miopen_py.errors import BadSetting
-from miopen_py.families import open_target
-from miopen_py.packages import sibling
-from miopen_py.registry import DEFAULT, Registry
-from miopen_py.solver import ACCURACIES, Solver
-from miopen_py.target import Target, TargetRequest
 
 if TYPE_CHECKING:
     from miopen_py.selection.dispatcher import Dispatcher
-    from miopen_py.store import Store
+    from miopen_py.storage.store import Store
     from miopen_py.tuning.worker import Worker
 
 Where = str | os.PathLike[str]
@@ -93,7 +93,7 @@ class Handle:
     ) -> None:
         sibling("finddb")  # before anything imports it
         from miopen_py.selection.dispatcher import Dispatcher
-        from miopen_py.store import Store
+        from miopen_py.storage.store import Store
         from miopen_py.tuning.worker import Worker
 
         environ = dict(os.environ if environ is None else environ)

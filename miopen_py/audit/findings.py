@@ -8,8 +8,9 @@ from contextlib import suppress
 
 import attrs
 
-from miopen_py import api, tables
+from miopen_py import api
 from miopen_py.audit.layer import Layer
+from miopen_py.display import tables
 from miopen_py.errors import DatabaseError
 from miopen_py.handle import Handle
 from miopen_py.miopen.log import Log

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from miopen_py import api, page, tables
+from miopen_py import api
 from miopen_py.audit.findings import Audit, Section
 from miopen_py.audit.layer import Layer
+from miopen_py.display import page, tables
 from miopen_py.miopen.commands import command_if_any
 
 MOST_BARS = 15

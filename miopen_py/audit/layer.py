@@ -6,18 +6,19 @@ from typing import Any, Literal
 
 import attrs
 
-from miopen_py import api, tables
+from miopen_py import api
 from miopen_py.audit.logged import Logged
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import WTI_NAIVE, Refusal
+from miopen_py.display import tables
 from miopen_py.errors import NoSolution
+from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
 from miopen_py.miopen.commands import command_if_any
 from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
 from miopen_py.miopen.log import Observed
-from miopen_py.problem import Problem
 from miopen_py.selection.explanation import environment_notes
 from miopen_py.selection.ranking import Ranking
-from miopen_py.solution import Solution
-from miopen_py.solver import WTI_NAIVE, Refusal
 
 
 @attrs.frozen

@@ -6,10 +6,10 @@ import math
 
 import attrs
 
-from miopen_py import tables
+from miopen_py.display import tables
+from miopen_py.execution.solution import Solution
 from miopen_py.miopen.log import Observed
 from miopen_py.selection.ranking import Ranking
-from miopen_py.solution import Solution
 
 # Times further apart than this are not explained by noise.
 _NOTABLE_RATIO = 2.0

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from miopen_py import tables
 from miopen_py.audit.findings import Audit
 from miopen_py.audit.layer import Layer
 from miopen_py.conv.problem import ConvProblem, FusedConvProblem
+from miopen_py.display import tables
 from miopen_py.miopen import pasted
 from miopen_py.miopen.commands import driver_command
 from miopen_py.miopen.driver import Command

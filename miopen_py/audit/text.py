@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from miopen_py import tables
 from miopen_py.audit.findings import Audit, Section
 from miopen_py.audit.layer import Layer
+from miopen_py.display import tables
 
 MOST_ROWS = 10
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import click
 
-from miopen_py import tables
 from miopen_py.cli import exchanging, output, reconciling
 from miopen_py.cli.options import warn_of_missing_database, with_database, with_handle, with_workload
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Refusal
 from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import ConvProblem
+from miopen_py.display import tables
 from miopen_py.handle import Handle
-from miopen_py.problem import Problem
-from miopen_py.solver import Refusal
 from miopen_py.workloads.workload import Workload
 
 if TYPE_CHECKING:

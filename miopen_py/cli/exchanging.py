@@ -7,9 +7,9 @@ from pathlib import Path
 import attrs
 import click
 
-from miopen_py import tables
 from miopen_py.cli import output
 from miopen_py.cli.options import with_database
+from miopen_py.display import tables
 from miopen_py.errors import BadSetting, DatabaseWarning
 from miopen_py.handle import Handle
 from miopen_py.miopen.names import MiopenDevice

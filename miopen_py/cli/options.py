@@ -14,13 +14,13 @@ import click
 
 from miopen_py import settings
 from miopen_py.cli import output
+from miopen_py.contracts.solver import ACCURACIES
 from miopen_py.conv.problem import DTYPES, LAYOUTS
+from miopen_py.discovery.plugins import load_plugin
+from miopen_py.discovery.registry import Registry
 from miopen_py.errors import DatabaseWarning
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.handle import Handle
-from miopen_py.plugins import load_plugin
-from miopen_py.registry import Registry
-from miopen_py.solver import ACCURACIES
 from miopen_py.workloads.files import load_workload
 
 Command = Callable[..., Any]

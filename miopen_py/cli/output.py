@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from miopen_py import tables
+from miopen_py.display import tables
 from miopen_py.errors import Error, describe
 
 _DATA = "miopen_py.data_stream"

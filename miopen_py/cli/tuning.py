@@ -7,9 +7,10 @@ from pathlib import Path
 
 import click
 
-from miopen_py import api, tables
+from miopen_py import api
 from miopen_py.cli import output
 from miopen_py.cli.options import refuse_overwriting_inputs, with_handle, with_workload
+from miopen_py.display import tables
 from miopen_py.errors import DatabaseError, Error
 from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle

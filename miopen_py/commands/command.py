@@ -8,13 +8,13 @@ from typing import Any
 
 import attrs
 
-from miopen_py import calls
 from miopen_py.commands import categories
+from miopen_py.contracts.problem import RaggedProblem
+from miopen_py.contracts.solver import Plan
+from miopen_py.contracts.target import Step, Target
 from miopen_py.errors import BadOperand, BadSetting
-from miopen_py.problem import RaggedProblem
-from miopen_py.solution import BoundSolution, Solution
-from miopen_py.solver import Plan
-from miopen_py.target import Step, Target
+from miopen_py.execution import calls
+from miopen_py.execution.solution import BoundSolution, Solution
 
 
 @attrs.frozen

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from miopen_py.contracts.sampling import random_values
 from miopen_py.conv import reference
-from miopen_py.sampling import random_values
 
 if TYPE_CHECKING:
     from miopen_py.conv.problem import ConvProblem

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from miopen_py.conv import fields
+from miopen_py.contracts import fields
 from miopen_py.errors import BadProblem
 
 # Each activation's parameters with their defaults; None must be given. The first ten are in MIOpen's order.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
-from miopen_py.conv import fields
+from miopen_py.contracts import fields
 from miopen_py.conv.fusion import ACTIVATIONS, Fusion
 from miopen_py.errors import BadProblem
 

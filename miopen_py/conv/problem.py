@@ -11,13 +11,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from miopen_py.conv import checking, fields, keys, validation
+from miopen_py.contracts import fields
+from miopen_py.contracts.dtypes import ITEM_SIZES
+from miopen_py.contracts.problem import Operand, Problem
+from miopen_py.conv import checking, keys, validation
 from miopen_py.conv.features import features
 from miopen_py.conv.fusion import Fusion
 from miopen_py.conv.labels import label
-from miopen_py.dtypes import ITEM_SIZES
 from miopen_py.errors import BadProblem
-from miopen_py.problem import Operand, Problem
 
 DTYPES = ("fp32", "fp16", "bf16", "int8")
 LAYOUTS = {"NCHW": "NCHW", "NHWC": "NHWC", "NCDHW": "NCHW", "NDHWC": "NHWC"}

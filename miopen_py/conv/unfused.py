@@ -6,13 +6,13 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from miopen_py import provenance
+from miopen_py.contracts.solver import WTI_CK, WTI_NAIVE, Config, Context, Plan, Refusal, Solver, Traits
 from miopen_py.conv.problem import FusedConvProblem
 from miopen_py.errors import BadSetting, NoSolution
-from miopen_py.solver import WTI_CK, WTI_NAIVE, Config, Context, Plan, Refusal, Solver, Traits
+from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
-    from miopen_py.solution import Solution
+    from miopen_py.execution.solution import Solution
 
 
 class UnfusedSolver(Solver):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from miopen_py.conv import fields
+from miopen_py.contracts import fields
 from miopen_py.errors import BadProblem
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from miopen_py.contracts.problem import Operand
 from miopen_py.errors import BadOperand, BoundsWarning, Error
-from miopen_py.problem import Operand
 
 if TYPE_CHECKING:
+    from miopen_py.contracts.solver import Context
     from miopen_py.embedding.problem import EmbeddingProblem
-    from miopen_py.solver import Context
 
 PRUNED = -1
 

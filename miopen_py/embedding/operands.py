@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from miopen_py.contracts.problem import Operand
 from miopen_py.errors import BadOperand
-from miopen_py.problem import Operand
 
 if TYPE_CHECKING:
     from miopen_py.embedding.problem import EmbeddingProblem

@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import attrs
 import numpy as np
 
-from miopen_py.conv import fields
-from miopen_py.dtypes import ITEM_SIZES
+from miopen_py.contracts import fields
+from miopen_py.contracts.dtypes import ITEM_SIZES
+from miopen_py.contracts.problem import Operand, RaggedProblem
 from miopen_py.embedding import keys, reference, samples
 from miopen_py.embedding.bounds import Guard
 from miopen_py.embedding.operands import CallShape, operands_of, state_shape
 from miopen_py.errors import BadProblem
-from miopen_py.problem import Operand, RaggedProblem
 
 if TYPE_CHECKING:
-    from miopen_py.solver import Context
+    from miopen_py.contracts.solver import Context
 
 DIRECTIONS = ("fwd", "bwd")
 _MOST_ROWS = 2**40

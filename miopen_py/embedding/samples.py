@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from miopen_py.contracts.problem import Operand
+from miopen_py.contracts.sampling import random_values
 from miopen_py.embedding.bounds import PRUNED
 from miopen_py.embedding.operands import CallShape
 from miopen_py.embedding.reference import table_of
-from miopen_py.problem import Operand
-from miopen_py.sampling import random_values
 
 if TYPE_CHECKING:
     from miopen_py.embedding.problem import EmbeddingProblem

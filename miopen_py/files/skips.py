@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 
-from miopen_py import tables
+from miopen_py.display import tables
 
 MOST_REPORTED = 100
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import attrs
 
 from finddb import Entry, Outcome, Record, Trial, config_text
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadProblem
 from miopen_py.files.skips import Skips
 from miopen_py.keys import problem_of_key
 from miopen_py.learning.ranker import applicable_wtis
-from miopen_py.problem import Problem
 from miopen_py.upkeep.sources import opened
 
 if TYPE_CHECKING:

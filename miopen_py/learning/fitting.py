@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from finddb import config_text
+from miopen_py.contracts.solver import Refusal
 from miopen_py.errors import import_extra
 from miopen_py.learning.encoding import Encoding
 from miopen_py.learning.examples import Example
 from miopen_py.learning.forest import MAX_DEPTH, Forest
 from miopen_py.learning.ranker import Config, Ranker, wti_features
-from miopen_py.solver import Refusal
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Context, Refusal
 from miopen_py.learning.ranker import KIND, Ranker
-from miopen_py.problem import Problem
 from miopen_py.selection.heuristic import Heuristic, Suggestion
 from miopen_py.selection.screen import Screen
-from miopen_py.solver import Context, Refusal
 
 if TYPE_CHECKING:
-    from miopen_py.registry import Registry
-    from miopen_py.store import Store
+    from miopen_py.discovery.registry import Registry
+    from miopen_py.storage.store import Store
 
 
 class Learned(Heuristic):

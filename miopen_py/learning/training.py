@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import attrs
 
 from finddb import Model, config_text
-from miopen_py import tables
+from miopen_py.contracts.solver import Refusal
+from miopen_py.display import tables
 from miopen_py.errors import Error, import_extra
 from miopen_py.learning import fitting
 from miopen_py.learning.examples import Example, examples, split
 from miopen_py.learning.heuristic import Learned
 from miopen_py.learning.ranker import KIND
 from miopen_py.selection.ranking import Choice, Ranking
-from miopen_py.solver import Refusal
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle

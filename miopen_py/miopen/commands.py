@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from miopen_py.contracts.problem import Problem
 from miopen_py.conv import keys
 from miopen_py.conv.fusion import ACTIVATIONS, Fusion
 from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.miopen.problem import MiopenOnlyProblem
-from miopen_py.problem import Problem
 
 # Base word -> the types of x, w and y.
 CONVOLUTIONS: dict[str, keys.Trio] = {

@@ -9,7 +9,8 @@ from contextlib import suppress
 
 import attrs
 
-from miopen_py.conv import fields, keys
+from miopen_py.contracts import fields
+from miopen_py.conv import keys
 from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.errors import BadProblem

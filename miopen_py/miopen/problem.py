@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 import attrs
 
-from miopen_py.conv import fields, keys
+from miopen_py.contracts import fields
+from miopen_py.conv import keys
 from miopen_py.conv.keys import KeyFields
 from miopen_py.conv.problem import DIRECTIONS, DTYPES, LAYOUTS, ConvProblem
 from miopen_py.errors import BadProblem

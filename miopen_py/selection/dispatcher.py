@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from miopen_py import changes
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import WTI_NAIVE, Context, Refusal, Solver
 from miopen_py.errors import NoSolution, PerformanceWarning
 from miopen_py.errors import Warning as OurWarning
-from miopen_py.problem import Problem
+from miopen_py.execution.solution import Solution
 from miopen_py.selection.explanation import explain
 from miopen_py.selection.heuristic import Heuristic
 from miopen_py.selection.ranking import Choice, Ranking
 from miopen_py.selection.screen import Screen, plain_config
-from miopen_py.solution import Solution
-from miopen_py.solver import WTI_NAIVE, Context, Refusal, Solver
+from miopen_py.storage import changes
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from miopen_py import tables
-from miopen_py.problem import Problem
-from miopen_py.solver import Refusal, Solver
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Refusal, Solver
+from miopen_py.display import tables
 
 if TYPE_CHECKING:
     from miopen_py.selection.ranking import Choice, Ranking

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from miopen_py.solver import Config, Context, Refusal
+from miopen_py.contracts.solver import Config, Context, Refusal
 
 
 @attrs.frozen

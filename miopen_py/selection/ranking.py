@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from finddb import Entry, Record, Trial
-from miopen_py import provenance
-from miopen_py.problem import Problem
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import WTI_UNKNOWN, Refusal, Solver
 from miopen_py.selection.heuristic import Heuristic, Suggestion
 from miopen_py.selection.screen import Option, Screen
-from miopen_py.solver import WTI_UNKNOWN, Refusal, Solver
+from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
-    from miopen_py.store import Store
-    from miopen_py.target import Target
+    from miopen_py.contracts.target import Target
+    from miopen_py.storage.store import Store
 
 
 @attrs.frozen

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from miopen_py.problem import Problem
-from miopen_py.solver import Refusal, Solver
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Refusal, Solver
 
 if TYPE_CHECKING:
+    from miopen_py.contracts.target import Target
     from miopen_py.selection.heuristic import Heuristic
-    from miopen_py.target import Target
 
 
 class SelectionRules:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from miopen_py.dtypes import numpy_dtype
+from miopen_py.contracts.dtypes import numpy_dtype
+from miopen_py.contracts.host import HostRuntime
 from miopen_py.handle import Handle
-from miopen_py.host import HostRuntime
 from miopen_py.torch.vendor import CpuVendor
 
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}

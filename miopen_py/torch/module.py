@@ -11,9 +11,9 @@ import torch
 
 from miopen_py import api
 from miopen_py.commands import categories
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadSetting
 from miopen_py.handle import Handle
-from miopen_py.problem import Problem
 from miopen_py.torch.report import ModelReport
 from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import Session, setting, surveyed

@@ -10,8 +10,8 @@ import attrs
 import torch
 from torch.nn.modules.conv import _ConvNd
 
-from miopen_py import tables
 from miopen_py.conv.problem import ConvProblem
+from miopen_py.display import tables
 from miopen_py.errors import NoSolution
 from miopen_py.torch.session import Account, Session
 

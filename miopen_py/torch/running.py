@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
-from miopen_py.solution import Solution
 from miopen_py.torch import devices, fusing
 from miopen_py.torch.fusing import Glue, Layer
 from miopen_py.torch.glue import GlueRunner, Tensors

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from miopen_py.contracts.solver import Config, Context, Refusal, Solver
 from miopen_py.conv.problem import ConvProblem
-from miopen_py.solver import Config, Context, Refusal, Solver
 
 
 class CpuVendor(Solver):

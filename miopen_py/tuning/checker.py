@@ -9,9 +9,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from miopen_py import calls
-from miopen_py.problem import Operand, Problem
-from miopen_py.target import Runtime
+from miopen_py.contracts.problem import Operand, Problem
+from miopen_py.contracts.target import Runtime
+from miopen_py.execution import calls
 
 # Past either limit the reference is computed for sampled outputs only.
 WHOLE_REFERENCE_FLOPS = 8e9

@@ -17,11 +17,11 @@ from typing import Any
 
 import cloudpickle
 
+from miopen_py.contracts.problem import Problem
+from miopen_py.discovery.families import builtin_solvers
+from miopen_py.discovery.plugins import problem_types
 from miopen_py.errors import Error, describe, import_extra
-from miopen_py.families import builtin_solvers
 from miopen_py.handle import Handle
-from miopen_py.plugins import problem_types
-from miopen_py.problem import Problem
 from miopen_py.tuning import cluster_worker
 from miopen_py.tuning.ledger import Result
 from miopen_py.tuning.limits import Limits

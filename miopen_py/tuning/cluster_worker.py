@@ -17,8 +17,8 @@ import attrs
 import cloudpickle
 
 from finddb import Hardware
+from miopen_py.discovery.registry import Registry
 from miopen_py.errors import Error
-from miopen_py.registry import Registry
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.station import Station
 

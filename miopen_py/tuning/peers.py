@@ -7,8 +7,8 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from miopen_py.contracts.problem import Problem
 from miopen_py.handle import Handle
-from miopen_py.problem import Problem
 from miopen_py.tuning.ledger import Result
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.station import Assignment, Finished, Station

@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from miopen_py import tables
-from miopen_py.problem import Problem
+from miopen_py.contracts.problem import Problem
+from miopen_py.display import tables
 
 
 @attrs.frozen

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from finddb import Outcome
-from miopen_py.problem import Problem
-from miopen_py.solver import WTI_NAIVE
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import WTI_NAIVE
 from miopen_py.tuning import final, publishing
 from miopen_py.tuning.ledger import Ledger, Result
 from miopen_py.tuning.limits import GRACE_S, Limits

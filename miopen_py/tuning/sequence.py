@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from miopen_py.problem import Problem
+from miopen_py.contracts.problem import Problem
 from miopen_py.tuning.ledger import Result
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.report import ProblemReport

@@ -20,12 +20,12 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from miopen_py import calls
+from miopen_py.contracts.problem import Problem
+from miopen_py.discovery.registry import Registry
 from miopen_py.errors import Error, describe
 from miopen_py.errors import Warning as OurWarning
+from miopen_py.execution import calls
 from miopen_py.handle import Handle
-from miopen_py.problem import Problem
-from miopen_py.registry import Registry
 from miopen_py.selection.screen import Option
 from miopen_py.tuning.bench import Bench, Measurement
 from miopen_py.tuning.worker import OUT_OF_MEMORY, Failure, Job

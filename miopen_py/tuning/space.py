@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from finddb import config_text
+from miopen_py.contracts.solver import Refusal
 from miopen_py.selection.ranking import Ranking
 from miopen_py.selection.screen import Option
-from miopen_py.solver import Refusal
 
 Name = tuple[str, str]  # a solver's name and a config's text
 

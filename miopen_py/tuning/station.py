@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from finddb import Record, Trial
+from miopen_py.contracts.problem import Problem
 from miopen_py.handle import Handle
-from miopen_py.problem import Problem
 from miopen_py.tuning.ledger import Result
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.report import ProblemReport

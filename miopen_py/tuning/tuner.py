@@ -9,9 +9,9 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from miopen_py import settings
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadSetting, Error
 from miopen_py.locks import ProcessLock
-from miopen_py.problem import Problem
 from miopen_py.tuning import peers
 from miopen_py.tuning.ledger import Result
 from miopen_py.tuning.limits import Limits

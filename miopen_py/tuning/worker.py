@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Traits
 from miopen_py.errors import Error
-from miopen_py.problem import Problem
-from miopen_py.solver import Traits
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle

@@ -10,6 +10,7 @@ import attrs
 import finddb
 from finddb import Entry, Model, Parameters, Record, Trial
 from finddb.database import FindDb
+from miopen_py.contracts.solver import Refusal
 from miopen_py.errors import BadProblem
 from miopen_py.handle import Handle
 from miopen_py.keys import problem_of_key
@@ -17,7 +18,6 @@ from miopen_py.miopen import find_db
 from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
 from miopen_py.miopen.names import MiopenDevice
 from miopen_py.selection.ranking import Ranking
-from miopen_py.solver import Refusal
 
 DAMAGE = "damage"
 

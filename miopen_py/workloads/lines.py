@@ -9,7 +9,8 @@ from typing import Any
 
 import attrs
 
-from miopen_py.conv import fields, keys
+from miopen_py.contracts import fields
+from miopen_py.conv import keys
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadProblem

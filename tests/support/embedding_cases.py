@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import miopen_py as mi
-from miopen_py import calls
+from miopen_py.execution import calls
 
 GOLDEN = json.loads(Path(__file__).with_name("embedding-golden.json").read_text())["cases"]
 

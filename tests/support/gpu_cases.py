@@ -9,7 +9,7 @@ import attrs
 import torch
 
 import miopen_py as mi
-from miopen_py.plugins import problem_types
+from miopen_py.discovery.plugins import problem_types
 from miopen_py.selection.screen import Option
 from miopen_py.tuning.bench import Bench
 from solvers.gpu.conv import SOLVERS

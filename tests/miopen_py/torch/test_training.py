@@ -7,8 +7,7 @@ from torch import nn
 
 import miopen_py as mi
 import processes
-from miopen_py import sample_problems
-from miopen_py.testing import check_solver
+from miopen_py.testing import check_solver, sample_problems
 from miopen_py.torch import optimize
 from miopen_py.torch.vendor import CpuVendor
 from torch_models import DEVICES, Net, assert_close, assert_same_results, image

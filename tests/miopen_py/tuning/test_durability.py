@@ -14,7 +14,7 @@ from toys import Axpy
 
 KILLABLE = """
     import sys, time, miopen_py as mi, toys
-    from miopen_py.store import Store
+    from miopen_py.storage.store import Store
 
     def save(store, result, save=Store.save):
         save(store, result)

@@ -8,7 +8,7 @@ import pytest
 
 import miopen_py as mi
 from embedding_cases import GOLDEN, check_case, check_golden, random_case
-from miopen_py import calls
+from miopen_py.execution import calls
 
 NAIVE, GENERAL, ROWWISE = "CpuEmbeddingNaive", "CpuEmbeddingGeneral", "CpuEmbeddingRowwise"
 PLAIN = {"weights_dtype": "fp32", "grad_dtype": "fp32", "weight_decay_mode": "none", "pooling": "sum"}

@@ -12,13 +12,13 @@ import attrs
 
 import finddb
 from finddb.database import FindDb
-from miopen_py import tables
+from miopen_py.display import tables
 from miopen_py.errors import BadProblem, Error
+from miopen_py.execution.solution import Solution
 from miopen_py.files.skips import Skips
 from miopen_py.handle import Handle
 from miopen_py.keys import problem_of_key
 from miopen_py.settings import BUNDLE_DB, BUNDLE_KERNELS
-from miopen_py.solution import Solution
 from miopen_py.upkeep.merging import merge
 from miopen_py.upkeep.sources import opened
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Solver
 from miopen_py.errors import BadSetting, PluginWarning, describe
-from miopen_py.problem import Problem
-from miopen_py.solver import Solver
 
 ENTRY_POINT_GROUP = "miopen_py.solvers"
 

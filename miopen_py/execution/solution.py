@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from miopen_py import ragged_calls
-from miopen_py.calls import Call, blame, build_plan, checked_call, plan_with_constant
+from miopen_py.contracts.problem import Problem, RaggedProblem
+from miopen_py.contracts.solver import Context, Plan, Traits
 from miopen_py.errors import BadOperand, Error, SolverError, describe
+from miopen_py.execution import ragged_calls
+from miopen_py.execution.calls import Call, blame, build_plan, checked_call, plan_with_constant
 from miopen_py.locks import ProcessLock
-from miopen_py.problem import Problem, RaggedProblem
-from miopen_py.solver import Context, Plan, Traits
 
 if TYPE_CHECKING:
     from miopen_py.selection.ranking import Choice

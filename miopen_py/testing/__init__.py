@@ -12,16 +12,16 @@ from contextlib import contextmanager
 
 import attrs
 
-from miopen_py import sample_problems
 from miopen_py.api import explain, find_convolution
+from miopen_py.contracts.problem import Problem, RaggedProblem
+from miopen_py.contracts.solver import Refusal, Solver
+from miopen_py.discovery.plugins import check_solver_class, problem_types
+from miopen_py.discovery.registry import Registry
 from miopen_py.errors import NoSolution
+from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
-from miopen_py.plugins import check_solver_class, problem_types
-from miopen_py.problem import Problem, RaggedProblem
-from miopen_py.registry import Registry
 from miopen_py.selection.screen import Option
-from miopen_py.solution import Solution
-from miopen_py.solver import Refusal, Solver
+from miopen_py.testing import sample_problems
 from miopen_py.tuning.bench import Bench
 
 __all__ = ["assert_picks", "check_solver"]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import attrs
 import numpy as np
 
-from miopen_py.dtypes import ITEM_SIZES
+from miopen_py.contracts.dtypes import ITEM_SIZES
 
 if TYPE_CHECKING:
-    from miopen_py.solver import Context
+    from miopen_py.contracts.solver import Context
 
 
 @attrs.frozen

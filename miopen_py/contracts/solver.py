@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
+from miopen_py.contracts.problem import Problem
 from miopen_py.conv.problem import ConvProblem
-from miopen_py.problem import Problem
 
 if TYPE_CHECKING:
-    from miopen_py.solution import Solution
+    from miopen_py.execution.solution import Solution
 
 WTI_UNKNOWN = -2.0
 WTI_NAIVE = 0.01

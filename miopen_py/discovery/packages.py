@@ -15,7 +15,7 @@ from miopen_py.errors import Error
 @cache
 def sibling(name: str) -> ModuleType:
     """Import `solvers` or `finddb`, without running anything else of that name."""
-    expected = Path(__file__).resolve().parent.parent / name
+    expected = Path(__file__).resolve().parents[2] / name
     spec = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
     if spec is None:
         raise Error(

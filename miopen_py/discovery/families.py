@@ -6,10 +6,10 @@ import importlib
 import re
 from collections.abc import Sequence
 
+from miopen_py.contracts.solver import Solver
+from miopen_py.contracts.target import Target, TargetRequest
+from miopen_py.discovery.packages import sibling
 from miopen_py.errors import BadSetting
-from miopen_py.packages import sibling
-from miopen_py.solver import Solver
-from miopen_py.target import Target, TargetRequest
 
 _PACKAGE = "solvers"
 

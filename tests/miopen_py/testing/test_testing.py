@@ -2,8 +2,7 @@ import pytest
 
 import miopen_py as mi
 import toys
-from miopen_py import sample_problems
-from miopen_py.testing import assert_picks, check_solver
+from miopen_py.testing import assert_picks, check_solver, sample_problems
 from numpy_solvers import ByReference, Forgetful
 
 PROBLEM = mi.ConvProblem(n=1, c=8, k=8, size=(8, 8), filter=1)

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from miopen_py.dtypes import numpy_dtype
+from miopen_py.contracts.dtypes import numpy_dtype
+from miopen_py.contracts.problem import Operand
+from miopen_py.contracts.target import Runtime
 from miopen_py.errors import BadOperand
-from miopen_py.problem import Operand
-from miopen_py.target import Runtime
 
 _ALIGNMENT = 64
 _KEPT_WORKSPACE_BYTES = 256 << 20

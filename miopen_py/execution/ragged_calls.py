@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
 
-from miopen_py import calls
+from miopen_py.contracts.problem import Operand, Problem, RaggedProblem
+from miopen_py.contracts.solver import Context
+from miopen_py.contracts.target import Runtime
 from miopen_py.errors import BadOperand, PerformanceWarning
-from miopen_py.problem import Operand, Problem, RaggedProblem
-from miopen_py.solver import Context
-from miopen_py.target import Runtime
+from miopen_py.execution import calls
 
 _COSTLY_COPY_BYTES = 16 << 20
 

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable
 from typing import TypeVar
 
-from miopen_py import changes, provenance
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Solver
+from miopen_py.discovery.families import builtin_solvers
+from miopen_py.discovery.plugins import check_solver_class, installed_solvers, problem_types
 from miopen_py.errors import BadSetting, PluginWarning, describe
-from miopen_py.families import builtin_solvers
-from miopen_py.plugins import check_solver_class, installed_solvers, problem_types
-from miopen_py.problem import Problem
-from miopen_py.solver import Solver
+from miopen_py.storage import changes, provenance
 
 SolverClass = TypeVar("SolverClass", bound=type[Solver])
 

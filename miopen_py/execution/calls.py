@@ -9,10 +9,10 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+from miopen_py.contracts.problem import Operand, Problem
+from miopen_py.contracts.solver import Context, Plan, Solver
+from miopen_py.contracts.target import Runtime
 from miopen_py.errors import BadOperand, Error, SolverError, describe
-from miopen_py.problem import Operand, Problem
-from miopen_py.solver import Context, Plan, Solver
-from miopen_py.target import Runtime
 
 Call = Callable[[tuple[Any, ...], Any, dict[str, Any]], Any]
 

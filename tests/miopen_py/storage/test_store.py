@@ -17,8 +17,8 @@ import processes
 import toys
 from command_line import invoke
 from finddb import Outcome, Trial, connections
-from miopen_py import store_sources
 from miopen_py.selection import dispatcher
+from miopen_py.storage import store_sources
 from toys import Axpy, solver
 
 Fast, Unknown = solver("Fast", 0.9, ms=2), solver("Unknown", ms=1)

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from miopen_py.contracts.problem import Operand, Problem
 from miopen_py.errors import Error
-from miopen_py.problem import Operand, Problem
 from miopen_py.selection.rules import SelectionRules
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from miopen_py.dtypes import numpy_dtype
-from miopen_py.problem import Operand
+from miopen_py.contracts.dtypes import numpy_dtype
+from miopen_py.contracts.problem import Operand
 
 # Larger operands repeat this many values: a prime, so no tile or stride lines up with the period.
 _PERIOD = 1_048_573

@@ -16,8 +16,8 @@ from functools import cache, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from miopen_py.solver import Solver
-from miopen_py.target import Target
+from miopen_py.contracts.solver import Solver
+from miopen_py.contracts.target import Target
 from miopen_py.version import __version__
 
 _digests: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()

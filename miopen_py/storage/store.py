@@ -13,10 +13,10 @@ import attrs
 
 import finddb
 from finddb import Hardware, Location, Outcome, Record, Trial
-from miopen_py import changes
+from miopen_py.contracts.target import Target
 from miopen_py.errors import DatabaseError, DatabaseWarning
-from miopen_py.store_sources import MiopenSource, Source, patiently, system_sources
-from miopen_py.target import Target
+from miopen_py.storage import changes
+from miopen_py.storage.store_sources import MiopenSource, Source, patiently, system_sources
 
 if TYPE_CHECKING:
     from finddb.database import FindDb

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from miopen_py import tables
+from miopen_py.display import tables
 
 _STYLE = """
 :root { color-scheme: light dark; --accent: #3b73c4; --warning: #c8561a; --rule: #8884; }

@@ -1,0 +1,1 @@
+"""What a problem, a solver and a target must provide, with the helpers for writing one."""

@@ -1,0 +1,1 @@
+"""A handle's view of its find-dbs, and what makes a stored measurement current."""
