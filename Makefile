@@ -3,9 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The version that the project is tested with; `make test TORCH=torch` takes the newest.
 TORCH ?= torch==2.13.0
+BENCH := $(BIN)/python -m benchmarks
+EVERY_DIRECTION := --direction fwd,bwd,wrw
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
-.PHONY: demo test test-gpu test-install test-reported lint interface clean
+.PHONY: demo test test-gpu test-install test-reported lint interface bench bench-gpu clean
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -49,6 +51,41 @@ test-gpu:
 # Adds new public names, flags and JSON fields to the list that every later release must keep.
 interface: $(VENV)/installed-test
 	RECORD_INTERFACE=1 $(BIN)/pytest tests/promises/test_interface.py
+
+$(VENV)/installed-bench: $(VENV)/installed-test
+	$(BIN)/python -m pip install --quiet onnxruntime onnxscript
+	$(BIN)/python -m pip install --quiet --no-deps fbgemm-gpu-cpu==1.8.0
+	@touch $@
+
+# The CPU figures of docs/performance.md, but for those that need MIOpen's own files. Keep the machine idle.
+bench: $(VENV)/installed-bench
+	$(BENCH).cpu_layers mobilenetv2 efficientnet $(EVERY_DIRECTION) --save
+	$(BENCH).cpu_layers resnet50 resnext50 convnext $(EVERY_DIRECTION) --rounds 4 --save
+	$(BENCH).cpu_layers inception audio vgg16 resnet3d $(EVERY_DIRECTION) --rounds 3 --save
+	$(BENCH).cpu_layers unet $(EVERY_DIRECTION) --rounds 2 --save
+	$(BENCH).cpu_layers resnet50 --batch 1 --save
+	$(BENCH).cpu_layers resnet50 --page-faults --rounds 4 --save
+	$(BENCH).cpu_layers resnet50 --tuned --rounds 4 --save
+	$(BENCH).cpu_report
+	$(BENCH).cpu_types resnet50 $(EVERY_DIRECTION)
+	$(BENCH).cpu_types vgg16
+	$(BENCH).cpu_unseen
+	$(BENCH).cpu_overheads
+	$(BENCH).cpu_overheads resnet50 mobilenetv2
+	$(BENCH).cpu_tuning resnet50 mobilenetv2 --rounds 4
+	$(BENCH).cpu_tuning resnet50 --direction bwd --layout NCHW --rounds 4
+	$(BENCH).cpu_tuning resnet50 --direction wrw --rounds 4
+	$(BENCH).cpu_tuning vgg16 resnet3d unet --batch 1 --rounds 4
+	$(BENCH).cpu_tuning audio --batch 2 --rounds 4
+	$(BENCH).models cpu --budget 1.5
+	for suite in main shapes options; do $(BENCH).cpu_embeddings --suite $$suite || exit; done
+	$(BENCH).framework
+	$(BENCH).tuning
+	for kind in import commands timestamps training verbose; do $(BENCH).miopen_scale $$kind || exit; done
+
+bench-gpu:
+	for name in gpu_layers gpu_overheads gpu_embeddings; do $(PYTHON) -m benchmarks.$$name || exit; done
+	$(PYTHON) -m benchmarks.models gpu --budget 0.5
 
 clean:
 	rm -rf $(VENV) .demo

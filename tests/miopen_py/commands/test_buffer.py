@@ -122,6 +122,7 @@ def test_a_command_that_synchronises_falls_back_with_one_warning(handle):
         1,
         [(False, 6)],
     )
+    assert chain.last.new_empty(64).uniform_().std() > 0  # PyTorch's generator still works
 
 
 def test_a_failed_recording_falls_back_with_one_warning():
