@@ -21,8 +21,9 @@ SMALLEST_MS, LEAST_RATIO = 0.2, 0.9
 INTRODUCTION = """# CPU figures, layer by layer
 
 `python -m benchmarks.cpu_report` writes this page from `benchmarks/results/cpu/`. The hardware, the
-method and the plot are in [Performance](../performance.md). A ratio is PyTorch's time over ours. "Of peak" is the
-direct method's arithmetic at the FMA rate measured in the same rounds, so Winograd can exceed 100%.
+method and the plot are in [Performance](../performance.md). A ratio is PyTorch's time over ours.
+"Of peak" is the direct method's arithmetic at the FMA rate measured in the same rounds, so Winograd can
+exceed 100%.
 "3x3 stride 1" stands for three taps along every axis, so it covers 3x3x3 and the 1D filters of three taps.
 """
 
