@@ -63,9 +63,9 @@ class Workload(list[Any]):
 def directions(text: Any, kind: Any) -> Iterable[Any]:
     if not isinstance(text, str):
         return [text]
-    words = dict.fromkeys(word.strip() for word in text.lower().split(","))
-    every = embedding.DIRECTIONS if issubclass(kind, EmbeddingProblem) else conv.DIRECTIONS
-    return every if "all" in words else words
+    if text.lower() == "all":
+        return embedding.DIRECTIONS if issubclass(kind, EmbeddingProblem) else conv.DIRECTIONS
+    return dict.fromkeys(word.strip() for word in text.split(","))
 
 
 def _changed(problem: Any, batch: Any, dtype: Any, layout: Any, direction: Any) -> Any:

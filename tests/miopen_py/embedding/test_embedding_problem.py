@@ -98,3 +98,5 @@ def test_overrides():
     }
     with pytest.raises(mi.BadProblem, match="direction must be one of fwd, bwd"):
         mi.load_workload("dlrm", direction="wrw")
+    with pytest.raises(mi.BadProblem, match="direction must be one of"):
+        mi.load_workload("dlrm", direction="all,sideways")
