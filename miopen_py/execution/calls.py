@@ -6,6 +6,7 @@ All that can be decided from the problem is decided once, so a call pays for its
 from __future__ import annotations
 
 import numbers
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -24,6 +25,13 @@ def build_plan(ctx: Context, solver: Solver, canonical: Problem, config: Mapping
     if not callable(built):
         raise TypeError(f"GetSolution must return a function or a miopen_py.Plan, not {built!r}")
     return Plan(built)
+
+
+def workspace_size(solver: Solver, ctx: Context, problem: Problem, config: Mapping[str, Any]) -> int:
+    size = operator.index(solver.GetWorkspaceSize(ctx, problem, config))
+    if not 0 <= size < 2**63:
+        raise ValueError(f"it returned {size}")
+    return size
 
 
 def positional(problem: Problem) -> list[Operand]:
@@ -92,13 +100,12 @@ def checked_call(
     updated = [operand.name for operand in problem.operands if operand.access == "update"]
     has_keywords = bool(named or problem.scalars)
     overlaps, take, release = runtime.overlaps, runtime.take_workspace, runtime.release_workspace
-    run = plan.run
-    run_without_out = _without_out(plan.produce, len(inputs)) if plan.produce and written else None
+    run, produce = plan.run, plan.produce if written else None
     if problem.empty:
         run, workspace_bytes = _zeroing(runtime, len(inputs)), 0
     elif problem.canonical() is not problem:
-        run = _canonical_run(problem, inputs, run)
-        run_without_out = run_without_out and _canonical_run(problem, inputs, run_without_out)
+        run = _canonical_run(problem, inputs, run, takes_out=True)
+        produce = produce and _canonical_run(problem, inputs, produce, takes_out=False)
 
     def refuse_overlap(name: str, array: Any, operands: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         given = [*zip([operand.name for operand in inputs], operands, strict=True), *keywords.items()]
@@ -113,7 +120,7 @@ def checked_call(
         arrays = [accept(array) for accept, array in zip(acceptors, operands)]  # noqa: B905
         ready = accept_keywords(keywords) if has_keywords or keywords else keywords
         if out is None:
-            out = destination = None if run_without_out else allocate()
+            out = destination = None if produce else allocate()
         else:
             destination = accept_out(out)
             if named:
@@ -126,8 +133,8 @@ def checked_call(
             refuse_overlap(name, array, operands, keywords)
         workspace = take(workspace_bytes)
         try:
-            if out is None and run_without_out and written:
-                return run_without_out(*arrays, None, workspace, **ready).reshape(written.shape)
+            if out is None and produce and written:
+                return produce(*arrays, workspace, **ready).reshape(written.shape)
             run(*arrays, destination, workspace, **ready)
         except Exception as error:
             blame(runtime, f"{solver} failed on {problem.label()}", error)
@@ -136,10 +143,6 @@ def checked_call(
         return out
 
     return call
-
-
-def _without_out(produce: Callable[..., Any], position: int) -> Callable[..., Any]:
-    return lambda *arguments, **keywords: produce(*arguments[:position], arguments[-1], **keywords)
 
 
 def refuse_out(out: Any) -> Any:
@@ -183,18 +186,20 @@ def number(name: str, value: Any) -> float:
     raise BadOperand(f"{name} must be a finite number, not {value!r}")
 
 
-def _canonical_run(problem: Problem, inputs: list[Operand], run: Callable[..., Any]) -> Callable[..., Any]:
+def _canonical_run(
+    problem: Problem, inputs: list[Operand], run: Callable[..., Any], *, takes_out: bool
+) -> Callable[..., Any]:
     """Reorders and reshapes the caller's operands into those of the canonical problem."""
     canonical = problem.canonical()
     shapes = {operand.name: operand.shape for operand in canonical.operands}
     source = {problem.canonical_name(operand.name): index for index, operand in enumerate(inputs)}
     moves = [(source[o.name], o.shape) for o in positional(canonical) if o.name in source]
-    if written := result(canonical):
+    if takes_out and (written := result(canonical)):
         moves.append((len(inputs), written.shape))
     passed_on = len(moves)
 
     def run_canonical(*arguments: Any, **keywords: Any) -> Any:
-        arrays = [None if arguments[i] is None else arguments[i].reshape(shape) for i, shape in moves]
+        arrays = [arguments[index].reshape(shape) for index, shape in moves]
         named = {name: v.reshape(shapes[name]) if name in shapes else v for name, v in keywords.items()}
         return run(*arrays, *arguments[passed_on:], **named)
 

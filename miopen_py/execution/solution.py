@@ -9,7 +9,14 @@ from miopen_py.contracts.problem import Problem, RaggedProblem
 from miopen_py.contracts.solver import Context, Plan, Traits
 from miopen_py.errors import BadOperand, Error, SolverError, describe
 from miopen_py.execution import ragged_calls
-from miopen_py.execution.calls import Call, blame, build_plan, checked_call, plan_with_constant
+from miopen_py.execution.calls import (
+    Call,
+    blame,
+    build_plan,
+    checked_call,
+    plan_with_constant,
+    workspace_size,
+)
 from miopen_py.locks import ProcessLock
 
 if TYPE_CHECKING:
@@ -104,7 +111,7 @@ class Solution:
                 problem,
                 self.solver,
                 plan.run,
-                lambda fitted: int(running.solver.GetWorkspaceSize(ctx, fitted, dict(running.config))),
+                lambda fitted: workspace_size(running.solver, ctx, fitted, dict(running.config)),
             )
         return checked_call(ctx.target.runtime, problem, self.solver, plan, running.workspace, bound)
 

@@ -130,12 +130,10 @@ class Ranking:
     def by_wti(self) -> Iterator[Choice]:
         if self.screen.rules.skipped("wti") is not None:
             return
-        screen, canonical = self.screen, self.canonical
-        usable = [solver for solver in self.solvers.values() if screen.refusal(solver, canonical) is None]
-        scored = [(self.wti(solver), solver) for solver in usable if solver.name not in self._unbuildable]
+        scored = [(self.wti(one), one) for one in self.solvers.values() if self.refusal(one) is None]
         scored.sort(key=itemgetter(0), reverse=True)  # stable, so ties keep registration order
         for wti, solver in scored:
-            if wti < 0 or not screen.is_dynamic(solver):
+            if wti < 0 or not self.screen.is_dynamic(solver):
                 continue
             if isinstance(option := self.default_option(solver), Option):
                 yield Choice(option, "wti", wti)

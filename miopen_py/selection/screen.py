@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
@@ -14,6 +13,7 @@ import attrs
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import ACCURACIES, Config, Context, Refusal, Solver, Traits
 from miopen_py.errors import BadSetting, PluginWarning, describe
+from miopen_py.execution.calls import workspace_size
 from miopen_py.selection.rules import SelectionRules
 
 _ALWAYS_JSON = frozenset([str, int, bool, type(None)])
@@ -46,13 +46,6 @@ def plain_config(config: Any) -> dict[str, Any]:
 
 def _is_json_scalar(value: Any) -> bool:
     return type(value) in _ALWAYS_JSON or (type(value) is float and math.isfinite(value))
-
-
-def _workspace_size(solver: Solver, ctx: Context, problem: Problem, config: dict[str, Any]) -> int:
-    size = operator.index(solver.GetWorkspaceSize(ctx, problem, config))
-    if not 0 <= size < 2**63:
-        raise ValueError(f"it returned {size}")
-    return size
 
 
 class Screen:
@@ -147,7 +140,7 @@ class Screen:
                 return verdict if isinstance(verdict, Refusal) else _INVALID_CONFIG
             step = "GetWorkspaceSize"
             size: Any = (
-                partial(_workspace_size, solver, ctx, problem, config) if workspace is None else workspace
+                partial(workspace_size, solver, ctx, problem, config) if workspace is None else workspace
             )
             if workspace is None and not (solver.defers_workspace and ctx.workspace_limit is None):
                 size = size()

@@ -18,6 +18,7 @@ from miopen_py.contracts.solver import Refusal, Solver
 from miopen_py.discovery.plugins import check_solver_class, problem_types
 from miopen_py.discovery.registry import Registry
 from miopen_py.errors import NoSolution
+from miopen_py.execution.calls import workspace_size
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
 from miopen_py.selection.screen import Option
@@ -109,7 +110,7 @@ def _check_options(handle: Handle, problem: Problem, options: list[Option]) -> N
         for shape in problem.other_call_shapes:
             call = problem.fitted(shape)
             sized = [
-                attrs.evolve(o, workspace=o.solver.GetWorkspaceSize(ctx, call, o.config)) for o in options
+                attrs.evolve(o, workspace=workspace_size(o.solver, ctx, call, o.config)) for o in options
             ]
             _check_on(Bench(ctx, problem, call=call), handle, problem, sized, f" with {shape}")
 

@@ -34,6 +34,10 @@ def handle_for(given: Handle | None, device: torch.device) -> Handle | None:
     return twin if device_of(given) == device else None
 
 
+def why_unserved(given: Handle | None, device: torch.device) -> str:
+    return f"{'the handle has' if given else 'there are'} no kernels for {device}"
+
+
 def is_host(handle: Handle) -> bool:
     """Whether its solutions take NumPy arrays."""
     return isinstance(handle.target.runtime, HostRuntime)

@@ -110,7 +110,7 @@ class EmbeddingTables(torch.nn.Module):
     def _handle(self) -> Handle:
         device, given = self.weights[0].device, self._kept.handle
         if (handle := devices.handle_for(given, device)) is None:
-            raise BadOperand(f"{'the handle has' if given else 'there are'} no kernels for {device}")
+            raise BadOperand(devices.why_unserved(given, device))
         return handle
 
     def _call(self, problem: EmbeddingProblem, **arguments: Any) -> None:

@@ -53,7 +53,7 @@ class Session:
 
     def handle_for(self, device: torch.device) -> Handle:
         if (handle := devices.handle_for(self.handle, device)) is None:
-            raise Unsupported(f"{'the handle has' if self.handle else 'there are'} no kernels for {device}")
+            raise Unsupported(devices.why_unserved(self.handle, device))
         return handle
 
     def convolve(self, name: str, note: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:

@@ -19,10 +19,7 @@ from miopen_py.files.reading import LONGEST_LINE
 from miopen_py.keys import KeyedProblem, problem_of_key
 from miopen_py.workloads.workload import directions
 
-_FIELDS = {
-    kind: [field.name for field in attrs.fields(kind) if field.init]
-    for kind in (ConvProblem, EmbeddingProblem)
-}
+_FIELDS = {kind: list(attrs.fields_dict(kind)) for kind in (ConvProblem, EmbeddingProblem)}
 _REQUIRED = {ConvProblem: ("n", "c", "k", "size", "filter"), EmbeddingProblem: ("tables", "batch")}
 _FUSION_FIELDS = ("bias", "residual", "activation", "alpha", "beta", "gamma")
 _NOTES = ("kind", "name", "comment")

@@ -13,6 +13,7 @@ import miopen_py as mi
 from solvers.cpu.jit.kernel import Kernel, Routine
 from solvers.cpu.jit.program import Launch, Program, Stage
 from solvers.cpu.kernels import glue
+from solvers.cpu.sizing import ceil_div
 
 if TYPE_CHECKING:
     from solvers.cpu.runtime import CpuRuntime
@@ -68,7 +69,7 @@ def linear(runtime: CpuRuntime, x: np.ndarray, w: np.ndarray, bias: Any, out: np
 
 
 def _blocks(count: int) -> int:
-    return -(-count // glue.BLOCK)
+    return ceil_div(count, glue.BLOCK)
 
 
 @functools.lru_cache(maxsize=256)
