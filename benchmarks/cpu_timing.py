@@ -92,8 +92,9 @@ def torch_call(problem: mi.ConvProblem, operands: tuple[np.ndarray, np.ndarray])
 
 def _multiply_adds(k: Builder) -> None:
     task = k.arguments(Task)
-    factor, term = task.scratch[0], task.scratch[k.lanes]
-    sums = [Variable(task.scratch[i]) for i in range(_PEAK_SUMS)]
+    # Whatever lies in scratch may be subnormal, which slows Intel's cores a hundredfold.
+    factor, term, *starts = (k.zero().constant(1 / (i + 2)).opaque() for i in range(_PEAK_SUMS + 2))
+    sums = [Variable(start) for start in starts]
     with k.loop(_PEAK_STEPS):
         for total in sums:
             total.value = total.value * factor + term
