@@ -60,7 +60,7 @@ class Entry:
             return _solution_entry(target, command, operands, keywords)
         if isinstance(command, Command):
             run = partial(command.function, *operands, **keywords)
-            launches_of = target.runtime.launches_of if isinstance(command, KernelCommand) else None
+            launches_of = target.runtime._glue.launches_of if isinstance(command, KernelCommand) else None
             step = Step(run, partial(launches_of, run) if launches_of else None)
             return cls(command, operands, keywords, command.category, step=lambda workspace: step)
         if not callable(command):

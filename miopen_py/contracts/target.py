@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from miopen_py.contracts.glue import GlueKernels, NoGlueKernels
 from miopen_py.contracts.problem import Operand, Problem
 from miopen_py.errors import Error
 from miopen_py.selection.rules import SelectionRules
@@ -57,15 +58,7 @@ class Runtime(ABC):
     compiles: int = 0
     # Above 1, the tuner hands many candidates' kernels to one `compile` call ahead of their trials.
     parallel_compiles: int = 1
-    # `max_pool(x, out, window, stride, pad)` of floating-point (N, H, W, C) images, if there is a kernel.
-    max_pool: Callable[..., None] | None = None
-    # `transpose(x, out)` of floating-point (N, A, B) matrices into (N, B, A), if there is a kernel.
-    transpose: Callable[..., None] | None = None
-    # Likewise `mean(x, out)` of (N, A, B) into (N, B), and `linear(x, w, bias, out)` for a few rows.
-    mean: Callable[..., None] | None = None
-    linear: Callable[..., None] | None = None
-    # Takes a function that calls only those kernels, and returns their native records in place of running.
-    launches_of: Callable[[Callable[[], Any]], Any] | None = None
+    _glue: GlueKernels = NoGlueKernels()
 
     @abstractmethod
     def acceptor(self, operand: Operand) -> Callable[[Any], Any]:
@@ -115,9 +108,6 @@ class Runtime(ABC):
 
     def compile(self, kernels: Sequence[Any]) -> None:  # noqa: B027
         """Make `Plan.kernels` runnable. If some fail, build the others and then raise."""
-
-    def compile_glue(self, dtype: str) -> None:  # noqa: B027
-        """Build `max_pool` and its like ahead of their first call, as far as they do not depend on sizes."""
 
     def capturing(self) -> bool:
         """Whether launches are being recorded, so that nothing may be measured or synchronised."""

@@ -116,7 +116,7 @@ def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
 
 def copy(handle: Handle, source: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
     """The target's own kernel changes the layout: PyTorch's crawls where sides are powers of two."""
-    transpose = handle.target.runtime.transpose
+    transpose = handle.target.runtime._glue.transpose
     if transpose is None or source.numel() < _WORTH_TRANSPOSING or not _are_transposed(source, out):
         return out.copy_(source)
     x, y = (array(handle, _as_matrices(tensor)) for tensor in (source, out))

@@ -49,7 +49,7 @@ def _is_packed(tensor: torch.Tensor) -> bool:
 
 
 def _max_pool(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | None:
-    kernel = handle.target.runtime.max_pool
+    kernel = handle.target.runtime._glue.max_pool
     is_usual = per_axis(node.argument(4, "dilation", 1), 2) == (1, 1) and not node.argument(5, "ceil_mode")
     if kernel is None or x.dim() != 4 or not is_usual:
         return None
@@ -69,7 +69,7 @@ def _global_average(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | Non
         is_global = node.argument(1, "dim") in ((2, 3), [2, 3], (-2, -1), [-2, -1], (-1, -2), [-1, -2])
     else:
         is_global = node.argument(1, "output_size") in (1, (1, 1), [1, 1])
-    kernel = handle.target.runtime.mean
+    kernel = handle.target.runtime._glue.mean
     if kernel is None or not is_global or x.dim() != 4 or x.shape[2:].numel() > _MOST_AVERAGED_PIXELS:
         return None
     images, channels = x.shape[:2]
@@ -82,7 +82,7 @@ def _global_average(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | Non
 
 
 def _linear(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | None:
-    kernel, weights = handle.target.runtime.linear, [value.constant for value in node.reads[1:]]
+    kernel, weights = handle.target.runtime._glue.linear, [value.constant for value in node.reads[1:]]
     if (
         kernel is None
         or x.dim() != 2

@@ -82,7 +82,7 @@ class OptimizedModule(torch.nn.Module):
             api.tune([p for h, p in found if h is handle], handle, budget_s=budget_s) for handle in handles
         ]
         for handle, dtype in {(handle, p.operands[0].dtype) for handle, p in found if p.timed_bound}:
-            handle.target.runtime.compile_glue(dtype)
+            handle.target.runtime._glue.compile(dtype)
         return reports[0].joined(*reports[1:])
 
     def report(self) -> ModelReport:

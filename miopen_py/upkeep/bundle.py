@@ -110,6 +110,6 @@ def _compile(handle: Handle, draft: Path, keys: list[str]) -> tuple[int, int]:
                     Solution(ranking.screen.ctx, problem, choice).compile()
                     problems.add(key)
                 if problem.timed_bound:  # as a model's layers are, between which other kernels run
-                    user.target.runtime.compile_glue(problem.operands[0].dtype)
+                    user.target.runtime._glue.compile(problem.operands[0].dtype)
             kernels += user.stats.compiles
     return len(problems), kernels

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
-DTYPES = ("fp32", "fp16", "bf16")
+_DTYPES = ("fp32", "fp16", "bf16")
 _EMITTERS = (glue.transpose, glue.mean, glue.max_pool, glue.linear)
 _WORTH_THREADS_ELEMENTS = 1 << 15
 
@@ -31,41 +31,51 @@ def kernel_of(dtype: str) -> Kernel:
     return Kernel(_EMITTERS, (dtype,))
 
 
-def launches_of(function: Callable[[], Any]) -> list[Launch]:
-    launches: list[Launch] = []
-    token = _recorded.set(launches)
-    try:
-        function()
-    finally:
-        _recorded.reset(token)
-    return launches
+class CpuGlue:
+    def __init__(self, runtime: CpuRuntime) -> None:
+        self._runtime = runtime
 
+    def compile(self, dtype: str) -> None:
+        if dtype in _DTYPES:
+            self._runtime.compile([kernel_of(dtype)])
 
-def transpose(runtime: CpuRuntime, x: np.ndarray, out: np.ndarray) -> None:
-    matrices, rows, columns = x.shape
-    tasks = matrices * _blocks(rows) * _blocks(columns)
-    shapes = (("x", x.shape), ("out", (matrices, columns, rows)))
-    _kernel(runtime, glue.transpose, x.dtype, glue.Matrices(rows, columns), tasks, shapes)(x=x, out=out)
+    def launches_of(self, function: Callable[[], Any]) -> list[Launch]:
+        launches: list[Launch] = []
+        token = _recorded.set(launches)
+        try:
+            function()
+        finally:
+            _recorded.reset(token)
+        return launches
 
+    def transpose(self, x: np.ndarray, out: np.ndarray) -> None:
+        matrices, rows, columns = x.shape
+        tasks = matrices * _blocks(rows) * _blocks(columns)
+        shapes = (("x", x.shape), ("out", (matrices, columns, rows)))
+        _kernel(self._runtime, glue.transpose, x.dtype, glue.Matrices(rows, columns), tasks, shapes)(
+            x=x, out=out
+        )
 
-def mean(runtime: CpuRuntime, x: np.ndarray, out: np.ndarray) -> None:
-    matrices, rows, columns = x.shape
-    tasks, shapes = matrices * _blocks(columns), (("x", x.shape), ("out", (matrices, columns)))
-    _kernel(runtime, glue.mean, x.dtype, glue.Matrices(rows, columns), tasks, shapes)(x=x, out=out)
+    def mean(self, x: np.ndarray, out: np.ndarray) -> None:
+        matrices, rows, columns = x.shape
+        tasks, shapes = matrices * _blocks(columns), (("x", x.shape), ("out", (matrices, columns)))
+        _kernel(self._runtime, glue.mean, x.dtype, glue.Matrices(rows, columns), tasks, shapes)(x=x, out=out)
 
+    def max_pool(self, x: np.ndarray, out: np.ndarray, *geometry: Sequence[int]) -> None:
+        (images, *size, channels), out_size = x.shape, out.shape[1:3]
+        h, w = map(glue.PooledAxis, size, out_size, *geometry)
+        tasks, shapes = images * h.out_size, (("x", x.shape), ("out", (images, *out_size, channels)))
+        _kernel(self._runtime, glue.max_pool, x.dtype, glue.Pooling(h, w, channels), tasks, shapes)(
+            x=x, out=out
+        )
 
-def max_pool(runtime: CpuRuntime, x: np.ndarray, out: np.ndarray, *geometry: Sequence[int]) -> None:
-    (images, *size, channels), out_size = x.shape, out.shape[1:3]
-    h, w = map(glue.PooledAxis, size, out_size, *geometry)
-    tasks, shapes = images * h.out_size, (("x", x.shape), ("out", (images, *out_size, channels)))
-    _kernel(runtime, glue.max_pool, x.dtype, glue.Pooling(h, w, channels), tasks, shapes)(x=x, out=out)
-
-
-def linear(runtime: CpuRuntime, x: np.ndarray, w: np.ndarray, bias: Any, out: np.ndarray) -> None:
-    (rows, inputs), features = x.shape, len(w)
-    shapes = (("x", x.shape), ("w", (features, inputs)), ("out", (rows, features)), ("bias", (features,)))
-    sizes = glue.Linear(rows, inputs, features, bias is not None)
-    _kernel(runtime, glue.linear, x.dtype, sizes, _blocks(features), shapes)(x=x, w=w, bias=bias, out=out)
+    def linear(self, x: np.ndarray, w: np.ndarray, bias: Any, out: np.ndarray) -> None:
+        (rows, inputs), features = x.shape, len(w)
+        shapes = (("x", x.shape), ("w", (features, inputs)), ("out", (rows, features)), ("bias", (features,)))
+        sizes = glue.Linear(rows, inputs, features, bias is not None)
+        _kernel(self._runtime, glue.linear, x.dtype, sizes, _blocks(features), shapes)(
+            x=x, w=w, bias=bias, out=out
+        )
 
 
 def _blocks(count: int) -> int:
@@ -81,7 +91,7 @@ def _kernel(
     tasks: int,
     shapes: Sequence[tuple[str, Shape]],
 ) -> Callable[..., None]:
-    name = next((name for name in DTYPES if dtype == mi.numpy_dtype(name)), None)
+    name = next((name for name in _DTYPES if dtype == mi.numpy_dtype(name)), None)
     if name is None:
         raise mi.BadOperand(f"x must have a floating-point type of at most 32 bits, not {dtype}")
     operands = [mi.Operand(role, shape, name, "write" if role == "out" else "read") for role, shape in shapes]

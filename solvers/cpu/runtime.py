@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import miopen_py as mi
-from solvers.cpu import glue
 from solvers.cpu.embedding.ranges import RangeChecker
+from solvers.cpu.glue import CpuGlue
 from solvers.cpu.jit import pool, scheduler
 from solvers.cpu.jit.cache import KernelCache
 from solvers.cpu.jit.kernel import Kernel
@@ -30,20 +30,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 class CpuRuntime(mi.HostRuntime):
     def __init__(self, cache: KernelCache, threads: int) -> None:
         self.cache, self.threads = cache, threads
-        self.transpose = functools.partial(glue.transpose, self)
-        self.max_pool = functools.partial(glue.max_pool, self)
-        self.mean = functools.partial(glue.mean, self)
-        self.linear = functools.partial(glue.linear, self)
-        self.launches_of = glue.launches_of
+        self._glue = CpuGlue(self)
 
     def compile(self, kernels: Sequence[Kernel]) -> None:
         for kernel in kernels:
             if self.cache.load(kernel):
                 self.compiles += 1
-
-    def compile_glue(self, dtype: str) -> None:
-        if dtype in glue.DTYPES:
-            self.compile([glue.kernel_of(dtype)])
 
     @functools.cached_property
     def pool(self) -> pool.Pool:

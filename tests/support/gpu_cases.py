@@ -155,7 +155,7 @@ def pooling_faults():
         x[1, 3, 2, 4] = torch.nan
         expected = torch.max_pool2d(x.movedim(-1, 1), *geometry, ceil_mode=True).movedim(1, -1)
         out = torch.zeros(expected.shape, dtype=dtype, device=runtime.device)
-        runtime.max_pool(x, out, *geometry)
+        runtime._glue.max_pool(x, out, *geometry)
         if not torch.allclose(out, expected, rtol=0, atol=0, equal_nan=True):
             found.append(f"{channels} channels with {geometry}")
     return found

@@ -2,17 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 import miopen_py as mi
+from solvers.gpu.device.glue import GpuGlue
 from solvers.gpu.device.launch import ALIGNMENT, BoundLaunch, Launch
 from solvers.gpu.embedding.bounds import RangeChecker
-from solvers.gpu.planning.pooling import max_pool_launch
-from solvers.gpu.planning.views import Sides
 
 TORCH_TYPES = {
     "fp32": torch.float32,
@@ -29,7 +28,7 @@ class TensorRuntime(mi.Runtime):
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._no_workspace: Any = None
-        self._pooling = lru_cache(maxsize=64)(self._plan_pooling)
+        self._glue = GpuGlue(self, {torch_type: name for name, torch_type in TORCH_TYPES.items()})
 
     @abstractmethod
     def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
@@ -88,19 +87,6 @@ class TensorRuntime(mi.Runtime):
         if self._no_workspace is None:
             self._no_workspace = torch.empty(0, dtype=torch.uint8, device=self.device)
         return self._no_workspace
-
-    def max_pool(self, x: Any, out: Any, window: Sides, stride: Sides, pad: Sides) -> None:
-        """Pools floating-point (N, H, W, C) images into `out`, whose height and width the caller chose."""
-        if out.numel():
-            geometry = (tuple(window), tuple(stride), tuple(pad))
-            accept_x, accept_out, launches = self._pooling(x.dtype, x.shape, out.shape[1:3], *geometry)
-            self.submit(launches, (accept_x(x), None, accept_out(out)), ())
-
-    def _plan_pooling(self, torch_type: torch.dtype, shape: Sides, out_size: Sides, *geometry: Sides) -> Any:
-        dtype = next(name for name, known in TORCH_TYPES.items() if known == torch_type)
-        out = mi.Operand("out", (shape[0], *out_size, shape[3]), dtype, "write")
-        launch = max_pool_launch(dtype, shape, out_size, *geometry)
-        return self.acceptor(mi.Operand("x", shape, dtype)), self.acceptor(out), [self.bind(launch, 0)]
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError | torch.OutOfMemoryError)

@@ -20,7 +20,7 @@ def test_transposing_is_exact_and_stays_inside_its_output(runtime, dtype, shape)
     x = np.random.default_rng(0).normal(size=shape).astype(mi.numpy_dtype(dtype))
     room = np.full(x.size + 32, 7, x.dtype)
     out = room[16:-16].reshape(shape[0], shape[2], shape[1])
-    runtime.transpose(x, out)
+    runtime._glue.transpose(x, out)
     assert np.array_equal(out, x.transpose(0, 2, 1))
     assert (room[:16] == 7).all() and (room[-16:] == 7).all()
 
@@ -32,7 +32,7 @@ def test_max_pooling_follows_pytorch_with_nans_and_infinities(runtime, dtype, ch
     x = np.random.default_rng(0).normal(size=(2, 9, 12, channels)).astype(mi.numpy_dtype(dtype))
     x[0, 3, 4], x[1, :4, :4] = np.nan, -np.inf
     expected = torch.max_pool2d(torch.from_numpy(x).movedim(-1, 1), *geometry).movedim(1, -1).numpy()
-    runtime.max_pool(x, out := np.empty(expected.shape, x.dtype), *geometry)
+    runtime._glue.max_pool(x, out := np.empty(expected.shape, x.dtype), *geometry)
     assert np.array_equal(out, expected, equal_nan=True)
 
 
@@ -41,17 +41,19 @@ def test_max_pooling_follows_pytorch_with_nans_and_infinities(runtime, dtype, ch
 def test_means_and_linear_layers(runtime, dtype, tolerance, shape):
     rng, (rows, features, inputs) = np.random.default_rng(0), shape
     x, bias = (rng.normal(size=size).astype(mi.numpy_dtype(dtype)) for size in (shape, features))
-    runtime.mean(x, means := np.empty((rows, inputs), x.dtype))
+    runtime._glue.mean(x, means := np.empty((rows, inputs), x.dtype))
     np.testing.assert_allclose(means.astype(float), x.astype(float).mean(1), atol=tolerance)
     for given in (bias, None):
-        runtime.linear(means, x[0], given, out := np.empty((rows, features), x.dtype))
+        runtime._glue.linear(means, x[0], given, out := np.empty((rows, features), x.dtype))
         expected = means.astype(float) @ x[0].astype(float).T + (0 if given is None else bias.astype(float))
         np.testing.assert_allclose(out.astype(float), expected, atol=tolerance * np.abs(expected).max())
 
 
 def test_recorded_kernels_run_only_when_replayed(runtime):
     x, out = np.ones((1, 4, 8), np.float32), np.zeros((1, 8), np.float32)
-    replay = runtime.record([mi.Step(print, lambda: runtime.launches_of(lambda: runtime.mean(x, out)))])
+    replay = runtime.record(
+        [mi.Step(print, lambda: runtime._glue.launches_of(lambda: runtime._glue.mean(x, out)))]
+    )
     assert not out.any()
     x *= 3
     replay()
@@ -65,6 +67,6 @@ def test_they_compile_for_other_processors(isa):
 
 def test_a_wrong_operand_is_refused(runtime):
     with pytest.raises(mi.BadOperand, match="out must have shape"):
-        runtime.transpose(np.zeros((1, 4, 5), np.float32), np.zeros((1, 4, 5), np.float32))
+        runtime._glue.transpose(np.zeros((1, 4, 5), np.float32), np.zeros((1, 4, 5), np.float32))
     with pytest.raises(mi.BadOperand, match="float64"):
-        runtime.transpose(np.zeros((1, 4, 4)), np.zeros((1, 4, 4)))
+        runtime._glue.transpose(np.zeros((1, 4, 4)), np.zeros((1, 4, 4)))
