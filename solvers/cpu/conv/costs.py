@@ -1,9 +1,12 @@
 """The cost model behind WTI, in cycles of one core.
 
-The constants were fitted to the times of 260 layers on an AVX2 processor, under every config.
+The constants were fitted to the times of 260 layers on an AVX2 processor, under every config, and those
+for 16 lanes to 182 layers on one with AVX-512.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv.layer import Layer
@@ -14,11 +17,8 @@ ROW = 4.0  # listing one row of a product
 TILE = 80.0  # finding one Winograd tile
 
 # Per vector.
-NEAR_TRANSFORM, FAR_TRANSFORM = 3.5, 7.0  # into a Winograd plane that stays in the L2 cache, or does not
-PER_PLANE = 0.055  # added for each plane, since more of them crowd the caches
 FOLD = 8.0  # adding a column to the output
 _COPY, _TRANSPOSE = 5.0, 8.0
-_REREAD_L3, _REREAD_MEMORY = 0.015, 0.1
 
 _PICK = 20.0  # per pixel
 _STREAM = 1.25  # per element
@@ -27,6 +27,31 @@ _LONE_VECTOR = 0.7
 _L2_ELEMENTS = 96 << 10
 L3_ELEMENTS = 2 << 20  # the share that can be counted on
 _CALL = 15_000.0  # Python's part of a call, and waking the pool
+
+
+class _Planes(NamedTuple):
+    """Per vector of a Winograd plane. These costs are of cache traffic, so they grow with the vector."""
+
+    near: float  # transforming into a plane that stays in the L2 cache
+    far: float  # into one that does not
+    near_crowding: float  # added to these for each plane, since more of them crowd the caches
+    far_crowding: float
+    reread_l3: float  # for each row of a product
+    reread_memory: float
+
+
+_NARROW_PLANES = _Planes(3.5, 7.0, 0.0, 0.055, 0.015, 0.1)
+_WIDE_PLANES = _Planes(4.7, 8.4, 0.09, 0.23, 0.032, 0.3)
+
+
+def _planes(lanes: int) -> _Planes:
+    return _WIDE_PLANES if lanes > 8 else _NARROW_PLANES
+
+
+def transform(lanes: int, crowd: int, is_near: bool) -> float:
+    """One vector, into one of a `crowd` of planes."""
+    each = _planes(lanes)
+    return each.near + each.near_crowding * crowd if is_near else each.far + each.far_crowding * crowd
 
 
 def multiply(rows: float, vectors: float, depth: float, runs: float = 1) -> float:
@@ -86,8 +111,10 @@ def stream(vectors: float, lanes: int) -> float:
 
 def rereading(vectors: float, lanes: int) -> float:
     """What each row of a product pays for weights that do not stay in the L2 cache."""
-    elements = vectors * lanes
-    return vectors * (_REREAD_MEMORY if elements > L3_ELEMENTS else _REREAD_L3 * (elements > _L2_ELEMENTS))
+    elements, each = vectors * lanes, _planes(lanes)
+    if elements > L3_ELEMENTS:
+        return vectors * each.reread_memory
+    return vectors * each.reread_l3 * (elements > _L2_ELEMENTS)
 
 
 def wti(ctx: mi.Context, problem: mi.Problem, cycles: float) -> float:

@@ -19,6 +19,7 @@ from solvers.cpu.kernels import columns
 from solvers.cpu.kernels.columns import Columns, Reach, SpreadWeights
 from solvers.cpu.kernels.epilogue import constants_of
 from solvers.cpu.kernels.movers import gather_routine, scatter_routine
+from solvers.cpu.kernels.multiply import tile_for
 from solvers.cpu.kernels.tensors import Axes, View
 from solvers.cpu.sizing import LINE, ceil_div, round_up, useful_threads
 
@@ -147,7 +148,7 @@ def _images_per_pass(problem: mi.ConvProblem, form: _Form) -> int:
 
 
 def _product(ctx: mi.Context, layer: Layer) -> Program:
-    tile = implicit_gemm.tile_of(ctx.target.isa, layer)
+    tile = tile_for(ctx.target.isa, layer.filters)
     blocking = implicit_gemm.blocking_of(ctx, layer, tile, "none")
     return unshared_program(ctx, blocking, implicit_gemm.algorithm_of(blocking, tile, ctx.target.lanes))
 

@@ -12,10 +12,9 @@ from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.layer import Layer, layer_of, trimmed_layer_of
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.conv.shape import shape_of
-from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import direct
-from solvers.cpu.kernels.multiply import TileShape, default_tile, multiply_routine
+from solvers.cpu.kernels.multiply import TileShape, multiply_routine, tile_for
 from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up, useful_threads, wanted_tasks
 
@@ -127,20 +126,14 @@ def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: 
         rows //= 2
 
 
-def tile_of(isa: Isa, layer: Layer) -> TileShape:
-    """Three vectors of filters would leave a panel of one, which cannot keep the FMA units busy."""
-    usual = default_tile(isa)
-    return TileShape(4, 3) if usual.vectors == 2 and ceil_div(layer.filters, isa.lanes) == 3 else usual
-
-
 def workspace_bytes(ctx: mi.Context, layer: Layer, shared: str) -> int:
     if shared == "none":
         return 0
-    return blocking_of(ctx, layer, tile_of(ctx.target.isa, layer), shared).workspace_bytes
+    return blocking_of(ctx, layer, tile_for(ctx.target.isa, layer.filters), shared).workspace_bytes
 
 
 def plan(ctx: mi.Context, layer: Layer, shared: str) -> mi.Plan:
-    tile = tile_of(ctx.target.isa, layer)
+    tile = tile_for(ctx.target.isa, layer.filters)
     blocking = blocking_of(ctx, layer, tile, shared)
     return blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
 

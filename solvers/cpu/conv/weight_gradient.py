@@ -10,7 +10,7 @@ from solvers.cpu.conv.base import CpuConvSolver
 from solvers.cpu.conv.instances import TILES, suits
 from solvers.cpu.conv.layer import Layer
 from solvers.cpu.conv.weight_gemm import Estimate
-from solvers.cpu.kernels.multiply import TileShape, default_tile
+from solvers.cpu.kernels.multiply import TileShape, tile_for
 
 
 class _WeightGemmSolver(CpuConvSolver):
@@ -43,7 +43,7 @@ class CpuGemmWrw(_WeightGemmSolver):
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         layer = _layer(problem, config["vectors"])
-        return weight_gemm.plan(ctx, layer, default_tile(ctx.target.isa), config["split_k"])
+        return weight_gemm.plan(ctx, layer, tile_for(ctx.target.isa, layer.filters), config["split_k"])
 
 
 class CpuCkWrw(_WeightGemmSolver):
@@ -80,8 +80,10 @@ def _layer(problem: mi.ConvProblem, vectors: str) -> Layer:
 
 def _forms(ctx: mi.Context, problem: mi.ConvProblem) -> list[tuple[Estimate, str]]:
     """The estimate of each choice of `vectors`, quickest first."""
-    layer, tile = split_k.gradient_layer(problem), default_tile(ctx.target.isa)
-    forms = [(weight_gemm.estimate(ctx, layer, tile), "filters")]
+    layers = {"filters": (layer := split_k.gradient_layer(problem))}
     if weight_gemm.is_pointwise(layer):
-        forms.append((weight_gemm.estimate(ctx, weight_gemm.exchanged(layer), tile), "channels"))
-    return sorted(forms)
+        layers["channels"] = weight_gemm.exchanged(layer)
+    return sorted(
+        (weight_gemm.estimate(ctx, form, tile_for(ctx.target.isa, form.filters)), vectors)
+        for vectors, form in layers.items()
+    )

@@ -62,10 +62,11 @@ def estimate(layer: Layer, h: Side, w: Side, lanes: int) -> Estimate:
     rows, boxes = planes * d.taps * layer.channels, ceil_div(tiles, _MOST_TILES)
     cycles = costs.multiply(rows, filters, tiles, 4 * boxes)
     vectors = tiles * (x_times * channels * (d.stride + (d.taps - 1) / 2) + dy_times * filters)
-    cycles += vectors * planes * (costs.FAR_TRANSFORM + costs.PER_PLANE * planes) + 2 * tiles * costs.TILE
+    cycles += vectors * planes * costs.transform(lanes, planes, is_near=False) + 2 * tiles * costs.TILE
     if layer.dtype != "fp32" or layer.input.channel != 1:
         cycles += costs.move(vectors * h.tile * w.tile, layer.input.channel == 1)
-    cycles += filters * (rows * costs.NEAR_TRANSFORM + costs.move(layer.taps * layer.channels, False))
+    finishing = rows * costs.transform(lanes, planes, is_near=True)
+    cycles += filters * (finishing + costs.move(layer.taps * layer.channels, False))
     cycles += planes * d.taps * costs.TASK + costs.picking(layer)
     return Estimate(
         layer.groups * cycles,

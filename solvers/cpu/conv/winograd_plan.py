@@ -14,7 +14,7 @@ from solvers.cpu.conv.layer import Axis, Cells, Layer
 from solvers.cpu.conv.nest import Algorithm
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import winograd
-from solvers.cpu.kernels.multiply import default_tile, multiply_routine
+from solvers.cpu.kernels.multiply import multiply_routine, tile_for
 from solvers.cpu.kernels.tensors import Axes
 from solvers.cpu.kernels.transform import axis_maps, spare_elements
 from solvers.cpu.kernels.winograd import Planes, Sweep
@@ -80,7 +80,7 @@ def _scratch_per_plane(sizes: tuple[int, ...], d_taps: int, shared: str) -> int:
 
 def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> Blocking:
     layer, cells, planes, lanes = tiling.layer, tiling.cells, tiling.planes, ctx.target.lanes
-    width, threads = default_tile(ctx.target.isa).vectors * lanes, useful_threads(ctx, cycles)
+    width, threads = tile_for(ctx.target.isa, layer.filters).vectors * lanes, useful_threads(ctx, cycles)
     per_cell, d_taps = math.prod(tiling.tiles_per_cell), layer.axes[1].taps
     tasks = ceil_div(wanted_tasks(threads, cycles), 2 * layer.groups)
     rows, block, chunk = _sizes(tiling, shared, tasks)
@@ -102,7 +102,7 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
 
 def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorithm:
     layer, cells, box, lanes = tiling.layer, blocking.cells, blocking.box, ctx.target.lanes
-    tile, d = default_tile(ctx.target.isa), layer.axes[1]
+    tile, d = tile_for(ctx.target.isa, layer.filters), layer.axes[1]
     width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
     h, w = _sweeps(tiling)
     inputs, sums = (

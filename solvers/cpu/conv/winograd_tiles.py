@@ -126,11 +126,10 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> li
         multiplying = planes * costs.multiply(tiles, filters, depth, runs)
         if not shares_input:  # every box reads all the weights
             multiplying += costs.rereading(weights, lanes) * tiles
-        unbound = (
-            multiplying + packing + weights * (costs.NEAR_TRANSFORM if shares_input else costs.FAR_TRANSFORM)
-        )
+        crowd = min(planes, _CROWDED_PLANES)
+        unbound = multiplying + packing + weights * costs.transform(lanes, crowd * shares_input, shares_input)
         bound = max(multiplying, costs.stream(weights, lanes))
-        transform = costs.FAR_TRANSFORM + costs.PER_PLANE * min(planes, _CROWDED_PLANES)
+        transform = costs.transform(lanes, crowd, is_near=False)
         cycles = min(bound, unbound) if is_bound else unbound
         cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
         shared = "input" if shares_input else "weights"

@@ -28,6 +28,10 @@ class Isa:
         return not self.is_x86 or "f16c" in self.features
 
     @property
+    def has_masks(self) -> bool:
+        return "avx512bw" in self.features
+
+    @property
     def native_lanes(self) -> int:
         return 16 if "avx512f" in self.features else 8 if "avx2" in self.features else 4
 

@@ -56,20 +56,18 @@ class Pointer(Value):
         """A vector whose first `count` lanes are read, 0 <= count <= lanes. The rest are zero."""
         k = self.k
         type = f"<{k.lanes} x {STORED_AS[self.dtype]}>"
-        suffix = "f32" if self.dtype == "fp32" else STORED_AS[self.dtype]
         zero = Vec(k, type, "zeroinitializer")
-        name = f"masked.load.v{k.lanes}{suffix}.p0"
-        alignment = Value(k, "i32", "1")  # LLVM needs it before version 22, and drops it from then on
-        ref = k.intrinsic(name, type, self, alignment, k.first_lanes(count), zero)
+        ref = self._masked("load", type, self, _unaligned(k), k.first_lanes(count), zero)
         return widen(Vec(k, type, ref), self.dtype)
 
     def store_first(self, value: Vec, count: Int | int) -> None:
-        """Write the first `count` lanes, 0 <= count < lanes, in pieces of halving width.
-
-        AVX2's masked store would be several times slower on AMD's processors.
-        """
+        """Write the first `count` lanes, 0 <= count < lanes."""
         k, left = self.k, self.k.int(count)
         rest, target = narrow(value, self.dtype), self
+        if k.isa.has_masks:
+            self._masked("store", "void", rest, self, _unaligned(k), k.first_lanes(count))
+            return
+        # In pieces of halving width: AVX2's masked store is several times slower on AMD's processors.
         while (half := rest.lanes // 2) >= 1:
             low, high = rest.shuffle(range(half)), rest.shuffle(range(half, 2 * half))
             fits = left >= half
@@ -104,9 +102,18 @@ class Pointer(Value):
         operands = f"{self.cast('word') + index}, {self.k.int(value)}"
         return Int(self.k, "i64", self.k.emit(f"atomicrmw {operation} {operands} seq_cst"))
 
+    def _masked(self, access: str, result: str, *arguments: Value) -> str:
+        suffix = "f32" if self.dtype == "fp32" else STORED_AS[self.dtype]
+        return self.k.intrinsic(f"masked.{access}.v{self.k.lanes}{suffix}.p0", result, *arguments)
+
     def _load_stored(self, lanes: int) -> Vec:
         type = f"<{lanes} x {STORED_AS[self.dtype]}>"
         return Vec(self.k, type, self.k.emit(f"load {type}, {self}, align {ITEMSIZE[self.dtype]}"))
 
     def _store_stored(self, stored: Vec) -> None:
         self.k.do(f"store {stored}, {self}, align {ITEMSIZE[self.dtype]}")
+
+
+def _unaligned(k: Builder) -> Value:
+    """LLVM needs this argument of a masked access before version 22, and drops it from then on."""
+    return Value(k, "i32", "1")

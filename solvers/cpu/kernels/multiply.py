@@ -33,6 +33,16 @@ def default_tile(isa: Isa) -> TileShape:
     return TileShape(6, isa.registers // 8)
 
 
+def tile_for(isa: Isa, columns: int) -> TileShape:
+    """A last panel that is narrower than its tile may have too few sums to keep the FMA units busy."""
+    usual, vectors = default_tile(isa), -(-columns // isa.lanes)
+    if vectors % usual.vectors == 0:
+        return usual
+    if TileShape(8, 3).fits(isa):
+        return TileShape(8, 3 if vectors > 2 else 2)
+    return TileShape(4, 3) if vectors == 3 else usual
+
+
 class Upcoming(NamedTuple):
     """Memory that will be needed next. A product prefetches it evenly, at no cost in time."""
 

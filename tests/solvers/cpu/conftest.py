@@ -10,6 +10,7 @@ import pytest
 
 import miopen_py as mi
 from solvers import cpu
+from solvers.cpu.target import CpuTarget
 
 GUARD_BYTE = 0xFF  # a NaN in every floating-point type
 PROT_NONE = 0
@@ -42,10 +43,11 @@ class Fenced:
 class Bench:
     """Checks solvers of one context against the float64 reference."""
 
-    def __init__(self, cache_dir, threads=3, lanes=""):
+    def __init__(self, cache_dir, threads=3, lanes="", isa=None):
         environ = {"MIOPEN_PY_CPU_LANES": str(lanes)}
         request = mi.TargetRequest(name="cpu", threads=threads, cache_dir=cache_dir, environ=environ)
-        self.ctx = mi.Context(target=cpu.open_target(request), threads=threads, find=None)
+        target = CpuTarget(request, isa) if isa else cpu.open_target(request)
+        self.ctx = mi.Context(target=target, threads=threads, find=None)
         self._rng = np.random.default_rng(0)
 
     def candidates(self, problem, configs=3):

@@ -1,14 +1,14 @@
-"""Kernels for processors other than this one: compiled and inspected, but not run."""
+"""Kernels for processors other than this one: compiled and inspected, and run where this one can."""
 
 import re
 
 import pytest
 
 import miopen_py as mi
+from solvers.cpu.conv.winograd import CpuWinograd
 from solvers.cpu.jit import compiler
-from solvers.cpu.jit.isa import AVX2, AVX512, NEON, SSE2
-from solvers.cpu.kernels.multiply import default_tile, multiply_routine
-from solvers.cpu.target import CpuTarget
+from solvers.cpu.jit.isa import AVX2, AVX512, NEON, SSE2, host_isa
+from solvers.cpu.kernels.multiply import multiply_routine, tile_for
 
 FMA = {
     "avx2": r"vfmadd\d+ps\s+%ymm",
@@ -19,8 +19,10 @@ VECTOR_SPILL = r"(mm\d+.*\(%r[sb]p\)|\(%r[sb]p\).*mm\d+|\bq\d+, \[sp)"
 
 
 @pytest.mark.parametrize("isa", [AVX2, AVX512, NEON], ids=lambda isa: isa.name)
-def test_the_microkernel_keeps_its_sums_in_registers(isa):
-    tile = default_tile(isa)
+@pytest.mark.parametrize("vectors", [2, 3, 4])
+def test_the_microkernel_keeps_its_sums_in_registers(isa, vectors):
+    tile = tile_for(isa, vectors * isa.lanes)
+    assert vectors % tile.vectors == 0
     blocks = re.split(
         r"^\.?LBB\w+:", compiler.assembly(multiply_routine(tile).kernel, isa), flags=re.MULTILINE
     )
@@ -30,10 +32,8 @@ def test_the_microkernel_keeps_its_sums_in_registers(isa):
 
 
 @pytest.mark.parametrize("isa", [SSE2, AVX512, NEON], ids=lambda isa: isa.name)
-def test_every_solver_compiles(make_bench, tmp_path, isa):
-    bench = make_bench()
-    target = CpuTarget(mi.TargetRequest(name="cpu", threads=2, cache_dir=tmp_path), isa)
-    bench.ctx = mi.Context(target=target, threads=2, find=None)
+def test_every_solver_compiles(make_bench, isa):
+    bench = make_bench(isa=isa)
     dense = mi.ConvProblem(n=1, c=32, k=32, size=(8, 8), filter=3, pad=1)
     problems = [dense.replace(direction=d, groups=g) for d in ("fwd", "bwd", "wrw") for g in (1, 32)]
     problems += [dense.replace(dtype="int8"), dense.replace(dtype="fp16").fuse(True, True, "gelu")]
@@ -49,6 +49,20 @@ def test_every_solver_compiles(make_bench, tmp_path, isa):
         assert not re.search(
             r"\t(callq?|bl)\t[A-Za-z_]|movabsq\s+\$[A-Za-z_]", compiler.assembly(kernel, isa)
         )
+
+
+@pytest.mark.skipif(host_isa() != AVX512, reason="the other tests run AVX2, or nothing can")
+def test_avx2_kernels_are_right_on_a_wider_processor(make_bench, random_problems):
+    bench = make_bench(isa=AVX2)
+    checked = set().union(*(bench.check(problem, configs=1) for problem in random_problems(11, 12)))
+    assert {"CpuDirect", "CpuWinograd", "CpuGemmWrw"} <= checked
+
+
+@pytest.mark.parametrize("layer", [{"c": 256, "size": (28, 28), "stride": 2}, {"c": 512, "size": (7, 7)}])
+def test_wide_vectors_avoid_the_winograd_tiles_that_crowd_the_caches(make_bench, layer):
+    """With AVX-512, these layers take much longer under F(7x7) than under smaller tiles."""
+    problem = mi.ConvProblem(n=8, k=layer["c"], filter=3, pad=1, layout="NHWC", **layer)
+    assert next(CpuWinograd().GetConfigs(make_bench(isa=AVX512).ctx, problem))["tile_h"] < 7
 
 
 def test_a_forced_width_must_be_one_that_kernels_have(make_bench):
