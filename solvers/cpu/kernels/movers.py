@@ -179,14 +179,22 @@ def _vectors(k: Builder, block: Block) -> Iterator[tuple[_Place, Int]]:
 
 
 def _gather_planar(k: Builder, block: Block, source: Pointer, put: Callable[[Int, Vec], None]) -> None:
-    """A vector of channels at a time, by four adjacent pixels where there are that many."""
-    turn, per_step = Variable(k.int(0)), k.lanes // QUAD
+    """An image's three or four planes would fill a wide vector mostly with repeated loads."""
+    for is_narrow in k.branch(block.channels <= QUAD) if k.lanes > QUAD else [True]:
+        _gather_planes(k, block, source, put, QUAD if is_narrow else k.lanes)
+
+
+def _gather_planes(
+    k: Builder, block: Block, source: Pointer, put: Callable[[Int, Vec], None], planes: int
+) -> None:
+    """That many channels at a time, by four adjacent pixels where there are four."""
+    turn, per_step = Variable(k.int(0)), planes // QUAD
     # So few channels are usually all that there are, so their own later rows come next.
     turns = k.min(block.channels, k.lanes)
     ahead = k.select(turns < k.lanes, k.int(2 * block.row_stride), k.lanes * block.channel_stride)
     with k.loop(block.channels, step=k.lanes) as channel:
         count = k.min(block.channels - channel, k.lanes)
-        offsets = [k.min(lane, count - 1) * block.channel_stride for lane in range(k.lanes)]
+        offsets = [k.min(lane, count - 1) * block.channel_stride for lane in range(planes)]
         for by_quads in k.branch(k.equal(block.pixel_stride, 1) & (block.pixels >= QUAD)):
             width = QUAD if by_quads else 1
             with k.loop(block.rows) as row, k.loop(block.pixels, step=width) as pixel:
@@ -201,7 +209,8 @@ def _gather_planar(k: Builder, block: Block, source: Pointer, put: Callable[[Int
                     place = (
                         channel + row * block.scratch_row_stride + (pixel + i) * block.scratch_pixel_stride
                     )
-                    put(place, k.select(k.first_lanes(count), vector, vector.constant(0)))
+                    wide = vector.shuffle([lane % planes for lane in range(k.lanes)])
+                    put(place, k.select(k.first_lanes(count), wide, wide.constant(0)))
 
 
 def _scatter_planar(k: Builder, block: Block, scratch: Pointer, write: Callable[[_Place, Vec], None]) -> None:
