@@ -1,39 +1,56 @@
-"""Records a command buffer's segment as a CUDA or HIP graph."""
+"""Capturing work as a CUDA or HIP graph, and leaving PyTorch usable when that fails."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 
 import miopen_py as mi
 
 
-def record(device: torch.device, steps: Sequence[mi.Step]) -> Callable[[], None]:
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+def capture(stream: Any, work: Callable[[], Any], pool: Any = None) -> Any:
+    """The graph of what `work` launches. Its temporaries come from `pool`, or from a pool of its own."""
+    graph, pool = torch.cuda.CUDAGraph(), pool or torch.cuda.graph_pool_handle()
     # `torch.cuda.graph` would also synchronise and empty the allocator's cache.
-    with torch.cuda.device(device), torch.cuda.stream(side):
-        graph.capture_begin(capture_error_mode="thread_local")
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
-            for step in steps:
-                step.run()
+            work()
             graph.capture_end()
         except BaseException:
-            with suppress(RuntimeError):  # the step's own error names the cause
-                graph.capture_end()
-            with suppress(RuntimeError):
-                _release_random_generator()
+            with suppress(RuntimeError):  # the first error names the cause
+                if not _discard(graph):
+                    _recover(pool)
             raise
+    return graph
+
+
+def _discard(graph: Any) -> bool:
+    """Ends a capture. False if the driver had already broken it off, as it does when a call synchronises."""
+    with suppress(RuntimeError):
+        torch.zeros(1, device="cuda")  # PyTorch warns of an empty graph
+    try:
+        graph.capture_end()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _recover(pool: Any) -> None:
+    """PyTorch's allocator and generator take a broken capture to be still under way."""
+    with suppress(RuntimeError):  # a PyTorch that has done this itself
+        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        torch._C._cuda_releasePool(torch.cuda.current_device(), pool)
+    spare = torch.cuda.CUDAGraph()  # random numbers are refused until another capture ends well
+    spare.capture_begin(capture_error_mode="thread_local")
+    _discard(spare)
+
+
+def record(device: torch.device, steps: Sequence[mi.Step]) -> Callable[[], None]:
+    graph = capture(torch.cuda.Stream(device), lambda: [step.run() for step in steps])
 
     def replay(keeps_operands_alive: object = steps) -> None:
         graph.replay()
 
     return replay
-
-
-def _release_random_generator() -> None:
-    """After a failed capture PyTorch refuses to draw random numbers, until another capture ends well."""
-    graph, counter = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin(capture_error_mode="thread_local")
-        counter.add_(1)  # an empty graph gets a warning
-        graph.capture_end()

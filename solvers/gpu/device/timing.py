@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import miopen_py as mi
+from solvers.gpu.device import graphs
 
 # Starting a graph costs microseconds, so calls that are compared must share it over equally many repeats.
 _REPEATS = 20
@@ -50,20 +51,17 @@ class GraphTimers:
 
     def _record(self, call: Callable[[], Any], repeats: int) -> Any | None:
         """None if the call cannot be recorded, as when a plug-in synchronises."""
-        graph = torch.cuda.CUDAGraph()
-        with self._lock, torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            graph.capture_begin(self._latest and self._latest.pool(), capture_error_mode="thread_local")
+
+        def work() -> None:
+            for _ in range(repeats):
+                call()
+
+        with self._lock:
             try:
-                try:
-                    for _ in range(repeats):
-                        call()
-                finally:
-                    graph.capture_end()
+                self._latest = graphs.capture(self._stream, work, self._latest and self._latest.pool())
             except (RuntimeError, mi.Error):
                 self._latest = None
-                return None
-            self._latest = graph
-        return graph
+            return self._latest
 
     @cached_property
     def _stream(self) -> Any:

@@ -168,5 +168,6 @@ def test_tuning_fills_the_find_db(tmp_path):
         torch.testing.assert_close(step(solution)[0].double(), expected[0], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("error")
 def test_the_dlrm_workload_runs():
     assert "GpuEmbedding" in command_line.invoke("run", "dlrm", "--target", "gpu", "--db", ":memory:").output
