@@ -8,14 +8,9 @@ import triton
 import triton.language as tl
 
 from solvers.gpu.kernels.epilogue import Epilogue, finish
-from solvers.gpu.kernels.indexing import Divisor, Strip, divide, meets, shifted, source_index, unravel
-from solvers.gpu.kernels.memory import (
-    Layout,
-    await_previous_kernel,
-    inside,
-    load_tile,
-    pixel_offsets,
-)
+from solvers.gpu.kernels.indexing import Divisor, Strip, divide, shifted, unravel
+from solvers.gpu.kernels.memory import Layout, await_previous_kernel, pixel_offsets
+from solvers.gpu.kernels.windows import RESULTS, SOURCE, TAPS, address_window, load_window, source_place
 
 
 class Reach(NamedTuple):
@@ -40,21 +35,6 @@ def _source_pixel(position: tl.tuple, tap: tl.tuple, reaches: tl.tuple) -> tl.tu
     return pixel
 
 
-@triton.constexpr_function
-def _row(index: int, width: int) -> int:
-    return index // width
-
-
-@triton.constexpr_function
-def _column(index: int, width: int) -> int:
-    return index % width
-
-
-@triton.jit
-def _vectors(pointers: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    return pointers[:, None] + tl.arange(0, VECTOR)[None, :]
-
-
 @triton.jit
 def _moved(position: tl.tuple, down: tl.tensor, right: tl.tensor) -> tl.tuple:
     return shifted(shifted(position, len(position) - 2, down), len(position) - 1, right)
@@ -65,15 +45,6 @@ def _patch_corner(position: tl.tuple, rows: Strip, columns: Strip) -> tl.tuple:
     return _moved(
         position, position[rows.axis] * (rows.length - 1), position[columns.axis] * (columns.length - 1)
     )
-
-
-@triton.jit
-def _nearby(
-    layout: Layout, image: tl.tensor, corner: tl.tuple, down: tl.tensor, right: tl.tensor
-) -> tl.tuple:
-    """Offset and validity of a pixel near a corner, in a form whose parts neighbours can share."""
-    step = down * layout.strides[len(corner) - 2] + right * layout.strides[len(corner) - 1]
-    return pixel_offsets(layout, image, corner) + step, inside(layout, image, _moved(corner, down, right))
 
 
 @triton.jit
@@ -102,57 +73,44 @@ def depthwise(
 
     The loop's `steps` cover the `taps` that the two strips do not unroll.
     """
-    lane = tl.program_id(0) * LANES + tl.arange(0, LANES)
+    lane = tl.program_id(0) * LANES + tl.arange(0, LANES)[:, None]
     if result_layout.channels_last:
         rest, vector = divide(lane, vectors)
         image, position = unravel(rest, positions)
     else:
         rest, position = unravel(lane, positions)
         image, vector = divide(rest, vectors)
-    channel = vector * VECTOR
-    source += channel * source_layout.channel_stride
-    filters += channel * filter_layout.channel_stride
+    channels = vector * VECTOR + tl.arange(0, VECTOR)[None, :]
     sums = (tl.zeros((LANES, VECTOR), tl.float32),) * (rows.length * columns.length)
     await_previous_kernel(OVERLAP)
     for step in range(steps):
         tap = unravel(step, taps)[1]
         corner = _source_pixel(position, tap, reaches)
-        weights = ()
-        for t in tl.static_range(rows.taps * columns.taps):
-            offset = pixel_offsets(
-                filter_layout, 0, _moved(tap, _row(t, columns.taps), _column(t, columns.taps))
-            )
-            weights += (tl.load(_vectors(filters + offset, VECTOR)).to(tl.float32),)
+        weights = load_window(filters, filter_layout, channels, True, 0, tap, rows, columns, TAPS)
+        pixels = load_window(source, source_layout, channels, True, image, corner, rows, columns, SOURCE)
         updated = ()
-        # The compiler merges the loads that these unrolled loops repeat.
         for p in tl.static_range(len(sums)):
-            pixel_sums = sums[p]
+            total = sums[p]
             for t in tl.static_range(len(weights)):
-                if meets(rows, _row(p, columns.length), _row(t, columns.taps)) and meets(
-                    columns, _column(p, columns.length), _column(t, columns.taps)
-                ):
-                    down = source_index(rows, _row(p, columns.length), _row(t, columns.taps))
-                    right = source_index(columns, _column(p, columns.length), _column(t, columns.taps))
-                    offsets, valid = _nearby(source_layout, image, corner, down, right)
-                    pixels = tl.load(_vectors(source + offsets, VECTOR), valid[:, None], 0)
-                    pixel_sums += pixels.to(tl.float32) * weights[t]
-            updated += (pixel_sums,)
+                if source_place(rows, columns, p, t) >= 0:
+                    total = tl.fma(pixels[source_place(rows, columns, p, t)], weights[t], total)
+            updated += (total,)
         sums = updated
 
-    biases = None if bias is None else tl.load(_vectors(bias + channel, VECTOR))
-    top_left = _patch_corner(position, rows, columns)
-    for p in tl.static_range(len(sums)):
-        offsets, valid = _nearby(
-            result_layout, image, top_left, _row(p, columns.length), _column(p, columns.length)
+    biases = None if bias is None else tl.load(bias + channels)
+    corner = _patch_corner(position, rows, columns)
+    if residual is not None:
+        residuals = load_window(
+            residual, result_layout, channels, True, image, corner, rows, columns, RESULTS
         )
-        offsets += channel * result_layout.channel_stride
+    pointers, masks = address_window(
+        result, result_layout, channels, True, image, corner, rows, columns, RESULTS
+    )
+    for p in tl.static_range(len(sums)):
         values = sums[p]
         if epilogue is not None:
-            residuals = (
-                None if residual is None else tl.load(_vectors(residual + offsets, VECTOR), valid[:, None])
-            )
-            values = finish(values, biases, residuals, epilogue)
-        tl.store(_vectors(result + offsets, VECTOR), values.to(result.dtype.element_ty), valid[:, None])
+            values = finish(values, biases, None if residual is None else residuals[p], epilogue)
+        tl.store(pointers[p], values.to(result.dtype.element_ty), masks[p])
 
 
 @triton.jit
@@ -188,27 +146,23 @@ def depthwise_weights(
     share = tl.cdiv(steps, slices)
     await_previous_kernel(OVERLAP)
     for step in range(slice_index * share, tl.minimum((slice_index + 1) * share, steps)):
-        image, position = unravel(step * LANES + tl.arange(0, LANES), positions)
-        top_left = _patch_corner(position, rows, columns)
-        corner = _source_pixel(position, tap, reaches)
-        # The compiler merges the loads that these unrolled loops repeat.
-        for p in tl.static_range(rows.length * columns.length):
-            offsets, valid = _nearby(
-                dy_layout, image, top_left, _row(p, columns.length), _column(p, columns.length)
-            )
-            gradients = load_tile(dy, dy_layout, offsets, valid, 0, channels).to(tl.float32)
-            updated = ()
-            for t in tl.static_range(len(sums)):
-                down = source_index(rows, _row(p, columns.length), _row(t, columns.taps))
-                right = source_index(columns, _column(p, columns.length), _column(t, columns.taps))
-                offsets, valid = _nearby(x_layout, image, corner, down, right)
-                pixels = load_tile(x, x_layout, offsets, valid, 0, channels).to(tl.float32)
-                updated += (sums[t] + gradients * pixels,)
-            sums = updated
+        image, position = unravel(step * LANES + tl.arange(0, LANES)[:, None], positions)
+        top_left, corner = _patch_corner(position, rows, columns), _source_pixel(position, tap, reaches)
+        lanes, present = channels[None, :], channels[None, :] < dy_layout.channels
+        gradients = load_window(dy, dy_layout, lanes, present, image, top_left, rows, columns, RESULTS)
+        pixels = load_window(x, x_layout, lanes, present, image, corner, rows, columns, SOURCE)
+        updated = ()
+        for t in tl.static_range(len(sums)):
+            total = sums[t]
+            for p in tl.static_range(len(gradients)):
+                total = tl.fma(gradients[p], pixels[source_place(rows, columns, p, t)], total)
+            updated += (total,)
+        sums = updated
 
     dw += slice_index.to(tl.int64) * slice_stride + channels * dw_layout.channel_stride
-    for t in tl.static_range(len(sums)):
-        at = _moved(tap, _row(t, columns.taps), _column(t, columns.taps))
-        stored_channels = tl.where(at[columns.axis] < dw_layout.sizes[columns.axis], dw_layout.channels, 0)
-        total = tl.sum(sums[t], 0).to(dw.dtype.element_ty)
-        tl.store(dw + pixel_offsets(dw_layout, 0, at), total, channels < stored_channels)
+    for row in tl.static_range(rows.taps):
+        for column in tl.static_range(columns.taps):
+            at = _moved(tap, row, column)
+            stored = tl.where(at[columns.axis] < dw_layout.sizes[columns.axis], dw_layout.channels, 0)
+            total = tl.sum(sums[columns.taps * row + column], 0).to(dw.dtype.element_ty)
+            tl.store(dw + pixel_offsets(dw_layout, 0, at), total, channels < stored)

@@ -66,20 +66,21 @@ class Strip(NamedTuple):
 
 
 @triton.constexpr_function
-def _reach(strip: Strip, index: int, tap: int) -> tuple[int, int]:
-    _, _, _, scale, spacing, shift, divisor = strip  # the fields' names do not reach this function
-    return divmod(index * scale + tap * spacing + shift, divisor)
+def source_indices(strip: Strip) -> dict[tuple[int, int], int]:
+    """Where each result reads for each tap that it uses."""
+    _, length, taps, scale, spacing, shift, divisor = strip  # the fields' names do not reach this function
+    scaled = {(i, t): i * scale + t * spacing + shift for i in range(length) for t in range(taps)}
+    return {pair: reach // divisor for pair, reach in scaled.items() if reach % divisor == 0}
 
 
 @triton.constexpr_function
 def meets(strip: Strip, index: int, tap: int) -> bool:
-    """Whether a result of the strip uses a tap."""
-    return _reach(strip, index, tap)[1] == 0
+    return (index, tap) in source_indices(strip)
 
 
 @triton.constexpr_function
 def source_index(strip: Strip, index: int, tap: int) -> int:
-    return _reach(strip, index, tap)[0]
+    return source_indices(strip)[index, tap]
 
 
 @triton.jit
