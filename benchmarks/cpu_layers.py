@@ -113,8 +113,8 @@ def main(
             name = f"{workload}-{each}-batch{batch}" + "-tuned" * tuned + "-page-faults" * page_faults
             print(f"{table(rows)}\n{name}: {summary(rows)}\n", flush=True)
             if save:
-                RESULTS.mkdir(parents=True, exist_ok=True)
-                (RESULTS / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+                (folder := RESULTS / handle.target.isa.name).mkdir(parents=True, exist_ok=True)
+                (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 if __name__ == "__main__":

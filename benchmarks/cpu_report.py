@@ -1,4 +1,4 @@
-"""Turns the rows that `cpu_layers --save` kept into docs/performance/cpu-layers.md and its plot.
+"""Turns the rows that `cpu_layers --save` kept into a page and a plot for each instruction set.
 
 python -m benchmarks.cpu_report
 """
@@ -18,20 +18,20 @@ DIRECTIONS = {"fwd": "Forward", "bwd": "Backward data", "wrw": "Backward weights
 COLOURS = {"NHWC": "#0072b2", "NCHW": "#e69f00"}
 SMALLEST_MS, LEAST_RATIO = 0.2, 0.9
 
-INTRODUCTION = """# CPU figures, layer by layer
+INTRODUCTION = """# CPU figures with {isa}, layer by layer
 
-`python -m benchmarks.cpu_report` writes this page from `benchmarks/results/cpu/`. The hardware, the
-method and the plot are in [Performance](../performance.md). A ratio is PyTorch's time over ours.
+`python -m benchmarks.cpu_report` writes this page from `benchmarks/results/cpu/{isa}/`. The hardware and the
+method are in [Performance](../performance.md). A ratio is PyTorch's time over ours.
 "Of peak" is the direct method's arithmetic at the FMA rate measured in the same rounds, so Winograd can
 exceed 100%.
 "3x3 stride 1" stands for three taps along every axis, so it covers 3x3x3 and the 1D filters of three taps.
+
+![The ratio of each layer of ResNet-50, in three directions and both layouts](cpu-{isa}.png)
 """
 
 
-def load() -> dict[str, list[Row]]:
-    paths = sorted(
-        RESULTS.glob("*.jsonl"), key=lambda path: (not path.name.startswith("resnet50"), path.stem)
-    )
+def load(folder: Path) -> dict[str, list[Row]]:
+    paths = sorted(folder.glob("*.jsonl"), key=lambda path: (not path.name.startswith("resnet50"), path.stem))
     return {path.stem: [json.loads(line) for line in path.read_text().splitlines()] for path in paths}
 
 
@@ -73,7 +73,7 @@ def misses(runs: dict[str, list[Row]]) -> str:
     return f"{text}\n\n{listed}" if slow else text
 
 
-def plot(runs: dict[str, list[Row]], path: Path) -> None:
+def plot(runs: dict[str, list[Row]], isa: str) -> None:
     figure, panels = plt.subplots(1, len(DIRECTIONS), figsize=(12, 7), sharex=True, sharey=True)
     for panel, (direction, title) in zip(panels, DIRECTIONS.items(), strict=True):
         rows = runs[f"resnet50-{direction}-batch8"]
@@ -86,18 +86,19 @@ def plot(runs: dict[str, list[Row]], path: Path) -> None:
         panel.set_yticks(range(len(rows)), [row["layer"] for row in rows], fontsize=8)
         panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=2, fontsize=8, frameon=False)
     panels[0].invert_yaxis()
-    figure.suptitle("ResNet-50, fp32, batch 8, untuned")
+    figure.suptitle(f"ResNet-50, fp32, batch 8, untuned, {isa}")
     figure.tight_layout()
-    figure.savefig(path, dpi=90)
+    figure.savefig(DOCS / f"cpu-{isa}.png", dpi=90)
 
 
 def main() -> None:
-    runs = load()
-    sections = [f"## {name}\n\n{table(rows, 'github')}\n" for name, rows in runs.items()]
-    overview = f"## Totals\n\n{totals(runs)}\n\n{misses(runs)}\n"
-    (DOCS / "cpu-layers.md").write_text("\n".join([INTRODUCTION, overview, *sections]))
-    plot(runs, DOCS / "cpu-resnet50.png")
-    print(overview)
+    for folder in sorted(RESULTS.iterdir()):
+        isa, runs = folder.name, load(folder)
+        sections = [f"## {name}\n\n{table(rows, 'github')}\n" for name, rows in runs.items()]
+        overview = f"## Totals\n\n{totals(runs)}\n\n{misses(runs)}\n"
+        (DOCS / f"cpu-{isa}.md").write_text("\n".join([INTRODUCTION.format(isa=isa), overview, *sections]))
+        plot(runs, isa)
+        print(f"# {isa}\n\n{overview}")
 
 
 if __name__ == "__main__":
