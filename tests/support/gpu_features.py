@@ -115,6 +115,11 @@ FEATURES = {
         "GpuWrwTwoStage",
         _config(*_WEIGHT_BOX, staging="inputs", split=3),
     ),
+    "weights, many slices into runs of pixels": (
+        _problem(direction="wrw", filter=2, c=8, k=8, layout="NCHW"),
+        "GpuWrwTwoStage",
+        _config(*_GATHER, split=33),
+    ),
     "depthwise, fused": (fused(_problem(**_DEPTHWISE), "hardswish"), "GpuDepthwise", _patch(2, 2, 3, 4)),
     "depthwise, backward": (
         _problem(**_DEPTHWISE, direction="bwd", stride=2, layout="NCHW"),

@@ -8,7 +8,7 @@ from solvers.gpu.kernels.indexing import Divisor
 from solvers.gpu.kernels.repack import Skew, clear, overlap_add, repack
 from solvers.gpu.planning import arguments
 from solvers.gpu.planning.staging import Copy
-from solvers.gpu.planning.views import View, ceil_div
+from solvers.gpu.planning.views import PIXEL_VECTOR, View, ceil_div
 
 _CLEAR_BLOCK = 2048
 
@@ -28,14 +28,14 @@ def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
     vector = channels if channels < 8 else 0
     column_blocks = ceil_div(result.channels // groups, channels)
     programs = ceil_div(result.outer * result.plane, rows) * groups * column_blocks
+    in_runs = rows >= PIXEL_VECTOR  # a tile cannot claim a run that is longer than itself
+    in_order = in_runs and source.sizes == result.sizes and not copy.margin
     shared = {
         "source": arguments.pointer(source),
         "result": arguments.pointer(result),
         **arguments.epilogue_arguments(fusion, result),
-        "source_layout": arguments.layout(
-            source, groups, in_order=source.sizes == result.sizes and not copy.margin, vector=vector
-        ),
-        "result_layout": arguments.layout(result, groups, in_order=True, vector=vector),
+        "source_layout": arguments.layout(source, groups, in_order=in_order, vector=vector),
+        "result_layout": arguments.layout(result, groups, in_order=in_runs, vector=vector),
         "grid": arguments.divisors(groups, column_blocks),
         "positions": arguments.divisors(*result.sizes),
         "margin": copy.margin,

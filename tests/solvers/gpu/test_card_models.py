@@ -7,7 +7,8 @@ import torch
 
 from miopen_py.torch import optimize
 
-pytestmark = pytest.mark.gpu
+# A kernel that fails to compile would only warn, and another solver would stand in.
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::miopen_py.Warning")]
 
 IMAGES = (4, 3, 96, 96)
 MODELS = {
