@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import ClassVar
 
 import miopen_py as mi
 from solvers.gpu.conv import configs, tiles
@@ -31,9 +32,15 @@ class GemmSolver(GpuSolver):
     """Estimates its common tiles to find a default, and offers every tile that can run to tuning."""
 
     algorithm = "implicit_gemm"
+    directions: ClassVar[tuple[str, ...]] = ("fwd", "bwd", "wrw")
+
+    @cached_property
+    def _wrong_direction(self) -> mi.Refusal:
+        return mi.Refusal(f"needs direction {' or '.join(self.directions)}")
 
     def problem_refusal(self, problem: mi.ConvProblem) -> mi.Refusal | None:
-        raise NotImplementedError
+        """Asked only in one of its `directions`."""
+        return None
 
     def tile_set(self, problem: mi.ConvProblem) -> tiles.TileSet:
         raise NotImplementedError
@@ -61,6 +68,8 @@ class GemmSolver(GpuSolver):
         return instance.split if instance.split > 1 else 0
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        if problem.direction not in self.directions:
+            return self._wrong_direction
         refusal = self.problem_refusal(problem)
         if refusal is None:
             refusal = limits.index_refusal(problem)

@@ -1,7 +1,7 @@
 """Listing a solver's instances for a problem, in the order of their estimated time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import miopen_py as mi
@@ -61,17 +61,25 @@ class Search(NamedTuple):
         """Estimated seconds and instances. Some may yet be refused once they are staged."""
         problem, hardware = self.problem, self.conditions.hardware
         precision = self.conditions.precision(problem)
+        stagings = {loads: self._stagings(loads) for loads in ("box", "gather")}
         may_skip_gathering = not (self.thorough or self.conditions.filtered)
-        well_boxed = None  # a staging with which boxes leave gathered tiles no chance
+        shapes: dict[tuple[str, str, int], GemmShape] = {}
         ranked = []
         for tile in self._tiles():
-            for staging, shape in self._shapes(tile, well_boxed):
+            for staging in stagings[tile.loads]:
+                # Only merged groups have a route that depends on the tile's width.
+                key = (tile.loads, staging, tile.block_n if problem.groups > 1 else 0)
+                if (shape := shapes.get(key)) is None:
+                    shape = shapes[key] = gemm_shape(problem, self.route(problem, tile, staging))
+                if not self._suits(tile, shape):
+                    continue
                 blocks, box = choose_box(shape, tile, self.thorough)
                 estimate = GemmEstimate(shape, tile, blocks, box, problem.dtype, precision, hardware)
                 for split in self._splits(tile, estimate):
                     ranked.append((estimate.seconds(split), Instance(tile, box, split, staging, precision)))
-                if may_skip_gathering and not well_boxed and _fills_boxes(shape, tile, blocks):
-                    well_boxed = staging
+                if may_skip_gathering and _fills_boxes(shape, tile, blocks):
+                    may_skip_gathering = False
+                    stagings["gather"] = tuple([other for other in stagings["gather"] if other != staging])
         return sorted(ranked)
 
     def _tiles(self) -> Sequence[Tile]:
@@ -87,29 +95,23 @@ class Search(NamedTuple):
         channels = (problem.k if problem.direction == "bwd" else problem.c) // problem.groups
         return (*tiles.ragged, *common) if channels * mi.ITEM_SIZES[problem.dtype] % CACHE_LINE else common
 
-    def _shapes(self, tile: Tile, well_boxed: str | None) -> Iterator[tuple[str, GemmShape]]:
-        if tile.loads == "box" and not self.conditions.hardware.has_copy_engine:
-            return
+    def _suits(self, tile: Tile, shape: GemmShape) -> bool:
         if tile.persistent and not self.thorough and has_residual(self.problem):
-            return  # a lone program would wait for each tile of the residual
-        for staging in self._stagings(tile):
-            if tile.loads == "gather" and staging == well_boxed:
-                continue
-            shape = gemm_shape(self.problem, self.route(self.problem, tile, staging))
-            if shape.x_access == "scalar" or shape.y_access == "scalar":
-                if tile.loads == "gather" and (self.thorough or tile == self.tiles.common[-1]):
-                    yield staging, shape
-            elif tile.loads == "gather" or _boxes_suit(shape, tile):
-                yield staging, shape
+            return False  # a lone program would wait for each tile of the residual
+        if shape.x_access == "scalar" or shape.y_access == "scalar":
+            return tile.loads == "gather" and (self.thorough or tile == self.tiles.common[-1])
+        return tile.loads == "gather" or _boxes_suit(shape, tile)
 
-    def _stagings(self, tile: Tile) -> tuple[str, ...]:
+    def _stagings(self, loads: str) -> tuple[str, ...]:
         """Untuned, only pointwise problems use channels-first tensors in place."""
         problem = self.problem
+        if loads == "box" and not self.conditions.hardware.has_copy_engine:
+            return ()
         choices: tuple[str, ...] = ("all",)
         if not problem.channels_last:
-            run = 8 if tile.loads == "box" else PIXEL_VECTOR
+            run = 8 if loads == "box" else PIXEL_VECTOR
             in_place = is_1x1(problem) and max(problem.stride) == 1 and math.prod(problem.size) % run == 0
-            if self.thorough and (in_place or tile.loads == "gather"):
+            if self.thorough and (in_place or loads == "gather"):
                 choices = ("inputs", "all")
             elif in_place and problem.groups == 1:
                 choices = ("inputs",)
@@ -118,11 +120,11 @@ class Search(NamedTuple):
     def _splits(self, tile: Tile, estimate: GemmEstimate) -> set[int]:
         """Those that fill the card about once, twice or three times."""
         least, weights = self.splits.start, self.problem.direction == "wrw"
-        most = min(self.splits.stop - 1, int(estimate.steps) // _SHORTEST_SLICE)
         fits = self.conditions.hardware.multiprocessors / estimate.tiles
         worthwhile = weights or (fits > 0.3 and (self.thorough or tile in self.tiles.sliced))
-        if most <= least or tile.persistent or not worthwhile:
+        if tile.persistent or not worthwhile:
             return {least}
+        most = min(self.splits.stop - 1, int(estimate.steps) // _SHORTEST_SLICE)
         resident = min(estimate.resident, 3)
         if self.thorough:
             splits = {int(fits * programs) for programs in range(1, resident + 1)}

@@ -9,9 +9,7 @@ from solvers.gpu.planning.instance import Instance
 
 class _WeightGemm(GemmSolver):
     problem_type = mi.ConvProblem
-
-    def problem_refusal(self, problem: mi.ConvProblem) -> mi.Refusal | None:
-        return None if problem.direction == "wrw" else mi.Refusal("needs direction wrw")
+    directions = ("wrw",)
 
     def tile_set(self, problem: mi.ConvProblem) -> tiles.TileSet:
         return tiles.WEIGHTS

@@ -20,7 +20,7 @@ _FLOPS_PER_CYCLE = {
 _OTHER_FLOPS_PER_CYCLE = (512, 256)
 
 
-@attrs.frozen(kw_only=True, cache_hash=True)
+@attrs.frozen(kw_only=True, eq=False)  # every cache of estimates hashes it
 class Hardware:
     model: str
     architecture: str  # "sm_90", "gfx942"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+import attrs
 import torch
 import triton
 
@@ -84,7 +85,7 @@ def open_gpu(request: mi.TargetRequest) -> GpuTarget:
         units=hardware.multiprocessors,
     )
     cards = () if number else range(torch.cuda.device_count())
-    alike = [f"gpu:{card}" for card in cards if _hardware(card) == hardware]
+    alike = [f"gpu:{card}" for card in cards if attrs.astuple(_hardware(card)) == attrs.astuple(hardware)]
     device = f"gpu:{torch.cuda.get_device_properties(index).uuid}"
     return GpuTarget(
         hardware, CardRuntime(index, hardware, cache), identity, device, alike if len(alike) > 1 else ()

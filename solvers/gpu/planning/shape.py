@@ -78,7 +78,6 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         images, sizes, stride = (
             (1, (images * y_plane,), (1,)) if across_images else (images, (y_plane,), (1,))
         )
-    planes = {"x": x_plane, "y": y_plane, "w": taps}
     nbytes = {
         "x": problem.n * x_plane * problem.c * item,
         "y": problem.n * y_plane * problem.k * item,
@@ -86,7 +85,8 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
     }
     copied_bytes = 0
     for role in copied:
-        copied_bytes += nbytes[role] * (4 if problem.channels_last or planes[role] % PIXEL_VECTOR else 2)
+        plane = x_plane if role == "x" else y_plane if role == "y" else taps
+        copied_bytes += nbytes[role] * (4 if problem.channels_last or plane % PIXEL_VECTOR else 2)
     return GemmShape(
         direction,
         images,

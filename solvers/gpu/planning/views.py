@@ -97,6 +97,7 @@ class View(NamedTuple):
 
 # The operands that each direction reads, in the order of `run`'s arguments, and the one that it writes.
 ROLES = {"fwd": ("x", "w", "y"), "bwd": ("y", "w", "x"), "wrw": ("y", "x", "w")}
+_BUFFERS = {direction: dict(zip(roles, Buffer, strict=False)) for direction, roles in ROLES.items()}
 
 
 class Conv(NamedTuple):
@@ -113,11 +114,10 @@ class Conv(NamedTuple):
 
     @classmethod
     def of(cls, problem: mi.ConvProblem) -> "Conv":
-        roles = ROLES[problem.direction]
-        last = problem.channels_last
+        buffers, last = _BUFFERS[problem.direction], problem.channels_last
 
         def view(role: str, outer: int, sizes: Sides, channels: int) -> View:
-            buffer = Buffer(roles.index(role))
+            buffer = buffers[role]
             dtype = problem.out_dtype if buffer is Buffer.OUT else problem.dtype
             return View.dense(buffer, dtype, outer, sizes, channels, last)
 
