@@ -18,7 +18,7 @@ from solvers.gpu.device.launch import BoundLaunch, Kernel, Launch
 from solvers.gpu.device.tensors import TensorRuntime
 from solvers.gpu.device.timing import GraphTimers
 
-_KERNELS_PER_PROCESS = 3  # starting one costs about as much as compiling this many
+_KERNELS_PER_PROCESS = 2  # starting one costs about as much as compiling this many
 # What torch.compile's kernels allocate with: it skips the dispatcher.
 _empty_on_current_card = torch._C._dynamo.guards._empty_strided_cuda
 
@@ -104,6 +104,13 @@ class CardRuntime(TensorRuntime):
         """Calls to the driver need a context that PyTorch sets only lazily."""
         torch.cuda.set_device(self._index)
         self._thread.attached = True
+
+    def new_flag(self) -> Any:
+        return torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
+
+    def read_flag(self, flag: Any) -> bool:
+        torch.cuda.current_stream(self._index).synchronize()
+        return bool(flag)
 
     def capturing(self) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())

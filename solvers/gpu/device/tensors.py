@@ -81,6 +81,14 @@ class TensorRuntime(mi.Runtime):
     def range_checker(self, limits: Sequence[int], segments: int) -> Callable[[Any, Any], bool]:
         return RangeChecker(self, limits, segments)
 
+    def new_flag(self) -> Any:
+        """A cleared word that kernels can set. It lies in the host's memory, so reading it takes no copy."""
+        return torch.zeros(1, dtype=torch.int32, device="cpu")
+
+    def read_flag(self, flag: Any) -> bool:
+        """Once the current stream's kernels have ended."""
+        return bool(flag)
+
     def take_workspace(self, nbytes: int) -> Any:
         if nbytes:
             return self._empty((nbytes,), (1,), torch.uint8)

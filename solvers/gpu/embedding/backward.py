@@ -10,16 +10,14 @@ from solvers.gpu.device.launch import BoundLaunch, Fixed, Integer, Launch, Point
 from solvers.gpu.embedding import calls
 from solvers.gpu.embedding.calls import Slot
 from solvers.gpu.embedding.workspace import Workspace, capacity_for
+from solvers.gpu.kernels.bitonic import THREADS
+from solvers.gpu.kernels.embedding_gradients import Gradients
+from solvers.gpu.kernels.embedding_long_runs import prepare_long_runs, update_long_runs
 from solvers.gpu.kernels.embedding_optimizers import Optimizer
 from solvers.gpu.kernels.embedding_pooling import sample_weight_gradients
 from solvers.gpu.kernels.embedding_runs import list_runs
+from solvers.gpu.kernels.embedding_short_runs import update_short_runs
 from solvers.gpu.kernels.embedding_sort import rank_segments, sort_first_digit, sort_next_digit
-from solvers.gpu.kernels.embedding_update import (
-    Gradients,
-    prepare_long_runs,
-    update_long_runs,
-    update_short_runs,
-)
 from solvers.gpu.kernels.indexing import Divisor
 from solvers.gpu.planning.views import ceil_div, next_power_of_two
 
@@ -59,7 +57,7 @@ class Backward:
         ]
 
     def _sort(self, space: Workspace, index_type: str) -> Iterator[Launch]:
-        tables, segments = self._constants.tables(space.addresses), space.segments
+        segments, warps = space.segments, THREADS.value // self._hardware.warp_size
         arguments = {
             "features": self._constants.features(),
             "batch": Divisor.of(self._problem.batch),
@@ -73,17 +71,15 @@ class Backward:
             "pruned": Integer(space.pruned_key, wide=True),
             "short_runs": space.short_runs,
             "long_runs": space.long_runs,
-            "first_keys": tables.first_keys,
-            "table_count": tables.size,
         }
         result, source = space.terms
         for shift in space.shifts:
             turn = {**arguments, "source": source, "result": result, "shift": shift}
-            yield Launch(sort_next_digit if shift else sort_first_digit, segments.tiles, turn)
+            yield Launch(sort_next_digit if shift else sort_first_digit, segments.tiles, turn, warps)
             yield Launch(rank_segments, segments.digits, {"segments": segments, "BLOCK": 2048}, warps=8)
             source, result = result, source
         last = {**arguments, "source": source, "result": result}
-        yield Launch(list_runs, segments.tiles, last, warps=8, register_limit=64)
+        yield Launch(list_runs, segments.tiles, last, warps=8, register_limit=48)
 
     def _updates(self, space: Workspace, capacity: int) -> Iterator[Launch]:
         problem, update, hardware = self._problem, self._update, self._hardware
@@ -96,6 +92,7 @@ class Backward:
             "gradients": Gradients(grad_output, *space.sorted, Fixed(vector)),
             "chunks": space.chunks,
             "runs": space.long_runs,
+            "lengths": space.long_lengths,
             "optimizer": Optimizer(calls.LR, calls.EPS, calls.WEIGHT_DECAY, calls.SEED, *fixed),
             "count": calls.COUNT,
             "half_span": next_power_of_two(capacity) // 2,

@@ -45,10 +45,10 @@ class RangeChecker:
         # A flag is kept only once it has been seen to be clear, so no launch is spent on clearing it.
         flag = self._thread.__dict__.pop("flag", None)
         if flag is None:
-            flag = self._runtime.upload(np.zeros(1, np.int32))
+            flag = self._runtime.new_flag()
         buffers = (values, offsets, self._limits, flag)
         self._runtime.submit(self._launches[values.itemsize], buffers, (values.numel(),))
-        if flag.item():
+        if self._runtime.read_flag(flag):
             return False
         self._thread.flag = flag
         return True

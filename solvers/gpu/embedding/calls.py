@@ -91,7 +91,8 @@ class Constants:
     def tables(self, addresses: Pointer, dim: int = 0) -> Tables:
         problem = self._problem
         fixed = map(Fixed, (problem.weights_dtype == "fp16", vector_of(problem), dim))
-        return Tables(len(problem.tables), self._lists[0], self._lists[1], addresses, *fixed)
+        size = len(problem.tables)
+        return Tables(size, (size - 1).bit_length(), self._lists[0], self._lists[1], addresses, *fixed)
 
     def features(self) -> Features:
         return Features(self._problem.feature_count, self._problem.batch, *self._lists[2:])

@@ -3,9 +3,10 @@
 import miopen_py as mi
 from solvers.gpu.device.launch import Fixed
 from solvers.gpu.embedding import calls
+from solvers.gpu.kernels.bitonic import TILE
+from solvers.gpu.kernels.embedding_long_runs import Chunks
 from solvers.gpu.kernels.embedding_runs import LONG, Runs
-from solvers.gpu.kernels.embedding_sort import TILE, Segments, Terms
-from solvers.gpu.kernels.embedding_update import Chunks
+from solvers.gpu.kernels.embedding_sort import Segments, Terms
 from solvers.gpu.planning.views import ceil_div, round_up
 
 _CHUNK = 256  # terms
@@ -33,7 +34,7 @@ class Workspace:
             return Terms(keys, places, scratch.take(capacity, "fp32") if scaled else None)
 
         def runs(most: int) -> Runs:
-            return Runs(*(scratch.take(count, "int32") for count in (1, most, most, most)))
+            return Runs(scratch.take(1, "int32"), scratch.take(most, "int32"))
 
         self.addresses = calls.take_addresses(scratch, problem)
         self.unsorted = terms(False)[:2] if problem.weighted else None
@@ -44,7 +45,8 @@ class Workspace:
         starts, ranks, moves, firsts = (scratch.take(count, "int32") for count in counts)
         self.segments = Segments(starts, ranks, moves, firsts, tiles, 1 << digit_bits)
         self.short_runs = runs(capacity) if short else None
-        self.long_runs = runs(capacity // LONG.value if short else capacity)
+        most_long = capacity // LONG.value if short else capacity
+        self.long_runs, self.long_lengths = runs(most_long), scratch.take(most_long, "int32")
         self.chunks = None
         if split:
             sums = scratch.take(capacity // _CHUNK * max(problem.dims), "fp32")

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from solvers.gpu.kernels.embedding_tables import segments_of
+from solvers.gpu.kernels.embedding_tables import entries_between, last_at_most
 from solvers.gpu.kernels.memory import await_previous_kernel
 
 
@@ -32,9 +32,13 @@ def flag_strays(
         faults |= tl.load(offsets + at, at < segment_count, 0) > tl.load(
             offsets + at + 1, at < segment_count, 0
         )
-    for start in range(first, value_count, step):
+    share = tl.cdiv(value_count, step) * BLOCK
+    begin = tl.program_id(0) * share
+    end = tl.minimum(begin + share, value_count)
+    first_limit, limits_met = entries_between(offsets, limit_count, segments, (begin, end))
+    for start in range(begin, end, BLOCK):
         at = start + lanes
-        found = tl.load(values + at, at < value_count, -1)
-        limit = tl.load(limits + segments_of(offsets, limit_count, segments, at, (start, start + BLOCK)))
+        found = tl.load(values + at, at < end, -1)
+        limit = tl.load(limits + last_at_most(offsets, first_limit, limits_met, at, segments))
         faults |= (at >= lead) & ((found < -1) | (found >= limit))
     tl.store(flag, 1, tl.max(faults.to(tl.int32)) > 0)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from solvers.gpu.kernels.embedding_sort import TILE, Segments, Terms, find_ranks, tile_positions
-from solvers.gpu.kernels.embedding_tables import segments_of
+from solvers.gpu.kernels.bitonic import TILE
+from solvers.gpu.kernels.embedding_sort import Segments, Terms, find_ranks, tile_positions
 from solvers.gpu.kernels.memory import await_previous_kernel
 
 LONG = tl.constexpr(32)  # terms, from which a run gets a whole program
@@ -17,31 +17,13 @@ class Runs(NamedTuple):
 
     size: Any
     starts: Any  # among the sorted terms
-    lengths: Any
-    tables: Any
 
 
 @triton.jit
-def run_lengths(
-    keys: tl.tensor, at: tl.tensor, key: tl.tensor, remaining: tl.tensor, step: tl.tensor
-) -> tl.tensor:
-    """Of the runs that start `at`, up to twice `step`, which is a power of two."""
-    lengths = tl.full(at.shape, 1, tl.int32)
-    step = tl.cast(step, tl.int32)
-    while step > 0:
-        same = tl.load(keys + at + lengths + step - 1, step <= remaining - lengths, -1) == key
-        lengths += tl.where(same, step, 0)
-        step //= 2
-    return lengths
-
-
-@triton.jit
-def _append(runs: Runs, chosen: tl.tensor, starts: tl.tensor, tables: tl.tensor) -> tl.tensor:
+def _append(runs: Runs, chosen: tl.tensor, starts: tl.tensor) -> None:
     ones = chosen.to(tl.int32)
     slots = tl.atomic_add(runs.size, tl.sum(ones), sem="relaxed") + tl.cumsum(ones, 0) - 1
     tl.store(runs.starts + slots, starts, chosen)
-    tl.store(runs.tables + slots, tables, chosen)
-    return slots
 
 
 @triton.jit
@@ -51,11 +33,10 @@ def list_runs(
     result: Terms,
     short_runs: Runs,
     long_runs: Runs,
-    first_keys: tl.tensor,
-    table_count: tl.tensor,
+    pruned: tl.tensor,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Ends the sort, and lists the runs. The lengths of long ones are left open."""
+    """Ends the sort, and lists where the runs start."""
     tile, count = tl.program_id(0), segments.tiles * TILE
     start, at = tile * TILE, tile_positions()
     await_previous_kernel(OVERLAP)
@@ -73,14 +54,10 @@ def list_runs(
     tl.store(result.keys + margin, tl.load(source.keys + nearby))
     tl.debug_barrier()
 
-    pruned = tl.load(first_keys + table_count).to(key.dtype)
-    heads = (key < pruned) & (key != tl.load(result.keys + at - 1, at > 0, -1))
-    bounds = (tl.load(result.keys + start), tl.load(result.keys + start + TILE - 1))
-    tables = segments_of(first_keys, table_count, 1, key, bounds)
+    heads = (key < tl.cast(pruned, key.dtype)) & (key != tl.load(result.keys + at - 1, at > 0, -1))
     if short_runs is not None:
-        lengths = run_lengths(result.keys, at, key, heads * (count - at), LONG // 2)
-        short = heads & (lengths < LONG)
-        tl.store(short_runs.lengths + _append(short_runs, short, at, tables), lengths, short)
-        heads &= lengths == LONG
+        is_long = key == tl.load(result.keys + at + (LONG - 1), at + (LONG - 1) < count, -1)
+        _append(short_runs, heads & ~is_long, at)
+        heads &= is_long
     if tl.max(heads.to(tl.int32)) > 0:
-        _append(long_runs, heads, at, tables)
+        _append(long_runs, heads, at)

@@ -9,14 +9,10 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from solvers.gpu.kernels.embedding_tables import Features, last_at_most, segments_of
+from solvers.gpu.kernels.bitonic import THREADS, TILE, TILE_BITS, stable_order
+from solvers.gpu.kernels.embedding_tables import Features, entries_between, last_at_most
 from solvers.gpu.kernels.indexing import Divisor, divide
 from solvers.gpu.kernels.memory import await_previous_kernel
-
-_TILE_BITS = tl.constexpr(11)
-TILE = tl.constexpr(1 << _TILE_BITS.value)
-# What the sort is fastest with; it is right with any.
-_THREADS, _WARP = tl.constexpr(128), tl.constexpr(32)
 
 
 class Terms(NamedTuple):
@@ -45,46 +41,18 @@ def tile_positions() -> tl.tensor:
 
 
 @triton.jit
-def _order_pairs(words: tl.tensor, APART: tl.constexpr) -> tl.tensor:
-    """Of each two words whose positions differ only in the bit APART, the smaller comes first."""
-    lanes = tl.arange(0, TILE)
-    if _WARP <= APART and APART < _THREADS:  # between warps, a reduction's shared memory has bank conflicts
-        partners = tl.gather(words, lanes ^ APART, 0)
-    else:
-        pairs = tl.reshape(words, (TILE // APART // 2, 2, APART))
-        partners = tl.reshape(tl.sum(pairs, 1, keep_dims=True) - pairs, (TILE,))
-    return tl.where(lanes & APART != 0, tl.maximum(words, partners), tl.minimum(words, partners))
-
-
-@triton.jit
-def _bitonic_sort(words: tl.tensor) -> tl.tensor:
-    """Unlike `tl.sort`, it gives each thread neighbouring ranks, whose pairs meet most often."""
-    lanes = tl.arange(0, TILE)
-    ranks = lanes % _THREADS * (TILE // _THREADS) + lanes // _THREADS
-    for level in tl.static_range(1, _TILE_BITS + 1):
-        descending = -((ranks >> level) & 1)
-        words ^= descending
-        for bit in tl.static_range(level - 1, -1, -1):
-            # A rank is a position rotated, and this remainder rotates the bit back.
-            words = _order_pairs(words, (_THREADS << bit) % (TILE - 1))
-        words ^= descending
-    return tl.reshape(tl.trans(tl.reshape(words, (TILE // _THREADS, _THREADS))), (TILE,))
-
-
-@triton.jit
 def _sort_tile(values: tl.tuple, shift: tl.tensor, result: Terms, segments: Segments) -> None:
     """Stores this program's keys, places and scales in the order of one digit, and where each starts."""
-    tile, lanes, mask = tl.program_id(0), tl.arange(0, TILE), segments.digits - 1
-    digits = (values[0] >> shift).to(tl.int32) & mask
-    order = _bitonic_sort(digits * TILE + lanes) & (TILE - 1)
+    tile, mask = tl.program_id(0), segments.digits - 1
+    order = stable_order((values[0] >> shift).to(tl.int32) & mask)
     for i in tl.static_range(2 if result.scales is None else 3):
         tl.store(result[i] + tile_positions(), tl.gather(values[i], order, 0))
     tl.debug_barrier()
     tl.store(segments.starts + tile, 0)
-    for first in range(0, segments.digits, 2 * _THREADS):
-        wanted = first + tl.arange(0, 2 * _THREADS)
+    for first in range(0, segments.digits, 2 * THREADS):
+        wanted = first + tl.arange(0, 2 * THREADS)
         ends = tl.zeros_like(wanted)
-        for bit in tl.static_range(_TILE_BITS - 1, -2, -1):
+        for bit in tl.static_range(TILE_BITS - 1, -2, -1):
             step = 1 << max(bit, 0)  # the last step comes twice, to reach the tile's end
             found = tl.load(result.keys + tile * TILE + ends + step - 1)
             ends += tl.where((found >> shift) & mask <= wanted, step, 0)
@@ -119,7 +87,8 @@ def sort_first_digit(
     key_type: tl.constexpr = result.keys.dtype.element_ty
     place_type: tl.constexpr = result.places.dtype.element_ty
     rows = tl.load(indices + at, at < count, -1).to(key_type)
-    bags = segments_of(offsets, features.size * features.batch, 2, at, (start, start + TILE))
+    first_bag, bag_count = entries_between(offsets, features.size * features.batch, 2, (start, start + TILE))
+    bags = last_at_most(offsets, first_bag, bag_count, at, 2)
     feature, sample = divide(bags, batch)
     keys = tl.load(features.first_keys + feature).to(key_type) + rows
     used = (at >= tl.load(offsets)) & (rows >= 0)

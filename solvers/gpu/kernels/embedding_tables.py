@@ -17,6 +17,7 @@ _ANY_EVICTION = tl.constexpr("")
 
 class Tables(NamedTuple):
     size: int
+    size_bits: int  # of the last table's number
     first_keys: Any  # of each table, and then the key of pruned rows
     widths: Any
     addresses: Any  # of every table's weights, then of their state
@@ -48,20 +49,18 @@ def last_at_most(
 
 
 @triton.jit
-def segments_of(
-    starts: tl.tensor, count: tl.tensor, stride: tl.tensor, values: tl.tensor, bounds: tl.tuple
-) -> tl.tensor:
-    """The same over all entries, for values between two bounds that narrow the search."""
+def entries_between(array: tl.tensor, count: tl.tensor, stride: tl.tensor, bounds: tl.tuple) -> tl.tuple:
+    """The `first` and `count` that `last_at_most` needs for values between two bounds."""
     targets = tl.where(tl.arange(0, 2) == 0, bounds[0], bounds[1])[None, :]
     ends, span = tl.zeros((1, 2), tl.int32), tl.cast(count, tl.int32)
     while span > 1:  # with many probes at once, since each round waits for memory
         span = (span - 1) // _PROBES + 1
         steps = (tl.arange(0, _PROBES)[:, None] + 1).to(tl.int64) * span
         present = ends + steps < count
-        passed = present & (tl.load(starts + (ends + steps) * stride, present, 0) <= targets)
+        passed = present & (tl.load(array + (ends + steps) * stride, present, 0) <= targets)
         ends += tl.sum(passed.to(tl.int32), 0, keep_dims=True) * span
     first = tl.min(ends)
-    return last_at_most(starts, first, tl.max(ends) - first + 1, values, stride)
+    return first, tl.max(ends) - first + 1
 
 
 @triton.jit
@@ -86,7 +85,12 @@ def state_of(tables: Tables, table: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def table_of(tables: Tables, keys: tl.tensor) -> tl.tensor:
-    return last_at_most(tables.first_keys, 0, tables.size, keys, 1)
+    """By a `for` loop, since the compiler cannot lay the result of a `while` out as its users want it."""
+    found = tl.zeros_like(keys).to(tl.int32)
+    for done in range(tables.size_bits):
+        probe = tl.minimum(found + (1 << tables.size_bits - 1 - done), tables.size - 1)
+        found = tl.where(tl.load(tables.first_keys + probe) <= keys, probe, found)
+    return found
 
 
 @triton.jit
