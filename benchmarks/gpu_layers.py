@@ -4,7 +4,8 @@
 
 Each layer's whole tuning space is checked and timed, as `tune` would, but against cuDNN's result rather
 than the host's reference, which is many times quicker. The winners then race cuDNN. The last two
-suites need torchvision.
+suites need torchvision. The output file keeps its rows of other suites, if they are from the same
+card and versions.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ import torch
 from tabulate import tabulate
 
 import miopen_py as mi
-from benchmarks.gpu_timing import RESULTS, cudnn_call, operands_of, race_us, save
+from benchmarks.gpu_timing import RESULTS, cudnn_call, operands_of, race_us, save, saved
 from solvers.gpu.conv import SOLVERS
 
 Row = dict[str, Any]
@@ -180,10 +181,11 @@ def main(suites: tuple[str, ...], rounds: int, output: Path, trials_path: Path |
     ctx = mi.Context(target=handle.target, threads=1, find=partial(mi.find_convolution, handle=handle))
     layers = [(suite, *layer) for suite in suites or SUITES for layer in layers_of(SUITES[suite])]
     compile_all([problem for _, problem, _ in layers], ctx)
-    rows = []
+    rows = [row for row in saved(output, handle).get("layers", []) if suites and row["suite"] not in suites]
     for suite, problem, count in layers:
         row, trials = measure(problem, ctx, handle, rounds)
         rows.append({"suite": suite, "count": count, **row})
+        rows.sort(key=lambda row: list(SUITES).index(row["suite"]))
         save({"layers": rows}, output, handle)
         if trials_path:
             with trials_path.open("a") as lines:

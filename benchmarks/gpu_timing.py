@@ -49,13 +49,22 @@ def race_us(handle: mi.Handle, calls: Mapping[str, Callable[[], Any]], rounds: i
     return {name: round(statistics.median(each[name] for each in samples) * 1e3, 2) for name in calls}
 
 
-def save(results: dict[str, Any], path: Path, handle: mi.Handle) -> None:
-    """With the card and the versions, and one line per row."""
-    setting = {
+def _setting(handle: mi.Handle) -> dict[str, Any]:
+    return {
         "card": handle.target.identity.model,
         "torch": torch.__version__,
         "triton": triton.__version__,
         "cudnn": torch.backends.cudnn.version(),
     }
+
+
+def save(results: dict[str, Any], path: Path, handle: mi.Handle) -> None:
+    """With the card and the versions, and one line per row."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(setting | results).replace("}, {", "},\n{") + "\n")
+    path.write_text(json.dumps(_setting(handle) | results).replace("}, {", "},\n{") + "\n")
+
+
+def saved(path: Path, handle: mi.Handle) -> dict[str, Any]:
+    """What was saved there on this card and with these versions; else nothing."""
+    results = json.loads(path.read_text()) if path.exists() else {}
+    return results if _setting(handle).items() <= results.items() else {}

@@ -1,7 +1,11 @@
 """On the card, at full size: reported problems, and tensors past 32-bit offsets and the grid's limits."""
 
+import fcntl
 import itertools
 import math
+import os
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +17,7 @@ pytestmark = pytest.mark.gpu
 
 TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 SMALL_FLOPS = 2e10
+SMALL_BYTES = 1 << 28
 
 
 def plain(tensor, problem):
@@ -52,10 +57,32 @@ def element(problem, first, second, index):
     return float((factors[0] * factors[1]).sum())
 
 
+@contextmanager
+def memory_for(problem):
+    """Parallel test processes take turns with large problems."""
+    with Path(os.environ["MIOPEN_PY_CACHE"], "large.lock").open("w") as lock:
+        if problem.traffic > SMALL_BYTES:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if 4 * problem.traffic > torch.cuda.mem_get_info()[0]:
+            pytest.skip("too large for this card")
+        try:
+            yield
+        finally:
+            torch.cuda.empty_cache()
+
+
 def check_every_solver(handle, problem):
     problem = problem.canonical()
-    if 4 * problem.traffic > torch.cuda.mem_get_info()[0]:
-        pytest.skip("too large for this card")
+    solutions = [each for each in mi.get_solutions(problem, handle) if each.algorithm != "vendor"]
+    if problem.flops > SMALL_FLOPS:
+        # The rest would take minutes: the naive solver, and dense tiles for a depthwise problem.
+        solutions = solutions[: 2 if problem.groups > 1 else -1]
+    assert [solution.compile() for solution in solutions]
+    with memory_for(problem):
+        check_solutions(problem, solutions, handle.target.runtime)
+
+
+def check_solutions(problem, solutions, runtime):
     generator = torch.Generator("cuda").manual_seed(0)
     first, second = (
         torch.randn(operand.shape, device="cuda", dtype=TYPES[problem.dtype], generator=generator)
@@ -68,12 +95,7 @@ def check_every_solver(handle, problem):
     indices = corners + [[int(torch.randint(size, (), generator=rng)) for size in shape] for _ in range(14)]
     expected = [element(problem, plain(first, problem), plain(second, problem), index) for index in indices]
 
-    solutions = [each for each in mi.get_solutions(problem, handle) if each.algorithm != "vendor"]
-    if problem.flops > SMALL_FLOPS:
-        # The rest would take minutes: the naive solver, and dense tiles for a depthwise problem.
-        solutions = solutions[: 2 if problem.groups > 1 else -1]
-    assert solutions
-    witness, runtime = None, handle.target.runtime
+    witness = None
     for solution in solutions:
         solution(first, second, out=out.fill_(torch.nan))
         if witness is None:
@@ -82,12 +104,6 @@ def check_every_solver(handle, problem):
         assert actual == pytest.approx(expected, abs=bound), solution
         # Catches any element that was never written, or on which two solvers disagree.
         assert runtime.largest_difference(out, witness)[0] <= 2 * bound, solution
-
-
-@pytest.fixture(autouse=True)
-def free_memory_afterwards(skip_without_a_card):
-    yield
-    torch.cuda.empty_cache()
 
 
 @pytest.mark.parametrize("problem", list(gpu_cases.reported_problems()), ids=mi.ConvProblem.label)
