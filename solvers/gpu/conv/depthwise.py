@@ -107,6 +107,18 @@ def _tall_patch(problem: mi.ConvProblem) -> Patch | None:
     return _fitted(problem, 7, 2, 8) if problem.c % 8 == 0 and problem.dtype != "fp32" else None
 
 
+def _paired_patch(problem: mi.ConvProblem) -> Patch | None:
+    """A tall patch for weight gradients, with two columns of the filter that share their loads."""
+    tall, (*_, filter_rows, filter_columns) = _tall_patch(problem), problem.filter
+    if tall is None or filter_columns == 1 or max(*problem.stride, *problem.dilation) > 1:
+        return None
+    fits = (
+        2 * filter_rows * tall.vector <= _SUMS_PER_THREAD
+        and 4 * tall.rows * filter_rows <= _UNROLLED_PRODUCTS
+    )
+    return tall._replace(columns=2, filter_columns=2) if fits else None
+
+
 def _patches(problem: mi.ConvProblem) -> Iterator[Patch]:
     """With vectors first; the last needs no workspace."""
     vector = _vector(problem)
@@ -114,6 +126,8 @@ def _patches(problem: mi.ConvProblem) -> Iterator[Patch]:
         for block_channels in (32, 64) if problem.channels_last and problem.c > 1 else (1,):
             for shape in _SHAPES:
                 yield _fitted(problem, *shape, vector)._replace(block_channels=block_channels)
+        if paired := _paired_patch(problem):
+            yield paired
         return
     for shape in _SHAPES:
         yield _fitted(problem, *shape, vector)
