@@ -42,7 +42,7 @@ class CpuRuntime(mi.HostRuntime):
         self.compile([scheduler.LEAD.kernel])
         return pool.pool(self.threads, self.cache)
 
-    def record(self, steps: Sequence[mi.Step]) -> Callable[[], None]:
+    def record(self, steps: Sequence[mi.Step]) -> Callable[[], object]:
         """Native steps in a row become one launch list; a step that is Python runs between two lists."""
         parts: list[Callable[[], object]] = []
         for is_native, group in itertools.groupby(steps, lambda step: step.launches is not None):
@@ -57,7 +57,7 @@ class CpuRuntime(mi.HostRuntime):
             for part in parts:
                 part()
 
-        return replay
+        return parts[0] if len(parts) == 1 else replay
 
     def span(self, array: np.ndarray) -> tuple[int, int]:
         start = address_of(array)

@@ -15,7 +15,9 @@ def runtime():
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
-@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 3, 70), (3, 67, 5), (2, 130, 257), (1, 64, 128), (0, 4, 4)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (2, 3, 2070), (3, 1067, 5), (2, 9, 11), (2, 130, 257), (1, 64, 128), (0, 4, 4)]
+)
 def test_transposing_is_exact_and_stays_inside_its_output(runtime, dtype, shape):
     x = np.random.default_rng(0).normal(size=shape).astype(mi.numpy_dtype(dtype))
     room = np.full(x.size + 32, 7, x.dtype)
