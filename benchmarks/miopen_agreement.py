@@ -16,6 +16,7 @@ from tabulate import tabulate
 
 import miopen_py as mi
 from finddb import Parameters
+from miopen_py.conv.keys import parse
 from miopen_py.files import reading
 from miopen_py.files.skips import Skips
 from miopen_py.miopen import find_db, perf_db
@@ -30,7 +31,7 @@ def _handle(path: Path) -> mi.Handle:
 def find_db_agreement(path: Path, every: int = 1) -> tuple[Counter[str], Counter[tuple[str, str]]]:
     """Counts over every so-many-th line, and the refusals by solver and reason."""
     handle, skips = _handle(path), Skips()
-    ctx, solvers = handle._dispatcher.screen.ctx, handle.registry.solvers_for("rocm", mi.ConvProblem)
+    ctx, solvers = handle._dispatcher.screen.ctx, handle.registry._solvers_for("rocm", mi.ConvProblem)
     counts: Counter[str] = Counter()
     refusals: Counter[tuple[str, str]] = Counter()
     with path.open("rb") as stream:
@@ -62,13 +63,13 @@ def find_db_agreement(path: Path, every: int = 1) -> tuple[Counter[str], Counter
 def perf_db_agreement(path: Path, find_db_path: Path) -> Counter[str]:
     """A perf-db lists every applicable solver of its kinds. Its keys lack y, so the find-db supplies them."""
     handle = _handle(path)
-    ctx, solvers = handle._dispatcher.screen.ctx, handle.registry.solvers_for("rocm", mi.ConvProblem)
+    ctx, solvers = handle._dispatcher.screen.ctx, handle.registry._solvers_for("rocm", mi.ConvProblem)
     listed = defaultdict(set)
     with opened(str(path), Skips()) as database:
         for item in database.scan(Parameters):
             listed[item.key].add(item.solver)
     with opened(str(find_db_path), Skips()) as database:
-        keys = {record.key: perf_db.key_of(mi.KeyFields.parse(record.key)) for record in database.records()}
+        keys = {record.key: perf_db.key_of(parse(record.key).fields) for record in database.records()}
     names = set().union(*listed.values())
     counts = Counter(solvers=len(names))
     for key, perf_key in keys.items():

@@ -6,8 +6,10 @@ from miopen_py.api import explain, find_convolution, find_embedding, get_solutio
 from miopen_py.commands.buffer import CommandBuffer, Segment
 from miopen_py.commands.command import Command
 from miopen_py.contracts.dtypes import ITEM_SIZES, numpy_dtype
+from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.host import HostRuntime
 from miopen_py.contracts.problem import Operand, Problem
+from miopen_py.contracts.rules import SelectionRules
 from miopen_py.contracts.solver import (
     WTI_CK,
     WTI_COMPUTED_MIN,
@@ -23,8 +25,8 @@ from miopen_py.contracts.solver import (
 from miopen_py.contracts.target import Identity, Runtime, Step, Target, TargetRequest
 from miopen_py.conv.fusion import Fusion
 from miopen_py.conv.keys import KeyFields
+from miopen_py.conv.miopen_only import MiopenOnlyProblem
 from miopen_py.conv.problem import ConvProblem, FusedConvProblem
-from miopen_py.conv.unfused import UnfusedSolver
 from miopen_py.discovery.plugins import load_plugin
 from miopen_py.discovery.registry import Registry, register
 from miopen_py.embedding.problem import EmbeddingProblem
@@ -47,11 +49,9 @@ from miopen_py.execution.solution import BoundSolution, Solution
 from miopen_py.handle import Handle, Stats
 from miopen_py.miopen.commands import driver_command
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
-from miopen_py.miopen.problem import MiopenOnlyProblem
 from miopen_py.selection.explanation import Candidate, Explanation
-from miopen_py.selection.heuristic import Heuristic, Suggestion
-from miopen_py.selection.rules import SelectionRules
 from miopen_py.tuning.report import TuningInterrupted, TuningReport
+from miopen_py.unfused import UnfusedSolver
 from miopen_py.version import __version__
 from miopen_py.workloads.files import load_workload, save_workload
 from miopen_py.workloads.workload import Workload

@@ -151,7 +151,7 @@ class Handle:
 
     def _also(self, *solvers: type[Solver]) -> Handle:
         """A twin with more solvers, which shares this handle's target, databases and statistics."""
-        twin, registry = copy.copy(self), self.registry.extended(*solvers)
+        twin, registry = copy.copy(self), self.registry._extended(*solvers)
         object.__setattr__(twin, "registry", registry)
         object.__setattr__(twin, "_arguments", {**self._arguments, "registry": registry})
         object.__setattr__(twin, "_dispatcher", type(self._dispatcher)(twin))

@@ -1,17 +1,21 @@
-"""From a stored key back to its problem, for every problem type that the library defines."""
+"""Tells the library's problem types apart, by a stored key or by the names of fields."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
+from miopen_py.contracts.listed import ListedProblem
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.embedding.keys import PREFIX
 from miopen_py.embedding.problem import EmbeddingProblem
 
-KeyedProblem = ConvProblem | EmbeddingProblem
 
-
-def problem_of_key(key: Any) -> KeyedProblem:
+def problem_of_key(key: Any) -> ListedProblem:
     """Raises `BadProblem` for a key of any other type."""
     is_embedding = isinstance(key, str) and key.lstrip().lower().startswith(PREFIX)
     return (EmbeddingProblem if is_embedding else ConvProblem).from_key(key)
+
+
+def kind_with(field_names: Collection[str]) -> type[ListedProblem]:
+    return EmbeddingProblem if "tables" in field_names else ConvProblem

@@ -37,6 +37,25 @@ def test_import_direction(package, forbidden):
     assert [(file, name) for file, name in imports(package) if name.split(".")[0] in forbidden] == []
 
 
+LAYERS = """
+    version errors locks settings display files conv+contracts embedding keys miopen discovery storage
+    execution unfused selection handle workloads tuning upkeep learning api commands audit testing torch cli
+""".split()
+
+
+def test_the_frameworks_parts_import_only_those_below_them():
+    """As a module loads. Defaults, callbacks and annotations may look upward later."""
+    height = {part: number for number, layer in enumerate(LAYERS) for part in layer.split("+")}
+    upward = []
+    for file, tree in trees("miopen_py"):
+        for node in tree.body if not file.parts[1].startswith("__") else ():
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("miopen_py"):
+                used = {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names}
+                own = height[file.parts[1].removesuffix(".py")]
+                upward += [(str(file), part) for part in used if height[part] > own]
+    assert upward == []
+
+
 def test_solvers_use_public_names_only():
     used = [
         (file, name.partition(".")[2]) for file, name in imports("solvers") if name.startswith("miopen_py.")

@@ -11,7 +11,7 @@ from miopen_py.cli import exchanging, output, reconciling
 from miopen_py.cli.options import warn_of_missing_database, with_database, with_handle, with_workload
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal
-from miopen_py.conv.keys import KeyFields
+from miopen_py.conv import keys
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.display import tables
 from miopen_py.handle import Handle
@@ -110,7 +110,7 @@ def _parameters(database: FindDb, handle: Handle, problem: Problem) -> dict[str,
 
     if not isinstance(problem, ConvProblem):
         return {}
-    key = perf_db.key_of(KeyFields.parse(problem.key))
+    key = perf_db.key_of(keys.parse(problem.key).fields)
     return {
         item.solver: item.value for item in database.scan(Parameters, handle.target.identity.name, key=key)
     }

@@ -13,11 +13,11 @@ import click
 from miopen_py.cli import output
 from miopen_py.cli.exchanging import given_gfx_target, given_target
 from miopen_py.cli.options import warn_of_missing_database, with_database
+from miopen_py.discovery import provenance
 from miopen_py.display import tables
 from miopen_py.errors import DatabaseError, DatabaseWarning
 from miopen_py.files.skips import Skips
 from miopen_py.handle import Handle
-from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
     from finddb import Hardware

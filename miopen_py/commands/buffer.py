@@ -16,6 +16,7 @@ from miopen_py import settings
 from miopen_py.api import resolve_handle
 from miopen_py.commands import categories
 from miopen_py.commands.command import Entry
+from miopen_py.contracts.target import Step
 from miopen_py.errors import BadOperand, PerformanceWarning, describe
 from miopen_py.handle import Handle
 
@@ -106,8 +107,8 @@ class CommandBuffer:
 
     def _first_run(self, place: tuple[int, int], segment: Segment) -> Callable[[], Any]:
         """Run a segment on its present operands, and return what runs it again."""
-        eager = partial(_one_by_one, segment.commands)
-        if not segment.captured:
+        eager = partial(_in_turn, [entry.run for entry in segment.commands])
+        if not (segment.captured or any(entry.is_native for entry in segment.commands)):
             eager()
             return eager
         kept = self._recordings.setdefault(place, OrderedDict())
@@ -118,8 +119,10 @@ class CommandBuffer:
             return kept[key][0]
         eager()  # whatever a command sets up at its first call must not be recorded
         try:
-            replay = self._record(segment)
+            replay = self._record(segment) if segment.captured else self._link(segment)
         except Exception as error:
+            if not segment.captured:
+                return eager
             if not self._failures:
                 message = f"a command buffer runs eagerly, since its capture failed: {describe(error)}"
                 warnings.warn(message, PerformanceWarning, stacklevel=4)
@@ -131,13 +134,21 @@ class CommandBuffer:
         return replay
 
     def _record(self, segment: Segment) -> Callable[[], Any]:
-        needed = max(entry.workspace for entry in self._entries)
-        if len(self._workspace) < needed or isinstance(self._workspace, tuple):
+        return self._runtime.record([self._step(entry) for entry in segment.commands])
+
+    def _link(self, segment: Segment) -> Callable[[], Any]:
+        """One call for each command. Those with native records are spared the checks that `add` has made."""
+        calls = [self._runtime.record([self._step(e)]) if e.is_native else e.run for e in segment.commands]
+        return partial(_in_turn, calls)
+
+    def _step(self, entry: Entry) -> Step:
+        if isinstance(self._workspace, tuple) or len(self._workspace) < entry.workspace:
+            needed = max(other.workspace for other in self._entries)
             self._workspace = self._runtime.take_workspace(needed)  # earlier recordings keep theirs
-        steps = [entry.step(self._workspace[: entry.workspace]) for entry in segment.commands if entry.step]
-        return self._runtime.record(steps)
+        assert entry.step is not None
+        return entry.step(self._workspace[: entry.workspace])
 
 
-def _one_by_one(entries: tuple[Entry, ...]) -> None:
-    for entry in entries:
-        entry.run()
+def _in_turn(calls: list[Callable[[], Any]]) -> None:
+    for call in calls:
+        call()

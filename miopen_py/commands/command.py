@@ -52,6 +52,7 @@ class Entry:
     workspace: int = 0
     # Takes the workspace.
     step: Callable[[Any], Step] | None = None
+    is_native: bool = False  # whether that step has native records
 
     @classmethod
     def of(cls, target: Target, command: Any, operands: tuple[Any, ...], keywords: dict[str, Any]) -> Entry:
@@ -62,7 +63,8 @@ class Entry:
             run = partial(command.function, *operands, **keywords)
             launches_of = target.runtime._glue.launches_of if isinstance(command, KernelCommand) else None
             step = Step(run, partial(launches_of, run) if launches_of else None)
-            return cls(command, operands, keywords, command.category, step=lambda workspace: step)
+            entry = cls(command, operands, keywords, command.category)
+            return attrs.evolve(entry, step=lambda workspace: step, is_native=launches_of is not None)
         if not callable(command):
             raise BadOperand(
                 f"a command is a Solution, a Command or a function, not {type(command).__name__}"
@@ -119,4 +121,5 @@ def _solution_entry(
         assert run is not None
         return Step(run, launches)
 
-    return attrs.evolve(entry, workspace=solution._running.workspace, step=step)
+    workspace = solution._running.workspace
+    return attrs.evolve(entry, workspace=workspace, step=step, is_native=plan.launches is not None)

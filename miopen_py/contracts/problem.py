@@ -67,12 +67,12 @@ class Problem(ABC):
         """The reference of one operand at flat indices. Override it to check huge problems cheaply."""
         return self.reference(inputs)[name].reshape(-1)[indices]
 
-    def probes(self, inputs: Mapping[str, Any], operand: Operand, rng: np.random.Generator) -> np.ndarray:
+    def _probes(self, inputs: Mapping[str, Any], operand: Operand, rng: np.random.Generator) -> np.ndarray:
         """Flat indices that a sampled check should cover besides its random ones."""
         return np.empty(0, np.int64)
 
     @property
-    def reference_cost(self) -> int:
+    def _reference_cost(self) -> int:
         """The work of `reference`, in FLOPs of a matrix product."""
         return self.flops
 
@@ -127,7 +127,7 @@ class Problem(ABC):
         return {"flops": self.flops, "bytes": self.traffic}
 
     @property
-    def layer(self) -> Hashable:
+    def _layer(self) -> Hashable:
         """Shared by twins, such as one layer at several batch sizes: a ranker is never scored on a twin."""
         return self.key
 
@@ -145,26 +145,26 @@ class RaggedProblem(Problem):
     __slots__ = ()
 
     # The arguments that a caller may pass by position.
-    parameters: ClassVar[tuple[str, ...]]
+    _parameters: ClassVar[tuple[str, ...]]
 
     @property
-    def guarded_keywords(self) -> tuple[str, ...]:
+    def _guarded_keywords(self) -> tuple[str, ...]:
         """Optional keywords that are neither operands nor scalars: only the guard checks them."""
         return ()
 
     @property
-    def other_call_shapes(self) -> tuple[Hashable, ...]:
+    def _other_call_shapes(self) -> tuple[Hashable, ...]:
         """Calls unlike the typical one, on which `check_solver` tries a solver too."""
         return ()
 
     @abstractmethod
-    def call_shape(self, arguments: Mapping[str, Any]) -> Hashable:
+    def _call_shape(self, arguments: Mapping[str, Any]) -> Hashable:
         """The sizes and types that these unchecked arguments decide."""
 
     @abstractmethod
-    def fitted(self, shape: Hashable) -> Problem:
+    def _fitted(self, shape: Hashable) -> Problem:
         """This problem with the operands of such a call. The call's workspace is sized for it."""
 
     @abstractmethod
-    def guard(self, ctx: Context) -> Callable[[dict[str, Any]], None]:
+    def _guard(self, ctx: Context) -> Callable[[dict[str, Any]], None]:
         """A function that sees each call's accepted arguments by name, and raises or replaces some."""

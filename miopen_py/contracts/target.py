@@ -12,8 +12,8 @@ import numpy as np
 
 from miopen_py.contracts.glue import GlueKernels, NoGlueKernels
 from miopen_py.contracts.problem import Operand, Problem
+from miopen_py.contracts.rules import SelectionRules
 from miopen_py.errors import Error
-from miopen_py.selection.rules import SelectionRules
 
 
 @attrs.frozen(kw_only=True)

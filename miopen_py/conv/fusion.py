@@ -39,7 +39,7 @@ class Fusion:
     gamma: float = 0.0
 
     @classmethod
-    def checked(cls, bias: Any, residual: Any, activation: Any, **given: Any) -> Fusion:
+    def _checked(cls, bias: Any, residual: Any, activation: Any, **given: Any) -> Fusion:
         """Build one from user input, filling in the activation's defaults."""
         if activation is not None:
             activation = fields.choice("activation", activation, ACTIVATIONS)
@@ -58,7 +58,7 @@ class Fusion:
             **parameters,
         )
 
-    def arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         """What `ConvProblem.fuse` takes to make this fusion."""
         parameters = {name: getattr(self, name) for name in ACTIVATIONS.get(self.activation or "", {})}
         return {"bias": self.bias, "residual": self.residual, "activation": self.activation, **parameters}

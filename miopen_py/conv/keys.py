@@ -81,11 +81,6 @@ class KeyFields(NamedTuple):
     bias: int = 0
 
     @classmethod
-    def parse(cls, key: str) -> KeyFields:
-        """Read a key in any case, passing over our own suffixes."""
-        return _fields(_match(key))
-
-    @classmethod
     def of(cls, problem: ConvProblem) -> KeyFields:
         """Of a canonical problem."""
         if (own := getattr(problem, "key_fields", None)) is not None:
@@ -108,7 +103,7 @@ class KeyFields(NamedTuple):
         """Bytes per element of x, w and y."""
         return [_TYPE_SIZES[word] for word in self.types]
 
-    def checked(self) -> KeyFields:
+    def _checked(self) -> KeyFields:
         """Raises `BadProblem` for numbers that no convolution of MIOpen has."""
         rank = len(self.filter)
         for name in ("n", "c", "k", "groups", "bias"):
@@ -122,7 +117,7 @@ class KeyFields(NamedTuple):
         fields.check_elements("y", (self.n, self.k, *self.out_size))
         return self
 
-    def arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         """The arguments of the nearest `ConvProblem`: it has the type and layout of x throughout."""
         shape = ("n", "c", "k", "size", "filter", "pad", "stride", "dilation", "groups", "direction")
         layout = {"NCDHW": "NCHW", "NDHWC": "NHWC"}.get(self.layouts[0], self.layouts[0])

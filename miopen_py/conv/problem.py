@@ -6,14 +6,15 @@ import math
 import operator
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from miopen_py.contracts import fields
 from miopen_py.contracts.dtypes import ITEM_SIZES
-from miopen_py.contracts.problem import Operand, Problem
+from miopen_py.contracts.listed import ListedProblem, given
+from miopen_py.contracts.problem import Operand
 from miopen_py.conv import checking, keys, validation
 from miopen_py.conv.features import features
 from miopen_py.conv.fusion import Fusion
@@ -31,7 +32,7 @@ Axes = int | Sequence[int]
 
 
 @attrs.frozen(init=False, eq=False)
-class ConvProblem(Problem):
+class ConvProblem(ListedProblem):
     """A convolution in one direction. `size` and `c` describe the forward input in every direction."""
 
     n: int
@@ -49,6 +50,9 @@ class ConvProblem(Problem):
     transposed: bool
     output_pad: tuple[int, ...]
     constant_weights: bool
+
+    _directions: ClassVar[tuple[str, ...]] = DIRECTIONS
+    _required: ClassVar[tuple[str, ...]] = ("n", "c", "k", "size", "filter")
 
     def __init__(
         self,
@@ -112,7 +116,7 @@ class ConvProblem(Problem):
 
         A key of MIOpen's with casts, FP8 or the like gives a `MiopenOnlyProblem`.
         """
-        from miopen_py.miopen.problem import problem_of
+        from miopen_py.conv.miopen_only import problem_of
 
         parsed = keys.parse(key)
         problem = problem_of(parsed.fields)
@@ -131,6 +135,18 @@ class ConvProblem(Problem):
     def _fields(self) -> dict[str, Any]:
         return dict(zip(_FIELD_NAMES, _field_values(self), strict=True))
 
+    def _overridden(self, *, batch: Any, dtype: Any, layout: Any, direction: Any) -> ConvProblem:
+        return self.replace(**given(n=batch, dtype=dtype, layout=layout, direction=direction))
+
+    def _described(self) -> dict[str, Any]:
+        return self._fields()
+
+    @classmethod
+    def _from_described(cls, described: Mapping[str, Any]) -> ConvProblem:
+        fusion = {name: value for name, value in described.items() if name in _FUSION_NAMES}
+        problem = super()._from_described({n: v for n, v in described.items() if n not in fusion})
+        return problem.fuse(**fusion) if fusion else problem
+
     def fuse(
         self,
         bias: bool = False,
@@ -147,8 +163,8 @@ class ConvProblem(Problem):
             raise BadProblem(f"only direction fwd can be fused, not {self.direction}")
         if self.dtype == "int8":
             raise BadProblem("only a floating-point dtype can be fused, not int8")
-        fusion = Fusion.checked(bias, residual, activation, alpha=alpha, beta=beta, gamma=gamma)
-        return FusedConvProblem(epilogue=fusion, **self._fields())
+        fusion = Fusion._checked(bias, residual, activation, alpha=alpha, beta=beta, gamma=gamma)
+        return FusedConvProblem(fusion=fusion, **self._fields())
 
     @property
     def fusion(self) -> Fusion | None:
@@ -285,7 +301,7 @@ class ConvProblem(Problem):
         return features(self)
 
     @property
-    def layer(self) -> Hashable:
+    def _layer(self) -> Hashable:
         return self.c, self.k, self.size, self.filter, self.stride, self.groups
 
     def label(self) -> str:
@@ -293,20 +309,21 @@ class ConvProblem(Problem):
 
 
 _FIELD_NAMES = tuple(attrs.fields_dict(ConvProblem))
+_FUSION_NAMES = tuple(attrs.fields_dict(Fusion))
 _field_values = operator.attrgetter(*_FIELD_NAMES)
 
 
-@attrs.frozen(init=False, eq=False)
+@attrs.frozen(init=False, eq=False, repr=False)
 class FusedConvProblem(ConvProblem):  # type: ignore[override]
     """A convolution with an epilogue; `ConvProblem.fuse` makes one.
 
     A transposed one reaches solvers as direction "bwd": the bias is along `c`, the residual shaped like x.
     """
 
-    epilogue: Fusion
+    _fusion: Fusion
 
-    def __init__(self, *, epilogue: Fusion, **convolution: Any) -> None:
-        object.__setattr__(self, "epilogue", epilogue)
+    def __init__(self, *, fusion: Fusion, **convolution: Any) -> None:
+        object.__setattr__(self, "_fusion", fusion)
         ConvProblem.__init__(self, **convolution)
         # A transposed forward problem is direction bwd in its canonical form.
         if self.direction == "wrw" or self.dtype == "int8" or (self.direction == "bwd" and self.transposed):
@@ -316,7 +333,7 @@ class FusedConvProblem(ConvProblem):  # type: ignore[override]
 
     @property
     def fusion(self) -> Fusion:
-        return self.epilogue
+        return self._fusion
 
     @property
     def plain(self) -> ConvProblem:
@@ -324,7 +341,18 @@ class FusedConvProblem(ConvProblem):  # type: ignore[override]
         return ConvProblem(**self._fields())
 
     def replace(self, **changes: Any) -> FusedConvProblem:
-        return FusedConvProblem(epilogue=self.epilogue, **{**self._fields(), **changes})
+        return FusedConvProblem(fusion=self._fusion, **{**self._fields(), **changes})
+
+    def _overridden(self, **overrides: Any) -> ConvProblem:
+        # Going through `fuse` again refuses a direction or type that cannot be fused.
+        return self.plain._overridden(**overrides).fuse(**self.fusion._arguments())
+
+    def _described(self) -> dict[str, Any]:
+        return self._fields() | self.fusion._arguments()
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.fusion._arguments().items())
+        return f"{self.plain!r}.fuse({arguments})"
 
     @property
     def scalars(self) -> Mapping[str, float]:

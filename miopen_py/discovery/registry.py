@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Solver
+from miopen_py.discovery import changes, provenance
 from miopen_py.discovery.families import builtin_solvers
 from miopen_py.discovery.plugins import check_solver_class, installed_solvers, problem_types
 from miopen_py.errors import BadSetting, PluginWarning, describe
-from miopen_py.storage import changes, provenance
 
 SolverClass = TypeVar("SolverClass", bound=type[Solver])
 
@@ -43,7 +43,7 @@ class Registry:
         registry._with_installed = True
         return registry
 
-    def extended(self, *extra: type[Solver]) -> Registry:
+    def _extended(self, *extra: type[Solver]) -> Registry:
         """A new registry with this one's solvers, then `extra`."""
         registry = Registry([*self._added.values(), *extra])
         registry._with_builtin, registry._with_installed = self._with_builtin, self._with_installed
@@ -66,7 +66,7 @@ class Registry:
             found = self._by_family[family] = self._instantiate(family)
         return found
 
-    def solvers_for(self, family: str, problem_type: type[Problem]) -> dict[str, Solver]:
+    def _solvers_for(self, family: str, problem_type: type[Problem]) -> dict[str, Solver]:
         """Those that take exactly this type of problem, by name."""
         if (found := self._by_problem.get((family, problem_type))) is None:
             found = {s.name: s for s in self.solvers(family) if problem_type in problem_types(s)}

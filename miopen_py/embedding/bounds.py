@@ -60,9 +60,8 @@ class Guard:
         return int(seed) % 2**63
 
     def _repaired(self, indices: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As in FBGEMM: offsets are clamped into order and range, and bad indices become row 0."""
-        ordered = np.maximum.accumulate(offsets.clip(0, len(indices)))
-        ordered[-1] = len(indices)
+        """As in FBGEMM, bad indices become row 0."""
+        ordered = ordered_offsets(offsets, len(indices))
         starts = ordered[:: self._problem.batch]
         limits = np.repeat(self._limits, np.diff(starts))
         in_bags = indices[starts[0] :]
@@ -105,6 +104,13 @@ class Guard:
             f"{self._bag(bag)}: its offsets are {starts[bag]} and {ends[bag]}, "
             f"but must be in order between 0 and {count}, the number of indices"
         )
+
+
+def ordered_offsets(offsets: np.ndarray, index_count: int) -> np.ndarray:
+    """Clamped into order and range, as a lenient problem reads them."""
+    ordered = np.maximum.accumulate(offsets.clip(0, index_count))
+    ordered[-1] = index_count
+    return ordered
 
 
 def _refuse_state(state: Any) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from miopen_py.contracts import fields
 from miopen_py.contracts.dtypes import ITEM_SIZES
+from miopen_py.contracts.listed import ListedProblem, given
 from miopen_py.contracts.problem import Operand, RaggedProblem
 from miopen_py.embedding import keys, reference, samples
 from miopen_py.embedding.bounds import Guard
@@ -75,7 +76,7 @@ def _count(field: str, **options: Any) -> Any:
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
-class EmbeddingProblem(RaggedProblem):
+class EmbeddingProblem(RaggedProblem, ListedProblem):
     """Pooled lookups in several tables, or their backward pass fused with the optimiser's step.
 
     Bag b of feature f is `indices[offsets[f * batch + b] : offsets[f * batch + b + 1]]`.
@@ -98,7 +99,9 @@ class EmbeddingProblem(RaggedProblem):
     bounds: str = _one_of("bounds", "fatal", "warning", "ignore")
     bag_length: int = _count("bag_length", default=20)
 
-    parameters: ClassVar[tuple[str, ...]] = ("weights", "indices", "offsets", "per_sample_weights")
+    _parameters: ClassVar[tuple[str, ...]] = ("weights", "indices", "offsets", "per_sample_weights")
+    _directions: ClassVar[tuple[str, ...]] = DIRECTIONS
+    _required: ClassVar[tuple[str, ...]] = ("tables", "batch")
 
     def __attrs_post_init__(self) -> None:
         if self.weighted and self.pooling == "mean":
@@ -113,6 +116,14 @@ class EmbeddingProblem(RaggedProblem):
         if "tables" in changes and self.feature_table_map == tuple(range(len(self.tables))):
             changes = {"feature_table_map": None, **changes}
         return attrs.evolve(self, **changes)
+
+    def _overridden(self, *, batch: Any, dtype: Any, layout: Any, direction: Any) -> EmbeddingProblem:
+        """An embedding has no layout, and its tables are never bf16."""
+        types = given(grad_dtype=dtype, weights_dtype=None if dtype == "bf16" else dtype)
+        return self.replace(**types, **given(batch=batch, direction=direction))
+
+    def _described(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False)
 
     @cached_property
     def key(self) -> str:
@@ -170,25 +181,25 @@ class EmbeddingProblem(RaggedProblem):
         return {"lr": 0.01, "eps": 1e-8, "weight_decay": 0.0} if self.direction == "bwd" else {}
 
     @property
-    def guarded_keywords(self) -> tuple[str, ...]:
+    def _guarded_keywords(self) -> tuple[str, ...]:
         if self.direction == "fwd":
             return ()
         return ("seed", "state") if self.optimizer == "sgd" else ("seed",)
 
     @property
-    def other_call_shapes(self) -> tuple[CallShape, ...]:
+    def _other_call_shapes(self) -> tuple[CallShape, ...]:
         return CallShape(2 * self.index_count + 7, "int32"), CallShape(0)
 
-    def call_shape(self, arguments: Mapping[str, Any]) -> CallShape:
+    def _call_shape(self, arguments: Mapping[str, Any]) -> CallShape:
         return CallShape.of(self, arguments)
 
-    def fitted(self, shape: Hashable) -> EmbeddingProblem:
+    def _fitted(self, shape: Hashable) -> EmbeddingProblem:
         # Not through __init__: a training loop fits at every step, and the tables are already checked.
         fitted: Any = _Fitted.__new__(_Fitted)
         fitted.__setstate__(attrs.asdict(self, recurse=False) | {"shape": shape})
         return fitted
 
-    def guard(self, ctx: Context) -> Callable[[dict[str, Any]], None]:
+    def _guard(self, ctx: Context) -> Callable[[dict[str, Any]], None]:
         return Guard(ctx, self)
 
     @property
@@ -200,7 +211,7 @@ class EmbeddingProblem(RaggedProblem):
         return 2 * self.index_count * self.total_dim // self.feature_count
 
     @property
-    def reference_cost(self) -> int:
+    def _reference_cost(self) -> int:
         return _REFERENCE_SLOWDOWN * self.flops
 
     @cached_property
@@ -219,7 +230,7 @@ class EmbeddingProblem(RaggedProblem):
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
         return samples.sample(self, self._call, rng)
 
-    def probes(self, inputs: Mapping[str, Any], operand: Operand, rng: np.random.Generator) -> np.ndarray:
+    def _probes(self, inputs: Mapping[str, Any], operand: Operand, rng: np.random.Generator) -> np.ndarray:
         return samples.touched_elements(self, inputs, operand, rng)
 
     def reference(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -245,7 +256,7 @@ class EmbeddingProblem(RaggedProblem):
         }
 
     @property
-    def layer(self) -> Hashable:
+    def _layer(self) -> Hashable:
         return (self.tables, self.feature_table_map)
 
     def label(self) -> str:

@@ -24,17 +24,17 @@ def checked_call(
     workspace_for: Callable[[Problem], int],
 ) -> calls.Call:
     runtime = ctx.target.runtime
-    guard = problem.guard(ctx)
+    guard = problem._guard(ctx)
     parameters = calls.parameters(problem)
     positional = [name for name, operands in parameters.items() if not operands[0].keyword]
-    scalars, guarded = dict(problem.scalars), problem.guarded_keywords
+    scalars, guarded = dict(problem.scalars), problem._guarded_keywords
     known = [*parameters, *scalars, *guarded]
     lists = {name: _list_acceptor(runtime, name, some) for name, some in parameters.items() if some[0].group}
     acceptor = lru_cache(maxsize=64)(runtime.acceptor)
 
     @lru_cache(maxsize=16)
     def fit(shape: Hashable) -> tuple[dict[str, Callable[[Any], Any]], Operand | None, int]:
-        fitted = problem.fitted(shape)
+        fitted = problem._fitted(shape)
         arrays = {o.name: acceptor(o) for o in fitted.operands if not o.group and o.access != "write"}
         try:
             return lists | arrays, calls.result(fitted), 0 if problem.empty else workspace_for(fitted)
@@ -42,8 +42,8 @@ def checked_call(
             calls.blame(runtime, f"{solver} could not size its workspace", error)
 
     def call(operands: tuple[Any, ...], out: Any, keywords: dict[str, Any]) -> Any:
-        given = _by_name(problem.parameters, operands, keywords)
-        shape = problem.call_shape(given)
+        given = _by_name(problem._parameters, operands, keywords)
+        shape = problem._call_shape(given)
         if unknown := [name for name in given if name not in known]:
             raise BadOperand(f"this solution takes no {unknown[0]}; it takes: {', '.join(known)}")
         if missing := [name for name in parameters if name not in given]:

@@ -43,7 +43,7 @@ def examples(handle: Handle) -> Iterator[Example]:
             problem = problem_of_key(record.key).canonical()
         except BadProblem:  # an obsolete key, or a problem type of someone else's
             continue
-        solvers = handle.registry.solvers_for(handle.target.family, type(problem))
+        solvers = handle.registry._solvers_for(handle.target.family, type(problem))
         yield Example(problem, applicable_wtis(screen, solvers, problem), _times(handle, record))
 
 
@@ -74,8 +74,8 @@ def _times(handle: Handle, record: Record) -> dict[str, dict[str, float]]:
 
 def split(listed: Sequence[Example]) -> tuple[list[Example], list[Example]]:
     """To fit and to hold out. Twins, which differ only in batch, type or direction, stay together."""
-    layers = {example.problem.layer for example in listed}
+    layers = {example.problem._layer for example in listed}
     shuffled = sorted(layers, key=lambda layer: hashlib.sha256(repr(layer).encode()).digest())
     held_out = set(shuffled[::_HELD_OUT_ONE_IN])
-    seen = [example for example in listed if example.problem.layer not in held_out]
-    return seen, [example for example in listed if example.problem.layer in held_out]
+    seen = [example for example in listed if example.problem._layer not in held_out]
+    return seen, [example for example in listed if example.problem._layer in held_out]

@@ -56,7 +56,7 @@ def _merits(times: Mapping[str, float]) -> dict[str, float]:
 
 
 def default_config_text(handle: Handle, solver: str, example: Example) -> str:
-    registered = handle.registry.solvers_for(handle.target.family, type(example.problem))[solver]
+    registered = handle.registry._solvers_for(handle.target.family, type(example.problem))[solver]
     default = next(handle._dispatcher.screen.configs(registered, example.problem), None)
     return config_text(None if isinstance(default, Refusal) else default)
 

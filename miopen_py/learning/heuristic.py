@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Context, Refusal
 from miopen_py.learning.ranker import KIND, Ranker
-from miopen_py.selection.heuristic import Heuristic, Suggestion
 from miopen_py.selection.screen import Screen
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Learned(Heuristic):
     def rank(self, ctx: Context, problem: Problem) -> Iterable[Suggestion] | Refusal:
         if isinstance(self._ranker, Refusal):
             return self._ranker
-        solvers = self._registry.solvers_for(ctx.target.family, type(problem))
+        solvers = self._registry._solvers_for(ctx.target.family, type(problem))
         return self._ranker.rank(self._screen, solvers, problem)
 
 

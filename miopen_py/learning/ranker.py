@@ -10,11 +10,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from miopen_py.contracts.heuristic import Suggestion
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal, Solver
 from miopen_py.learning.encoding import Encoding
 from miopen_py.learning.forest import Forest, Forests
-from miopen_py.selection.heuristic import Suggestion
 from miopen_py.selection.screen import Screen
 
 KIND = "learned"

@@ -60,7 +60,7 @@ class LearningReport:
 def learn(handle: Handle) -> LearningReport:
     import_extra("lightgbm", "learn", "learning a ranker")
     listed, target = list(examples(handle)), handle.target.identity.name
-    if (layers := len({example.problem.layer for example in listed})) < FEWEST_LAYERS:
+    if (layers := len({example.problem._layer for example in listed})) < FEWEST_LAYERS:
         raise Error(
             f"learning needs timed records of at least {FEWEST_LAYERS} different layers, but {target} has "
             f"{layers}: tune or import some first"

@@ -8,8 +8,8 @@ from typing import Any
 from miopen_py.contracts.problem import Problem
 from miopen_py.conv import keys
 from miopen_py.conv.fusion import ACTIVATIONS, Fusion
+from miopen_py.conv.miopen_only import MiopenOnlyProblem
 from miopen_py.conv.problem import DIRECTIONS, ConvProblem
-from miopen_py.miopen.problem import MiopenOnlyProblem
 
 # Base word -> the types of x, w and y.
 CONVOLUTIONS: dict[str, keys.Trio] = {
@@ -101,6 +101,6 @@ def _fused(problem: ConvProblem, fusion: Fusion) -> Iterator[Any]:
     yield from (*_shape(problem), "-g", problem.groups)
     if activates:
         yield from ("-m", ACTIVATION_MODES.index(fusion.activation or "pasthru"))
-    for name, value in fusion.arguments().items():
+    for name, value in fusion._arguments().items():
         if name in ("alpha", "beta", "gamma"):
             yield from (f"--{name}", value)

@@ -12,6 +12,7 @@ import attrs
 from miopen_py.contracts import fields
 from miopen_py.conv import keys
 from miopen_py.conv.keys import KeyFields
+from miopen_py.conv.miopen_only import output_side, problem_of, transposed_side
 from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.errors import BadProblem
 from miopen_py.miopen.commands import (
@@ -21,7 +22,6 @@ from miopen_py.miopen.commands import (
     FUSED_TYPES,
     FUSION_MODES,
 )
-from miopen_py.miopen.problem import output_side, problem_of, transposed_side
 
 # Long name -> short name and default. Flags with no default do not bear on the problem.
 _Flags = dict[str, tuple[str, str | None]]
@@ -203,7 +203,7 @@ def _transposed(layer: KeyFields, output_pad: tuple[int, ...]) -> ConvProblem:
         casts=layer.casts[::-1],
     )
     with suppress(BadProblem):
-        if (plain := ConvProblem(**layer.arguments(), transposed=True, output_pad=output_pad)).key == str(
+        if (plain := ConvProblem(**layer._arguments(), transposed=True, output_pad=output_pad)).key == str(
             ordinary
         ):
             return plain

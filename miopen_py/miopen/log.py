@@ -11,7 +11,7 @@ from pathlib import Path
 
 import attrs
 
-from miopen_py.conv.keys import KeyFields
+from miopen_py.conv import keys
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
 from miopen_py.files.typography import uncoloured
@@ -175,7 +175,7 @@ def _completes(looked_up: ConvProblem, commanded: ConvProblem) -> bool:
         return True
     if not commanded.transposed or looked_up.key == commanded.key:
         return False
-    ours, theirs = KeyFields.parse(commanded.key), KeyFields.parse(looked_up.key)
+    ours, theirs = keys.parse(commanded.key).fields, keys.parse(looked_up.key).fields
     return ours == theirs._replace(size=ours.size)
 
 

@@ -65,8 +65,8 @@ class MiopenFile:
     kind: Literal["find", "perf"]
     user: bool
     device: MiopenDevice | None
-    opencl: bool = False
-    version: tuple[int, ...] = ()
+    _opencl: bool = False
+    _version: tuple[int, ...] = ()
 
     @classmethod
     def named(cls, path: Path) -> MiopenFile | None:
@@ -97,12 +97,12 @@ class MiopenFile:
             for file in files
             if (file.kind, file.user) == ("find", user) and file.device and file.device.base_name == base_name
         ]
-        return max(fitting, key=lambda file: file.preference, default=None)
+        return max(fitting, key=lambda file: file._preference, default=None)
 
     @property
-    def preference(self) -> tuple[bool, tuple[int, ...], bool]:
+    def _preference(self) -> tuple[bool, tuple[int, ...], bool]:
         """Greater for HIP's file than for OpenCL's, and for that of a later release."""
-        return not self.opencl, self.version, not self.compressed
+        return not self._opencl, self._version, not self.compressed
 
     @property
     def compressed(self) -> bool:

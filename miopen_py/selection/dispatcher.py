@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from miopen_py.contracts.heuristic import Heuristic
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_NAIVE, Context, Refusal, Solver
+from miopen_py.discovery import changes
 from miopen_py.errors import NoSolution, PerformanceWarning
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.execution.solution import Solution
 from miopen_py.selection.explanation import explain
-from miopen_py.selection.heuristic import Heuristic
 from miopen_py.selection.ranking import Choice, Ranking
 from miopen_py.selection.screen import Screen, plain_config
-from miopen_py.storage import changes
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle
@@ -110,7 +110,7 @@ class Dispatcher:
         return Solution(self.screen.ctx, problem, Choice(option, "wti", ranking.wti(solver)))
 
     def ranking(self, problem: Problem) -> Ranking:
-        solvers = self._registry.solvers_for(self._target.family, type(problem))
+        solvers = self._registry._solvers_for(self._target.family, type(problem))
         unbuildable = self._unbuildable.get(problem, {})
         return Ranking(self.screen, self._store, solvers, problem, unbuildable, self._heuristic)
 
@@ -182,7 +182,8 @@ class Dispatcher:
 
     def _no_solution(self, ranking: Ranking) -> NoSolution:
         kind = type(ranking.problem).__name__
-        reasons = explain(ranking, "fast").reasons() or f" none takes this kind of problem ({kind})"
+        listed = "".join(f"\n  {c.solver}: {c.reason}" for c in explain(ranking, "fast").candidates)
+        reasons = listed or f" none takes this kind of problem ({kind})"
         return NoSolution(
             f"no solver is left for {ranking.problem.label()} on {self._target.identity.name}:{reasons}"
         )

@@ -68,9 +68,6 @@ class Explanation:
 
     __repr__ = __str__
 
-    def reasons(self) -> str:
-        return "".join(f"\n  {candidate.solver}: {candidate.reason}" for candidate in self.candidates)
-
 
 def explain(ranking: Ranking, mode: str) -> Explanation:
     recorded = list(ranking.recorded())

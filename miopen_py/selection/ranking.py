@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from finddb import Entry, Record, Trial
+from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_UNKNOWN, Refusal, Solver
-from miopen_py.selection.heuristic import Heuristic, Suggestion
+from miopen_py.discovery import provenance
 from miopen_py.selection.screen import Option, Screen
-from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
     from miopen_py.contracts.target import Target

@@ -11,10 +11,10 @@ from typing import Any
 import attrs
 
 from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.rules import SelectionRules
 from miopen_py.contracts.solver import ACCURACIES, Config, Context, Refusal, Solver, Traits
 from miopen_py.errors import BadSetting, PluginWarning, describe
 from miopen_py.execution.calls import workspace_size
-from miopen_py.selection.rules import SelectionRules
 
 _ALWAYS_JSON = frozenset([str, int, bool, type(None)])
 _NOT_APPLICABLE = Refusal("not applicable")

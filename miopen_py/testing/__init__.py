@@ -107,8 +107,8 @@ def _check_options(handle: Handle, problem: Problem, options: list[Option]) -> N
     ctx = handle._dispatcher.screen.ctx
     _check_on(Bench(ctx, problem), handle, problem, options, "")
     if isinstance(problem, RaggedProblem):
-        for shape in problem.other_call_shapes:
-            call = problem.fitted(shape)
+        for shape in problem._other_call_shapes:
+            call = problem._fitted(shape)
             sized = [
                 attrs.evolve(o, workspace=workspace_size(o.solver, ctx, call, o.config)) for o in options
             ]

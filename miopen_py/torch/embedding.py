@@ -13,11 +13,11 @@ from miopen_py.api import find_embedding
 from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.handle import Handle
-from miopen_py.torch import devices, lookups
+from miopen_py.torch import arrays, devices, lookups
 from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import surveyed
 
-_TYPES = {name: dtype for dtype, name in devices.DTYPES.items()}
+_TYPES = {name: dtype for dtype, name in arrays.DTYPES.items()}
 _DECIDED_BY_CALLS = ("batch", "direction", "weighted")
 
 
@@ -68,7 +68,7 @@ class EmbeddingTables(torch.nn.Module):
 
     def problems(self, batch: int, *, weighted: bool = False) -> list[EmbeddingProblem]:
         """The forward and backward problems that such a call looks up, for `tune`."""
-        types = (devices.DTYPES.get(t.dtype, str(t.dtype)) for t in (self.weights[0], self._output))
+        types = (arrays.DTYPES.get(t.dtype, str(t.dtype)) for t in (self.weights[0], self._output))
         return list(_problems(self._template, batch, weighted, *types))
 
     def forward(
@@ -99,7 +99,7 @@ class EmbeddingTables(torch.nn.Module):
             if not isinstance(tensor, torch.Tensor) or tensor.device != device:
                 raise BadOperand(f"{name} must be a tensor on {device}, as the tables are")
             wanted = tuple(_TYPES) if name == "per_sample_weights" else ("int32", "int64")
-            if devices.ARRAY_TYPES.get(tensor.dtype) not in wanted:
+            if arrays.ARRAY_TYPES.get(tensor.dtype) not in wanted:
                 raise BadOperand(f"{name} must be {' or '.join(wanted)}, not {tensor.dtype}")
         count = tensors["offsets"].numel()
         if not count or (count - 1) % features:
@@ -116,12 +116,12 @@ class EmbeddingTables(torch.nn.Module):
     def _call(self, problem: EmbeddingProblem, **arguments: Any) -> None:
         handle = self._handle()
 
-        def arrays(value: Any) -> Any:
+        def converted(value: Any) -> Any:
             if isinstance(value, list):
-                return [devices.array(handle, tensor) for tensor in value]
-            return devices.array(handle, value) if isinstance(value, torch.Tensor) else value
+                return [arrays.array(handle, tensor) for tensor in value]
+            return arrays.array(handle, value) if isinstance(value, torch.Tensor) else value
 
-        find_embedding(problem, handle)(**{name: arrays(value) for name, value in arguments.items()})
+        find_embedding(problem, handle)(**{name: converted(value) for name, value in arguments.items()})
 
     def extra_repr(self) -> str:
         return f"pooling={self._template.pooling}, optimizer={self._template.optimizer}, lr={self.lr}"

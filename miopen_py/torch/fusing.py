@@ -12,7 +12,8 @@ import attrs
 import torch
 
 from miopen_py.conv.problem import ConvProblem
-from miopen_py.torch import devices, lowering
+from miopen_py.torch import folding, layouts, lowering
+from miopen_py.torch.folding import Affine
 from miopen_py.torch.graph import CONVOLUTION, Graph, Node, Value
 
 _SAME_NAME = {
@@ -27,7 +28,7 @@ _SAME_NAME = {
 
 @attrs.frozen(eq=False)
 class Layer:
-    """result = activation(norm(conv(x) + bias) + residual)."""
+    """result = activation(affine(conv(x) + bias) + residual)."""
 
     problem: ConvProblem
     x: Value
@@ -35,7 +36,7 @@ class Layer:
     result: Value
     weight: Value
     bias: Value | None
-    norm: Node | None
+    affine: tuple[Affine, ...]
 
     @property
     def reads(self) -> list[Value]:
@@ -48,35 +49,15 @@ class Layer:
     @cached_property
     def origin(self) -> Hashable:
         """The same for every trace whose folded weights are."""
-        tensors = [self.weight, self.bias, *(self.norm.reads[1:] if self.norm else ())]
-        eps = self.norm and self.norm.argument(7, "eps", 1e-5)
-        kinds = (self.problem.channels_last, self.problem.transposed, self.problem.groups, eps)
-        return (*[value and value.origin for value in tensors], *kinds)
+        sources = [value and value.origin for value in (self.weight, self.bias, *self.affine)]
+        return (*sources, self.problem.channels_last, self.problem.transposed, self.problem.groups)
 
     def problem_for(self, x_shape: torch.Size) -> ConvProblem:
         return self.problem if x_shape == self.x.shape else _resized(self.problem, x_shape[0], x_shape[2:])
 
     def folded(self) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The weights, in the problem's order of axes, and the bias."""
         w: Any = self.weight.constant
-        bias: Any = self.bias and self.bias.constant
-        if self.norm is not None:
-            names = ("running_mean", "running_var", "weight", "bias")
-            given = [self.norm.argument(position, name) for position, name in enumerate(names, 1)]
-            mean, variance, gain, shift = (value and value.constant.float() for value in given)
-            scale = torch.rsqrt(variance + self.norm.argument(7, "eps", 1e-5)) * (1 if gain is None else gain)
-            bias = ((0 if bias is None else bias.float()) - mean) * scale + (0 if shift is None else shift)
-            laid_out = devices.empty(w.shape, w, self.problem.channels_last)
-            w, bias = torch.mul(w, self._along_filters(scale), out=laid_out), bias.to(w.dtype)
-        w = w.detach().movedim(1, -1) if self.problem.channels_last else w.detach()
-        return w.contiguous(), None if bias is None else bias.detach().clone()
-
-    def _along_filters(self, scale: torch.Tensor) -> torch.Tensor:
-        problem, sides = self.problem, [1] * self.problem.rank
-        if not problem.transposed:
-            return scale.view(-1, 1, *sides)
-        per_group = scale.view(problem.groups, -1)
-        return per_group.repeat_interleave(problem.c // problem.groups, 0).view(problem.c, -1, *sides)
+        return folding.folded(self.problem, w, self.bias.constant if self.bias else None, self.affine)
 
 
 @attrs.frozen(eq=False)
@@ -145,7 +126,7 @@ def _padding_itself(convolution: Node, pad: Node) -> Node:
 def _has_channels_last(value: Value) -> bool:
     return (
         len(value.shape) > 3
-        and value.strides == devices.dense_strides(value.shape, True)
+        and value.strides == layouts.dense_strides(value.shape, True)
         and value.shape[1] > 1
     )
 
@@ -160,15 +141,17 @@ def _glue(nodes: list[Node], readers: dict[Value, list[Node | None]]) -> list[Gl
 def _fused(
     convolution: Node, readers: dict[Value, list[Node | None]], absorbed: set[Node], channels_last: bool
 ) -> tuple[list[Node], Layer]:
-    chain, norm, residual = [convolution], None, None
+    chain, residual = [convolution], None
+    affine: list[Affine] = []
 
     def follower() -> Node | None:
         """The only reader of the chain's result."""
         found = readers[chain[-1].results[0]]
         return found[0] if len(found) == 1 and found[0] not in absorbed else None
 
-    if (node := follower()) and node.kind == "batch_norm" and _is_foldable(node, convolution.results[0]):
-        chain.append(norm := node)
+    while (node := follower()) and (change := Affine.of(node, chain[-1].results[0])):
+        chain.append(node)
+        affine.append(change)
     if (node := follower()) and (residual := _other_summand(node, chain[-1].results[0])):
         chain.append(node)
     activation = _activation(node) if (node := follower()) else {}
@@ -176,9 +159,13 @@ def _fused(
         chain.append(node)
     x, weight, bias, geometry = convolution.arguments
     plain = lowering.problem_of(x.shape, weight.shape, x.dtype, geometry)
-    fusion = {"bias": bool(bias or norm), "residual": residual is not None, **activation}
+    fusion = {
+        "bias": bool(bias) or folding.gives_bias(affine),
+        "residual": residual is not None,
+        **activation,
+    }
     problem = _layer_problem(plain, channels_last, **fusion)
-    return chain, Layer(problem, x, residual, chain[-1].results[0], weight, bias, norm)
+    return chain, Layer(problem, x, residual, chain[-1].results[0], weight, bias, tuple(affine))
 
 
 @lru_cache(maxsize=1024)
@@ -192,16 +179,8 @@ def _resized(problem: ConvProblem, n: int, size: tuple[int, ...]) -> ConvProblem
     return problem.replace(n=n, size=size)
 
 
-def _is_foldable(norm: Node, value: Value) -> bool:
-    first, *others = norm.reads
-    has_statistics = norm.argument(1, "running_mean") is not None
-    return first is value and has_statistics and all(other.constant is not None for other in others)
-
-
 def _other_summand(node: Node, value: Value) -> Value | None:
-    if node.kind not in ("add", "__add__", "__radd__") or node.keywords or len(node.arguments) != 2:
-        return None
-    other = node.arguments[node.arguments[0] is value]
+    other = folding.summand(node, value)
     alike = isinstance(other, Value) and (other.shape, other.dtype) == (value.shape, value.dtype)
     return other if alike and other.constant is None else None
 

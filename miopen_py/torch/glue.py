@@ -9,7 +9,7 @@ import torch
 
 from miopen_py.commands.command import Command, KernelCommand
 from miopen_py.handle import Handle
-from miopen_py.torch import devices, vocabulary
+from miopen_py.torch import arrays, vocabulary
 from miopen_py.torch.fusing import Glue
 from miopen_py.torch.glue_kernels import kernel_for
 from miopen_py.torch.graph import Node, Value
@@ -28,7 +28,7 @@ class GlueRunner:
             if value.constant is None and value not in glue.writes:
                 self._dying[node].append(value)
 
-    def __call__(self, tensors: Mapping[Value, torch.Tensor]) -> Tensors:
+    def __call__(self, tensors: Mapping[Value, torch.Tensor], resized: bool = False) -> Tensors:
         local = {value: tensors[value] for value in self._glue.reads}
         for node, dying in self._dying.items():
             if (kernel := kernel_for(self._handle, node, local)) is None:
@@ -36,6 +36,8 @@ class GlueRunner:
             else:
                 out = local[node.results[0]] = kernel.empty(local[node.reads[0]])
                 kernel.writing(out)()
+            for value in node.results if resized else ():
+                value.check_stands_for(local[value])
             for value in dying:
                 del local[value]
         return local
@@ -77,6 +79,6 @@ class GlueRunner:
         torch.set_autocast_cache_enabled(False)
         try:
             for value, result in self(tensors).items():
-                devices.copy(self._handle, result, tensors[value])
+                arrays.copy(self._handle, result, tensors[value])
         finally:
             torch.set_autocast_cache_enabled(cached)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from miopen_py.handle import Handle
-from miopen_py.torch import devices
+from miopen_py.torch import arrays, layouts
 from miopen_py.torch.graph import Node, Value
 from miopen_py.torch.lowering import per_axis
 
@@ -25,7 +25,7 @@ class Kernel(NamedTuple):
 
     def empty(self, like: torch.Tensor) -> torch.Tensor:
         # A single pixel is in both formats at once, and PyTorch's views expect the usual strides.
-        return devices.empty(self.shape, like, self.shape[2:] != (1, 1))
+        return layouts.empty(self.shape, like, self.shape[2:] != (1, 1))
 
     def fits(self, out: torch.Tensor) -> bool:
         return _is_packed(out)
@@ -36,7 +36,7 @@ def kernel_for(handle: Handle, node: Node, tensors: Mapping[Value, torch.Tensor]
     if (match := _MATCHES.get(node.kind)) is None or (x := tensors.get(node.reads[0])) is None:
         return None
     alike = all(value.dtype == x.dtype for value in (*node.reads, *node.results))
-    is_usual = alike and x.dtype in devices.DTYPES and x.dim() > 1 and x.numel() and not x.is_neg()
+    is_usual = alike and x.dtype in arrays.DTYPES and x.dim() > 1 and x.numel() and not x.is_neg()
     return (
         match(handle, node, x)
         if is_usual and node.argument(0, "input") is node.reads[0] and _is_packed(x)
@@ -59,7 +59,7 @@ def _max_pool(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | None:
     sides = [(side + 2 * p - w) // s + 1 for side, w, s, p in axes]
 
     def writing(out: torch.Tensor) -> Callable[[], None]:
-        return partial(kernel, *(devices.operand(handle, t, True) for t in (x, out)), window, stride, pad)
+        return partial(kernel, *(arrays.operand(handle, t, True) for t in (x, out)), window, stride, pad)
 
     return Kernel((*x.shape[:2], *sides), writing) if min(sides) > 0 else None
 
@@ -75,7 +75,7 @@ def _global_average(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | Non
     images, channels = x.shape[:2]
 
     def writing(out: torch.Tensor) -> Callable[[], None]:
-        pixels, means = (devices.operand(handle, tensor, True) for tensor in (x, out))
+        pixels, means = (arrays.operand(handle, tensor, True) for tensor in (x, out))
         return partial(kernel, pixels.reshape(images, -1, channels), means.reshape(images, channels))
 
     return Kernel((images, channels, *node.results[0].shape[2:]), writing)
@@ -98,7 +98,7 @@ def _linear(handle: Handle, node: Node, x: torch.Tensor) -> Kernel | None:
         return None
 
     def writing(out: torch.Tensor) -> Callable[[], None]:
-        return partial(kernel, *(t if t is None else devices.array(handle, t) for t in (x, w, bias, out)))
+        return partial(kernel, *(t if t is None else arrays.array(handle, t) for t in (x, w, bias, out)))
 
     return Kernel((len(x), len(w)), writing)
 

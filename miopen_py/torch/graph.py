@@ -11,6 +11,8 @@ import attrs
 import torch
 from torch.utils import _pytree as pytree
 
+from miopen_py.errors import BadProblem
+from miopen_py.torch import layouts
 from miopen_py.torch.lowering import Geometry
 
 # What a traced call may take and return, besides tensors and containers.
@@ -37,6 +39,25 @@ class Value:
     def axis_order(self) -> list[int]:
         """From the outermost axis in memory to the innermost. Broadcast axes come first."""
         return sorted(range(len(self.strides)), key=lambda axis: -self.strides[axis] or -math.inf)
+
+    @cached_property
+    def dense_strides(self) -> tuple[int, ...]:
+        """Its own, unless it has gaps or repeats. Those of sides of 1 steer later operators' formats."""
+        dense = layouts.strides_in(self.shape, self.axis_order)
+        sides = zip(self.shape, self.strides, dense, strict=True)
+        return self.strides if all(side == 1 or own == step for side, own, step in sides) else tuple(dense)
+
+    def check_stands_for(self, resized: torch.Tensor) -> None:
+        """Sides of 1 make formats ambiguous, so a trace cannot foretell those of a size that has others."""
+        traced, actual = self.shape[1:], resized.shape[1:]
+        if (1 in traced or 1 in actual) and [side == 1 for side in traced] != [side == 1 for side in actual]:
+            raise BadProblem("this size needs a trace of its own")
+
+    def strides_at(self, shape: torch.Size) -> tuple[int, ...]:
+        """Dense ones, for this or another size."""
+        return (
+            self.dense_strides if shape == self.shape else tuple(layouts.strides_in(shape, self.axis_order))
+        )
 
 
 @attrs.frozen(eq=False)
@@ -89,7 +110,7 @@ class Graph:
     outputs: Sequence[Value]
     returned: Sequence[Any]  # the result's leaves, with values in tensors' places
     structure: Any
-    any_size: bool  # the Python never asked for a size, so these nodes serve inputs of other sizes too
+    any_size: bool  # neither the Python nor a layout depends on sizes, so these nodes serve others too
 
     def result(self, outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> Any:
         """An input that is returned is the caller's own tensor."""

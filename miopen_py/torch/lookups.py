@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import attrs
 import torch
 
-from miopen_py.embedding.bounds import PRUNED
+from miopen_py.embedding.bounds import PRUNED, ordered_offsets
 from miopen_py.embedding.problem import EmbeddingProblem
 
 _ELEMENTS_AT_ONCE = 1 << 24
@@ -25,20 +26,19 @@ class Lookup:
 
     def lengths(self) -> torch.Tensor:
         """Of the bags, as (features, batch)."""
-        return self._ordered().diff().view(self.problem.feature_count, self.problem.batch)
+        return self._ordered.diff().view(self.problem.feature_count, self.problem.batch)
 
     def features(self) -> Iterator[slice]:
         """Where each feature's indices are."""
-        starts = self._ordered()[:: self.problem.batch].tolist()
+        starts = self._ordered[:: self.problem.batch].tolist()
         return map(slice, starts, starts[1:])
 
+    @cached_property
     def _ordered(self) -> torch.Tensor:
-        """The offsets as a lenient problem repairs them."""
         if self.problem.bounds == "fatal":
             return self.offsets.long()
-        ordered = self.offsets.long().clamp(0, len(self.indices)).cummax(0).values
-        ordered[-1] = len(self.indices)
-        return ordered
+        on_host = self.offsets.to("cpu", torch.int64, copy=True).numpy()
+        return torch.from_numpy(ordered_offsets(on_host, len(self.indices))).to(self.offsets.device)
 
 
 def merged(lookups: Sequence[Lookup]) -> Lookup:

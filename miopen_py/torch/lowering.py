@@ -12,7 +12,8 @@ import torch.nn.functional as F
 
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
-from miopen_py.torch.devices import DTYPES, autocast_type, is_plain
+from miopen_py.torch.arrays import DTYPES, is_plain
+from miopen_py.torch.devices import autocast_type
 
 _ORDINARY = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")

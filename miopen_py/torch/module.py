@@ -83,7 +83,7 @@ class OptimizedModule(torch.nn.Module):
         ]
         for handle, dtype in {(handle, p.operands[0].dtype) for handle, p in found if p.timed_bound}:
             handle.target.runtime._glue.compile(dtype)
-        return reports[0].joined(*reports[1:])
+        return reports[0]._joined(*reports[1:])
 
     def report(self) -> ModelReport:
         """Each convolution's solver and source as of its last call, or why it was left."""

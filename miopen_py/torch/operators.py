@@ -14,7 +14,7 @@ import torch
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadOperand
 from miopen_py.handle import Handle
-from miopen_py.torch import devices
+from miopen_py.torch import arrays, devices, layouts
 from miopen_py.torch.lowering import Geometry, output_shape, problem_of
 
 _SHARED = (
@@ -54,10 +54,10 @@ def _solve(
     handle: Handle, problem: ConvProblem, operands: Sequence[torch.Tensor], shape: Any, bias: Any = None
 ) -> torch.Tensor:
     last = problem.channels_last
-    out = devices.empty(shape, operands[0], last)
-    keywords = {} if bias is None else {"bias": devices.array(handle, bias)}
-    arrays = [devices.operand(handle, tensor, last) for tensor in operands]
-    handle._dispatcher.find(problem)(*arrays, out=devices.operand(handle, out, last), **keywords)
+    out = layouts.empty(shape, operands[0], last)
+    keywords = {} if bias is None else {"bias": arrays.array(handle, bias)}
+    given = [arrays.operand(handle, tensor, last) for tensor in operands]
+    handle._dispatcher.find(problem)(*given, out=arrays.operand(handle, out, last), **keywords)
     return out
 
 
@@ -77,9 +77,9 @@ def _weights(dy: torch.Tensor, x: torch.Tensor, w_shape: list[int], *shared: Any
 
 
 def _fake(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    """The sides may be symbols, which `devices.empty` could not cache."""
+    """The sides may be symbols, which `layouts.empty` could not cache."""
     return like.new_empty_strided(
-        shape, devices.strides_in(shape, devices.axis_order(len(shape), channels_last))
+        shape, layouts.strides_in(shape, layouts.axis_order(len(shape), channels_last))
     )
 
 

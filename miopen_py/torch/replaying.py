@@ -10,7 +10,7 @@ import torch
 
 from miopen_py.commands.buffer import CommandBuffer
 from miopen_py.contracts.problem import Operand
-from miopen_py.torch import devices
+from miopen_py.torch import arrays, layouts
 from miopen_py.torch.fusing import Glue
 from miopen_py.torch.graph import Value
 from miopen_py.torch.running import Runner, Schedule
@@ -40,7 +40,7 @@ class Replayer:
 
     def _view(self, value: Value, start: int, order: list[int]) -> torch.Tensor:
         block = self._arena[start : start + value.nbytes].view(value.dtype)
-        return block.as_strided(value.shape, devices.strides_in(value.shape, order))
+        return block.as_strided(value.shape, layouts.strides_in(value.shape, order))
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """While another thread has the buffers, or the caller records a graph, the runner serves."""
@@ -50,7 +50,7 @@ class Replayer:
             if self._arena.is_cuda:
                 self._follow_stream()
             for value, tensor in zip(self._schedule.graph.inputs, inputs, strict=True):
-                devices.copy(self._schedule.handle, tensor, self._tensors[value])
+                arrays.copy(self._schedule.handle, tensor, self._tensors[value])
             self.commands.run()
             return self._schedule.outputs(self._tensors, copy=True)
         finally:
@@ -74,7 +74,7 @@ def _orders(schedule: Schedule) -> dict[Value, list[int]]:
         for value in step.reads if isinstance(step, Glue) else (*step.reads, *step.writes):
             # Glue mostly mixes the images that it reads with a layer's.
             if not isinstance(step, Glue) or (len(value.shape) > 3 and orders[value][1] == 1):
-                orders[value] = devices.axis_order(len(value.shape), is_last)
+                orders[value] = layouts.axis_order(len(value.shape), is_last)
     return orders
 
 

@@ -9,7 +9,7 @@ import torch
 
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
-from miopen_py.torch import devices, fusing
+from miopen_py.torch import arrays, devices, fusing, layouts
 from miopen_py.torch.fusing import Glue, Layer
 from miopen_py.torch.glue import GlueRunner, Tensors
 from miopen_py.torch.graph import Graph, Value
@@ -54,10 +54,11 @@ class Schedule:
         return [self._as_traced(v, tensors.get(v, v.constant), copy) for v in self.graph.outputs]
 
     def _as_traced(self, value: Value, tensor: Any, copy: bool) -> torch.Tensor:
+        strides = value.strides_at(tensor.shape)
         if not (copy or value.constant is not None) and tensor.permute(value.axis_order).is_contiguous():
-            return tensor
-        out = tensor.new_empty_strided(tensor.shape, devices.strides_in(tensor.shape, value.axis_order))
-        return devices.copy(self.handle, tensor, out) if value.constant is None else out.copy_(tensor)
+            return tensor if tensor.stride() == strides else tensor.as_strided(tensor.shape, strides)
+        out = tensor.new_empty_strided(tensor.shape, strides)
+        return arrays.copy(self.handle, tensor, out) if value.constant is None else out.copy_(tensor)
 
 
 def _chosen(solutions: dict[Layer, Solution]) -> list[tuple[str, Any]]:
@@ -104,7 +105,7 @@ class Runner:
         """The command, operands and keywords of a layer at the traced size."""
 
         def operand(value: Value) -> Any:
-            return devices.operand(self.schedule.handle, tensors[value], layer.problem.channels_last)
+            return arrays.operand(self.schedule.handle, tensors[value], layer.problem.channels_last)
 
         (command, filters, bias), keywords = self._calls[layer], {"out": operand(layer.result)}
         if bias is not None:
@@ -121,7 +122,7 @@ class Runner:
         tensors = dict(zip(schedule.graph.inputs, inputs, strict=True))
         for step in schedule.steps:
             if isinstance(step, Glue):
-                tensors |= schedule.glue[step](tensors)
+                tensors |= schedule.glue[step](tensors, resized is not None)
             else:
                 self._run_layer(step, tensors, resized)
             for value in step.reads:
@@ -132,13 +133,14 @@ class Runner:
     def _run_layer(self, layer: Layer, tensors: Tensors, resized: dict[str, Account] | None) -> None:
         x, handle = tensors[layer.x], self.schedule.handle
         problem = layer.problem_for(x.shape)
-        tensors[layer.result] = devices.empty(output_shape(problem), x, problem.channels_last)
+        tensors[layer.result] = layouts.empty(output_shape(problem), x, problem.channels_last)
         command, operands, keywords = self.call_of(layer, tensors)
         if resized is not None and problem is not layer.problem:
+            layer.result.check_stands_for(tensors[layer.result])
             command, resized[layer.weight.name] = handle._dispatcher.find(problem), Account(handle, problem)
         command(*operands, **keywords)
 
 
 def _fold(handle: Handle, layer: Layer) -> tuple[Any, Any]:
     w, bias = layer.folded()
-    return devices.array(handle, w), None if bias is None else devices.array(handle, bias)
+    return arrays.array(handle, w), None if bias is None else arrays.array(handle, bias)

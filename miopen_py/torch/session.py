@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from miopen_py.contracts.problem import Problem
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.handle import Handle
-from miopen_py.torch import devices, lowering, operators
+from miopen_py.torch import devices, layouts, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
 
 NEEDS_NO_GRAD = "unfused, since gradients are on: call the model under torch.no_grad()"
@@ -57,13 +57,13 @@ class Session:
         return handle
 
     def convolve(self, name: str, note: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        """One convolution by itself, differentiable, in the layout that its operands have."""
+        """One convolution by itself, differentiable, in the layout that PyTorch would give."""
 
         def core(
             x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, geometry: Geometry
         ) -> torch.Tensor:
             handle = self.handle_for(x.device)
-            last = devices.is_channels_last(x) or devices.is_channels_last(w)
+            last = layouts.convolves_channels_last(x, w, bias, geometry)
             shapes = (x.shape, w.shape, x.dtype, geometry, last)
             problem = lowering.problem_of(*shapes, "fwd", bias is not None)
             if (found := surveyed.get()) is None:
@@ -74,7 +74,7 @@ class Session:
             ]
             found += [(handle, problem), *((handle, lowering.problem_of(*shapes, way)) for way in backward)]
             y = torch.convolution(x, w, bias, *geometry)
-            return devices.empty(y.shape, y, last).copy_(y)
+            return layouts.empty(y.shape, y, last).copy_(y)
 
         try:
             return lowering.lower(function, lowering.named_arguments(function, arguments, keywords), core)

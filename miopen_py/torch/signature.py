@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from miopen_py.torch import devices
+from miopen_py.torch import arrays, devices, layouts
 from miopen_py.torch.graph import PLAIN, leaves
 from miopen_py.torch.lowering import Unsupported
 from miopen_py.torch.session import Session
@@ -21,7 +21,7 @@ class Call:
     def __init__(self, session: Session, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.arguments, self.keywords = arguments, keywords
         given = leaves((arguments, keywords), torch.Tensor)
-        if not given or not all(map(devices.is_plain, given)):
+        if not given or not all(map(arrays.is_plain, given)):
             raise Unsupported("its arguments are not plain dense tensors")
         self.inputs, repeats = given, None
         if len(given) > 1:  # one tensor may be passed twice
@@ -37,9 +37,7 @@ class Call:
 
     def kind(self) -> Hashable:
         """The signature, sizes aside."""
-        return self._described(
-            lambda t: (t.dim(), t.is_contiguous(), devices.is_channels_last(t), t.dtype, t.device)
-        )
+        return self._described(lambda t: (layouts.pattern(t), t.dtype, t.device))
 
     def _described(self, describe: Callable[[torch.Tensor], Hashable]) -> Hashable:
         keywords = _described(self.keywords, describe) if self.keywords else ()

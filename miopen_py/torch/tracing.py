@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from miopen_py.torch import devices, lowering, vocabulary
+from miopen_py.torch import arrays, devices, layouts, lowering, vocabulary
 from miopen_py.torch.graph import CONVOLUTION, PLAIN, Graph, Node, Value, convolution, leaves, mapped
 
 
@@ -48,7 +48,8 @@ def trace(
     if not any(node.kind == CONVOLUTION and node.results[0].constant is None for node in tracer.nodes):
         raise Untraceable("it runs no convolution on its input")
     outputs = list(dict.fromkeys(leaves(returned, Value)))
-    return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure, not tracer.saw_sizes)
+    any_size = not (tracer.saw_sizes or tracer.layout_follows_sizes)
+    return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure, any_size)
 
 
 @contextmanager
@@ -71,7 +72,7 @@ class _Tracer(TorchFunctionMode):
         self._device, self._names = device, names
         self._values: dict[int, tuple[weakref.ref[torch.Tensor], Value]] = {}
         self.nodes: list[Node] = []
-        self.saw_sizes = False
+        self.saw_sizes = self.layout_follows_sizes = False
         self._autocast = devices.autocast_type(device)
         self.parameters: list[Value] = []
         self.shared: set[Value] = set()  # values whose memory another tensor has too
@@ -86,7 +87,7 @@ class _Tracer(TorchFunctionMode):
         known = self._values.get(id(tensor))
         if known is not None and known[0]() is tensor:
             return known[1]
-        if not devices.is_plain(tensor):
+        if not arrays.is_plain(tensor):
             raise Untraceable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
         if tensor.requires_grad and torch.is_grad_enabled():
             raise Untraceable("it uses a tensor that requires a gradient")
@@ -131,7 +132,9 @@ class _Tracer(TorchFunctionMode):
             if any(t is not None and self.value(t).constant is None for t in (w, bias)):
                 raise Untraceable("a convolution's weights depend on the input")
             shape = lowering.output_shape(lowering.problem_of(x.shape, w.shape, x.dtype, geometry))
-            y = devices.empty(shape, x, devices.is_channels_last(x) or devices.is_channels_last(w))
+            y = layouts.empty(shape, x, layouts.convolves_channels_last(x, w, bias, geometry))
+            # In 3D, PyTorch keeps channels last only from some size on.
+            self.layout_follows_sizes |= x.dim() == 5 and any(map(layouts.is_channels_last, (x, w)))
             return self._record(CONVOLUTION, convolution, (x, w, bias, geometry), {}, lambda: y)
 
     def _in_place(self, name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
@@ -171,9 +174,9 @@ class _Tracer(TorchFunctionMode):
             or _is_plain_sum(name, arguments)
             or _is_sound_norm(name, arguments)
         ):
-            shortcut = (
-                (lambda: torch.empty_like(first)) if first is not None and first.is_floating_point() else None
-            )
+            images = leaves(arguments[: 1 if name == "batch_norm" else 2], torch.Tensor)
+            if images and images[0].is_floating_point() and layouts.share_a_format(*images):
+                shortcut = lambda: torch.empty_like(images[0])  # noqa: E731
         elif name in vocabulary.MAX_POOLS and not keywords.get("return_indices"):
             shortcut = lambda: _pooled(function, arguments, keywords)  # noqa: E731
         elif name == "linear" and first is not None and first.dim() > 1 and first.numel():
@@ -182,6 +185,9 @@ class _Tracer(TorchFunctionMode):
             raise Untraceable(f"it calls {name}")
         if name == "__getitem__" and leaves(arguments[1:], torch.Tensor | list):
             raise Untraceable("it indexes with a tensor or a list")
+        if name == "__getitem__" and any(part.step for part in leaves(arguments[1:], slice)):
+            # Whether the result still counts as channels-last depends on the remainder.
+            self.layout_follows_sizes |= layouts.is_channels_last(arguments[0])
         if name == "view" and isinstance(arguments[-1], torch.dtype):
             raise Untraceable("it views a tensor as another type")
         if name in vocabulary.RESHAPES:
@@ -255,7 +261,7 @@ def _projected(function: Any, arguments: Any, keywords: dict[str, Any]) -> torch
 def _pooled(function: Any, arguments: Any, keywords: dict[str, Any]) -> torch.Tensor:
     """One channel shows the sides."""
     x = arguments[0]
-    if x.dim() != int(function.__name__[-2]) + 2 or not x.numel():
+    if x.dim() != int(function.__name__[-2]) + 2 or not (x.numel() and layouts.share_a_format(x)):
         return function(*arguments, **keywords)
     probe = function(x[:1, :1], *arguments[1:], **keywords)
-    return devices.empty((*x.shape[:2], *probe.shape[2:]), probe, devices.is_channels_last(x))
+    return layouts.empty((*x.shape[:2], *probe.shape[2:]), probe, layouts.is_channels_last(x))

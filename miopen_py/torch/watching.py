@@ -10,19 +10,17 @@ import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from miopen_py.torch import stamps
+
 _DEEPEST, _LONGEST = 4, 1 << 14  # of the objects and containers that are followed from a module
 _SAMPLED_BYTES = 32
-# CPython before 3.13 stamps every dictionary anew at each change (PEP 509), in the word after its length.
-_HAS_STAMPS = sys.implementation.name == "cpython" and sys.version_info < (3, 13)
-_STAMP_OFFSET = object.__basicsize__ + 8
 
 GLOBAL_HOOKS = (
     torch.nn.modules.module._global_forward_hooks,
@@ -46,21 +44,21 @@ class Attributes:
         found: dict[int, Any] = {}
         for root in roots:
             _collect(root, 0, found)
-        stamped = [live for live in found.values() if _HAS_STAMPS and isinstance(live, dict)]
-        self._unstamped = [live for live in found.values() if not (_HAS_STAMPS and isinstance(live, dict))]
-        self._live = [*self._unstamped, *stamped]
+        stampable = dict if stamps.HAS_DICTIONARY_STAMPS else ()
+        self._stamped = [live for live in found.values() if isinstance(live, stampable)]
+        self._unstamped = [live for live in found.values() if not isinstance(live, stampable)]
+        self._live = [*self._unstamped, *self._stamped]
         self._copies = [dict(live) if isinstance(live, dict) else copy.copy(live) for live in self._live]
         self._unstamped_copies = self._copies[: len(self._unstamped)]
-        self._read_stamps = _word_reader([id(live) + _STAMP_OFFSET for live in stamped])
-        self._stamps = self._read_stamps()
+        self._stamps = stamps.of_dictionaries(self._stamped)
 
     def changed(self) -> bool:
-        """After a forward pass these objects have left the caches, and comparing them all takes long."""
         try:
-            if (stamps := self._read_stamps()) != self._stamps:
+            if not self._stamps.stand():
+                fresh = stamps.of_dictionaries(self._stamped)
                 if self._live != self._copies:
                     return True
-                self._stamps = stamps
+                self._stamps = fresh
             return self._unstamped != self._unstamped_copies
         except (RuntimeError, ValueError):  # a tensor or an array has been replaced
             return True
@@ -74,22 +72,6 @@ class Attributes:
             if _differ(live, before):
                 live.clear()
                 (live.update if isinstance(live, dict | set) else live.extend)(before)
-
-
-def _word_reader(addresses: list[int]) -> Callable[[], bytes]:
-    """Reads the 64-bit words at aligned addresses in one gather, whose cache misses overlap."""
-    if not addresses:
-        return bytes
-    first = min(addresses)
-    span = {
-        "version": 3,
-        "shape": ((max(addresses) - first) // 8 + 1,),
-        "typestr": "=u8",
-        "data": (first, True),
-    }
-    memory = np.asarray(types.SimpleNamespace(__array_interface__=span))
-    places = (np.array(addresses, np.intp) - first) // 8
-    return lambda: memory[places].tobytes()
 
 
 def _collect(value: Any, depth: int, found: dict[int, Any]) -> None:
@@ -138,6 +120,7 @@ class Contents:
         self._samples: list[Any] = []
         self._storages: list[Any] = []
         self._state, self._sampled = self._read(), b""
+        self._stamps: stamps.Stamps | None = None
         self._written = False
         _watches.add(self)
 
@@ -150,6 +133,7 @@ class Contents:
             # While they live, no other tensor can come to have their addresses.
             self._storages += [tensor.untyped_storage() for tensor in new.values()]
             self._state, self._sampled = self._read(), b"".join(self._samples)
+            self._stamps = stamps.of_tensors(list(self._tensors.values()))
 
     def _read(self) -> Any:
         return [
@@ -161,7 +145,16 @@ class Contents:
 
     def changed(self) -> bool:
         # The samples may be read only while the addresses stand.
-        return self._written or self._read() != self._state or b"".join(self._samples) != self._sampled
+        return self._written or self._moved() or b"".join(self._samples) != self._sampled
+
+    def _moved(self) -> bool:
+        if self._stamps is not None and self._stamps.stand():
+            return False
+        fresh = self._stamps and stamps.of_tensors(list(self._tensors.values()))
+        if self._read() != self._state:
+            return True
+        self._stamps = fresh
+        return False
 
 
 def _ends(tensor: torch.Tensor) -> list[Any]:

@@ -38,7 +38,7 @@ class Checker:
         changed = [operand for operand in problem.operands if operand.access != "read"]
         self._expected: dict[Operand, _Whole | _Sampled]
         nbytes = sum(operand.nbytes for operand in problem.operands)
-        if problem.reference_cost <= WHOLE_REFERENCE_FLOPS and nbytes <= WHOLE_REFERENCE_BYTES:
+        if problem._reference_cost <= WHOLE_REFERENCE_FLOPS and nbytes <= WHOLE_REFERENCE_BYTES:
             reference = problem.reference(inputs)
             self._expected = {o: _Whole(runtime, o, reference[o.name]) for o in changed}
         else:
@@ -137,9 +137,9 @@ class _Sampled:
     ) -> None:
         self._runtime, self._operand = runtime, operand
         self._reference_at = lambda indices: problem.reference_at(inputs, operand.name, indices)
-        count = _SAMPLED_FLOPS * operand.size / max(problem.reference_cost, 1)
+        count = _SAMPLED_FLOPS * operand.size / max(problem._reference_cost, 1)
         random = rng.integers(0, operand.size, int(min(max(count, _FEWEST_SAMPLES), _MOST_SAMPLES)))
-        self._indices = np.concatenate([[0, operand.size - 1], random, problem.probes(inputs, operand, rng)])
+        self._indices = np.concatenate([[0, operand.size - 1], random, problem._probes(inputs, operand, rng)])
         self._values = self._reference_at(self._indices)
         self._witness: Any = None
         self._witness_tolerance = 0.0

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from finddb import Outcome, Record, Trial
-from miopen_py.storage import provenance
+from miopen_py.discovery import provenance
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.publishing import OUT_OF_BUDGET
 from miopen_py.tuning.report import FailedTrial

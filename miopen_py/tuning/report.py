@@ -77,7 +77,7 @@ class TuningReport:
     def ok(self) -> bool:
         return not (self.unsolved or self.unfinished or self.save_error)
 
-    def joined(self, *others: TuningReport) -> TuningReport:
+    def _joined(self, *others: TuningReport) -> TuningReport:
         """One report of several runs."""
         runs = (self, *others)
         return TuningReport(

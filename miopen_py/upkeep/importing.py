@@ -68,7 +68,7 @@ def _files_at(path: Path, target: str | None) -> list[Path]:
     if not files:
         raise DatabaseError(f"{path} holds no database of {target or 'MIOpen'}")
     # A later file replaces an earlier one's records, so the one that MIOpen would read comes last.
-    return [file.path for file in sorted(files, key=lambda file: file.preference)]
+    return [file.path for file in sorted(files, key=lambda file: file._preference)]
 
 
 class _Reader:

@@ -11,9 +11,9 @@ import attrs
 from finddb import Entry, Hardware, Model, Outcome, Parameters, Record, Trial, config_text
 from finddb.database import FindDb
 from finddb.transaction import Transaction, batches
+from miopen_py.discovery import provenance
 from miopen_py.errors import DatabaseError
 from miopen_py.miopen import find_db
-from miopen_py.storage import provenance
 
 # The stamp that a measurement of this solver would get today, where that can be told.
 CurrentStamp = Callable[[Hardware, str], str | None]

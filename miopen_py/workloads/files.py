@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from miopen_py.contracts.listed import ListedProblem
 from miopen_py.errors import BadProblem
-from miopen_py.keys import KeyedProblem
-from miopen_py.workloads.networks import NETWORKS
-from miopen_py.workloads.recommenders import dlrm
+from miopen_py.workloads.catalogue import named
+from miopen_py.workloads.overrides import overridden
 from miopen_py.workloads.workload import Workload
 
 
@@ -30,35 +28,28 @@ def load_workload(
 
     The keywords replace those fields in every problem.
     """
-    if direction is None and _network(workload) is dlrm:
-        direction = "all"  # the backward pass is most of an embedding's time
-    return _read(workload).overridden(batch=batch, dtype=dtype, layout=layout, direction=direction)
+    if not isinstance(workload, str | os.PathLike):
+        raise BadProblem(f"a workload is a name, a path, a key or a command, not {reprlib.repr(workload)}")
+    if (network := named(workload)) is not None:
+        found = Workload((problem, 1) for problem in network.layers())
+        direction = network.direction if direction is None else direction
+    else:
+        from miopen_py.workloads.sources import read_workload
+
+        found = read_workload(os.fsdecode(workload), is_path=isinstance(workload, os.PathLike))
+    return overridden(found, direction, batch=batch, dtype=dtype, layout=layout)
 
 
-def save_workload(problems: KeyedProblem | Iterable[KeyedProblem], path: str | os.PathLike[str]) -> None:
+def save_workload(problems: ListedProblem | Iterable[ListedProblem], path: str | os.PathLike[str]) -> None:
     """Write a file that `load_workload` reads back exactly, counts included."""
     from miopen_py.files.writing import write_text
     from miopen_py.workloads.lines import format_line
 
-    listed = [problems] if isinstance(problems, KeyedProblem) else problems
+    listed = [problems] if isinstance(problems, ListedProblem) else problems
     counted = listed.items() if isinstance(listed, Workload) else [(problem, 1) for problem in listed]
-    if strangers := [problem for problem, _ in counted if not isinstance(problem, KeyedProblem)]:
+    if strangers := [problem for problem, _ in counted if not isinstance(problem, ListedProblem)]:
         raise BadProblem(
             f"a workload file holds convolutions and embeddings, not {reprlib.repr(strangers[0])}"
         )
     text = "".join(format_line(problem, count) + "\n" for problem, count in Workload(counted).items())
     write_text(Path(path), text)
-
-
-def _network(workload: Any) -> Callable[[], Iterable[KeyedProblem]] | None:
-    return NETWORKS.get(re.sub(r"[-_ ]", "", workload.lower())) if isinstance(workload, str) else None
-
-
-def _read(workload: Any) -> Workload:
-    if not isinstance(workload, str | os.PathLike):
-        raise BadProblem(f"a workload is a name, a path, a key or a command, not {reprlib.repr(workload)}")
-    if (network := _network(workload)) is not None:
-        return Workload((problem, 1) for problem in network())
-    from miopen_py.workloads.sources import read_workload
-
-    return read_workload(os.fsdecode(workload), is_path=isinstance(workload, os.PathLike))

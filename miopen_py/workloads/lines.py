@@ -7,21 +7,15 @@ import json
 import re
 from typing import Any
 
-import attrs
-
 from miopen_py.contracts import fields
+from miopen_py.contracts.listed import ListedProblem
 from miopen_py.conv import keys
-from miopen_py.conv.problem import ConvProblem
-from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadProblem
 from miopen_py.files import typography
 from miopen_py.files.reading import LONGEST_LINE
-from miopen_py.keys import KeyedProblem, problem_of_key
-from miopen_py.workloads.workload import directions
+from miopen_py.keys import kind_with, problem_of_key
+from miopen_py.workloads.overrides import directions
 
-_FIELDS = {kind: list(attrs.fields_dict(kind)) for kind in (ConvProblem, EmbeddingProblem)}
-_REQUIRED = {ConvProblem: ("n", "c", "k", "size", "filter"), EmbeddingProblem: ("tables", "batch")}
-_FUSION_FIELDS = ("bias", "residual", "activation", "alpha", "beta", "gamma")
 _NOTES = ("kind", "name", "comment")
 _SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]]+""")
 _KEY_LIKE = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d|^emb-\d", re.IGNORECASE)
@@ -31,7 +25,7 @@ _THOUSANDS = re.compile(r"""(?<![^\s"';|])\d{1,3}(,\d{3}){1,3}(?![^\s"';|])""")
 _TRAILING_COMMA = re.compile(r",\s*(?=[}\]]|$)")
 
 
-def parse_line(line: str) -> list[tuple[KeyedProblem, int]]:
+def parse_line(line: str) -> list[tuple[ListedProblem, int]]:
     """The line's problems with their counts; none for a comment or other text."""
     line = typography.plain(line).strip()
     if line.lstrip("[ ").startswith("{"):
@@ -71,32 +65,22 @@ def _tidied(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _from_json(given: dict[str, Any]) -> list[tuple[KeyedProblem, int]]:
+def _from_json(given: dict[str, Any]) -> list[tuple[ListedProblem, int]]:
     count = fields.integer("count", given.pop("count", 1), 1)
     if "key" in given:
         return [(problem_of_key(given["key"]), count)]
-    kind: Any = EmbeddingProblem if "tables" in given else ConvProblem
-    fusion = {name: given.pop(name) for name in _FUSION_FIELDS if name in given and kind is ConvProblem}
-    if unknown := given.keys() - {*_FIELDS[kind], *_NOTES}:
-        raise BadProblem(f"unknown field {min(unknown)!r}; the fields are {', '.join(_FIELDS[kind])}")
-    if missing := [name for name in _REQUIRED[kind] if name not in given]:
-        raise BadProblem(f"the field {missing[0]} is missing")
-    described = {name: value for name, value in given.items() if name in _FIELDS[kind]}
+    kind = kind_with(given)
+    described = {name: value for name, value in given.items() if name not in _NOTES}
     ways = directions(given.get("direction", "fwd"), kind)
-    problems = [kind(**{**described, "direction": one}) for one in ways]
-    return [(problem.fuse(**fusion) if fusion else problem, count) for problem in problems]
+    return [(kind._from_described({**described, "direction": one}), count) for one in ways]
 
 
-def format_line(problem: KeyedProblem, count: int) -> str:
+def format_line(problem: ListedProblem, count: int) -> str:
     """The key where that gives the problem back, else JSON."""
     with contextlib.suppress(BadProblem):
         if problem_of_key(problem.key) == problem:
             return problem.key if count == 1 else f"{problem.key} {count}"
-    kind = ConvProblem if isinstance(problem, ConvProblem) else EmbeddingProblem
-    described = {name: getattr(problem, name) for name in _FIELDS[kind]}
-    if isinstance(problem, ConvProblem) and problem.fusion is not None:
-        described |= problem.fusion.arguments()
-    line = json.dumps({**described, "count": count})
+    line = json.dumps({**problem._described(), "count": count})
     if len(line) >= LONGEST_LINE:
         raise BadProblem(f"{problem.label()} is too long for a workload's line of {LONGEST_LINE} characters")
     return line

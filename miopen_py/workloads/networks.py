@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from miopen_py.conv.problem import ConvProblem
-from miopen_py.workloads.recommenders import dlrm
 
 DEFAULT_BATCH = 8
 
@@ -130,9 +129,3 @@ def audio() -> Layers:
             for dilation in (1, 3, 5):
                 yield from (_conv(c, c, size, filter, dilation=dilation), _conv(c, c, size, filter))
     yield _conv(c, 1, size, 7)
-
-
-NETWORKS: dict[str, Callable[[], Iterator[Any]]] = {
-    network.__name__: network
-    for network in (resnet50, resnext50, mobilenetv2, vgg16, unet, resnet3d, audio, dlrm)
-}

@@ -7,13 +7,13 @@ import reprlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from miopen_py.contracts.listed import ListedProblem
 from miopen_py.conv import keys
 from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
 from miopen_py.files import reading, typography
 from miopen_py.files.reading import DAMAGED_LINE
 from miopen_py.files.skips import Skips
-from miopen_py.keys import KeyedProblem
 from miopen_py.miopen import pasted
 from miopen_py.miopen.driver import Command
 from miopen_py.miopen.log import Log
@@ -38,7 +38,7 @@ class Reader:
     def __init__(self, name: str) -> None:
         self.skips = Skips()
         self._name, self._log = name, Log()
-        self._tallies: dict[KeyedProblem, list[int]] = {}  # calls, then finds
+        self._tallies: dict[ListedProblem, list[int]] = {}  # calls, then finds
         self._is_log = False
         self._faults_unless_log = Skips()
         self._typed: Command | None = None  # which the driver is about to echo

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from miopen_py.conv import keys
 from miopen_py.errors import BadProblem, WorkloadWarning
 from miopen_py.files import reading, typography
-from miopen_py.workloads.networks import NETWORKS
+from miopen_py.workloads.catalogue import NETWORKS
 from miopen_py.workloads.reader import Reader
 from miopen_py.workloads.workload import Workload
 

@@ -24,8 +24,8 @@ PROTOCOLS = ("__call__", "__iter__", "__len__", "__getitem__", "__enter__")
 # Programs get these from the library, and never construct them.
 ONLY_RETURNED = """
     BoundSolution Candidate Context Explanation FailedTrial FusedConvProblem Fusion LayerReport LearningReport
-    MiopenOnlyProblem ModelReport OptimizedModule Pick ProblemReport Segment Solution Stats TargetRequest
-    TuningInterrupted TuningReport Workload
+    KeyFields MiopenDevice MiopenFile MiopenOnlyProblem ModelReport OptimizedModule Pick ProblemReport
+    Segment Solution Stats TargetRequest TuningInterrupted TuningReport Workload
 """.split()
 # Their keys are data, not field names.
 MAPPINGS = ("config", "parameters")

@@ -121,7 +121,7 @@ def results_of(solution, handle, inputs):
     arguments = {name: value for name, value in inputs.items() if name not in arrays}
     for name, operands in calls.parameters(problem).items():
         arguments[name] = [arrays[o.name] for o in operands] if operands[0].group else arrays[name]
-    if written := calls.result(problem.fitted(problem.call_shape(arguments))):
+    if written := calls.result(problem._fitted(problem._call_shape(arguments))):
         arguments["out"] = arrays[written.name] = runtime.allocator(written)()
         runtime.poison(arguments["out"])
     solution(**arguments)

@@ -84,7 +84,9 @@ def test_convolutions_are_off_by_default(handle):
     chain = Chain(handle).convolve(6)
     assert chain.shape() == [(False, 6)]
     assert "+convolution" in chain.buffer.segments[0].reason
-    chain.check()
+    chain.check(seed=1), chain.check(seed=2)
+    chain.buffer.replace(chain.x, other := chain.runtime.upload(chain.inputs["x"]))
+    chain.check(other, 3), chain.check(other, 4)
 
 
 def test_operands_are_replaced_with_a_bounded_cache_of_recordings(handle, monkeypatch):

@@ -70,7 +70,7 @@ def test_many_tables_have_a_short_key_of_their_own():
 @pytest.mark.parametrize("seed", range(12))
 def test_the_sampled_reference_is_the_whole_one(seed):
     problem, inputs = embedding_cases.random_case(seed, bag_length=4)
-    problem = problem.fitted(problem.call_shape(inputs))
+    problem = problem._fitted(problem._call_shape(inputs))
     for name, whole in problem.reference(inputs).items():
         indices = np.random.default_rng(seed).integers(0, whole.size, 20)
         np.testing.assert_allclose(

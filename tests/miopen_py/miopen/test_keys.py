@@ -35,7 +35,7 @@ def test_a_key_beyond_convproblem_is_kept_and_refused_on_our_targets(key, tmp_pa
 
 
 def test_backward_keys_exchange_everything_about_x_and_y():
-    fields = mi.KeyFields.parse(SHAPE + "NHWC-NCHW-CHWN-FP32FP16BF16-B_coBF8")
+    fields = mi.KeyFields.of(mi.ConvProblem.from_key(SHAPE + "NHWC-NCHW-CHWN-FP32FP16BF16-B_coBF8"))
     assert (fields.c, fields.layouts, fields.types, fields.casts) == (
         8,
         ("CHWN", "NCHW", "NHWC"),

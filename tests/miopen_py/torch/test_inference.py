@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import miopen_py as mi
-from miopen_py.torch import optimize, problems_of, region
+from miopen_py.torch import optimize, problems_of, region, stamps
 from torch_models import DEVICES, Net, assert_close, assert_same_results, image, norm, traces_of
 
 
@@ -98,6 +98,42 @@ def test_activations_fuse_only_when_they_are_ours(activation, name):
     assert fast.report()[0].problem.fusion.activation == name
 
 
+class Scaled(nn.Module):
+    def __init__(self, then, transposed):
+        super().__init__()
+        self.layer = (nn.ConvTranspose2d if transposed else nn.Conv2d)(3, 12, 1, groups=3, bias=False)
+        self.then, self.gain, self.norm = then, nn.Parameter(torch.randn(12, 1, 1)), norm(12)
+        self.eval()
+
+    def forward(self, x):
+        return self.then(self, self.layer(x)).relu()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("then", "steps"),
+    [
+        (lambda self, y: y * (self.gain.abs() + 1).rsqrt()[None] + self.gain, ("bias", "relu")),
+        (lambda self, y: self.norm(0.5 + y).mul_(self.gain) * 3, ("bias", "relu")),
+        (lambda self, y: self.gain * y, ("relu",)),
+        (lambda self, y: y * self.gain.flatten(), None),  # along the rows, which are as long
+        (lambda self, y: torch.add(y, self.gain, alpha=2), None),
+        (lambda self, y: y * self.gain[None, None], None),
+        (lambda self, y: y * self.gain.double(), None),
+    ],
+)
+def test_constants_for_each_channel_fold_into_the_weights(then, steps, transposed, device):
+    model = Scaled(then, transposed).to(device)
+    fast = optimize(model)
+    for _ in range(2):
+        with torch.no_grad():
+            for _ in range(3):
+                assert_close(fast(x := image(device=device)), model(x), 2e-4)
+            model.gain.neg_()
+    assert fusions(fast) == {"layer": steps}
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_memory_formats_autocast_and_to(device):
     model = nn.Sequential(nn.Conv2d(3, 16, 3), norm(16), nn.ReLU(), nn.Conv2d(16, 16, 1)).eval()
@@ -143,10 +179,16 @@ def train_once(model):
         lambda model: nn.utils.parametrize.register_parametrization(
             model.first, "weight", nn.ReLU().eval()
         ).eval(),
+        lambda model: model.first.weight.detach()[5, 5].add_(9),
+        lambda model: torch.utils.swap_tensors(model.first.weight, nn.Parameter(-model.first.weight.data)),
         train_once,
     ],
 )
-def test_later_changes_are_noticed(change):
+@pytest.mark.parametrize("stamped", [True, False])
+def test_later_changes_are_noticed(change, stamped, monkeypatch):
+    assert stamps.of_tensors([torch.ones(1)]), "this PyTorch's tensors have another structure"
+    if not stamped:
+        monkeypatch.setattr(stamps, "of_tensors", lambda tensors: None)
     model = Net()
     before, _ = assert_same_results(fast := optimize(model, capture="+convolution"), model, image())
     change(model)

@@ -162,5 +162,5 @@ def test_the_perf_key_of_a_backward_volume():
     problem = mi.ConvProblem(
         n=2, c=4, k=6, size=(7, 8, 9), filter=(1, 2, 3), stride=(2, 1, 1), direction="bwd"
     )
-    key = perf_db.key_of(mi.KeyFields.parse(problem.key))
+    key = perf_db.key_of(mi.KeyFields.of(problem.canonical()))
     assert key == "3x6x7x7x4x2x3x1x4x2x0x0x0x1x1x2x1x1x1x0x1xNCDHWxFP32xB"

@@ -8,7 +8,7 @@ from command_line import data, invoke
 from finddb import Entry, Hardware, Location, Model, Outcome, Record, Trial
 from finddb.database import FindDb
 from miopen_files import CONV, GEMM, NAIVE, WINOGRAD, record, write
-from miopen_py.storage import provenance
+from miopen_py.discovery import provenance
 from miopen_py.upkeep.merging import merge
 
 HERE = Hardware("here")

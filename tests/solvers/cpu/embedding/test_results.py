@@ -116,7 +116,7 @@ def test_millions_of_equal_terms_lose_no_accuracy(solver, handle):
 def test_kernels_stay_inside_their_buffers(seed, make_bench, fenced):
     problem, inputs = random_case(seed, batch=17)
     inputs["offsets"] = inputs["offsets"].astype(np.int64)
-    problem, bench = problem.fitted(problem.call_shape(inputs)), make_bench()
+    problem, bench = problem._fitted(problem._call_shape(inputs)), make_bench()
     expected, at_end = problem.reference(inputs), seed % 3 > 0
     for solver, config in bench.candidates(problem, configs=1):
         buffers = {o.name: fenced(o.shape, mi.numpy_dtype(o.dtype), at_end) for o in problem.operands}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from miopen_py.contracts.solver import WTI_CK, WTI_NAIVE, Config, Context, Plan, Refusal, Solver, Traits
 from miopen_py.conv.problem import FusedConvProblem
+from miopen_py.discovery import provenance
 from miopen_py.errors import BadSetting, NoSolution
-from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
     from miopen_py.execution.solution import Solution

@@ -10,8 +10,8 @@ from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal, Solver
 
 if TYPE_CHECKING:
+    from miopen_py.contracts.heuristic import Heuristic
     from miopen_py.contracts.target import Target
-    from miopen_py.selection.heuristic import Heuristic
 
 
 class SelectionRules:

@@ -25,11 +25,11 @@ class MiopenOnlyProblem(ConvProblem):  # type: ignore[override]
     key_fields: KeyFields
 
     def __init__(self, key_fields: KeyFields) -> None:
-        _check_geometry(key_fields.checked())
+        _check_geometry(key_fields._checked())
         object.__setattr__(self, "key_fields", key_fields)
         none = (0,) * len(key_fields.size)
         ConvProblem.__attrs_init__(
-            self, **key_fields.arguments(), transposed=False, output_pad=none, constant_weights=False
+            self, **key_fields._arguments(), transposed=False, output_pad=none, constant_weights=False
         )
 
     @property
@@ -79,7 +79,7 @@ class MiopenOnlyProblem(ConvProblem):  # type: ignore[override]
 def problem_of(key_fields: KeyFields) -> ConvProblem:
     """A plain `ConvProblem` if one has exactly this key."""
     with suppress(BadProblem):
-        if (plain := ConvProblem(**key_fields.arguments())).key == str(key_fields):
+        if (plain := ConvProblem(**key_fields._arguments())).key == str(key_fields):
             return plain
     return MiopenOnlyProblem(key_fields)
 
