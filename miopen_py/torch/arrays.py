@@ -19,7 +19,7 @@ ARRAY_TYPES = {**DTYPES, torch.int32: "int32", torch.int64: "int64"}
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _WORTH_TRANSPOSING = 1 << 16  # elements
-_WORTH_THREADS_BYTES = 128 << 10
+_FEWEST_TRANSPOSED_CHANNELS = 8  # fewer fill no vector
 
 
 def is_plain(tensor: Any) -> bool:
@@ -64,24 +64,20 @@ def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
 
 
 def copy(handle: Handle, source: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-    """Avoids PyTorch's: it crawls where sides are powers of two, and starts slowly after our kernels."""
-    alike = source.is_cpu and out.is_cpu and (source.shape, source.dtype) == (out.shape, out.dtype)
-    if alike and source.dtype in DTYPES and source.data_ptr() and not source.is_neg():
-        if source.nbytes <= _WORTH_THREADS_BYTES and source.is_contiguous() and out.is_contiguous():
-            ctypes.memmove(out.data_ptr(), source.data_ptr(), source.nbytes)
-            return out
-        transpose = handle.target.runtime._glue.transpose
-        if transpose is not None and (sides := _transposed(source.shape, source.stride(), out.stride())):
-            images, rows, columns = sides
-            transpose(_on_host(source, sides), _on_host(out, (images, columns, rows)))
-            return out
-    return out.copy_(source)
+    """The target's own kernel changes the layout: PyTorch's crawls where sides are powers of two."""
+    transpose = handle.target.runtime._glue.transpose if source.is_cpu else None
+    sides = transpose and _transposed(source.shape, source.stride(), out.stride())
+    if not (transpose and sides and source.dtype == out.dtype and source.dtype in DTYPES) or source.is_neg():
+        return out.copy_(source)
+    images, rows, columns = sides
+    transpose(_on_host(source, sides), _on_host(out, (images, columns, rows)))
+    return out
 
 
 @lru_cache(maxsize=256)
 def _transposed(shape: torch.Size, source: tuple[int, ...], out: tuple[int, ...]) -> tuple[int, ...] | None:
     """The source as matrices, if of these strides one has the channels first and the other last."""
-    if len(shape) < 3 or shape.numel() < _WORTH_TRANSPOSING:
+    if len(shape) < 3 or shape[1] < _FEWEST_TRANSPOSED_CHANNELS or shape.numel() < _WORTH_TRANSPOSING:
         return None
     images, channels, pixels = shape[0], shape[1], shape[2:].numel()
     for to_last, sides in ((True, (images, channels, pixels)), (False, (images, pixels, channels))):

@@ -1,7 +1,7 @@
 """Quick proofs that dictionaries and tensors are as they were, from the words of their C structures.
 
-A forward pass leaves these objects outside the caches, where asking each one takes a twentieth of a small
-network's time. Stamps that differ prove nothing: the caller must then ask.
+A forward pass leaves these objects outside the caches, where asking each one takes a noticeable part of a
+small network's time. Stamps that differ prove nothing: the caller must then ask.
 """
 
 from __future__ import annotations

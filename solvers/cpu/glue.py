@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 
 _DTYPES = ("fp32", "fp16", "bf16")
-_EMITTERS = (glue.transpose, glue.mean, glue.max_pool, glue.linear, glue.transpose_thin)
-_FEWEST_FOR_VECTORS = 8
+_EMITTERS = (glue.transpose, glue.mean, glue.max_pool, glue.linear)
 _WORTH_THREADS_ELEMENTS = 1 << 15
 
 _recorded: ContextVar[list[Launch] | None] = ContextVar("recorded", default=None)
@@ -50,7 +49,10 @@ class CpuGlue:
         return launches
 
     def transpose(self, x: np.ndarray, out: np.ndarray) -> None:
-        _transposer(self._runtime, x.dtype, *x.shape)(x=x, out=out)
+        matrices, rows, columns = x.shape
+        sizes, tasks = glue.Matrices(rows, columns), matrices * _blocks(rows) * _blocks(columns)
+        shapes = (("x", x.shape), ("out", (matrices, columns, rows)))
+        _kernel(self._runtime, glue.transpose, x.dtype, sizes, tasks, shapes)(x=x, out=out)
 
     def mean(self, x: np.ndarray, out: np.ndarray) -> None:
         matrices, rows, columns = x.shape
@@ -72,18 +74,6 @@ class CpuGlue:
         _kernel(self._runtime, glue.linear, x.dtype, sizes, _blocks(features), shapes)(
             x=x, w=w, bias=bias, out=out
         )
-
-
-@functools.lru_cache(maxsize=256)
-def _transposer(runtime: CpuRuntime, dtype: np.dtype, matrices: int, rows: int, columns: int) -> Any:
-    shapes = (("x", (matrices, rows, columns)), ("out", (matrices, columns, rows)))
-    if min(rows, columns) >= _FEWEST_FOR_VECTORS:
-        tasks = matrices * _blocks(rows) * _blocks(columns)
-        return _kernel(runtime, glue.transpose, dtype, glue.Matrices(rows, columns), tasks, shapes)
-    wide, tall = glue.Thin(rows, columns, columns, 1, 1, rows), glue.Thin(columns, rows, 1, columns, rows, 1)
-    thin = wide if rows < columns else tall
-    tasks = matrices * ceil_div(thin.length, glue.STRETCH)
-    return _kernel(runtime, glue.transpose_thin, dtype, thin, tasks, shapes)
 
 
 def _blocks(count: int) -> int:

@@ -11,7 +11,6 @@ from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.kernels.transpose import QUAD, load_transposed
 
 BLOCK = 64
-STRETCH = 1024
 FEATURES_AT_ONCE = 4
 
 
@@ -44,28 +43,6 @@ def transpose(k: Builder, dtype: str) -> None:
             out[column * p.rows + row] = block[column * BLOCK + row]
         with k.when(whole < rows):
             (out + (column * p.rows + whole)).store_first(block[column * BLOCK + whole], rows - whole)
-
-
-class Thin(NamedTuple):
-    """Matrices of a few long lines, and the steps from line to line and along one. A task is a stretch."""
-
-    lines: int
-    length: int
-    source_across: int
-    source_along: int
-    out_across: int
-    out_along: int
-
-
-def transpose_thin(k: Builder, dtype: str) -> None:
-    """Element by element, since an image's few colours fill no vector."""
-    task, p = k.task(Thin)
-    matrix, stretch = divmod(task.number, k.ceil_div(p.length, STRETCH))
-    source, out = (task.buffer(s, dtype) + matrix * p.lines * p.length for s in (program.FIRST, program.OUT))
-    first, stop = stretch * STRETCH, k.min((stretch + 1) * STRETCH, p.length)
-    with k.loop(p.lines) as line, k.loop(stop, start=first) as at:
-        value = (source + (line * p.source_across + at * p.source_along)).load(1)
-        (out + (line * p.out_across + at * p.out_along)).store(value)
 
 
 class PooledAxis(NamedTuple):
