@@ -15,6 +15,7 @@ from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadOperand
 from miopen_py.handle import Handle
 from miopen_py.torch import arrays, devices, layouts
+from miopen_py.torch.ahead import compile_backward_pass
 from miopen_py.torch.lowering import Geometry, output_shape, problem_of
 
 _SHARED = (
@@ -136,10 +137,12 @@ class _Direct(torch.autograd.Function):
         handle, problem, geometry = layer
         ctx.save_for_backward(x, w)
         ctx.shared, ctx.handle = (*geometry, problem.channels_last, _token(handle)), handle
+        ctx.description = (x.shape, w.shape, x.dtype, geometry, problem.channels_last)
         return _solve(handle, problem, (x, w), output_shape(problem), bias)
 
     @staticmethod
     def backward(ctx: Any, dy: torch.Tensor) -> Any:
+        compile_backward_pass(ctx)
         return _forward_gradients(ctx, dy)[:4]
 
 

@@ -10,6 +10,7 @@ import torch
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
 from miopen_py.torch import arrays, devices, fusing, layouts
+from miopen_py.torch.ahead import compile_together
 from miopen_py.torch.fusing import Glue, Layer
 from miopen_py.torch.glue import GlueRunner, Tensors
 from miopen_py.torch.graph import Graph, Value
@@ -47,6 +48,7 @@ class Schedule:
             {layer: dispatcher.find(layer.problem) for layer in self.layers},
         )
         self._picked_at = state
+        compile_together(self.handle, self.solutions.values())
         return _chosen(before) != _chosen(self.solutions)
 
     def outputs(self, tensors: Tensors, copy: bool) -> list[torch.Tensor]:
