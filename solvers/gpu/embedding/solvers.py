@@ -96,7 +96,7 @@ class GpuEmbeddingGeneral(_EmbeddingSolver):
 
 
 class GpuEmbeddingRowwise(_EmbeddingSolver):
-    """The row's width is compiled in, and the lookups of later rows overlap the update of this one."""
+    """The row's width is compiled in, and tuning may overlap later rows' lookups with this one's update."""
 
     row_cost = 1.0
 
@@ -110,7 +110,7 @@ class GpuEmbeddingRowwise(_EmbeddingSolver):
         return super().IsApplicable(ctx, problem)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.EmbeddingProblem) -> Iterator[mi.Config]:
-        for lanes, prefetch, unroll in itertools.product(_row_lanes(problem), (1, 2, 0), (2, 1)):
+        for lanes, prefetch, unroll in itertools.product(_row_lanes(problem), (0, 1, 2), (2, 1)):
             yield {"lanes": lanes, "prefetch": prefetch, "unroll": unroll}
 
     def _update(self, problem: mi.EmbeddingProblem, config: mi.Config) -> Update:
