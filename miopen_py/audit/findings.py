@@ -33,7 +33,7 @@ class Audit:
         self.handle, self._workload, self._rules = handle, workload, handle.target.rules
         self.target = handle.target.identity.name
         self._log = workload.log or Log()
-        observed = self._log.observed
+        observed = self._log.observed if self._rules.mirrors else {}  # they say nothing of our own kernels
         self.layers = [Layer.of(p, count, observed.get(p.key), handle) for p, count in workload.items()]
         if not any(layer.pick for layer in self.layers):
             api.find_convolution(workload[0], handle)  # raises, with each solver's reason

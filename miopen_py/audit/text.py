@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from miopen_py.audit.findings import Audit, Section
 from miopen_py.audit.layer import Layer
 from miopen_py.display import tables
@@ -9,22 +11,25 @@ from miopen_py.display import tables
 MOST_ROWS = 10
 
 
-def paragraphs(audit: Audit) -> list[str]:
-    """The picks; then, for a mirrored library, what stands out; then the overview."""
+def paragraphs(audit: Audit, flags: list[str]) -> list[str]:
+    """The picks; then, for a mirrored library, what stands out; then the overview.
+
+    `flags` give another command the same handle.
+    """
     sections = audit.sections() if audit.handle.target.rules.mirrors else []
     caveats = {layer.solver: layer.caveat for layer in audit.layers if layer.caveat}
     footnotes = [tables.printable(f"? {solver}: {caveat}") for solver, caveat in caveats.items()]
     picks = "\n".join([_picks(audit.layers), *footnotes])
-    return [picks, *map(_section, sections), *_costliest(audit), overview(audit)]
+    return [picks, *map(_section, sections), *_costliest(audit, flags), overview(audit)]
 
 
-def _costliest(audit: Audit) -> list[str]:
+def _costliest(audit: Audit, flags: list[str]) -> list[str]:
     """The tables have labels, which no command takes."""
     layer = audit.worst_first[0]
     if not (audit.handle.target.rules.mirrors and layer.total_ms and len(audit.layers) > 1):
         return []
-    command = f"miopen-py explain {layer.problem.key} --target {audit.target}"
-    return [f"The costliest is {layer.problem.label()}. For the reasons, with the same options:\n  {command}"]
+    command = tables.printable(shlex.join(["miopen-py", "explain", layer.problem.key, *flags]))
+    return [f"The costliest is {layer.problem.label()}. For the reasons:\n  {command}"]
 
 
 def overview(audit: Audit) -> str:
@@ -63,7 +68,7 @@ def _section(section: Section) -> str:
         )
         for layer, remark in section.rows[:MOST_ROWS]
     ]
-    lines = [f"{section.title}:", tables.render(rows, ["problem", "count", "solver", "total ms", ""])]
+    lines = [f"{section.title}:", tables.render(rows, ["problem", "count", "solver", "total ms", "remark"])]
     if more := len(section.rows) - len(rows):
         lines.append(f"and {more} more; --json and --html have them all")
     return "\n".join(lines)

@@ -73,8 +73,12 @@ _WORKLOAD_OPTIONS = {
 
 def _with_options(command: Command, options: dict[str, Any]) -> Command:
     for name, declaration in reversed(options.items()):
-        command = click.option("--" + name.replace("_", "-"), **declaration)(command)
+        command = click.option(_flag(name), **declaration)(command)
     return command
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def with_database(command: Command) -> Command:
@@ -104,6 +108,20 @@ def with_workload(command: Command) -> Command:
         return command(workload=load_workload(workload, **overrides), **arguments)
 
     return _with_options(wrapper, _WORKLOAD_OPTIONS)
+
+
+def handle_flags() -> list[str]:
+    """The handle's options as this command was given them, with any password hidden."""
+    from finddb import Location
+
+    context, words = click.get_current_context(), []
+    for name in _HANDLE_OPTIONS:
+        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            given = context.params[name]
+            for value in given if isinstance(given, tuple) else [given]:
+                shown = Location.parse(value) if name in ("db", "system_db") else value
+                words += [_flag(name)] if value is True else [_flag(name), str(shown)]
+    return words
 
 
 def refuse_overwriting_inputs(handle: Handle, *outputs: Path | None) -> None:

@@ -8,7 +8,7 @@ import click
 
 from miopen_py import api
 from miopen_py.cli import output
-from miopen_py.cli.options import refuse_overwriting_inputs, with_handle, with_workload
+from miopen_py.cli.options import handle_flags, refuse_overwriting_inputs, with_handle, with_workload
 from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
 from miopen_py.miopen.commands import command_if_any
@@ -40,7 +40,7 @@ def find(workload: Workload, handle: Handle, as_json: bool, fix: Path | None, pa
         if handle.target.rules.mirrors or workload.skips.counts:
             click.echo(text.overview(audit), err=True)
     else:
-        output.show(*text.paragraphs(audit))
+        output.show(*text.paragraphs(audit, handle_flags()))
 
 
 @click.command()

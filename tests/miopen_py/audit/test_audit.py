@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -191,5 +192,18 @@ def test_the_summary_repeats_what_was_wrong_with_the_system_db(find, tmp_path):
 
 
 def test_the_audit_gives_the_command_that_explains_the_costliest_layer(find):
-    (command,) = [line for line in invoke(*find(*LOG)).stdout.splitlines() if "miopen-py explain" in line]
-    assert invoke(*command.split()[1:]).stdout.startswith(f"{SLOW.label()} on gfx1030_36")
+    options = ("--exclude", WINOGRAD, "--exclude", "fft", "--deterministic", "--workspace-limit", "1GiB")
+    lines = invoke(*find(calls(GOOD, 12), calls(MISS)), *options).stdout.splitlines()
+    (command,) = [line for line in lines if "miopen-py explain" in line]
+    (explained,) = data(*shlex.split(command)[1:])
+    assert (explained["key"], explained["solver"], explained["source"]) == (GOOD.key, GEMM, "find-db")
+
+
+def test_that_command_has_no_password(find, tmp_path):
+    output = invoke(*find(*LOG), "--db", f"postgresql://me:secret@/db?host={tmp_path}").output
+    assert "me:***@" in output.partition("miopen-py explain")[2] and "secret" not in output
+
+
+def test_our_own_targets_are_not_compared_with_the_log(find):
+    (layer,) = data(*find(calls(GOOD), chosen(WINOGRAD, 0, 0.6))[:2])
+    assert layer["logged"] is None and layer["estimated_ms"] > 0
