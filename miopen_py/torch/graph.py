@@ -19,6 +19,10 @@ from miopen_py.torch.lowering import Geometry
 PLAIN = (type(None), bool, int, float, str)
 
 
+class Untraceable(BaseException):
+    """Not an `Exception`, so that a model's own handlers let it through."""
+
+
 @attrs.define(eq=False)
 class Value:
     """A tensor of the pass. A `constant` one does not depend on the inputs, and holds its contents."""
@@ -107,7 +111,10 @@ class Graph:
     inputs: Sequence[Value]
     nodes: Sequence[Node]
     parameters: Sequence[Value]  # the constants that no node makes
-    outputs: Sequence[Value]
+    outputs: Sequence[Value]  # each gets memory of its own
+    views: Sequence[
+        Node
+    ]  # of those and the inputs, made last, so that results share memory as the model's do
     returned: Sequence[Any]  # the result's leaves, with values in tensors' places
     structure: Any
     any_size: bool  # neither the Python nor a layout depends on sizes, so these nodes serve others too
@@ -115,6 +122,8 @@ class Graph:
     def result(self, outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> Any:
         """An input that is returned is the caller's own tensor."""
         tensors = dict(zip([*self.outputs, *self.inputs], [*outputs, *inputs], strict=True))
+        for node in self.views:
+            node.run(tensors)
         filled = [tensors[leaf] if isinstance(leaf, Value) else leaf for leaf in self.returned]
         return filled[0] if self.structure.is_leaf() else pytree.tree_unflatten(filled, self.structure)
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import inspect
+import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -23,7 +26,17 @@ from miopen_py.workloads.workload import Workload
 if TYPE_CHECKING:
     from miopen_py.tuning.report import TuningReport
 
-_SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
+_SHARED = (
+    *("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"),
+    *(
+        "_state_dict_hooks",
+        "_state_dict_pre_hooks",
+        "_load_state_dict_pre_hooks",
+        "_load_state_dict_post_hooks",
+    ),
+)
+# These concern calls of the wrapper. Libraries wrap a module by setting its `forward`.
+_OWN = ("forward", "_compiled_call_impl", "_is_full_backward_hook")
 
 
 def optimize(
@@ -34,7 +47,9 @@ def optimize(
     Without a handle it follows its input's device, and PyTorch's thread, tf32 and determinism settings.
     `capture="+convolution"` replays fused steps natively on the CPU, and as a graph on a GPU.
     """
-    return OptimizedModule(model, handle, capture)
+    if isinstance(model, OptimizedModule):
+        model = model._model
+    return _class_like(model.__class__)(model, handle, capture)
 
 
 def problems_of(model: torch.nn.Module, *inputs: Any, **keywords: Any) -> Workload:
@@ -50,8 +65,6 @@ class OptimizedModule(torch.nn.Module):
         if handle is not None:
             api.resolve_handle(handle).target.runtime  # noqa: B018
         categories.enabled(capture)
-        if isinstance(model, OptimizedModule):
-            model = model._model
         self.__dict__.update(vars(torch.nn.Module()))  # `Module.__init__` would go through `training`
         self.__dict__.update(
             {name: vars(model)[name] for name in _SHARED}, _model=model, _session=Session(handle, capture)
@@ -101,14 +114,21 @@ class OptimizedModule(torch.nn.Module):
     def training(self) -> bool:
         return bool(self._model.training)
 
+    @property
+    def _modules(self) -> Any:
+        return self._model._modules  # deleting from a `Sequential` makes a new dictionary
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("_compiled_call_impl", "_is_full_backward_hook"):  # these concern calls of this wrapper
+        if name in _OWN:
             self.__dict__[name] = value
         else:
             setattr(self._model, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self._model, name)
+        if name in _OWN:
+            object.__delattr__(self, name)
+        else:
+            delattr(self._model, name)
 
     def __getitem__(self, index: Any) -> Any:
         return self._model[index]
@@ -129,6 +149,9 @@ class OptimizedModule(torch.nn.Module):
         self._model._apply(*arguments, **keywords)
         self.refresh()
         return self
+
+    def _replicate_for_data_parallel(self) -> Any:
+        return self._model._replicate_for_data_parallel()  # replicas last one call, so nothing would pay
 
     def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
         return self._model.state_dict(*arguments, **keywords)
@@ -151,15 +174,29 @@ class OptimizedModule(torch.nn.Module):
         return _loaded, (self._model, KeptHandle(self._session.handle), self._session.capture)
 
 
+@lru_cache(maxsize=64)
+def _class_like(kind: Any) -> type[OptimizedModule]:
+    """With that class's length, and its `forward`'s signature, by which libraries choose what to pass."""
+    ours = OptimizedModule.forward
+    forward: Any = types.FunctionType(ours.__code__, ours.__globals__)
+    with suppress(AttributeError, TypeError, ValueError):
+        forward.__signature__ = inspect.signature(kind.forward)
+    members = {"forward": forward, "__module__": __name__}
+    if hasattr(kind, "__len__"):
+        members["__len__"] = lambda self: len(self._model)
+    return type(OptimizedModule.__name__, (OptimizedModule,), members)
+
+
 def _loaded(model: torch.nn.Module, kept: KeptHandle, capture: str | None) -> OptimizedModule:
     return optimize(model, kept.handle, capture=capture)
 
 
 def _is_transformed() -> bool:
-    """Tracers and function transforms get the plain model."""
+    """Tracers, counters of operators and function transforms get the plain model."""
     return bool(
         torch.compiler.is_compiling()
         or torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import torch
 
+from miopen_py.torch.session import Session
 from miopen_py.torch.signature import Call
 from miopen_py.torch.watching import GLOBAL_HOOKS
 
@@ -45,9 +46,20 @@ class Obstacles:
         self._failures = {kind: known for kind, known in self._failures.items() if known != reason}
 
 
+def opaque_state(module: torch.nn.Module) -> str | None:
+    """What makes a module run something other than its own Python."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return "TorchScript"
+    if module._compiled_call_impl or "_orig_mod" in module._modules:
+        return "compiled"
+    return "optimised already" if isinstance(vars(module).get("_session"), Session) else None
+
+
 def _first_obstacle(modules: Sequence[torch.nn.Module]) -> tuple[str, Callable[[], object]] | None:
     if training := next(([module] for module in modules if module.training), None):
         return "part of it is in training mode", lambda: training[0].training
+    if state := next(filter(None, map(opaque_state, modules[1:])), None):
+        return f"part of it is {state}", lambda: True
     hooks = [(module, "_forward_pre_hooks") for module in modules]
     hooks += [(module, "_forward_hooks") for module in modules[1:]]
     if hooked := next((place for place in hooks if getattr(*place)), None):

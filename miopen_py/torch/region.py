@@ -13,14 +13,13 @@ import torch
 
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.torch import devices, tracing
-from miopen_py.torch.graph import Graph, mapped
+from miopen_py.torch.graph import Graph, Untraceable, mapped
 from miopen_py.torch.lowering import Unsupported
 from miopen_py.torch.obstacles import Obstacles
 from miopen_py.torch.replaying import Replayer
 from miopen_py.torch.running import Folded, Runner, Schedule
 from miopen_py.torch.session import Session, surveyed
 from miopen_py.torch.signature import Call
-from miopen_py.torch.tracing import Untraceable
 from miopen_py.torch.watching import GLOBAL_HOOKS, Attributes, Contents
 
 KEPT_TRACES = 16
@@ -56,7 +55,6 @@ class Region:
     ) -> None:
         self._session, self._forward, self._modules, self._names = session, forward, modules, names
         self._lock = threading.RLock()
-        self._pinned: set[Runner] = set()  # a caller's own graph points into their weights
         self.obstacles = Obstacles()
         self._reset()
 
@@ -166,7 +164,7 @@ class Region:
         if trace.schedule.handle.target.runtime.capturing():
             # Filters folded now would be computed only when the caller's graph runs, so none are shared.
             runner = trace.prepared or trace.straight or self._on_folded(trace, dict(self._folded))
-            self._pinned.add(runner)
+            self._session.pinned.add(runner)
             return runner
         if trace.replay is None and trace.calls > 1 and self._make_room(evict=repeated):
             self._prepare(trace)

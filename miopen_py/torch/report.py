@@ -62,7 +62,7 @@ class ModelReport(list[LayerReport]):
 def _why_unused(name: str, session: Session) -> str:
     for outer, why in session.bypassed.items():
         if not outer or f"{name}.".startswith(f"{outer}."):
-            return f"left to PyTorch with {outer or 'the model'}, since {why}"
+            return f"left alone with {outer or 'the model'}, since {why}"
     return "it has not run; only calling the optimised model counts, not its other methods or its children"
 
 

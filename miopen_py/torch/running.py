@@ -53,7 +53,13 @@ class Schedule:
 
     def outputs(self, tensors: Tensors, copy: bool) -> list[torch.Tensor]:
         """In the memory formats that the model itself gives."""
-        return [self._as_traced(v, tensors.get(v, v.constant), copy) for v in self.graph.outputs]
+        results: list[torch.Tensor] = []
+        for value in self.graph.outputs:
+            tensor = tensors.get(value, value.constant)
+            # What copies in the model's layout may be a view in ours.
+            must_copy = copy or any(torch._C._is_alias_of(tensor, other) for other in results)
+            results.append(self._as_traced(value, tensor, must_copy))
+        return results
 
     def _as_traced(self, value: Value, tensor: Any, copy: bool) -> torch.Tensor:
         strides = value.strides_at(tensor.shape)

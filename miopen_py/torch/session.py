@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -49,7 +50,9 @@ class Session:
     accounts: dict[str, Account] = attrs.field(factory=dict)  # by the layer's name
     obstacles: dict[str, str] = attrs.field(factory=dict)  # why a module runs its own Python, by name
     bypassed: dict[str, str] = attrs.field(factory=dict)  # why a module is left to PyTorch whole, by name
-    shadows: dict[tuple[int, type], Any] = attrs.field(factory=dict)  # by their module's id and class
+    # By their module's id and class. Weak, so that prepared weights go with the model, without a collection.
+    shadows: MutableMapping[tuple[int, type], Any] = attrs.field(factory=weakref.WeakValueDictionary)
+    pinned: set[Any] = attrs.field(factory=set)  # runners whose weights a caller's own graph points into
 
     def handle_for(self, device: torch.device) -> Handle:
         if (handle := devices.handle_for(self.handle, device)) is None:

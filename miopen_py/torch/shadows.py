@@ -18,6 +18,7 @@ from torch.nn.modules.conv import _ConvNd
 from miopen_py.discovery.provenance import global_names
 from miopen_py.torch.graph import leaves
 from miopen_py.torch.lowering import FUNCTIONS
+from miopen_py.torch.obstacles import opaque_state
 from miopen_py.torch.region import Declined, Region
 from miopen_py.torch.session import NEEDS_NO_GRAD, Convolving, Session
 
@@ -27,7 +28,9 @@ class Stand:
 
     def __init__(self, session: Session, module: torch.nn.Module, name: str) -> None:
         self.session, self.module, self.name = session, module, name
-        self.region = Region(session, module.forward, lambda: list(module.modules()), self._names)
+        self.region = Region(
+            session, module.forward, lambda: list(module.modules()), lambda: _names(module, name)
+        )
         self.is_leaf = isinstance(module, _ConvNd) or not any(map(_has_convolution, module.children()))
         forward = inspect.unwrap(type(module).forward)
         # A list or dictionary of modules has no code of its own.
@@ -39,18 +42,9 @@ class Stand:
         self._trainable: torch.Tensor | None = None  # saves a search at each call
         self._children: dict[str, tuple[Any, type, Any]] = {}
 
-    def _names(self) -> dict[int, str]:
-        named = self.module.named_modules(prefix=self.name)
-        # A parametrised layer keeps its tensors in a child.
-        return {
-            id(tensor): name.partition("parametrizations.")[0].removesuffix(".")
-            for name, module in named
-            for tensor in module.parameters(recurse=False)
-        }
-
     @cached_property
     def names_at_first(self) -> dict[int, str]:
-        return self._names()
+        return _names(self.module, self.name)
 
     def child(self, name: str) -> Any:
         module, known = self.module._modules[name], self._children.get(name)
@@ -89,6 +83,15 @@ class Stand:
         if self._trainable is None or not self._trainable.requires_grad:
             self._trainable = next((p for p in self.module.parameters() if p.requires_grad), None)
         return self._trainable is not None or any(t.requires_grad for t in leaves(given, torch.Tensor))
+
+
+def _names(root: torch.nn.Module, prefix: str) -> dict[int, str]:
+    """The layer of each parameter, by id. A parametrised layer keeps its tensors in a child."""
+    return {
+        id(tensor): name.partition("parametrizations.")[0].removesuffix(".")
+        for name, module in root.named_modules(prefix=prefix)
+        for tensor in module.parameters(recurse=False)
+    }
 
 
 class _Children(MutableMapping[str, Any]):
@@ -137,10 +140,8 @@ def shadow(session: Session, module: torch.nn.Module, name: str) -> torch.nn.Mod
 
 
 def _why_not_shadowed(module: torch.nn.Module) -> str | None:
-    if isinstance(module, torch.jit.ScriptModule):
-        return "it is TorchScript"
-    if module._compiled_call_impl or "_orig_mod" in module._modules:
-        return "it is compiled"
+    if (state := opaque_state(module)) is not None:
+        return f"it is {state}"
     return "its `forward` is set on the instance" if "forward" in vars(module) else None
 
 

@@ -8,24 +8,28 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-import random
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from miopen_py.torch import arrays, devices, layouts, lowering, vocabulary
-from miopen_py.torch.graph import CONVOLUTION, PLAIN, Graph, Node, Value, convolution, leaves, mapped
-
-
-class Untraceable(BaseException):
-    """Not an `Exception`, so that a model's own handlers let it through."""
+from miopen_py.torch import arrays, blind_spots, devices, layouts, lowering, vocabulary
+from miopen_py.torch.graph import (
+    CONVOLUTION,
+    PLAIN,
+    Graph,
+    Node,
+    Untraceable,
+    Value,
+    convolution,
+    leaves,
+    mapped,
+)
 
 
 def trace(
@@ -36,7 +40,7 @@ def trace(
     stand_ins = [tensor.detach() for tensor in inputs]
     values = [tracer.new_value(tensor) for tensor in stand_ins]
     tracer.shared.update(values)
-    with _without_python_randomness(), tracer:
+    with blind_spots.without_python_randomness(), blind_spots.NoNativeOperators(), tracer:
         result = call(stand_ins)
     found, structure = pytree.tree_flatten(result)
     if strangers := [type(leaf).__name__ for leaf in found if not isinstance(leaf, (torch.Tensor, *PLAIN))]:
@@ -45,25 +49,27 @@ def trace(
     del result, found, stand_ins
     if tracer.leaked():
         raise Untraceable("it keeps a tensor outside its result")
+    blind_spots.check_outlive_the_pass(tracer.parameters)
     if not any(node.kind == CONVOLUTION and node.results[0].constant is None for node in tracer.nodes):
         raise Untraceable("it runs no convolution on its input")
-    outputs = list(dict.fromkeys(leaves(returned, Value)))
+    wanted = list(dict.fromkeys(leaves(returned, Value)))
+    views = _sharing_views(wanted, values, tracer.views)
+    given = {*values, *(value for node in views for value in node.results)}
+    read = [value for node in views for value in node.reads if value.constant is None]
+    outputs = [value for value in dict.fromkeys([*wanted, *read]) if value not in given]
     any_size = not (tracer.saw_sizes or tracer.layout_follows_sizes)
-    return Graph(values, tracer.nodes, tracer.parameters, outputs, returned, structure, any_size)
+    return Graph(values, tracer.nodes, tracer.parameters, outputs, views, returned, structure, any_size)
 
 
-@contextmanager
-def _without_python_randomness() -> Iterator[None]:
-    before = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        drew = pickle.dumps((random.getstate(), np.random.get_state())) != pickle.dumps(before)
-        if drew:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
-    if drew:
-        raise Untraceable("it draws random numbers")
+def _sharing_views(returned: list[Value], inputs: list[Value], views: dict[Value, Node]) -> list[Node]:
+    """The nodes, in order, that make a result share memory with an input or another result."""
+    chains = {value: [value] for value in (*inputs, *returned)}
+    for chain in chains.values():
+        while chain[-1] in views:
+            chain.append(views[chain[-1]].reads[0])
+    users = Counter(chain[-1] for chain in chains.values())
+    sharing = {value for chain in chains.values() if users[chain[-1]] > 1 for value in chain}
+    return list(dict.fromkeys(node for value, node in views.items() if value in sharing))
 
 
 class _Tracer(TorchFunctionMode):
@@ -76,6 +82,7 @@ class _Tracer(TorchFunctionMode):
         self._autocast = devices.autocast_type(device)
         self.parameters: list[Value] = []
         self.shared: set[Value] = set()  # values whose memory another tensor has too
+        self.views: dict[Value, Node] = {}  # those of them that a node made of its first operand
 
     def new_value(self, tensor: torch.Tensor, origin: Hashable = None, name: str = "") -> Value:
         constant = None if origin is None else tensor
@@ -91,6 +98,8 @@ class _Tracer(TorchFunctionMode):
             raise Untraceable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
         if tensor.requires_grad and torch.is_grad_enabled():
             raise Untraceable("it uses a tensor that requires a gradient")
+        if self._names and type(tensor) is torch.nn.Parameter and id(tensor) not in self._names:
+            raise Untraceable("it uses a parameter that is not its own")  # whose module nobody watches
         self.parameters.append(value := self.new_value(tensor, id(tensor), self._names.get(id(tensor), "")))
         return value
 
@@ -98,7 +107,11 @@ class _Tracer(TorchFunctionMode):
         return any(value.constant is None and tensor() is not None for tensor, value in self._values.values())
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        keywords, name = dict(keywords or {}), getattr(function, "__name__", "")
+        with torch._C._DisableTorchDispatch():
+            return self._call(function, arguments, dict(keywords or {}))
+
+    def _call(self, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        name = getattr(function, "__name__", "")
         if name == "__get__":
             name = function.__self__.__name__
         if name in vocabulary.SIZE_QUERIES or name == "squeeze":  # whose rank depends on them
@@ -183,17 +196,22 @@ class _Tracer(TorchFunctionMode):
             shortcut = lambda: _projected(function, arguments, keywords)  # noqa: E731
         elif name not in vocabulary.COMPUTED and name not in vocabulary.FACTORIES:
             raise Untraceable(f"it calls {name}")
-        if name == "__getitem__" and leaves(arguments[1:], torch.Tensor | list):
-            raise Untraceable("it indexes with a tensor or a list")
-        if name == "__getitem__" and any(part.step for part in leaves(arguments[1:], slice)):
-            # Whether the result still counts as channels-last depends on the remainder.
-            self.layout_follows_sizes |= layouts.is_channels_last(arguments[0])
-        if name == "view" and isinstance(arguments[-1], torch.dtype):
-            raise Untraceable("it views a tensor as another type")
+        if name == "__getitem__":
+            self._check_index(*arguments)
+        if name == "view" and (keywords or isinstance(arguments[-1], torch.dtype)):
+            raise Untraceable("it calls view with a type or a keyword")
         if name in vocabulary.RESHAPES:
             original, function = function, getattr(torch.Tensor, vocabulary.RESHAPES[name])
             shortcut = lambda: original(*arguments, **keywords)  # noqa: E731
         return self._record(name, function, arguments, keywords, shortcut)
+
+    def _check_index(self, tensor: torch.Tensor, index: Any) -> None:
+        slices = leaves(index, slice)
+        if leaves((index, *((s.start, s.stop, s.step) for s in slices)), torch.Tensor | list):
+            raise Untraceable("it indexes with a tensor or a list")
+        if any(part.step for part in slices):
+            # Whether the result still counts as channels-last depends on the remainder.
+            self.layout_follows_sizes |= layouts.is_channels_last(tensor)
 
     def _recipe(self, kind: str, given: Any) -> Hashable:
         if kind == "tensor":  # an array's text leaves out most of it
@@ -229,10 +247,12 @@ class _Tracer(TorchFunctionMode):
         results = tuple(
             self.new_value(tensor, (recipe, i) if constant else None, name) for i, tensor in enumerate(made)
         )
+        self.nodes.append(node := Node(kind, function, positional, named, read, results))
         for tensor, value in zip(tensors, read, strict=True) if kind in vocabulary.COMPUTED else ():
             if any(torch._C._is_alias_of(tensor, other) for other in made):
                 self.shared.update([value, *results])
-        self.nodes.append(Node(kind, function, positional, named, read, results))
+                if value is read[0] and value.constant is None:
+                    self.views |= dict.fromkeys(results, node)
         return result
 
 

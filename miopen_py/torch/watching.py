@@ -26,10 +26,10 @@ GLOBAL_HOOKS = (
     torch.nn.modules.module._global_forward_hooks,
     torch.nn.modules.module._global_forward_pre_hooks,
 )
+_SCALARS = (str, int, float, type(None))
+_MODULES_OWN = frozenset(vars(torch.nn.Module()))
 # What every module has, but no forward pass depends on.
-_BOOKKEEPING = frozenset(
-    name for name in vars(torch.nn.Module()) if "hook" in name or "persistent" in name
-) - {
+_BOOKKEEPING = frozenset(name for name in _MODULES_OWN if "hook" in name or "persistent" in name) - {
     "_forward_hooks",
     "_forward_pre_hooks",
 }
@@ -51,15 +51,16 @@ class Attributes:
         self._copies = [dict(live) if isinstance(live, dict) else copy.copy(live) for live in self._live]
         self._unstamped_copies = self._copies[: len(self._unstamped)]
         self._stamps = stamps.of_dictionaries(self._stamped)
+        self._in_stamped, self._in_unstamped = _Places(self._stamped, found), _Places(self._unstamped, found)
 
     def changed(self) -> bool:
         try:
             if not self._stamps.stand():
                 fresh = stamps.of_dictionaries(self._stamped)
-                if self._live != self._copies:
+                if self._live != self._copies or self._in_stamped.refilled():
                     return True
                 self._stamps = fresh
-            return self._unstamped != self._unstamped_copies
+            return self._unstamped != self._unstamped_copies or self._in_unstamped.refilled()
         except (RuntimeError, ValueError):  # a tensor or an array has been replaced
             return True
 
@@ -72,6 +73,34 @@ class Attributes:
             if _differ(live, before):
                 live.clear()
                 (live.update if isinstance(live, dict | set) else live.extend)(before)
+
+
+class _Places:
+    """Where containers hold what an equal object could replace, whose later changes nobody would watch."""
+
+    def __init__(self, containers: list[Any], found: dict[int, Any]) -> None:
+        self._places = [
+            (container, key, item)
+            for container in containers
+            if not isinstance(container, set)
+            for key, item in (container.items() if isinstance(container, dict) else enumerate(container))
+            if not isinstance(item, _SCALARS) and key not in _MODULES_OWN and _has_state(item, found)
+        ]
+
+    def refilled(self) -> bool:
+        for container, key, item in self._places:  # noqa: SIM110 (a generator is slower)
+            if container[key] is not item:
+                return True
+        return False
+
+
+def _has_state(item: Any, found: dict[int, Any]) -> bool:
+    if isinstance(item, torch.Tensor):
+        return item.numel() == 1  # larger ones never compare as equal
+    if isinstance(item, tuple):
+        return any(_has_state(part, found) for part in item)
+    is_followed = id(item) in found or id(getattr(item, "__dict__", None)) in found
+    return is_followed and not isinstance(item, torch.nn.Module)
 
 
 def _collect(value: Any, depth: int, found: dict[int, Any]) -> None:
@@ -91,7 +120,7 @@ def _collect(value: Any, depth: int, found: dict[int, Any]) -> None:
         [item for name, item in value.items() if name not in skipped] if skipped and value else _items(value)
     )
     for item in items if depth < _DEEPEST else ():
-        if not isinstance(item, str | int | float | None):
+        if not isinstance(item, _SCALARS):
             _collect(item, depth + 1, found)
 
 
