@@ -68,6 +68,7 @@ def gemm(
     channels: int,
     filters: int,
     taps: int = 1,
+    share: float = 1.0,
     runs: float = 1,
     phases: int = 1,
     packing: float,
@@ -77,12 +78,12 @@ def gemm(
     """One group of the implicit GEMM.
 
     `packing` and `scattering` are the cycles of one vector of weights and of output, and `staging`
-    those of one vector of channels over the whole input.
+    those of one vector of channels over the whole input. `share` is that of the products which are done.
     """
     vectors, depth = -(-filters // lanes), taps * channels
     moves = depth * vectors * packing + -(-channels // lanes) * staging
     return (
-        multiply(rows, vectors, depth, phases + runs)
+        multiply(rows, vectors, depth * share, phases + runs * share)
         + moves
         + rows * phases * (vectors * scattering + ROW)
         + TASK

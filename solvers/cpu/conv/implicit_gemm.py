@@ -11,8 +11,9 @@ from solvers.cpu.conv import costs
 from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.layer import Layer, layer_of, trimmed_layer_of
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
+from solvers.cpu.conv.regions import stretches
 from solvers.cpu.conv.shape import shape_of
-from solvers.cpu.jit.records import Table
+from solvers.cpu.jit.records import Table, leaves
 from solvers.cpu.kernels import direct
 from solvers.cpu.kernels.multiply import TileShape, multiply_routine, tile_for
 from solvers.cpu.kernels.tensors import Axes
@@ -67,6 +68,7 @@ def cycles(layer: Layer, lanes: int) -> float:
         channels=layer.channels,
         filters=layer.filters,
         taps=layer.taps,
+        share=shape.share_left,
         runs=layer.taps / (layer.axes[-1].taps if layer.channels < lanes else 1),
         phases=shape.outputs_per_cell,
         packing=costs.move(1, layer.weights.filter == 1),
@@ -84,7 +86,7 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
 
     chunk = _chunk(layer)
     depth = ceil_div(chunk, layer.fold)
-    block = _WEIGHTS_PIECE // (layer.taps * depth)
+    block = _WEIGHTS_PIECE // (_usual_taps(layer) * depth)
     # A single block reads the input only once, which is worth exceeding the share for.
     block = layer.filters if 2 * layer.filters <= 3 * block else even_size(layer.filters, block, width)
     box = _box(layer, chunk, block, tasks, threads, lanes)
@@ -100,9 +102,14 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
     return Blocking(layer, shape.cells, box, block, chunk, shared, input_bytes, weights_bytes, threads)
 
 
+def _usual_taps(layer: Layer) -> int:
+    """Those that an output sums on average."""
+    return max(round(layer.taps * shape_of(layer).share_left), 1)
+
+
 def _chunk(layer: Layer) -> int:
     shape = shape_of(layer)
-    largest = _DEPTH * shape.outputs_per_cell // layer.taps * layer.fold
+    largest = _DEPTH * shape.outputs_per_cell // _usual_taps(layer) * layer.fold
     if not shape.reads_in_place:
         largest = min(largest, 4 * _INPUT_PIECE // math.prod(along.span for along in shape.cells))
     return even_size(layer.channels, largest, LINE * layer.fold)
@@ -150,8 +157,8 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     )
     w = layer.axes[-1]
     taps_touch = blocking.chunks == 1 and window_stride.w == depth and w.dilation == 1 and not w.backward
-    joined = w.taps if taps_touch else 1
-    phases, taps = _tap_tables(layer, window_stride, depth * width, joined)
+    joined = w.taps if taps_touch and not shape.skips_padding else 1
+    regions, taps = _tap_tables(layer, window_stride, depth * width, joined)
     scratch = Scratch()
     fusion = layer.fusion if layer.has_native_output else None  # applied by the microkernel
     parameters = direct.Direct(
@@ -159,8 +166,8 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
         result=(layer._replace(fusion=None) if fusion else layer).result(shape.cells, sums_stride),
         weights=layer.packed_weights(width, layer.taps * depth * width, depth * width),
         reads_in_place=shape.reads_in_place,
-        phase_count=shape.outputs_per_cell,
-        phases=phases,
+        region_count=len(regions),
+        regions=Table(leaves(tuple(regions))),
         taps=taps,
         joined_taps=joined,
         multiply=multiply_routine(tile, layer.accumulator, fusion=fusion, bias_by_row=layer.is_exchanged),
@@ -194,17 +201,19 @@ def _sums(layer: Layer, box: Axes, block: int, lanes: int) -> tuple[Axes, int]:
 
 def _tap_tables(
     layer: Layer, window_stride: Axes, packed_tap_stride: int, joined: int
-) -> tuple[Table, Table]:
-    phases: list[int] = []
+) -> tuple[list[direct.Region], Table]:
+    regions: list[direct.Region] = []
     taps: list[int] = []
-    for phase in itertools.product(*(enumerate(axis.phases) for axis in layer.axes)):
-        place, per_axis = zip(*phase, strict=True)
-        first = len(taps) // 2
-        for along_axes in itertools.product(*per_axis[:-1], per_axis[-1][::joined]):
-            position, tap = zip(*along_axes, strict=True)
+    skips_padding = shape_of(layer).skips_padding
+    for along_axes in itertools.product(*(stretches(axis, skips_padding) for axis in layer.axes)):
+        place, first, stop, per_axis = zip(*along_axes, strict=True)
+        first_tap = len(taps) // 2
+        for each in itertools.product(*per_axis[:-1], per_axis[-1][::joined]):
+            position, tap = zip(*each, strict=True)
             number = 0
             for index, axis in zip(tap, layer.axes, strict=True):
                 number = number * axis.taps + index
             taps += (window_stride.dot(Axes(*position)), number * packed_tap_stride)
-        phases += (*place, first, len(taps) // 2 - first)
-    return Table(phases), Table(taps)
+        count = len(taps) // 2 - first_tap
+        regions.append(direct.Region(Axes(*place), Axes(*first), Axes(*stop), first_tap, count))
+    return regions, Table(taps)

@@ -25,6 +25,7 @@ from solvers.cpu.conv.winograd_tiles import (
 
 # Each tile is a compile, so the heuristic keeps to a few, by taps and stride. Tuning considers all.
 _USUAL_TILES = {(3, 1): (2, 4, 5, 7), (5, 1): (2, 5), (7, 1): (3, 7), (3, 2): (4, 7), (7, 2): (4, 7)}
+_WIDE_DILATION, _SHORT_SIGNAL_TILES = 8, (2, 3, 4, 7)  # it leaves each signal only a few outputs
 _TILES = (2, 3, 4, 5, 6, 7, 8)
 _ANY_TILE = (1, *_TILES)
 _TUNED_TILINGS = 3
@@ -105,6 +106,8 @@ def _tilings(
     """Each form of the layer that can take some of these tiles, or of the usual ones."""
 
     def sides_of(axis: Axis, tiles: tuple[int, ...]) -> list[Side]:
+        if not tiles and axis.taps == 3 and axis.dilation >= _WIDE_DILATION:
+            return sides(axis, _SHORT_SIGNAL_TILES)
         tiles = tiles or _USUAL_TILES.get((axis.taps, axis.stride), ())
         return sides(axis, tiles) if tiles else sides(axis, (4,)) or sides(axis, (2,))
 

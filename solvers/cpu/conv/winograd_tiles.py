@@ -19,6 +19,7 @@ _MOST_PRODUCTS = 32  # along one axis
 _MOST_PLANES = 225
 _CROWDED_PLANES = 81  # by then, planes are outside the L2 cache anyway
 _MOST_STRIDE = 8
+_CELL_PRODUCTS = 9000  # of all its tiles; a larger cell leaves scratch for only a few filters at a time
 _MOST_TILES_PER_CELL = 1024
 _MOST_D_TAPS = 15
 
@@ -119,7 +120,7 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> li
     packing = costs.move(depth * filters * h_axis.taps * w_axis.taps, False)
     moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
     runs = 2 if layer.channels < lanes else d.taps + 1
-    found = []
+    found, tiles_per_cell = [], interleaving(h_axis) * interleaving(w_axis)
     for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in pairs:
         planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
         weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
@@ -132,6 +133,8 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> li
         transform = costs.transform(lanes, crowd, is_near=False)
         cycles = min(bound, unbound) if is_bound else unbound
         cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
+        if not shares_input:
+            cycles *= max(tiles_per_cell * planes / _CELL_PRODUCTS, 1)
         shared = "input" if shares_input else "weights"
         found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound))
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from solvers.cpu.jit import records
 from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.records import Table
@@ -12,19 +13,29 @@ from solvers.cpu.kernels.epilogue import Ending
 from solvers.cpu.kernels.multiply import Product, Upcoming
 from solvers.cpu.kernels.tensors import Axes, Result, Source, Weights, list_offsets
 
-PHASE_WORDS = 6
 _ROWS_AHEAD = 12
 
 
-class Direct(NamedTuple):
-    """Each output of a cell is a phase with its own taps, so a strided backward pass meets no zeros."""
+class Region(NamedTuple):
+    """Outputs that sum the same taps. So neither a backward stride nor wide padding multiplies zeros."""
 
+    place: Axes  # in a cell
+    first: Axes  # of the layer's cells
+    stop: Axes
+    first_tap: int
+    tap_count: int
+
+
+_REGION_WORDS = 3 * len(Axes._fields) + 2
+
+
+class Direct(NamedTuple):
     source: Source
     result: Result
     weights: Weights
-    reads_in_place: int  # the input needs no padding or conversion, so it is its own window
-    phase_count: int
-    phases: Table  # each: its position in the cell along the four axes, its first tap, its tap count
+    reads_in_place: int  # no padding is read and nothing converted, so the input is its own window
+    region_count: int
+    regions: Table
     taps: Table
     joined_taps: int  # neighbours along w that are read as one run of channels
     multiply: Routine
@@ -59,24 +70,27 @@ def _multiply(k: Builder) -> None:
     a_rows, c_rows = step.scratch.plus_bytes(direct.a_rows_at), step.scratch.plus_bytes(direct.c_rows_at)
     a_stride = Axes.of(a * s for a, s in zip(source.advance, source.window_stride, strict=True))
     c_stride = Axes.of(a * s for a, s in zip(result.advance, result.sums_stride, strict=True))
-    outputs = result.extent(k, box)
     window_reach = a_stride.dot(Axes.of(n - 1 for n in box.cells)) + a_stride.w
-    with k.loop(direct.phase_count) as number:
-        *place, first_tap, tap_count = (direct.phases[number * PHASE_WORDS + i] for i in range(PHASE_WORDS))
-        cells = Axes.of(k.ceil_div(e - p, a) for e, p, a in zip(outputs, place, result.advance, strict=True))
+    with k.loop(direct.region_count) as number:
+        region = records.read(direct.regions.address + number * _REGION_WORDS, Region)
+        first, stop = (
+            Axes.of(k.clamp(at - corner, 0, side) for at, corner, side in zip(edge, *box, strict=True))
+            for edge in (region.first, region.stop)
+        )
+        cells = Axes.of(high - low for low, high in zip(first, stop, strict=True))
         rows = list_offsets(k, cells, (a_rows, a_stride), (c_rows, c_stride))
         product = Product(
-            a=window,
+            a=window + a_stride.dot(first),
             a_rows=a_rows,
             b=step.weights,
             b_panel_stride=direct.weights.packed_panel_stride,
-            c=sums + result.sums_stride.dot(Axes.of(place)),
+            c=sums + (result.sums_stride.dot(region.place) + c_stride.dot(first)),
             c_rows=c_rows,
             rows=rows,
             columns=step.filters.length,
             depth=k.ceil_div(step.channels.length, source.fold) * direct.joined_taps,
-            taps=direct.taps.address + 2 * first_tap,
-            tap_count=tap_count,
+            taps=direct.taps.address + 2 * region.first_tap,
+            tap_count=region.tap_count,
             accumulate=k.min(step.channels.first, 1),
             upcoming=Upcoming(window + _ROWS_AHEAD * a_stride.w, 4 * window_reach),
             also_upcoming=step.upcoming,

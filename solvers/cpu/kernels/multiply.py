@@ -16,6 +16,7 @@ from solvers.cpu.kernels.epilogue import Ending, as_compiled
 from solvers.cpu.kernels.tensors import Span
 
 _UNROLL = 4
+_B_STEPS_AHEAD = 4
 _LINE_ELEMENTS = 16
 _LONGEST_PREFETCH_STEP = 128  # bytes; the hardware fills in every other line
 
@@ -226,6 +227,9 @@ def _sum_taps(
                 # Left to itself, LLVM rebuilds every row's address for each tap and each loop.
                 a_at, b_at = a_offset.value.opaque(), b_row.value.opaque()
                 for _ in range(steps):
+                    if k.lanes >= _LINE_ELEMENTS:  # a line for every load outruns the hardware's prefetcher
+                        for j in range(shape.vectors):
+                            (b_at + (_B_STEPS_AHEAD * p.b_step + j * k.lanes)).prefetch()
                     tile.update([a + a_at for a in a_rows], b_at)
                     a_at, b_at = a_at + p.a_step, b_at + p.b_step
                     if not isinstance(p.a_step, int):
