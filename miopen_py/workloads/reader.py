@@ -50,6 +50,7 @@ class Reader:
         passed_over = 0
         try:
             for number, line in numbered:
+                line = line.replace("\xa0", " ")  # as in a log copied from a web page
                 # Nearly all of a long log is the program's own output and the same calls over again.
                 if self._is_log and not self._unfinished:
                     if "MIOpen" not in line:

@@ -31,6 +31,12 @@ def test_a_logged_key_supplies_what_the_command_leaves_out(load, flags, key):
     assert [(problem.key, count) for problem, count in workload.items()] == [(key, 3)]
 
 
+def test_no_break_spaces_hide_nothing(load):
+    lines = (f"{CALL} conv {LAYER} -F 1 -t 1", "MIOpen(HIP): Info [] FW Chosen Algorithm: Gemm , 64, 0.31")
+    (seen,) = load(*(line.replace(" ", "\xa0") for line in lines)).log.observed.values()
+    assert (seen.solver, seen.workspace, seen.time_ms) == ("Gemm", 64, 0.31)
+
+
 def test_a_grouped_transposed_command_without_its_prefix_is_in_doubt(load):
     with pytest.warns(mi.WorkloadWarning, match="-k is taken as the total"):
         load(f"./bin/MIOpenDriver conv {LAYER} -m trans -g 2 -F 1 -t 1")
