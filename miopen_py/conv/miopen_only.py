@@ -15,7 +15,7 @@ from miopen_py.conv.problem import DIRECTIONS, DTYPES, LAYOUTS, ConvProblem
 from miopen_py.errors import BadProblem
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
+@attrs.frozen(init=False, eq=False, repr=False, slots=False, getstate_setstate=True)
 class MiopenOnlyProblem(ConvProblem):  # type: ignore[override]
     """Has casts, another type or layout, or a y that our formula does not give. Nothing here can run it.
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from miopen_py.contracts import fields
+from miopen_py.contracts.cached import cached
 from miopen_py.contracts.dtypes import ITEM_SIZES
 from miopen_py.contracts.listed import ListedProblem, given
 from miopen_py.contracts.problem import Operand
@@ -31,7 +31,9 @@ _EXCHANGED_OPERAND = {"x": "dy", "dy": "x"}
 Axes = int | Sequence[int]
 
 
-@attrs.frozen(init=False, eq=False)
+# With slots, attrs would cache through `__getattr__`, which slows every read of a field. Pickles hold the
+# fields alone, since a cached hash is wrong in another process.
+@attrs.frozen(init=False, eq=False, slots=False, getstate_setstate=True)
 class ConvProblem(ListedProblem):
     """A convolution in one direction. `size` and `c` describe the forward input in every direction."""
 
@@ -96,11 +98,11 @@ class ConvProblem(ListedProblem):
         validation.check(self)
 
     # Every lookup hashes its problem, and attrs caches a hash only for an __init__ of its own.
-    @cached_property
+    @cached
     def _values(self) -> tuple[Any, ...]:
         return (*_field_values(self), self.fusion)
 
-    @cached_property
+    @cached
     def _hash(self) -> int:
         return hash(self._values)
 
@@ -174,7 +176,7 @@ class ConvProblem(ListedProblem):
     def rank(self) -> int:
         return len(self.size)
 
-    @property
+    @cached
     def channels_last(self) -> bool:
         return self.layout == "NHWC"
 
@@ -182,7 +184,7 @@ class ConvProblem(ListedProblem):
     def out_dtype(self) -> str:
         return "int32" if self.dtype == "int8" else self.dtype
 
-    @cached_property
+    @cached
     def out_size(self) -> tuple[int, ...]:
         """The spatial sides of y."""
         axes = zip(self.size, self.filter, self.stride, self.pad, self.dilation, self.output_pad, strict=True)
@@ -193,26 +195,26 @@ class ConvProblem(ListedProblem):
     def _shape(self, outer: int, channels: int, sides: tuple[int, ...]) -> tuple[int, ...]:
         return (outer, *sides, channels) if self.channels_last else (outer, channels, *sides)
 
-    @cached_property
+    @cached
     def x_shape(self) -> tuple[int, ...]:
         return self._shape(self.n, self.c, self.size)
 
-    @cached_property
+    @cached
     def w_shape(self) -> tuple[int, ...]:
         outer, inner = (self.c, self.k) if self.transposed else (self.k, self.c)
         return self._shape(outer, inner // self.groups, self.filter)
 
-    @cached_property
+    @cached
     def y_shape(self) -> tuple[int, ...]:
         return self._shape(self.n, self.k, self.out_size)
 
-    @cached_property
+    @cached
     def flops(self) -> int:
         """Of the direct method, counting a multiply-add as two."""
         positions = self.size if self.transposed else self.out_size
         return 2 * self.n * math.prod(positions) * math.prod(self.w_shape)
 
-    @cached_property
+    @cached
     def key(self) -> str:
         """MIOpen's find-db key, with a `+` suffix for fusion and for constant weights."""
         return keys.miopen_key(self._ordinary_2d()) + keys.suffix(self.fusion, self.constant_weights)
@@ -221,7 +223,7 @@ class ConvProblem(ListedProblem):
     def fallback_keys(self) -> tuple[str, ...]:
         return (self.key.removesuffix(keys.CONSTANT),) if self.constant_weights else ()
 
-    @cached_property
+    @cached
     def operands(self) -> tuple[Operand, ...]:
         if self.direction == "fwd":
             first, second, result = ("x", self.x_shape), ("w", self.w_shape), self.y_shape
@@ -237,7 +239,7 @@ class ConvProblem(ListedProblem):
         steps = self.fusion.steps if self.fusion else ()
         return [Operand(step, shapes[step], self.dtype, keyword=True) for step in steps if step in shapes]
 
-    @cached_property
+    @cached
     def traffic(self) -> int:
         if self.fusion is not None:
             return sum(operand.nbytes for operand in self.operands)
@@ -313,7 +315,7 @@ _FUSION_NAMES = tuple(attrs.fields_dict(Fusion))
 _field_values = operator.attrgetter(*_FIELD_NAMES)
 
 
-@attrs.frozen(init=False, eq=False, repr=False)
+@attrs.frozen(init=False, eq=False, repr=False, slots=False, getstate_setstate=True)
 class FusedConvProblem(ConvProblem):  # type: ignore[override]
     """A convolution with an epilogue; `ConvProblem.fuse` makes one.
 

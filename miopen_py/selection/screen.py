@@ -39,7 +39,7 @@ class Option:
 def plain_config(config: Any) -> dict[str, Any]:
     if isinstance(config, Mapping):
         plain = dict(config)
-        if all(type(name) is str and _is_json_scalar(value) for name, value in plain.items()):
+        if {*map(type, plain)} <= {str} and all(map(_is_json_scalar, plain.values())):
             return plain
     raise BadSetting(f"a config must be a flat mapping from names to JSON scalars, not {config!r}")
 

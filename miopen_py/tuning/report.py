@@ -145,6 +145,8 @@ class TuningReport:
 class TuningInterrupted(KeyboardInterrupt):
     """Ctrl-C during `tune`. `report` covers the problems that were finished."""
 
+    report: TuningReport
+
     def __init__(self, report: TuningReport) -> None:
         super().__init__(report.summary())
         self.report = report

@@ -18,11 +18,13 @@ class Workload(list[Any]):
     `skips` counts what its file held besides, and `log` has what MIOpen said there about the problems.
     """
 
+    counts: Counter[Any]
+
     def __init__(
         self, counted: Iterable[tuple[Any, int]] = (), skips: Skips | None = None, log: Log | None = None
     ) -> None:
         self.skips, self.log = skips or Skips(), log
-        self.counts: Counter[Any] = Counter()
+        self.counts = Counter()
         for problem, count in counted:
             self.counts[problem] += count
         super().__init__(self.counts)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+import gpu_cases
 import miopen_py as mi
 import miopen_py.testing
 import miopen_py.torch
@@ -62,7 +63,7 @@ def class_facts(name, cls):
                 yield from () if cls.__name__ in ONLY_RETURNED else signature_facts(name, value)
             elif member not in listed_elsewhere and (not member.startswith("_") or member in PROTOCOLS):
                 yield f"{name}.{member}"
-                if inspect.isroutine(value) and is_ours(value):
+                if inspect.isroutine(value) and callable(value) and is_ours(value):
                     yield from signature_facts(f"{name}.{member}", value)
 
 
@@ -138,9 +139,24 @@ def json_facts(directory):
 
 
 def stored_name_facts():
-    """Find-dbs hold solvers' names."""
+    """Find-dbs hold solvers' names and config fields. format1.db has the CPU's fields."""
     for family in ("cpu", "gpu"):
         yield from (f"solver {solver.name}" for solver in mi.Registry.builtin().solvers(family))
+    card = gpu_cases.imaginary()
+    layer = mi.ConvProblem(n=8, c=256, k=256, size=14, filter=3, pad=1, layout="NHWC")
+    tables = mi.EmbeddingProblem(tables=[(100, 64)], batch=8)
+    for name, problem in [
+        ("GpuCkFwd", layer),
+        ("GpuCkFwd", layer.replace(dtype="fp16", layout="NCHW")),
+        ("GpuWrwTwoStage", layer.replace(dtype="fp16", c=64, k=64, direction="wrw")),
+        ("GpuDepthwise", layer.replace(groups=256)),
+        ("GpuVendor", layer),
+        ("GpuEmbeddingGeneral", tables),
+        ("GpuEmbeddingRowwise", tables.replace(direction="bwd")),
+    ]:
+        (solver,) = (one for one in card.registry.solvers("gpu") if one.name == name)
+        offered = solver.GetConfigs(gpu_cases.context(card), problem)
+        yield from (f"solver {name}: {field}" for config in offered for field in config)
 
 
 def test_the_interface_only_grows(tmp_path):

@@ -61,7 +61,7 @@ class Search(NamedTuple):
         """Estimated seconds and instances. Some may yet be refused once they are staged."""
         problem, hardware = self.problem, self.conditions.hardware
         precision = self.conditions.precision(problem)
-        stagings = {loads: self._stagings(loads) for loads in ("box", "gather")}
+        stagings = {"box": self._stagings("box"), "gather": self._stagings("gather")}
         may_skip_gathering = not (self.thorough or self.conditions.filtered)
         shapes: dict[tuple[str, str, int], GemmShape] = {}
         ranked = []

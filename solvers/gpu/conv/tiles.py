@@ -123,7 +123,7 @@ WEIGHTS = TileSet(
     ragged=(box(64, 32, 64, 4, 2, strip=2), box(128, 128, 64, 8, 3, strip=1)),
 )
 
-# The original weight-gradient kernel has one loader, and the raggedest pipeline that overlaps at all.
+# The original weight-gradient kernel has one loader, and the shallowest pipeline that overlaps at all.
 ORIGINAL_WEIGHTS = TileSet(
     common=(gather(64, 64, 64, 4, 3),),
     others=(gather(128, 128, 64, 4, 3), gather(128, 64, 64, 4, 3), gather(32, 32, 64, 4, 3)),

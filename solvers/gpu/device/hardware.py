@@ -20,7 +20,8 @@ _FLOPS_PER_CYCLE = {
 _OTHER_FLOPS_PER_CYCLE = (512, 256)
 
 
-@attrs.frozen(kw_only=True, eq=False)  # every cache of estimates hashes it
+# Every estimate hashes it and reads it, and slots with cached properties would slow each read.
+@attrs.frozen(kw_only=True, eq=False, slots=False)
 class Hardware:
     model: str
     architecture: str  # "sm_90", "gfx942"

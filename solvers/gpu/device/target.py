@@ -14,7 +14,6 @@ from solvers.gpu.device.compiler import source_digest
 from solvers.gpu.device.hardware import H100, Hardware
 from solvers.gpu.device.interpreter import InterpreterRuntime
 from solvers.gpu.device.tensors import TensorRuntime
-from solvers.gpu.embedding import solvers as embedding
 from solvers.gpu.planning.estimate import ideal_seconds
 
 
@@ -60,9 +59,7 @@ class GpuTarget(mi.Target):
         }
 
     def ideal_ms(self, problem: mi.Problem) -> float:
-        if isinstance(problem, mi.EmbeddingProblem):
-            return embedding.ideal_seconds(problem, self.hardware) * 1e3
-        return ideal_seconds(problem, self.hardware) * 1e3 if isinstance(problem, mi.ConvProblem) else 0.0
+        return ideal_seconds(problem, self.hardware) * 1e3
 
 
 def open_gpu(request: mi.TargetRequest) -> GpuTarget:

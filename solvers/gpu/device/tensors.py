@@ -36,7 +36,7 @@ class TensorRuntime(mi.Runtime):
 
     @abstractmethod
     def submit(
-        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scales: Sequence[float]
+        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scalars: Sequence[float]
     ) -> None:
         """Runs launches in order, on the caller's current stream."""
 

@@ -1,12 +1,10 @@
 """The naive, the general and the specialised solver."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import ClassVar
 
 import miopen_py as mi
-from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.embedding import forward
 from solvers.gpu.embedding.backward import Backward, Update
 from solvers.gpu.embedding.calls import vector_of
@@ -20,10 +18,6 @@ _MOST_PIECES = 8  # vectors of a row that one thread holds
 _MOST_BLOCKS = 2**30 - 1  # of up to 32 columns of a bag: bags and programs are numbered in 32 bits
 # On an H200: of sorting an index and listing its run, and of a backward pass with hardly any.
 _SORT_SECONDS, _LEAST_SECONDS = 5.5e-11, 5e-5
-
-
-def ideal_seconds(problem: mi.EmbeddingProblem, hardware: Hardware) -> float:
-    return max(problem.flops / hardware.vector_flops, problem.traffic / hardware.bandwidth)
 
 
 class _EmbeddingSolver(mi.Solver):
@@ -42,8 +36,7 @@ class _EmbeddingSolver(mi.Solver):
         seconds = estimate.memory_seconds(problem.traffic, hardware) * self.row_cost
         if problem.direction == "bwd":
             seconds += problem.index_count * _SORT_SECONDS + _LEAST_SECONDS
-        ratio = ideal_seconds(problem, hardware) / (seconds + 2 * estimate.LAUNCH_SECONDS)
-        return math.hypot(ratio, mi.WTI_COMPUTED_MIN)
+        return estimate.wti(problem, hardware, seconds + 2 * estimate.LAUNCH_SECONDS)
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.EmbeddingProblem, config: mi.Config) -> int:
         if problem.direction == "fwd":

@@ -57,7 +57,9 @@ def choose_box(shape: GemmShape, tile: Tile, thorough: bool) -> tuple[int, Sides
         boxes = _all_boxes(spannable, pixels)
     else:
         boxes = _common_boxes(len(spannable), pixels, spannable[-2] > 1, spannable[-1] > 1, tile.strip > 0)
-    return min(((box_count(shape, pixels, box), box) for box in boxes), key=lambda pair: pair[0])
+    counts = [box_count(shape, pixels, box) for box in boxes]
+    fewest = min(counts)
+    return fewest, boxes[counts.index(fewest)]
 
 
 def box_count(shape: GemmShape, pixels: int, box: Sides) -> int:

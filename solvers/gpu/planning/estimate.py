@@ -39,12 +39,15 @@ _REGISTERS = 65536
 _SPARE_REGISTERS = {"box": 30, "gather": 70}  # per thread, besides its sums
 
 
-def ideal_seconds(problem: mi.ConvProblem, hardware: Hardware) -> float:
-    arithmetic = problem.flops * _MATRIX_COSTS.get(problem.dtype, 1.0) / hardware.matrix_flops
+def ideal_seconds(problem: mi.Problem, hardware: Hardware) -> float:
+    if isinstance(problem, mi.ConvProblem):
+        arithmetic = problem.flops * _MATRIX_COSTS.get(problem.dtype, 1.0) / hardware.matrix_flops
+    else:
+        arithmetic = problem.flops / hardware.vector_flops
     return max(arithmetic, problem.traffic / hardware.bandwidth)
 
 
-def wti(problem: mi.ConvProblem, hardware: Hardware, seconds: float) -> float:
+def wti(problem: mi.Problem, hardware: Hardware, seconds: float) -> float:
     """Approaches its floor smoothly, so that the solvers of a tiny problem keep their order."""
     return math.hypot(ideal_seconds(problem, hardware) / seconds, mi.WTI_COMPUTED_MIN)
 

@@ -10,7 +10,7 @@ from solvers.gpu.planning.boxes import box_pixels, is_line, needs_line
 from solvers.gpu.planning.instance import Instance
 from solvers.gpu.planning.staging import Staging
 from solvers.gpu.planning.strips import RowAxis, step_of, strip_fault
-from solvers.gpu.planning.views import Conv, View
+from solvers.gpu.planning.views import Conv, View, ceil_div
 
 # Kernels count pixels and programs in 32 bits, and tiles overhang. Offsets widen to 64 bits as needed.
 INDEX_LIMIT = 2**31 - 2**24
@@ -46,7 +46,7 @@ def least_split(problem: mi.ConvProblem) -> int:
             * (problem.c if problem.direction == "fwd" else problem.k)
             // problem.groups
         )
-    return -(-terms // _LONGEST_SUMS.get(problem.dtype, terms))
+    return ceil_div(terms, _LONGEST_SUMS.get(problem.dtype, terms))
 
 
 def _row_axis(conv: Conv) -> RowAxis:

@@ -44,8 +44,9 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
     x_plane, y_plane = math.prod(problem.size), math.prod(problem.out_size)
     copied = copied_roles(problem, route)
 
-    pointwise = dense = is_1x1(problem) and max(stride) == 1
-    if direction != "bwd" and not pointwise and is_1x1(problem):
+    one_tap = is_1x1(problem)
+    pointwise = dense = one_tap and max(stride) == 1
+    if one_tap and not pointwise and direction != "bwd":
         pointwise, dense, stride, x_plane = True, "x" in copied, (1,) * len(stride), y_plane
     if route.fold_rows:
         channels = folded_window(problem.c, problem.filter[-1], stride[-1], ALIGNMENT // item)[1]
@@ -94,7 +95,7 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         stride,
         RowAxis(direction, problem.filter[-2], problem.stride[-2], problem.dilation[-2], problem.pad[-2]),
         taps,
-        0.0 if route.fold_rows else _padding_share(problem),
+        0.0 if route.fold_rows or pointwise else _padding_share(problem),
         groups,
         filters,
         channels,

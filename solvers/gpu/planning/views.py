@@ -1,6 +1,7 @@
 """A convolution as three strided views, which rewrites can replace one at a time."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
@@ -24,6 +25,7 @@ def next_power_of_two(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
+@lru_cache(maxsize=1024)
 def row_major_strides(sizes: Sides, innermost: int = 1) -> Sides:
     strides = [innermost]
     for size in sizes[:0:-1]:
@@ -80,6 +82,11 @@ class View(NamedTuple):
     @property
     def has_dense_planes(self) -> bool:
         return self.strides == row_major_strides(self.sizes, self.strides[-1])
+
+    def in_one_row(self, outer: int, pixels: int) -> "View":
+        """The same elements along one spatial axis. The planes must be dense."""
+        strides = (self.span // outer, self.strides[-1:], self.channel_stride)
+        return View(self.buffer, self.offset, self.dtype, outer, (pixels,), self.channels, *strides)
 
     def channel_vector(self, groups: int = 1, wanted: int = 0) -> int:
         """`wanted`, by default a full vector, if aligned accesses can take that many channels; else 1."""
@@ -151,8 +158,8 @@ class Conv(NamedTuple):
         return self.w.plane == 1 and max(self.stride) == 1 and not any(self.pad)
 
     def with_view(self, role: str, view: View) -> "Conv":
-        x, w, y = (view if name == role else getattr(self, name) for name in "xwy")
-        return self._replace(x=x, w=w, y=y)
+        x, w, y = {"x": self.x, "w": self.w, "y": self.y, role: view}.values()
+        return Conv(self.direction, x, w, y, self.groups, self.stride, self.pad, self.dilation)
 
     def subsampled(self) -> "Conv":
         """A strided 1x1 convolution that reads x, as a pointwise one on the pixels that it uses."""
@@ -169,9 +176,5 @@ class Conv(NamedTuple):
         outer, plane = x.outer, x.plane
         if x.outer_stride == plane * x.strides[-1] and y.outer_stride == plane * y.strides[-1]:
             outer, plane = 1, outer * plane
-        x, y = (
-            View(*view[:3], outer, (plane,), view.channels, view.span // outer, view.strides[-1:], view[-1])
-            for view in (x, y)
-        )
-        w = w._replace(sizes=(1,), strides=w.strides[-1:])
-        return Conv(self.direction, x, w, y, self.groups, (1,), (0,), (1,))
+        views = (x.in_one_row(outer, plane), w.in_one_row(w.outer, 1), y.in_one_row(outer, plane))
+        return Conv(self.direction, *views, self.groups, (1,), (0,), (1,))

@@ -86,6 +86,14 @@ def test_keys_and_pickles_give_the_problem_back(problem):
     assert (copy, hash(copy)) == (problem, hash(problem))
 
 
+@pytest.mark.parametrize("suffix", ["", "+bias+relu", "_cxTF32"])
+def test_a_pickle_holds_no_cached_hash(suffix):
+    problem = mi.ConvProblem.from_key(conv().key + suffix)
+    fresh = pickle.dumps(problem)
+    assert {problem: problem.flops} and pickle.dumps(problem) == fresh
+    assert pickle.loads(fresh) == problem
+
+
 @given(st.data())
 def test_a_mangled_key_gives_a_problem_or_our_error(data):
     key = conv(groups=2).fuse(bias=True, activation="relu").key
