@@ -24,7 +24,8 @@ _LARGEST_BOX_BYTES = 1 << 20
 # Channels in a block. Few keep a box's rows in the L1 cache, but main memory wants long runs.
 _PLANAR_CHANNELS, _WIDE_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 32, 64, 512
 _LONGEST_STEP = 4  # along w, for reading in place; each is a compile
-_L1_SETS = 64
+_SHORTEST_TILE = 7  # that keeps the FMA units busy
+_L1_SETS, _FEW_SETS = 64, 4
 _MOST_LINES_PER_SET = 20  # of one tile; with more, the misses cost more than a copy
 _WIDE_REACH = 24  # cells under one filter
 _CACHED_ELEMENTS = 1 << 20
@@ -32,11 +33,20 @@ _CACHED_ELEMENTS = 1 << 20
 _SLIDING_TERM, _LOADING_TERM, SUM, _TURN = 0.65, 0.8, 1.5, 0.3
 
 
+def signals_of(axis: Axis, length: int) -> int:
+    """A dilated filter slides along interleaved signals, if `length` cells give each a whole tile."""
+    return axis.dilation if axis.taps > 1 == axis.stride and length >= _SHORTEST_TILE * axis.dilation else 1
+
+
 def term_cycles(axis: Axis, length: int) -> float:
     """Of one multiply-add, sliding along `length` cells of an axis. Short tiles wait for their own sums."""
-    if length < 7:
+    if length < _SHORTEST_TILE:
         return 1.2 if length >= 4 else 3.0
-    return _SLIDING_TERM if axis.taps > axis.stride and axis.dilation == 1 else _LOADING_TERM
+    return (
+        _SLIDING_TERM
+        if axis.taps > axis.stride and axis.dilation == signals_of(axis, length)
+        else _LOADING_TERM
+    )
 
 
 class Form:
@@ -93,15 +103,31 @@ class Form:
         layer = self.layer
         if self.is_gradient or not self._is_native or layer.input.channel != 1 or layer.groups < self.lanes:
             return False
-        return self.shape.cells[-1].in_advance <= _LONGEST_STEP and not (self._is_wide or self._is_crowded)
+        if math.prod(axis.taps / axis.stride for axis in layer.axes[2:]) > _WIDE_REACH:
+            return False
+        return self.shape.cells[-1].in_advance <= _LONGEST_STEP and not self._is_crowded
+
+    def signals(self, length: int) -> int:
+        """That a row of `length` cells is swept as."""
+        signals = signals_of(self.layer.axes[-1], length)
+        return 1 if self.has_x_in_place and signals > _LONGEST_STEP else signals
+
+    @property
+    def prefetches(self) -> bool:
+        """Where pixels share few cache sets, lines fetched early evict those in use: only a stream gains."""
+        layer = self.layer
+        is_stream = self.shape.outputs_per_cell == 1 and self.shape.inputs * layer.groups > _CACHED_ELEMENTS
+        return is_stream or _sets_used(layer.axes[-1]) > _FEW_SETS
 
     @property
     def _is_crowded(self) -> bool:
         """Whether a tile's lines evict each other, as those of pixels a large power of two apart do."""
         *outer, w = self.layer.axes
-        sets = _L1_SETS * LINE // max(math.gcd(w.in_stride, _L1_SETS * LINE), LINE)
         rows = math.prod(ceil_div(axis.taps, axis.out_advance) for axis in outer)
-        return rows * self.shape.cells[-1].inputs(LONGEST_TILE) + LONGEST_TILE > sets * _MOST_LINES_PER_SET
+        return (
+            rows * self.shape.cells[-1].inputs(LONGEST_TILE) + LONGEST_TILE
+            > _sets_used(w) * _MOST_LINES_PER_SET
+        )
 
     @property
     def _is_native(self) -> bool:
@@ -224,6 +250,11 @@ class Form:
         multiplied_pitch = members * self.lanes if self.regroups else pitch
         regrouped_at = scratch.take(4 * pixels * multiplied_pitch * self.regroups)
         return Side(members, numbers, pitch, _scaled(numbers, multiplied_pitch), staged_at, regrouped_at)
+
+
+def _sets_used(axis: Axis) -> int:
+    """Of the L1 cache, by one line of each pixel along the axis."""
+    return _L1_SETS * LINE // max(math.gcd(axis.in_stride, _L1_SETS * LINE), LINE)
 
 
 def staged_stride(side: Side) -> Axes:

@@ -9,7 +9,7 @@ import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.depthwise_form import Form, flattened, staged_stride
-from solvers.cpu.conv.layer import Axis, Layer, Phase
+from solvers.cpu.conv.layer import Layer, Phase
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.jit.records import Table
 from solvers.cpu.kernels import depthwise
@@ -28,7 +28,8 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     block, cells = form.task_size(wanted_tasks(threads, work))
     box = cut.balanced_box(shape.cells, cells, ceil_div(layer.groups, block), threads)
 
-    elements = Elements(form.broadcasts, shape.cells[-1].in_advance * form.has_x_in_place, form.turns)
+    w, signals = layer.axes[-1], form.signals(box.w)
+    elements = Elements(form.broadcasts, w.in_advance * signals * form.has_x_in_place, form.turns)
     fusion = layer.fusion if form.has_y_in_place else None  # applied by the microkernel
     scratch, panels = Scratch(), form.panels(block, sliding_routine(elements, fusion))
     _, c_rows_at = (scratch.take(8 * math.prod(box)) for _ in range(2))
@@ -41,7 +42,7 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     else:
         result = layer.result(shape.cells, staged_stride(y))
 
-    width, over_groups, w = form.weights_width(block), flattened(layer, layer.groups), layer.axes[-1]
+    width, over_groups = form.weights_width(block), flattened(layer, layer.groups)
     pack = depthwise.PACK_WEIGHTS
     if form.turns > 1:
         tap_stride, channel_stride, pack = width, 0, depthwise.turns_packer(layer.dtype)
@@ -64,9 +65,13 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         x=x,
         y=y,
         panels=panels,
-        phases=phases_of(layer, 3, x.stride, tap_stride, members),
-        c_lead=_LEAD_PIXELS * w.out_advance * w.out_stride * form.has_y_in_place,
-        lookahead=_lookahead(form, block, x.stride),
+        phases=phases_of(layer, 3, x.stride, tap_stride, members, signals),
+        c_lead=_LEAD_PIXELS
+        * signals
+        * w.out_advance
+        * w.out_stride
+        * (form.has_y_in_place and form.prefetches),
+        lookahead=_lookahead(form, block, x.stride, signals),
         c_rows_at=c_rows_at,
         zeros_at=zeros_at,
     )
@@ -76,8 +81,9 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     return blocked_plan(ctx, blocking, Algorithm(*routines, parameters, scratch.nbytes))
 
 
-def _lookahead(form: Form, block: int, stride: Axes) -> Lookahead:
-    if not form.has_x_in_place or block < form.layer.groups:  # a block of all is one run of memory
+def _lookahead(form: Form, block: int, stride: Axes, signals: int) -> Lookahead:
+    # Only a block of all the groups is one run of memory.
+    if not (form.has_x_in_place and form.prefetches) or block < form.layer.groups:
         return Lookahead()
     (_, d, h, w), (*_, h_axis, w_axis) = form.shape.cells, form.layer.axes
     rows = min(h.in_advance, h.span)
@@ -85,16 +91,18 @@ def _lookahead(form: Form, block: int, stride: Axes) -> Lookahead:
     # A stride skips along so fast that only the next row of outputs is far enough ahead.
     next_row = h.in_advance * h_axis.in_stride - LONGEST_TILE // 2 * w.in_advance * w_axis.in_stride
     is_near = h.in_advance > 1 and 0 < next_row <= _LONGEST_LEAD
-    return Lookahead(rows, first, stride.h, next_row if is_near else _LEAD_PIXELS * w_axis.in_stride)
+    return Lookahead(
+        rows, first, stride.h, next_row if is_near else _LEAD_PIXELS * signals * w_axis.in_stride
+    )
 
 
-def _runs_along(axis: Axis, phase: Phase) -> dict[int, list[tuple[int, int]]]:
-    """The first (position, tap) of each run of taps that lie one cell apart, by its length."""
+def _runs_along(phase: Phase, step: int) -> dict[int, list[tuple[int, int]]]:
+    """The first (position, tap) of each run of taps that lie a step apart, by its length."""
     runs: dict[int, list[tuple[int, int]]] = {length: [] for length in RUNS}
     left = dict(phase)
     for position, tap in phase:
         length = 0
-        while length < RUNS[0] and left.pop(position + length * axis.in_advance, None) is not None:
+        while length < RUNS[0] and left.pop(position + length * step, None) is not None:
             length += 1
         if length:
             runs[length].append((position, tap))
@@ -102,7 +110,7 @@ def _runs_along(axis: Axis, phase: Phase) -> dict[int, list[tuple[int, int]]]:
 
 
 def phases_of(
-    layer: Layer, sliding: int, stride: Axes, tap_stride: int, members: list[tuple[int, int]]
+    layer: Layer, sliding: int, stride: Axes, tap_stride: int, members: list[tuple[int, int]], signals: int
 ) -> Phases:
     """With runs along axis number `sliding`. `members` are the offsets of each channel in A and in B."""
     axes, axis = layer.axes, layer.axes[sliding]
@@ -112,13 +120,13 @@ def phases_of(
     for phase in itertools.product(*(enumerate(each.phases) for each in axes)):
         place, per_axis = zip(*phase, strict=True)
         table += (*place, len(terms) // 2)
-        for firsts in _runs_along(axis, per_axis[sliding]).values():
+        for firsts in _runs_along(per_axis[sliding], axis.in_advance * signals).values():
             listed = len(terms)
             for along_axes in itertools.product(*per_axis[:sliding], firsts, *per_axis[sliding + 1 :]):
                 position, tap = map(Axes.of, zip(*along_axes, strict=True))
                 a, b = stride.dot(position), tap_strides.dot(tap)
                 terms += (word for in_a, in_b in members for word in (a + in_a, b + in_b))
             table.append((len(terms) - listed) // 2)
-    tap_step = axis.stride // axis.dilation * tap_strides[sliding]
+    tap_step = axis.stride * signals // axis.dilation * tap_strides[sliding]
     count = math.prod(each.out_advance for each in axes)
-    return Phases(count, Table(table), Table(terms), -tap_step if axis.backward else tap_step)
+    return Phases(count, Table(table), Table(terms), -tap_step if axis.backward else tap_step, signals)

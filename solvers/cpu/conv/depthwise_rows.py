@@ -8,7 +8,7 @@ import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.blocking import Blocking
-from solvers.cpu.conv.depthwise_form import SUM, term_cycles
+from solvers.cpu.conv.depthwise_form import SUM, signals_of, term_cycles
 from solvers.cpu.conv.depthwise_plan import phases_of
 from solvers.cpu.conv.layer import Cells, Layer, Strides
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
@@ -80,7 +80,7 @@ def plan(ctx: mi.Context, layer: Layer) -> mi.Plan:
         result=rows.result(shape.cells, sums_stride),
         weights=rows.packed_weights(lanes, 0, 0),
         taps=layer.taps,
-        phases=phases_of(layer, 2, window_stride, lanes, [(0, 0)]),
+        phases=phases_of(layer, 2, window_stride, lanes, [(0, 0)], signals_of(layer.axes[2], box.h)),
         multiply=sliding_routine(Elements()),
         c_rows_at=c_rows_at,
         sums_at=sums_at,

@@ -94,6 +94,7 @@ class Phases(NamedTuple):
     table: Table  # each: its place, its first term, and its number of terms for each of `RUNS`
     terms: Table
     tap_step: int  # within a run of taps, once packed
+    signals: int  # see `SlidingProduct`
 
     @contextmanager
     def each(self, k: Builder, outputs: Axes, advance: Axes) -> Iterator[Phase]:
@@ -209,6 +210,7 @@ def _convolve(k: Builder) -> None:
                 terms=phase.terms,
                 term_counts=phase.term_counts,
                 c_lead=p.c_lead,
+                signals=p.phases.signals,
                 overlap=p.reads_in_place * (k.ceil_div(filters.length, k.lanes) * k.lanes - filters.length),
                 b_turn_stride=p.weights.packed_panel_stride,
                 lookahead=p.lookahead,

@@ -56,6 +56,7 @@ def _convolve(k: Builder) -> None:
             terms=phase.terms,
             term_counts=phase.term_counts,
             c_lead=0,
+            signals=p.phases.signals,
         )
         k.call(p.multiply, product)
     result.finish(k, step.buffers, step.group, step.box, step.filters, sums)

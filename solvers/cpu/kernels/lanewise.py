@@ -58,6 +58,7 @@ class SlidingProduct(NamedTuple):
     terms: Pointer  # pairs of offsets, into A and into B
     term_counts: Pointer
     c_lead: Index  # from an output to one that is worth prefetching
+    signals: Index = 1  # interleaved in a row, by a dilation; i and t then move by that many steps
     overlap: Index = 0  # the last column starts that many lanes early, so that it ends with the pixel
     b_turn_stride: Index = 0
     lookahead: Lookahead = Lookahead()
@@ -119,18 +120,37 @@ def _tile_lengths(k: Builder, length: Int) -> Iterator[int]:
 
 def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
     p = k.arguments(SlidingProduct)
-    for tile in _tile_lengths(k, k.int(p.length)):
-        with k.loop(p.rows) as row, k.loop(p.length, step=tile) as first:
-            first = k.min(first, p.length - tile)  # the last tile overlaps the one before
-            a_tile, c_tile = p.a_rows.word(row) + first * p.a.step, p.c_rows.word(row) + first * p.c.step
-            with k.loop(p.columns) as column:
-                if elements.address_step:
-                    _prefetch_inputs(k, p, a_tile, column, tile, elements.address_step)
-                early = k.select(column + 1 < p.columns, k.int(0), k.int(p.overlap))
-                within = column * p.a.column_stride - early
-                b, c = (matrix.column(column) + -early for matrix in (p.b, p.c))
-                sums = _sum_turns(k, p, a_tile, within.opaque(), b, tile, elements)
-                _store_tile(k, p, (c + c_tile).opaque(), column * k.lanes - early, sums, fusion)
+    each, longer = divmod(k.int(p.length), p.signals)
+    apart = p._replace(a=p.a._replace(step=p.a.step * p.signals), c=p.c._replace(step=p.c.step * p.signals))
+    for tile in _tile_lengths(k, each):
+        with k.loop(p.rows) as row, k.loop(p.signals) as signal:
+            length = k.select(signal < longer, each + 1, each)
+            apart = apart._replace(
+                lookahead=p.lookahead._replace(rows=k.select(signal > 0, k.int(0), p.lookahead.rows))
+            )
+            with k.loop(length, step=tile) as first:
+                first = signal + k.min(first, length - tile) * p.signals  # the last tile overlaps another
+                a_tile, c_tile = p.a_rows.word(row) + first * p.a.step, p.c_rows.word(row) + first * p.c.step
+                _multiply_tile(k, apart, a_tile, c_tile, tile, elements, fusion)
+
+
+def _multiply_tile(
+    k: Builder,
+    p: SlidingProduct,
+    a_tile: Int,
+    c_tile: Int,
+    tile: int,
+    elements: Elements,
+    fusion: mi.Fusion | None,
+) -> None:
+    with k.loop(p.columns) as column:
+        if elements.address_step:
+            _prefetch_inputs(k, p, a_tile, column, tile, elements.address_step)
+        early = k.select(column + 1 < p.columns, k.int(0), k.int(p.overlap))
+        within = column * p.a.column_stride - early
+        b, c = (matrix.column(column) + -early for matrix in (p.b, p.c))
+        sums = _sum_turns(k, p, a_tile, within.opaque(), b, tile, elements)
+        _store_tile(k, p, (c + c_tile).opaque(), column * k.lanes - early, sums, fusion)
 
 
 def _prefetch_inputs(k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, step: int) -> None:

@@ -70,6 +70,20 @@ def test_problems_that_are_cut_into_many_pieces(bench, shape, direction, layout)
     assert bench.check(mi.ConvProblem(**shape, direction=direction, layout=layout), only=is_depthwise)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dilation", [2, 3, 4, 6])
+def test_a_dilated_filter_slides_along_signals_of_unequal_length(bench, dilation, layout):
+    rng = np.random.default_rng(dilation)
+    for groups, c, k in GROUPINGS:
+        size = tuple(rng.integers(7 * dilation, 10 * dilation, 2).tolist())
+        geometry = {"filter": int(rng.choice([2, 3, 5])), "pad": 2 * dilation, "dilation": dilation}
+        problem = mi.ConvProblem(
+            n=1, c=groups * c, k=groups * k, groups=groups, size=size, **geometry, layout=layout
+        )
+        for each in (problem.replace(direction="bwd"), problem.fuse(bias=True, residual=True)):
+            assert bench.check(each, only=is_depthwise)
+
+
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_nan_stays_within_its_group_and_its_reach(bench, random_problems, direction):
     rng = np.random.default_rng(0)
