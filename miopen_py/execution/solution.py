@@ -147,14 +147,14 @@ class Solution:
         assert call is not None
         return call(operands, out, keywords)
 
-    def bind(self, constant: Any) -> BoundSolution:
+    def bind(self, w: Any) -> BoundSolution:
         """Prepare constant weights once. Later changes to the array do not reach the result."""
         name = self._problem.bindable
         if name is None:
             raise BadOperand(f"{self._problem.label()} has no constant operand to bind")
         runtime = self._ctx.target.runtime
         try:
-            plan = plan_with_constant(runtime, self._problem, self._built(), constant)
+            plan = plan_with_constant(runtime, self._problem, self._built(), w)
         except Exception as error:
             blame(runtime, f"{self.solver} could not prepare {name}", error)
         return BoundSolution(self, plan, self._checked(plan, name))

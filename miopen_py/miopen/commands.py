@@ -10,6 +10,7 @@ from miopen_py.conv import keys
 from miopen_py.conv.fusion import ACTIVATIONS, Fusion
 from miopen_py.conv.miopen_only import MiopenOnlyProblem
 from miopen_py.conv.problem import DIRECTIONS, ConvProblem
+from miopen_py.errors import BadProblem
 
 # Base word -> the types of x, w and y.
 CONVOLUTIONS: dict[str, keys.Trio] = {
@@ -43,6 +44,8 @@ def driver_command(problem: ConvProblem) -> str:
 
     No word of it needs quoting in a shell.
     """
+    if not isinstance(problem, ConvProblem):
+        raise BadProblem(f"MIOpenDriver runs a ConvProblem, not {type(problem).__name__}")
     fusion = problem.fusion
     words = _fused(problem, fusion) if fusion and _driver_fuses(problem, fusion) else _convolution(problem)
     return " ".join(map(str, ["MIOpenDriver", *words]))

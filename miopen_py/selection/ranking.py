@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from finddb import Entry, Record, Trial
+from finddb import Entry, Record
 from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_UNKNOWN, Refusal, Solver
@@ -73,12 +73,12 @@ class Ranking:
         wti = self.screen.wti(solver, self.canonical)
         return WTI_UNKNOWN if isinstance(wti, Refusal) else wti
 
-    def failure(self, solver: Solver, config: Mapping[str, Any]) -> Trial | None:
-        """A current trial in which this solver and config were wrong or crashed."""
+    def _failure(self, solver: Solver, config: Mapping[str, Any]) -> Refusal | None:
+        """If this solver and config were wrong or crashed in a current trial."""
         for trial in self._failures:
             same = trial.solver == solver.name and trial.config == config
             if same and trial.versions == provenance.versions(self.screen.ctx.target, solver):
-                return trial
+                return Refusal(f"its trial's outcome was {trial.outcome}: {trial.detail}")
         return None
 
     def default_option(self, solver: Solver) -> Option | Refusal:
@@ -86,9 +86,9 @@ class Ranking:
         first_refusal = None
         for option in self.screen.options(solver, self.canonical):
             if isinstance(option, Option):
-                if (trial := self.failure(solver, option.config)) is None:
+                if (failure := self._failure(solver, option.config)) is None:
                     return option
-                option = Refusal(f"its trial's outcome was {trial.outcome}: {trial.detail}")
+                option = failure
             if first_refusal is None:
                 first_refusal = option
         return Refusal("it has no config for this problem") if first_refusal is None else first_refusal
@@ -202,8 +202,8 @@ class Ranking:
     def _option(
         self, solver: Solver, config: Mapping[str, Any], workspace: int | None = None
     ) -> Option | Refusal:
-        if (trial := self.failure(solver, config)) is not None:
-            return Refusal(f"its trial's outcome was {trial.outcome}: {trial.detail}")
+        if (failure := self._failure(solver, config)) is not None:
+            return failure
         return self.screen.admit(solver, self.canonical, dict(config), workspace=workspace)
 
     def _survivors(self, record: Record) -> Iterator[Choice]:

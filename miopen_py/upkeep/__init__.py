@@ -1,1 +1,1 @@
-"""Work on whole databases: import, export, merge, compare and check."""
+"""Work on whole databases: import, export, merge, compare, check and bundle."""

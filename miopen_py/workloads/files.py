@@ -6,6 +6,7 @@ import os
 import reprlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from miopen_py.contracts.listed import ListedProblem
 from miopen_py.errors import BadProblem
@@ -45,11 +46,12 @@ def save_workload(problems: ListedProblem | Iterable[ListedProblem], path: str |
     from miopen_py.files.writing import write_text
     from miopen_py.workloads.lines import format_line
 
-    listed = [problems] if isinstance(problems, ListedProblem) else problems
+    listed = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
+    counted: list[tuple[Any, int]]
     counted = listed.items() if isinstance(listed, Workload) else [(problem, 1) for problem in listed]
     if strangers := [problem for problem, _ in counted if not isinstance(problem, ListedProblem)]:
         raise BadProblem(
             f"a workload file holds convolutions and embeddings, not {reprlib.repr(strangers[0])}"
         )
     text = "".join(format_line(problem, count) + "\n" for problem, count in Workload(counted).items())
-    write_text(Path(path), text)
+    write_text(Path(os.path.expanduser(path)), text)

@@ -145,3 +145,8 @@ def test_any_problem_prints_back(problem):
 def test_a_fused_problem_prints_back(fusion):
     assert mi.load_workload(mi.driver_command(CONV.fuse(**fusion))) == [CONV.fuse(**fusion)]
     assert mi.load_workload(mi.driver_command(CONV.fuse(residual=True, **fusion))) == [CONV]
+
+
+def test_only_a_convolution_has_a_command():
+    with pytest.raises(mi.BadProblem, match="not EmbeddingProblem"):
+        mi.driver_command(mi.EmbeddingProblem(tables=[(8, 8)], batch=1))

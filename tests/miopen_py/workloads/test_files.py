@@ -110,3 +110,15 @@ def test_stray_text_below_the_first_problem_is_reported(tmp_path):
 )
 def test_numbers_and_markup_as_people_type_them(line, count):
     assert mi.load_workload(line).items() == [(A, count)]
+
+
+def test_saving_expands_the_home_directory_as_loading_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    mi.save_workload(A, "~/layers.txt")
+    assert mi.load_workload("~/layers.txt") == mi.load_workload(tmp_path / "layers.txt") == [A]
+
+
+@pytest.mark.parametrize("stranger", ["resnet50", None])
+def test_only_problems_are_saved(tmp_path, stranger):
+    with pytest.raises(mi.BadProblem, match=f"not {stranger!r}"):
+        mi.save_workload(stranger, tmp_path / "layers.txt")
