@@ -87,7 +87,9 @@ class CommandBuffer:
                 for run in self._runs:
                     run()
                 return
-            self._runs = [self._first_run(place, segment) for place, segment in self._placed_segments()]
+            placed = dict(self._placed_segments())
+            self._recordings = {place: kept for place, kept in self._recordings.items() if place in placed}
+            self._runs = [self._first_run(place, segment) for place, segment in placed.items()]
 
     def _reason(self, entry: Entry) -> str | None:
         if entry.category is not None and entry.category not in self._enabled:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import pickle
 import random
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
 from miopen_py.torch.graph import Untraceable, Value
+
+
+class MaybeUntraceable(Untraceable):
+    """Another thread may be to blame, so a second try is worth its time."""
 
 
 @contextmanager
@@ -22,11 +27,12 @@ def without_python_randomness() -> Iterator[None]:
         yield
     finally:
         drew = pickle.dumps((random.getstate(), np.random.get_state())) != pickle.dumps(before)
-        if drew:
+        is_alone = threading.active_count() == 1  # another thread must never get its numbers twice
+        if drew and is_alone:
             random.setstate(before[0])
             np.random.set_state(before[1])
     if drew:
-        raise Untraceable("it draws random numbers")
+        raise (Untraceable if is_alone else MaybeUntraceable)("it draws random numbers")
 
 
 class NoNativeOperators:
@@ -46,9 +52,16 @@ class NoNativeOperators:
         if self._reason is not None:  # native code turns the first exception into one of its own
             raise Untraceable(self._reason)
 
-    def __torch_dispatch__(self, operator: Any, *rest: Any) -> Any:
-        self._reason = "it runs TorchScript or other native code"
-        raise Untraceable(self._reason)
+    def __torch_dispatch__(self, operator: Any, *rest: Any) -> NoReturn:
+        self._refuse("it runs TorchScript or other native code")
+
+    def is_infra_mode(self) -> NoReturn:
+        """`torch.compile` asks this of every mode, before it would compile the tracer too."""
+        self._refuse("it calls a compiled function")
+
+    def _refuse(self, reason: str) -> NoReturn:
+        self._reason = reason
+        raise Untraceable(reason)
 
 
 def check_outlive_the_pass(parameters: Sequence[Value]) -> None:

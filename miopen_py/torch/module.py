@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import types
 from collections.abc import Iterator
@@ -28,15 +27,11 @@ if TYPE_CHECKING:
 
 _SHARED = (
     *("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"),
-    *(
-        "_state_dict_hooks",
-        "_state_dict_pre_hooks",
-        "_load_state_dict_pre_hooks",
-        "_load_state_dict_post_hooks",
-    ),
+    *("_state_dict_hooks", "_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
 )
 # These concern calls of the wrapper. Libraries wrap a module by setting its `forward`.
 _OWN = ("forward", "_compiled_call_impl", "_is_full_backward_hook")
+_NOT_SAVED = (*_SHARED, "training", "_compiled_call_impl", "_model", "_session", "_shadow", "_was")
 
 
 def optimize(
@@ -119,13 +114,13 @@ class OptimizedModule(torch.nn.Module):
         return self._model._modules  # deleting from a `Sequential` makes a new dictionary
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _OWN:
+        if name in _OWN or getattr(value, "__self__", None) is self:  # the model must not hold its wrapper
             self.__dict__[name] = value
         else:
             setattr(self._model, name, value)
 
     def __delattr__(self, name: str) -> None:
-        if name in _OWN:
+        if name in vars(self):
             object.__delattr__(self, name)
         else:
             delattr(self._model, name)
@@ -159,6 +154,9 @@ class OptimizedModule(torch.nn.Module):
     def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
         return self._model.load_state_dict(*arguments, **keywords)
 
+    def _register_load_state_dict_pre_hook(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._model._register_load_state_dict_pre_hook(*arguments, **keywords)
+
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         self._model._load_from_state_dict(*arguments, **keywords)
 
@@ -167,11 +165,10 @@ class OptimizedModule(torch.nn.Module):
             raise AttributeError(name)
         return getattr(self._model, name)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> OptimizedModule:
-        return optimize(copy.deepcopy(self._model, memo), self._session.handle, capture=self._session.capture)
-
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _loaded, (self._model, KeptHandle(self._session.handle), self._session.capture)
+        """For `deepcopy` too. The state is what was added to the wrapper itself, such as hooks."""
+        added = {name: value for name, value in vars(self).items() if name not in _NOT_SAVED and value}
+        return _loaded, (self._model, KeptHandle(self._session.handle), self._session.capture), added or None
 
 
 @lru_cache(maxsize=64)

@@ -35,7 +35,7 @@ class Obstacles:
         return self.to_every_call()
 
     def add(self, call: Call, reason: str, may_settle: bool) -> None:
-        """A module that changes itself may only be filling a cache, so it gets a second try."""
+        """What may settle, as a module that changes itself only to fill a cache, gets a second try."""
         if may_settle and not self._has_retried:
             self._has_retried = True
         else:

@@ -13,6 +13,7 @@ import torch
 
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.torch import devices, tracing
+from miopen_py.torch.blind_spots import MaybeUntraceable
 from miopen_py.torch.graph import Graph, Untraceable, mapped
 from miopen_py.torch.lowering import Unsupported
 from miopen_py.torch.obstacles import Obstacles
@@ -124,13 +125,13 @@ class Region:
                 raise Untraceable("it changes its own attributes")
             schedule = Schedule(call.handle, graph)
         except (Untraceable, Exception) as error:
-            changes_itself = attributes.changed()
+            may_settle = attributes.changed() or isinstance(error, MaybeUntraceable)
             attributes.restore()
             # Any other error most likely comes from a bad input, which the model will report itself.
             reason = (
                 str(error) if isinstance(error, Untraceable) else f"tracing raised {type(error).__name__}"
             )
-            self.obstacles.add(call, reason, may_settle=changes_itself)
+            self.obstacles.add(call, reason, may_settle)
             raise Declined(reason) from None
         self._attributes = attributes
         # Training changes a batch norm's statistics unversioned, but counts the batch in another buffer.

@@ -38,7 +38,7 @@ class ModelReport(list[LayerReport]):
             name: Account(None, None, _why_unused(name, session)) for name in names
         } | session.accounts
         super().__init__(_layer(name, account) for name, account in accounts.items())
-        self.untraced = {name: why for name, why in session.obstacles.items() if name not in names}
+        self.untraced = {name: why for name, why in session.obstacles.copy().items() if name not in names}
         self.untraced |= session.bypassed
 
     def __str__(self) -> str:

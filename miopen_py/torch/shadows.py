@@ -176,6 +176,13 @@ def _shadow_class(base: Any) -> Any:
         def __setattr__(self, name: str, value: Any) -> None:
             setattr(self._stand.module, name, _original(value))
 
+        # Copies are of the module.
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return self._stand.module.__reduce_ex__(protocol)
+
+        def _replicate_for_data_parallel(self) -> Any:
+            return self._stand.module._replicate_for_data_parallel()
+
         def forward(self, *arguments: Any, **keywords: Any) -> Any:
             return self._stand.run(super().forward, arguments, keywords)
 

@@ -132,7 +132,10 @@ class _Tracer(TorchFunctionMode):
                 raise Untraceable(str(reason)) from None
             finally:
                 self.saw_sizes = saw_sizes
-        if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket) or "out" in keywords:
+        if (
+            isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+            or keywords.get("out") is not None
+        ):
             raise Untraceable(f"it calls {name}")
         if keywords.get("inplace") or (name.endswith("_") and not name.endswith("__")):
             return self._in_place(name, function, arguments, keywords)

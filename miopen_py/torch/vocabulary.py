@@ -28,7 +28,7 @@ COMPUTED = frozenset(
     abs add sub mul div neg pow sqrt rsqrt exp log square clamp clip clamp_min clamp_max maximum minimum
     __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__ __rtruediv__ __rdiv__ __pow__ __neg__
     prelu glu softmax log_softmax mean sum amax amin var std var_mean std_mean norm normalize _weight_norm
-    linalg_vector_norm sin cos erf
+    linalg_vector_norm sin cos erf reciprocal
     softplus linear group_norm layer_norm rms_norm batch_norm
     avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d

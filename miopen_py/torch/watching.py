@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from miopen_py.locks import ProcessLock
 from miopen_py.torch import stamps
 
 _DEEPEST, _LONGEST = 4, 1 << 14  # of the objects and containers that are followed from a module
@@ -35,6 +36,7 @@ _BOOKKEEPING = frozenset(name for name in _MODULES_OWN if "hook" in name or "per
 }
 _version = operator.attrgetter("_version")
 _watches: weakref.WeakSet[Contents] = weakref.WeakSet()
+_watches_lock = ProcessLock()  # one thread may step an optimiser while another traces
 
 
 class Attributes:
@@ -151,7 +153,8 @@ class Contents:
         self._state, self._sampled = self._read(), b""
         self._stamps: stamps.Stamps | None = None
         self._written = False
-        _watches.add(self)
+        with _watches_lock.lock:
+            _watches.add(self)
 
     def add(self, tensors: Iterable[torch.Tensor]) -> None:
         if new := {id(t): t for t in tensors if id(t) not in self._tensors and t.layout == torch.strided}:
@@ -199,7 +202,9 @@ def _ends(tensor: torch.Tensor) -> list[Any]:
 
 def written(tensors: Iterable[torch.Tensor]) -> None:
     """Report writes that versions do not count."""
-    if watches := [watch for watch in _watches if watch._tensors and not watch._written]:
+    with _watches_lock.lock:
+        watches = [watch for watch in _watches if watch._tensors and not watch._written]
+    if watches:
         ids = set(map(id, tensors))
         for watch in watches:
             watch._written = not ids.isdisjoint(watch._tensors)

@@ -176,3 +176,10 @@ def test_a_malformed_capture_is_named(capture):
     with pytest.raises(mi.BadSetting, match="capture") as raised:
         mi.CommandBuffer(capture=capture)
     assert repr(capture) in str(raised.value)
+
+
+def test_a_segment_that_grows_drops_its_old_recordings():
+    chain = Chain(mi.Handle(db=":memory:"), capture="+convolution", min_size=1)
+    for seed in range(3):
+        chain.convolve(1).check(seed=seed)
+    assert list(chain.buffer._recordings) == [(0, 3)]

@@ -1,12 +1,16 @@
 """An optimised model behaves as the original in more than its numbers."""
 
+import copy
 import gc
 import inspect
+import pickle
+import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
@@ -128,10 +132,12 @@ def test_hooks_on_the_state_run_once_from_either_side():
     model, calls = Net(), []
     fast = optimize(model)
     fast.register_state_dict_pre_hook(lambda *_: calls.append("save"))
+    fast.register_load_state_dict_pre_hook(lambda *_: calls.append("check"))
     model.register_load_state_dict_post_hook(lambda *_: calls.append("load"))
     outer = nn.Sequential(fast)
     outer.load_state_dict(outer.state_dict())
-    assert calls == ["save", "load"]
+    assert calls == ["save", "check", "load"]
+    copy.deepcopy(fast)
 
 
 @torch.no_grad()
@@ -162,3 +168,51 @@ def test_buffers_are_freed_without_a_collection(release):
         assert [part() for part in kept] == [None] * 3
     finally:
         gc.enable()
+
+
+def negate(module, inputs, output):
+    return -output
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+def test_copies_keep_the_wrappers_hooks_and_those_made_inside_are_plain(duplicate):
+    model, inside = Net(), []
+    fast = optimize(model)
+    fast.register_forward_hook(negate)
+    fast.original_forward = fast.forward
+    twin = duplicate(fast)
+    assert_close(twin(image()), -model(image()))
+    assert twin.original_forward.__self__ is twin
+
+    model.first.register_forward_hook(lambda module, x, y: inside.append(module))
+    fast(image())
+    model.first._forward_hooks.clear()
+    assert type(duplicate(inside[0])) is type(inside[0]._replicate_for_data_parallel()) is nn.Conv2d
+
+
+def test_a_compiled_function_inside_is_still_compiled():
+    graphs = []
+    compiled = torch.compile(snake, backend=lambda graph, examples: graphs.append(graph) or graph)
+    fast = optimize(model := Around(lambda self, x, y: compiled(y)))
+    with torch.no_grad():
+        fast(image())
+    assert len(graphs) == 1
+    for seed in range(2):
+        assert_same_results(fast, model, image(seed=seed))
+
+
+def test_another_threads_random_numbers_are_neither_repeated_nor_blamed_for_good():
+    drawn = []
+    with ThreadPoolExecutor(1) as pool:
+
+        def then(self, x, y):
+            if not drawn:
+                drawn.append(pool.submit(random.random).result())
+            return F.normalize(y).reciprocal().reciprocal()
+
+        fast = optimize(model := Around(then))
+        with torch.no_grad():
+            fast(image())
+        assert random.random() != drawn[0]
+        assert_same_results(fast, model, image())
+    assert not fast.report().untraced
