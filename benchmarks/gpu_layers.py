@@ -3,7 +3,7 @@
     python -m benchmarks.gpu_layers [SUITE ...]
 
 Each layer's whole tuning space is checked and timed, as `tune` would, but against cuDNN's result rather
-than the host's reference, which is many times quicker. The winners then race cuDNN. The last two
+than the host's reference, which is many times quicker. The winners then race cuDNN. The last three
 suites need torchvision. The output file keeps its rows of other suites, if they are from the same
 card and versions.
 """
@@ -54,6 +54,7 @@ SUITES = {
     "resnet50-batch1": Suite("resnet50", 1, "fp16", "NHWC", ("fwd",)),
     "resnet50-fp32": Suite("resnet50", 32, "fp32", "NHWC", ("fwd",)),
     "convnext-tiny": Suite("convnext_tiny", 128, "fp16", "NHWC", side=224),
+    "regnety-grouped": Suite("regnet_y_400mf", 128, "fp16", "NHWC", grouped_only=True, side=224),
     "inception-v3": Suite("inception_v3", 128, "fp16", "NHWC", side=299),
 }
 

@@ -32,6 +32,7 @@ _WEIGHT_BOX = ("box", 128, 128, 64, 4, 6)
 _POINTWISE = {"filter": 1, "pad": 0, "size": (4, 4)}
 _DEPTHWISE = {"c": 8, "k": 8, "groups": 8, "filter": 3}
 _GROUPED = {"c": 64, "k": 64, "groups": 16, "size": (3, 2)}
+_ODD_GROUPS = _GROUPED | {"c": 40, "k": 40, "groups": 5}
 
 # Each is a problem, a solver's name and a config.
 FEATURES = {
@@ -96,6 +97,21 @@ FEATURES = {
     ),
     "merged groups, weights": (
         _problem(**_GROUPED, direction="wrw"),
+        "GpuMergedGroups",
+        _config("box", 64, 64, 64, 4, 2, strip=2, box="1x64", split=2),
+    ),
+    "merged groups, the last one short": (
+        fused(_problem(**_ODD_GROUPS), "relu"),
+        "GpuMergedGroups",
+        _config("box", 128, 32, 32, 4, 4, box="1x1"),
+    ),
+    "merged groups, the last one short, backward": (
+        _problem(**_ODD_GROUPS, direction="bwd", layout="NCHW"),
+        "GpuMergedGroups",
+        _config("box", 128, 32, 32, 4, 4, box="1x1"),
+    ),
+    "merged groups, the last one short, weights": (
+        _problem(**_ODD_GROUPS | {"c": 88, "k": 176, "groups": 11}, direction="wrw"),
         "GpuMergedGroups",
         _config("box", 64, 64, 64, 4, 2, strip=2, box="1x64", split=2),
     ),

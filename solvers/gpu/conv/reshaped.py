@@ -1,8 +1,11 @@
 """Convolutions with too few channels to fill a tile, reshaped until they do."""
 
+import math
+
 import miopen_py as mi
 from solvers.gpu.conv import tiles
 from solvers.gpu.conv.gemm import GemmSolver
+from solvers.gpu.device.launch import ALIGNMENT
 from solvers.gpu.planning.instance import Tile
 from solvers.gpu.planning.routes import Route
 
@@ -49,10 +52,18 @@ class GpuMergedGroups(_Reshaped):
         return tiles.MERGED_GROUPS[problem.direction]
 
     def route(self, problem: mi.ConvProblem, tile: Tile, staging: str) -> Route:
-        merged = max(tile.block_n // _group_width(problem), 1)
-        while problem.groups % merged:
-            merged -= 1
+        merged = min(max(tile.block_n // _group_width(problem), 1), problem.groups)
+        # Boxes are clipped at the tensor's edge, so their last group may be short.
+        if not (tile.loads == "box" and _is_aligned(problem, merged)):
+            while problem.groups % merged:
+                merged -= 1
         return Route(tile.loads, staging, merged_groups=merged)
+
+
+def _is_aligned(problem: mi.ConvProblem, merged: int) -> bool:
+    """Whether every pixel and every merged group starts on a vector, so that no copy pads them."""
+    channels = math.gcd(problem.c, problem.k) // problem.groups * math.gcd(problem.groups, merged)
+    return channels * mi.ITEM_SIZES[problem.dtype] % ALIGNMENT == 0
 
 
 def _group_width(problem: mi.ConvProblem) -> int:

@@ -43,6 +43,7 @@ def box_gemm(
     source_sizes: tl.tuple,
     source_channels: tl.tensor,
     result_channels: tl.tensor,
+    bias_length: tl.tensor,
     slices: Divisor,
     images: tl.tensor,
     BACKWARD: tl.constexpr,
@@ -135,8 +136,8 @@ def box_gemm(
 
         biases = None
         if bias is not None:
-            columns = tl.arange(0, BLOCK_N)
-            biases = tl.load(bias + first_channel + columns, column + columns < result_channels)[None, :]
+            columns = first_channel + tl.arange(0, BLOCK_N)
+            biases = tl.load(bias + columns, columns < bias_length)[None, :]
         for row in tl.static_range(strip.length):
             row_corner = shifted(destination, strip.axis, row)
             values = tl.trans(sums[row]) if TRANSPOSED else sums[row]

@@ -66,7 +66,7 @@ class _Boxes:
     def descriptor(self, view: View, block_channels: int, start: Pointer | None = None) -> Descriptor:
         images = (view.outer, view.outer_stride, self.images)
         space = list(zip(view.sizes, view.strides, self.extents, strict=True))
-        channels = (view.channels, view.channel_stride, block_channels)
+        channels = (view.channels - view.absent, view.channel_stride, block_channels)
         if self.channels_first:
             axes = [images, channels, *space]
         else:
@@ -127,6 +127,7 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
         "source_sizes": source.sizes,
         "source_channels": source.channels // groups,
         "result_channels": result.channels // groups,
+        "bias_length": result.channels - result.absent,
         "slices": Divisor.of(instance.split) if instance.split > 1 else None,
         "images": result.outer,
         "BACKWARD": backward,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.gpu.device.launch import ALIGNMENT, Buffer
 from solvers.gpu.planning.staging import Staging, padded_channels
-from solvers.gpu.planning.views import PIXEL_VECTOR, ROLES, Conv
+from solvers.gpu.planning.views import PIXEL_VECTOR, ROLES, Conv, ceil_div
 
 STAGINGS = {"none": 0, "inputs": 2, "all": 3}  # how many of a direction's operands may be copied
 
@@ -18,6 +18,11 @@ class Route(NamedTuple):
     fold_rows: bool = False
     merged_groups: int = 1
 
+    def grouping(self, problem: mi.ConvProblem) -> tuple[int, int, int]:
+        """The groups that the kernel sees, and the channels and filters of each."""
+        groups, merged = problem.groups, self.merged_groups
+        return ceil_div(groups, merged), problem.c // groups * merged, problem.k // groups * merged
+
 
 def is_1x1(problem: mi.ConvProblem) -> bool:
     return max(problem.filter) == 1 and not any(problem.pad)
@@ -26,8 +31,7 @@ def is_1x1(problem: mi.ConvProblem) -> bool:
 def copied_roles(problem: mi.ConvProblem, route: Route) -> list[str]:
     """The operands that the route allows to be copied, and that are read or written faster for it."""
     vector = ALIGNMENT // mi.ITEM_SIZES[problem.dtype]
-    staging, groups = route.staging, problem.groups // route.merged_groups
-    c, k = problem.c // groups, problem.k // groups
+    staging, (groups, c, k) = route.staging, route.grouping(problem)
     if problem.channels_last and not (c % vector or k % vector):
         return []
     pointwise = is_1x1(problem) and max(problem.stride) == 1

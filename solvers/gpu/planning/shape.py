@@ -38,8 +38,8 @@ class GemmShape(NamedTuple):
 @lru_cache(maxsize=64)
 def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
     direction, stride, item = problem.direction, problem.stride, mi.ITEM_SIZES[problem.dtype]
-    groups, merged = problem.groups // route.merged_groups, route.merged_groups
-    filters, channels, taps = problem.k // groups, problem.c // groups, math.prod(problem.filter)
+    (groups, channels, filters), merged = route.grouping(problem), route.merged_groups
+    taps = math.prod(problem.filter)
     sizes = problem.size if direction == "bwd" else problem.out_size
     x_plane, y_plane = math.prod(problem.size), math.prod(problem.out_size)
     copied = copied_roles(problem, route)
@@ -62,7 +62,7 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         if role in copied:
             group_channels = padded_channels(group_channels, groups, ALIGNMENT // item)
         if problem.channels_last or role in copied or plane == 1:
-            pitch = group_channels * groups * item
+            pitch = group_channels * problem.groups // merged * item
             aligned = group_channels * item % ALIGNMENT == 0
         elif route.loads == "gather":
             return "pixels" if in_order and plane % PIXEL_VECTOR == 0 else "scalar"

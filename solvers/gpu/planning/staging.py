@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.device.launch import Buffer
-from solvers.gpu.planning.views import ROLES, Conv, Sides, View, next_power_of_two, round_up
+from solvers.gpu.planning.views import ROLES, Conv, Sides, View, ceil_div, next_power_of_two, round_up
 
 _REGION_ALIGNMENT = 256
 
@@ -83,12 +83,17 @@ class Staging:
             self.make_channels_last(ROLES[self.conv.direction][2])
 
     def merge_groups(self, merged: int) -> None:
-        """Makes one group of several, with zero weights between them, so that they fill a tile."""
+        """Makes one group of several, with zero weights between them, so that they fill a tile.
+
+        Absent channels and zero filters make up a last group that is short.
+        """
         if merged > 1:
-            w, groups = self.conv.w, self.conv.groups
-            diagonal = Diagonal(merged, w.outer // groups, w.channels)
-            self.conv = self.conv._replace(groups=groups // merged)
-            self._stage("w", w.sizes, self._padded(w, merged * w.channels), diagonal=diagonal)
+            x, w, y, groups = self.conv.x, self.conv.w, self.conv.y, self.conv.groups
+            filters, lacking = w.outer // groups, -groups % merged
+            x, y = x.with_absent(lacking * w.channels), y.with_absent(lacking * filters)
+            self.conv = self.conv._replace(x=x, y=y, groups=ceil_div(groups, merged))
+            diagonal, channels = Diagonal(merged, filters, w.channels), self._padded(w, merged * w.channels)
+            self._stage("w", w.sizes, channels, diagonal=diagonal, outer=y.channels)
 
     def fold_rows(self) -> None:
         """Makes each row of the filter one tap with many channels: those of a window of pixels.
@@ -124,13 +129,15 @@ class Staging:
         diagonal: Diagonal | None = None,
         windows: Windows | None = None,
         groups: int = 1,
+        outer: int = 0,
     ) -> View:
-        view = getattr(self.conv, role)
+        absent = getattr(self.conv, role).absent
+        view = getattr(self.conv, role).with_absent(0)
         is_output = view.buffer is Buffer.OUT
         is_filter = role == "w" and not is_output
         dtype = "fp32" if is_output and self._partial_sums else view.dtype
         buffer = Buffer.PACKED_FILTERS if is_filter else Buffer.WORKSPACE
-        staged = View.dense(buffer, dtype, view.outer, sizes, channels)
+        staged = View.dense(buffer, dtype, outer or view.outer, sizes, channels - absent)
         slices = max(self._partial_sums, 1) if is_output else 1
         nbytes = round_up(slices * staged.span * mi.ITEM_SIZES[dtype], _REGION_ALIGNMENT)
         if is_filter:
@@ -143,5 +150,5 @@ class Staging:
                 self.output_copy = Copy(staged, view, margin, diagonal, windows, slices, groups)
             else:
                 self.input_copies.append(Copy(view, staged, margin, groups=groups))
-        self.conv = self.conv.with_view(role, staged)
+        self.conv = self.conv.with_view(role, staged.with_absent(absent))
         return staged

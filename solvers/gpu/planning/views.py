@@ -45,6 +45,7 @@ class View(NamedTuple):
     outer_stride: int
     strides: Sides
     channel_stride: int
+    absent: int = 0  # the last so many `channels` lie outside the tensor, where only boxes may reach
 
     @classmethod
     def dense(
@@ -85,8 +86,13 @@ class View(NamedTuple):
 
     def in_one_row(self, outer: int, pixels: int) -> "View":
         """The same elements along one spatial axis. The planes must be dense."""
-        strides = (self.span // outer, self.strides[-1:], self.channel_stride)
-        return View(self.buffer, self.offset, self.dtype, outer, (pixels,), self.channels, *strides)
+        rest = (self.span // outer, self.strides[-1:], self.channel_stride, self.absent)
+        return View(self.buffer, self.offset, self.dtype, outer, (pixels,), self.channels, *rest)
+
+    def with_absent(self, absent: int) -> "View":
+        if absent == self.absent:
+            return self
+        return self._replace(channels=self.channels - self.absent + absent, absent=absent)
 
     def channel_vector(self, groups: int = 1, wanted: int = 0) -> int:
         """`wanted`, by default a full vector, if aligned accesses can take that many channels; else 1."""

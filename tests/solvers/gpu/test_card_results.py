@@ -41,8 +41,13 @@ def test_random_problems(card, name):
 @pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
 @pytest.mark.parametrize(
     "fields",
-    [{}, {"c": 3, "k": 40, "filter": 5, "stride": 2}, {"c": 128, "k": 128, "groups": 16}],
-    ids=["dense", "stem", "grouped"],
+    [
+        {},
+        {"c": 3, "k": 40, "filter": 5, "stride": 2},
+        {"c": 128, "k": 128, "groups": 16},
+        {"c": 104, "k": 104, "groups": 13},
+    ],
+    ids=["dense", "stem", "grouped", "odd groups"],
 )
 def test_every_tile(card, monkeypatch, direction, fields):
     monkeypatch.setattr(gemm, "_HOPELESS", float("inf"))

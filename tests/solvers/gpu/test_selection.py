@@ -48,6 +48,12 @@ def test_the_untuned_pick(fields, name):
     assert_picks(layer(**fields), name, imaginary(), source="wti")
 
 
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+def test_a_prime_number_of_groups_is_merged_too(direction):
+    solution = mi.find_convolution(layer(c=104, k=104, groups=13, direction=direction), imaginary())
+    assert (solution.solver, solution.config["loads"]) == ("GpuMergedGroups", "box")
+
+
 def test_ck_style_comes_after_every_estimate_and_before_naive():
     ranking = [(solution.solver, solution.wti) for solution in mi.get_solutions(layer(), imaginary())]
     assert ranking[-2:] == [("GpuCkFwd", mi.WTI_CK), ("GpuNaive", mi.WTI_NAIVE)]
