@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 BENCH := $(BIN)/python -m benchmarks
 EVERY_DIRECTION := --direction fwd,bwd,wrw
+EMBEDDINGS := benchmarks/results/cpu-embeddings
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
 .PHONY: demo test test-gpu test-install test-reported lint interface bench bench-gpu clean
@@ -79,7 +80,10 @@ bench: $(VENV)/installed-bench
 	$(BENCH).cpu_tuning vgg16 resnet3d unet --batch 1 --rounds 4
 	$(BENCH).cpu_tuning audio --batch 2 --rounds 4
 	$(BENCH).models cpu --budget 1.5
-	for suite in main shapes options; do $(BENCH).cpu_embeddings --suite $$suite || exit; done
+	for suite in main shapes options; do \
+		$(BENCH).cpu_embeddings --suite $$suite --save $(EMBEDDINGS)/$$suite.jsonl || exit; done
+	$(BENCH).cpu_embeddings --huge-pages --save $(EMBEDDINGS)/main-huge-pages.jsonl
+	$(BENCH).cpu_embeddings --suite shapes --only 'one table' --threads 1 --save $(EMBEDDINGS)/one-thread.jsonl
 	$(BENCH).framework
 	$(BENCH).tuning
 	for kind in import commands timestamps training verbose; do $(BENCH).miopen_scale $$kind || exit; done
