@@ -120,9 +120,7 @@ class Region:
         attributes = self._attributes or Attributes([*modules, *GLOBAL_HOOKS])
         self._named = self._names() if self._attributes is None else self._named
         try:
-            graph = self._graph(call)
-            if attributes.changed():
-                raise Untraceable("it changes its own attributes")
+            graph = self._graph(call, attributes)
             schedule = Schedule(call.handle, graph)
         except (Untraceable, Exception) as error:
             may_settle = attributes.changed() or isinstance(error, MaybeUntraceable)
@@ -143,7 +141,7 @@ class Region:
             self._traces.popitem(last=False)
         return trace
 
-    def _graph(self, call: Call) -> Graph:
+    def _graph(self, call: Call, attributes: Attributes) -> Graph:
         def forward(stand_ins: list[torch.Tensor]) -> Any:
             standing = dict(zip(map(id, call.inputs), stand_ins, strict=True))
             positional, named = mapped(
@@ -155,7 +153,7 @@ class Region:
                 raise Untraceable("it changes its arguments")
             return result
 
-        return tracing.trace(forward, call.inputs, self._named)
+        return tracing.trace(forward, call.inputs, self._named, attributes.changed)
 
     def _ready(self, trace: _Trace, repeated: bool) -> Run:
         """A signature that comes again gets prepared weights and buffers; one that passes by does not."""

@@ -6,6 +6,7 @@ Python, such as reading a tensor's contents or keeping one, ends the trace.
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import pickle
 import weakref
@@ -33,7 +34,10 @@ from miopen_py.torch.graph import (
 
 
 def trace(
-    call: Callable[[list[torch.Tensor]], Any], inputs: Sequence[torch.Tensor], names: Mapping[int, str]
+    call: Callable[[list[torch.Tensor]], Any],
+    inputs: Sequence[torch.Tensor],
+    names: Mapping[int, str],
+    changed_itself: Callable[[], bool],
 ) -> Graph:
     """`names` has the layer of each parameter, by id."""
     tracer = _Tracer(inputs[0].device, names)
@@ -47,8 +51,13 @@ def trace(
         raise Untraceable(f"it returns a {strangers[0]}")
     returned = mapped(found, torch.Tensor, tracer.value)
     del result, found, stand_ins
+    has_changed = changed_itself()
+    if not has_changed and tracer.leaked():
+        gc.collect()  # only garbage may hold the tensors, such as the frames of a caught exception
     if tracer.leaked():
         raise Untraceable("it keeps a tensor outside its result")
+    if has_changed:
+        raise Untraceable("it changes its own attributes")
     blind_spots.check_outlive_the_pass(tracer.parameters)
     if not any(node.kind == CONVOLUTION and node.results[0].constant is None for node in tracer.nodes):
         raise Untraceable("it runs no convolution on its input")

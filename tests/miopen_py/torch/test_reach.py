@@ -127,3 +127,16 @@ def test_every_way_of_setting_an_attribute_is_noticed():
         for value in range(2, 22):
             change(value)
             assert_same_results(fast, model, image(), calls=1)
+
+
+class Littering(nn.Sequential):
+    def forward(self, x):
+        cycle = [y := super().forward(x)]
+        cycle.append(cycle)
+        return y.relu()
+
+
+def test_a_tensor_that_only_garbage_holds_is_not_taken_for_kept():
+    model = Littering(nn.Conv2d(3, 4, 1)).eval()
+    assert_same_results(fast := optimize(model), model, image())
+    assert fast.report().untraced == {}
