@@ -48,7 +48,7 @@ test-reported: $(VENV)/installed-test
 # Uses $(PYTHON) as it is, since a GPU machine brings its own build of PyTorch.
 test-gpu:
 	OMP_NUM_THREADS=2 $(PYTHON) -m pytest -m gpu --numprocesses auto --maxprocesses 16 --dist worksteal \
-		tests/solvers/gpu tests/miopen_py/commands tests/miopen_py/torch tests/miopen_py/embedding
+		tests/solvers/gpu tests/miopen_py
 
 # Adds new public names, flags and JSON fields to the list that every later release must keep.
 interface: $(VENV)/installed-test

@@ -53,8 +53,8 @@ def fill(db: Path) -> list[mi.ConvProblem]:
         ]
         for problem in wanted
     }
-    filler, hardware = entries[wanted[0]], handle._store.hardware
-    with handle._store.user_database() as database:
+    filler, hardware = entries[wanted[0]], handle.engine.store.hardware
+    with handle.engine.store.user_database() as database:
         database.save(
             records=(Record(hardware, p.key, entries.get(p, filler), {"CpuNaive": []}) for p in recorded)
         )

@@ -16,11 +16,11 @@ from tabulate import tabulate
 
 import miopen_py as mi
 from finddb import Parameters
-from miopen_py.conv.keys import parse
-from miopen_py.files import reading
-from miopen_py.files.skips import Skips
+from miopen_py.dbtools.sources import opened
+from miopen_py.io import reading
+from miopen_py.io.skips import Skips
 from miopen_py.miopen import find_db, perf_db
-from miopen_py.upkeep.sources import opened
+from miopen_py.problems.conv.keys import parse
 from solvers.rocm.network import Network, floats
 
 
@@ -31,7 +31,7 @@ def _handle(path: Path) -> mi.Handle:
 def find_db_agreement(path: Path, every: int = 1) -> tuple[Counter[str], Counter[tuple[str, str]]]:
     """Counts over every so-many-th line, and the refusals by solver and reason."""
     handle, skips = _handle(path), Skips()
-    ctx, solvers = handle._dispatcher.screen.ctx, handle.registry._solvers_for("rocm", mi.ConvProblem)
+    ctx, solvers = handle.engine.context, handle.registry._solvers_for("rocm", mi.ConvProblem)
     counts: Counter[str] = Counter()
     refusals: Counter[tuple[str, str]] = Counter()
     with path.open("rb") as stream:
@@ -63,7 +63,7 @@ def find_db_agreement(path: Path, every: int = 1) -> tuple[Counter[str], Counter
 def perf_db_agreement(path: Path, find_db_path: Path) -> Counter[str]:
     """A perf-db lists every applicable solver of its kinds. Its keys lack y, so the find-db supplies them."""
     handle = _handle(path)
-    ctx, solvers = handle._dispatcher.screen.ctx, handle.registry._solvers_for("rocm", mi.ConvProblem)
+    ctx, solvers = handle.engine.context, handle.registry._solvers_for("rocm", mi.ConvProblem)
     listed = defaultdict(set)
     with opened(str(path), Skips()) as database:
         for item in database.scan(Parameters):

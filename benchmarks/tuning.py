@@ -17,8 +17,8 @@ ROUNDS = 3
 
 def tuned_and_best_ms(handle: mi.Handle, problem: mi.ConvProblem) -> tuple[float, float]:
     """Every config but naive is timed in full. The best is then timed afresh beside the pick."""
-    ranking, pick = handle._dispatcher.ranking(problem), mi.find_convolution(problem, handle)
-    space, bench = Space(ranking), Bench(ranking.screen.ctx, problem)
+    ranking, pick = handle.engine.dispatcher.ranking(problem), mi.find_convolution(problem, handle)
+    space, bench = Space(ranking), Bench(ranking.filters.ctx, problem)
     options = [option for name, option in space.options.items() if space.wtis[name[0]] != mi.WTI_NAIVE]
     times = [min(taken) for taken in bench.race(options, limit_s=60)]
     pair = [space.options[name_of(pick.solver, pick.config)], options[times.index(min(times))]]

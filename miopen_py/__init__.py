@@ -3,8 +3,6 @@
 import importlib
 
 from miopen_py.api import explain, find_convolution, find_embedding, get_solutions, learn, tune
-from miopen_py.commands.buffer import CommandBuffer, Segment
-from miopen_py.commands.command import Command
 from miopen_py.contracts.dtypes import ITEM_SIZES, numpy_dtype
 from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.host import HostRuntime
@@ -23,13 +21,6 @@ from miopen_py.contracts.solver import (
     Traits,
 )
 from miopen_py.contracts.target import Identity, Runtime, Step, Target, TargetRequest
-from miopen_py.conv.fusion import Fusion
-from miopen_py.conv.keys import KeyFields
-from miopen_py.conv.miopen_only import MiopenOnlyProblem
-from miopen_py.conv.problem import ConvProblem, FusedConvProblem
-from miopen_py.discovery.plugins import load_plugin
-from miopen_py.discovery.registry import Registry, register
-from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import (
     BadOperand,
     BadProblem,
@@ -45,13 +36,23 @@ from miopen_py.errors import (
     Warning,
     WorkloadWarning,
 )
+from miopen_py.execution.command import Command
+from miopen_py.execution.command_buffer import CommandBuffer, Segment
 from miopen_py.execution.solution import BoundSolution, Solution
+from miopen_py.execution.unfused import UnfusedSolver
 from miopen_py.handle import Handle, Stats
 from miopen_py.miopen.commands import driver_command
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
+from miopen_py.moved import forward_old_paths as _forward_old_paths
+from miopen_py.problems.conv.fusion import Fusion
+from miopen_py.problems.conv.keys import KeyFields
+from miopen_py.problems.conv.miopen_only import MiopenOnlyProblem
+from miopen_py.problems.conv.problem import ConvProblem, FusedConvProblem
+from miopen_py.problems.embedding.problem import EmbeddingProblem
+from miopen_py.registry.plugins import load_plugin
+from miopen_py.registry.solvers import Registry, register
 from miopen_py.selection.explanation import Candidate, Explanation
 from miopen_py.tuning.report import TuningInterrupted, TuningReport
-from miopen_py.unfused import UnfusedSolver
 from miopen_py.version import __version__
 from miopen_py.workloads.files import load_workload, save_workload
 from miopen_py.workloads.workload import Workload
@@ -128,6 +129,8 @@ __all__ = [
     "save_workload",
     "tune",
 ]
+
+_forward_old_paths()
 
 
 def __getattr__(name: str) -> object:

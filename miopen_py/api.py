@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Config, Solver
-from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadProblem, BadSetting
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
+from miopen_py.problems.embedding.problem import EmbeddingProblem
 from miopen_py.selection import explanation
 from miopen_py.selection.explanation import Explanation
 
 if TYPE_CHECKING:
-    from miopen_py.learning.training import LearningReport
+    from miopen_py.tuning.learning.training import LearningReport
     from miopen_py.tuning.report import TuningReport
 
 
@@ -51,7 +51,7 @@ def find_convolution(
 
     With `solver`, that solver's solution instead; the handle's filters still bind it.
     """
-    dispatcher = resolve_handle(handle)._dispatcher
+    dispatcher = resolve_handle(handle).engine.dispatcher
     if solver is None and config is None:
         return dispatcher.find(_checked(problem))
     name = getattr(solver, "name", solver)
@@ -77,13 +77,13 @@ def find_embedding(
 
 def get_solutions(problem: Problem, handle: Handle | None = None) -> list[Solution]:
     """The whole ranking, best first, with one solution for each solver in it."""
-    return resolve_handle(handle)._dispatcher.find_all(_checked(problem))
+    return resolve_handle(handle).engine.dispatcher.find_all(_checked(problem))
 
 
 def explain(problem: Problem, handle: Handle | None = None) -> Explanation:
     """Every solver of the target, and why it won or lost. It never measures, whatever the mode."""
     handle = resolve_handle(handle)
-    return explanation.explain(handle._dispatcher.current_ranking(_checked(problem)), handle.mode)
+    return explanation.explain(handle.engine.dispatcher.current_ranking(_checked(problem)), handle.mode)
 
 
 def tune(
@@ -113,6 +113,6 @@ def tune(
 def learn(handle: Handle | None = None) -> LearningReport:
     """Fit a ranker to the target's records and store it in the find-db, for `heuristic="learned"`."""
     handle = resolve_handle(handle)
-    from miopen_py.learning import training
+    from miopen_py.tuning.learning import training
 
     return training.learn(handle)

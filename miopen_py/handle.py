@@ -6,32 +6,20 @@ import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from miopen_py import settings
 from miopen_py.contracts.solver import ACCURACIES, Solver
 from miopen_py.contracts.target import Target, TargetRequest
-from miopen_py.discovery.families import open_target
-from miopen_py.discovery.packages import sibling
-from miopen_py.discovery.registry import DEFAULT, Registry
+from miopen_py.engine import Engine
 from miopen_py.errors import BadSetting
-
-if TYPE_CHECKING:
-    from miopen_py.selection.dispatcher import Dispatcher
-    from miopen_py.storage.store import Store
-    from miopen_py.tuning.worker import Worker
+from miopen_py.registry.families import open_target
+from miopen_py.registry.packages import sibling
+from miopen_py.registry.solvers import DEFAULT, Registry
 
 Where = str | os.PathLike[str]
-
-
-@attrs.define
-class Counters:
-    db_hits: int = 0
-    db_misses: int = 0
-    measurements: int = 0
-    compiles: int = 0
 
 
 @attrs.frozen
@@ -67,11 +55,7 @@ class Handle:
     threads: int
     registry: Registry
     cache_dir: Path
-    _arguments: dict[str, Any]
-    _store: Store
-    _counters: Counters
-    _dispatcher: Dispatcher = attrs.field(init=False)
-    _worker: Worker = attrs.field(init=False)
+    engine: Engine  # internal
 
     def __init__(
         self,
@@ -130,38 +114,39 @@ class Handle:
         if heuristic is None:
             heuristic = "tunanet" if tunanet is not None else opened.default_heuristic
         checked["heuristic"] = settings.choice("heuristic", heuristic, settings.HEURISTICS)
-        self.__attrs_init__(opened, **checked, arguments=arguments, store=store, counters=Counters())
-        object.__setattr__(self, "_dispatcher", Dispatcher(self))
-        object.__setattr__(self, "_worker", Worker(self))
+        self.__attrs_init__(opened, **checked, engine=Engine(arguments, store))
+        self.engine.dispatcher, self.engine.worker = Dispatcher(self), Worker(self)
 
     @property
     def db(self) -> str:
         """Where the find-db is, with any password hidden."""
-        return str(self._store.location)
+        return str(self.engine.store.location)
 
     @property
     def stats(self) -> Stats:
         here = 0 if self.target.selection_only else self.target.runtime.compiles
-        counted = self._counters
+        counted = self.engine.counters
         return Stats(counted.db_hits, counted.db_misses, counted.measurements, counted.compiles + here)
 
     def replace(self, **changes: Any) -> Handle:
         """A new handle with some arguments changed. An in-memory database is not shared."""
-        return Handle(**{**self._arguments, **changes})
+        return Handle(**{**self.engine.arguments, **changes})
 
     def _also(self, *solvers: type[Solver]) -> Handle:
         """A twin with more solvers, which shares this handle's target, databases and statistics."""
         twin, registry = copy.copy(self), self.registry._extended(*solvers)
         object.__setattr__(twin, "registry", registry)
-        object.__setattr__(twin, "_arguments", {**self._arguments, "registry": registry})
-        object.__setattr__(twin, "_dispatcher", type(self._dispatcher)(twin))
-        object.__setattr__(twin, "_worker", type(self._worker)(twin))
+        engine = Engine(
+            {**self.engine.arguments, "registry": registry}, self.engine.store, self.engine.counters
+        )
+        object.__setattr__(twin, "engine", engine)
+        engine.dispatcher, engine.worker = type(self.engine.dispatcher)(twin), type(self.engine.worker)(twin)
         return twin
 
     def close(self) -> None:
         """End the tuning worker and close connections. The handle reopens them if it is used again."""
-        self._worker.stop()
-        self._store.close()
+        self.engine.worker.stop()
+        self.engine.store.close()
 
     def __enter__(self) -> Handle:
         return self

@@ -38,8 +38,8 @@ def test_import_direction(package, forbidden):
 
 
 LAYERS = """
-    version errors locks settings display files conv+contracts embedding keys miopen discovery storage
-    execution unfused selection handle workloads tuning upkeep learning api commands audit testing torch cli
+    version moved errors system settings io problems+contracts
+    registry+storage+engine+execution+selection+handle+api+miopen+workloads+tuning+dbtools testing torch cli
 """.split()
 
 

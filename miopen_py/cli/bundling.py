@@ -19,7 +19,7 @@ from miopen_py.handle import Handle
 @with_handle
 def bundle(directory: Path, handle: Handle, as_json: bool) -> None:
     """Write a read-only find-db and its compiled kernels, to ship."""
-    from miopen_py.upkeep.bundle import bundle
+    from miopen_py.dbtools.bundle import bundle
 
     report = bundle(handle, directory)
     if as_json:

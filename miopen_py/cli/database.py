@@ -11,10 +11,10 @@ from miopen_py.cli import exchanging, output, reconciling
 from miopen_py.cli.options import warn_of_missing_database, with_database, with_handle, with_workload
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal
-from miopen_py.conv import keys
-from miopen_py.conv.problem import ConvProblem
-from miopen_py.display import tables
 from miopen_py.handle import Handle
+from miopen_py.io import tables
+from miopen_py.problems.conv import keys
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.workloads.workload import Workload
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def stats(handle: Handle, as_json: bool) -> None:
     from finddb import FORMAT_VERSION, Outcome
 
     warn_of_missing_database(handle)
-    with handle._store.user_database() as database:
+    with handle.engine.store.user_database() as database:
         targets = database.summary()
     records, trials = sum(t.records for t in targets), sum(sum(t.trials.values()) for t in targets)
     if as_json:
@@ -62,7 +62,7 @@ def stats(handle: Handle, as_json: bool) -> None:
 @click.option("--trials", "with_trials", is_flag=True, help="List every trial, not only those that failed.")
 def show(workload: Workload, handle: Handle, as_json: bool, with_trials: bool) -> None:
     """Show each problem's record, best entry first."""
-    with handle._store.user_database() as database:
+    with handle.engine.store.user_database() as database:
         database.generation()  # an unreadable database is an error here, not an empty one
         described = [
             {**_describe(handle, problem, with_trials), "parameters": _parameters(database, handle, problem)}
@@ -75,8 +75,8 @@ def show(workload: Workload, handle: Handle, as_json: bool, with_trials: bool) -
 
 
 def _describe(handle: Handle, problem: Problem, with_trials: bool) -> dict[str, Any]:
-    ranking = handle._dispatcher.ranking(problem)
-    record = next(iter(handle._store.lookup(problem.key)[0]), None)
+    ranking = handle.engine.dispatcher.ranking(problem)
+    record = next(iter(handle.engine.store.lookup(problem.key)[0]), None)
     entries = [
         {
             **{name: getattr(entry, name) for name in ("solver", "config", "time_ms", "workspace")},
@@ -90,7 +90,7 @@ def _describe(handle: Handle, problem: Problem, with_trials: bool) -> dict[str, 
             name: getattr(trial, name)
             for name in ("solver", "config", "outcome", "time_ms", "workspace", "detail")
         }
-        for trial in handle._store.trials(problem.key).values()
+        for trial in handle.engine.store.trials(problem.key).values()
         if with_trials or trial.outcome != "passed"
     ]
     return {
@@ -139,8 +139,8 @@ def _as_text(problem: Problem, found: dict[str, Any]) -> str:
 @with_database
 def remove(workload: Workload, handle: Handle, as_json: bool) -> None:
     """Delete this target's records and trials of the workload."""
-    with handle._store.user_database() as database:
-        records, trials = database.remove(handle._store.hardware, [problem.key for problem in workload])
+    with handle.engine.store.user_database() as database:
+        records, trials = database.remove(handle.engine.store.hardware, [problem.key for problem in workload])
     if as_json:
         output.show_json({"records": records, "trials": trials})
     else:

@@ -9,9 +9,9 @@ import click
 
 from miopen_py.cli import output
 from miopen_py.cli.options import with_database
-from miopen_py.display import tables
 from miopen_py.errors import BadSetting, DatabaseWarning
 from miopen_py.handle import Handle
+from miopen_py.io import tables
 from miopen_py.miopen.names import MiopenDevice
 
 
@@ -37,9 +37,9 @@ def _required_gfx_target(handle: Handle) -> str | None:
 @with_database
 def import_(files: tuple[str, ...], handle: Handle, as_json: bool) -> None:
     """Read MIOpen's find-dbs and perf-dbs, or directories of them."""
-    from miopen_py.upkeep.importing import import_files
+    from miopen_py.dbtools.importing import import_files
 
-    with handle._store.user_database() as database:
+    with handle.engine.store.user_database() as database:
         results = import_files(
             database, [Path(file).expanduser() for file in files], _required_gfx_target(handle)
         )
@@ -67,9 +67,9 @@ def import_(files: tuple[str, ...], handle: Handle, as_json: bool) -> None:
 @click.option("--sqlite", is_flag=True, help="Write perf-dbs as SQLite, not as text.")
 def export(path: str, handle: Handle, as_json: bool, user: str | None, sqlite: bool) -> None:
     """Write gfx records for MIOpen, into a directory or one file."""
-    from miopen_py.upkeep import exporting
+    from miopen_py.dbtools import exporting
 
-    with handle._store.user_database() as database:
+    with handle.engine.store.user_database() as database:
         results = exporting.export(
             database, Path(path).expanduser(), _required_gfx_target(handle), user, sqlite
         )

@@ -15,12 +15,12 @@ import click
 from miopen_py import settings
 from miopen_py.cli import output
 from miopen_py.contracts.solver import ACCURACIES
-from miopen_py.conv.problem import DTYPES, LAYOUTS
-from miopen_py.discovery.plugins import load_plugin
-from miopen_py.discovery.registry import Registry
 from miopen_py.errors import DatabaseWarning
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import DTYPES, LAYOUTS
+from miopen_py.registry.plugins import load_plugin
+from miopen_py.registry.solvers import Registry
 from miopen_py.workloads.files import load_workload
 
 Command = Callable[..., Any]
@@ -125,7 +125,7 @@ def handle_flags() -> list[str]:
 
 
 def refuse_overwriting_inputs(handle: Handle, *outputs: Path | None) -> None:
-    given, store = click.get_current_context().params, handle._store
+    given, store = click.get_current_context().params, handle.engine.store
     inputs = {
         "the workload": [given["workload"]],
         "a find-db": [location.path for location in (store.location, *store.others)],
@@ -139,7 +139,7 @@ def refuse_overwriting_inputs(handle: Handle, *outputs: Path | None) -> None:
 
 def warn_of_missing_database(handle: Handle) -> None:
     """A missing file is an empty find-db, which a mistyped path should not pass for."""
-    path = handle._store.location.path
+    path = handle.engine.store.location.path
     if path is not None and not os.path.exists(path):
         warnings.warn(f"the find-db {handle.db} does not exist", DatabaseWarning, stacklevel=2)
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from miopen_py.display import tables
 from miopen_py.errors import Error, describe
+from miopen_py.io import tables
 
 _DATA = "miopen_py.data_stream"
 

@@ -13,11 +13,11 @@ import click
 from miopen_py.cli import output
 from miopen_py.cli.exchanging import given_gfx_target, given_target
 from miopen_py.cli.options import warn_of_missing_database, with_database
-from miopen_py.discovery import provenance
-from miopen_py.display import tables
 from miopen_py.errors import DatabaseError, DatabaseWarning
-from miopen_py.files.skips import Skips
 from miopen_py.handle import Handle
+from miopen_py.io import tables
+from miopen_py.io.skips import Skips
+from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
     from finddb import Hardware
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def _opened(places: Iterable[str], handle: Handle, skips: Skips) -> Iterator[list[FindDb]]:
-    from miopen_py.upkeep.sources import opened
+    from miopen_py.dbtools.sources import opened
 
     with ExitStack() as stack:
         yield [stack.enter_context(opened(place, skips, given_gfx_target(handle))) for place in places]
@@ -41,7 +41,7 @@ def _tally(words: Iterable[str]) -> str:
 @with_database
 def merge(sources: tuple[str, ...], handle: Handle, as_json: bool) -> None:
     """Copy databases into --db, keeping the better of two entries."""
-    from miopen_py.upkeep import merging
+    from miopen_py.dbtools import merging
 
     solvers = {solver.name: solver for solver in handle.registry.solvers(handle.target.family)}
 
@@ -50,7 +50,10 @@ def merge(sources: tuple[str, ...], handle: Handle, as_json: bool) -> None:
             return None
         return provenance.stamp(provenance.versions(handle.target, solvers[solver]))
 
-    with _opened(sources, handle, skips := Skips()) as opened, handle._store.user_database() as database:
+    with (
+        _opened(sources, handle, skips := Skips()) as opened,
+        handle.engine.store.user_database() as database,
+    ):
         tally = merging.merge(opened, database, current_stamp)
     skips.warn(DatabaseWarning)
     if as_json:
@@ -66,10 +69,10 @@ def merge(sources: tuple[str, ...], handle: Handle, as_json: bool) -> None:
 @with_database
 def diff(first: str, second: str | None, handle: Handle, as_json: bool) -> None:
     """Compare two databases; given one, compare --db with it."""
-    from miopen_py.upkeep.comparing import differences
+    from miopen_py.dbtools.comparing import differences
 
     places = [first] if second is None else [first, second]
-    with _opened(places, handle, skips := Skips()) as opened, handle._store.user_database() as database:
+    with _opened(places, handle, skips := Skips()) as opened, handle.engine.store.user_database() as database:
         sides = [database, *opened]
         found = list(differences(sides[-2], sides[-1], given_target(handle)))
     skips.warn(DatabaseWarning)
@@ -98,11 +101,14 @@ def _best(entries: list[dict[str, Any]]) -> str:
 @with_database
 def check(databases: tuple[str, ...], handle: Handle, as_json: bool) -> None:
     """List damage, and entries that never hit or look wrong, in --db or those given."""
-    from miopen_py.upkeep import checking
+    from miopen_py.dbtools import checking
 
     if not databases:
         warn_of_missing_database(handle)
-    with _opened(databases, handle, skips := Skips()) as opened, handle._store.user_database() as database:
+    with (
+        _opened(databases, handle, skips := Skips()) as opened,
+        handle.engine.store.user_database() as database,
+    ):
         results = [checking.check(one, handle, given_target(handle)) for one in opened or [database]]
     findings = [checking.Finding(checking.DAMAGE, fault) for fault in skips.faults]
     findings += [finding for _, of_one in results for finding in of_one]

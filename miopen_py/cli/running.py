@@ -11,10 +11,10 @@ import click
 from miopen_py import api
 from miopen_py.cli import output
 from miopen_py.cli.options import with_handle, with_workload
-from miopen_py.display import tables
 from miopen_py.errors import BadSetting, Error, describe
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
+from miopen_py.io import tables
 from miopen_py.tuning import timing
 from miopen_py.tuning.checker import Checker
 from miopen_py.workloads.workload import Workload

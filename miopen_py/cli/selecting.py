@@ -9,8 +9,8 @@ import click
 from miopen_py import api
 from miopen_py.cli import output
 from miopen_py.cli.options import handle_flags, refuse_overwriting_inputs, with_handle, with_workload
-from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
+from miopen_py.io.writing import write_text
 from miopen_py.miopen.commands import command_if_any
 from miopen_py.workloads.workload import Workload
 
@@ -24,8 +24,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--html", "page", type=_FILE, help="Write a page with every layer's explanation.")
 def find(workload: Workload, handle: Handle, as_json: bool, fix: Path | None, page: Path | None) -> None:
     """Show the pick for each unique problem; on a gfx target, with an audit."""
-    from miopen_py.audit import html, script, text
-    from miopen_py.audit.findings import Audit
+    from miopen_py.miopen.diagnosis import html, script, text
+    from miopen_py.miopen.diagnosis.findings import Audit
 
     if fix and not handle.target.rules.mirrors:
         raise click.UsageError("--fix writes MIOpenDriver commands, for a gfx --target; here, use `tune`")

@@ -10,10 +10,10 @@ import click
 from miopen_py import api
 from miopen_py.cli import output
 from miopen_py.cli.options import refuse_overwriting_inputs, with_handle, with_workload
-from miopen_py.display import tables
 from miopen_py.errors import DatabaseError, Error
-from miopen_py.files.writing import write_text
 from miopen_py.handle import Handle
+from miopen_py.io import tables
+from miopen_py.io.writing import write_text
 from miopen_py.tuning.report import TuningInterrupted, TuningReport
 from miopen_py.workloads.workload import Workload
 
@@ -46,7 +46,7 @@ def tune(
     if html is not None and not os.access(html if os.path.exists(html) else html.absolute().parent, os.W_OK):
         raise Error(f"cannot write {html}")
     if not handle.target.selection_only:
-        with handle._store.user_database() as database:
+        with handle.engine.store.user_database() as database:
             database.check_writable()
     try:
         report = api.tune(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import attrs
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.conv.problem import ConvProblem
+from miopen_py.problems.conv.problem import ConvProblem
 
 if TYPE_CHECKING:
     from miopen_py.execution.solution import Solution

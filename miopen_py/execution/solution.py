@@ -17,7 +17,7 @@ from miopen_py.execution.calls import (
     plan_with_constant,
     workspace_size,
 )
-from miopen_py.locks import ProcessLock
+from miopen_py.system import ProcessLock
 
 if TYPE_CHECKING:
     from miopen_py.selection.ranking import Choice

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.conv import keys
-from miopen_py.conv.fusion import ACTIVATIONS, Fusion
-from miopen_py.conv.miopen_only import MiopenOnlyProblem
-from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.errors import BadProblem
+from miopen_py.problems.conv import keys
+from miopen_py.problems.conv.fusion import ACTIVATIONS, Fusion
+from miopen_py.problems.conv.miopen_only import MiopenOnlyProblem
+from miopen_py.problems.conv.problem import DIRECTIONS, ConvProblem
 
 # Base word -> the types of x, w and y.
 CONVOLUTIONS: dict[str, keys.Trio] = {

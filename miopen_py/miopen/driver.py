@@ -10,10 +10,6 @@ from contextlib import suppress
 import attrs
 
 from miopen_py.contracts import fields
-from miopen_py.conv import keys
-from miopen_py.conv.keys import KeyFields
-from miopen_py.conv.miopen_only import output_side, problem_of, transposed_side
-from miopen_py.conv.problem import DIRECTIONS, ConvProblem
 from miopen_py.errors import BadProblem
 from miopen_py.miopen.commands import (
     ACTIVATION_MODES,
@@ -22,6 +18,10 @@ from miopen_py.miopen.commands import (
     FUSED_TYPES,
     FUSION_MODES,
 )
+from miopen_py.problems.conv import keys
+from miopen_py.problems.conv.keys import KeyFields
+from miopen_py.problems.conv.miopen_only import output_side, problem_of, transposed_side
+from miopen_py.problems.conv.problem import DIRECTIONS, ConvProblem
 
 # Long name -> short name and default. Flags with no default do not bear on the problem.
 _Flags = dict[str, tuple[str, str | None]]

@@ -11,9 +11,9 @@ import reprlib
 from collections.abc import Iterable, Iterator
 
 from finddb import Entry, Record
-from miopen_py.conv.keys import LONGEST_KEY
-from miopen_py.files.reading import DAMAGED_LINE
-from miopen_py.files.skips import Skips
+from miopen_py.io.reading import DAMAGED_LINE
+from miopen_py.io.skips import Skips
+from miopen_py.problems.conv.keys import LONGEST_KEY
 
 # Values of `Record.origin`.
 SYSTEM, USER = "miopen-system", "miopen-user"

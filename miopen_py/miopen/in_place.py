@@ -11,8 +11,8 @@ from pathlib import Path
 import finddb
 from finddb import Hardware, Record, Trial
 from miopen_py.errors import DatabaseWarning
-from miopen_py.files import reading
-from miopen_py.files.skips import Skips
+from miopen_py.io import reading
+from miopen_py.io.skips import Skips
 from miopen_py.miopen import find_db
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import attrs
 
-from miopen_py.conv import keys
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
-from miopen_py.files.typography import uncoloured
+from miopen_py.io.typography import uncoloured
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
+from miopen_py.problems.conv import keys
+from miopen_py.problems.conv.problem import ConvProblem
 
 _MOST_WRITERS = 65_536
 _MOST_LISTED = 16

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from miopen_py.errors import BadProblem
-from miopen_py.files.typography import plain
+from miopen_py.io.typography import plain
 from miopen_py.miopen import driver
 from miopen_py.miopen.commands import CONVOLUTIONS
 

@@ -11,10 +11,10 @@ from contextlib import closing
 from pathlib import Path
 
 from finddb import Parameters
-from miopen_py.conv.keys import DIRECTION_LETTERS, KeyFields
-from miopen_py.files.reading import Unreadable
-from miopen_py.files.skips import Skips
+from miopen_py.io.reading import Unreadable
+from miopen_py.io.skips import Skips
 from miopen_py.miopen.find_db import SOLVER
+from miopen_py.problems.conv.keys import DIRECTION_LETTERS, KeyFields
 
 KEY = re.compile(r"(?:\d{1,10}x){21}[A-Z]{4,5}c?x(?:[A-Z]+\d+){1,3}x[FBW]\w*", re.ASCII)
 

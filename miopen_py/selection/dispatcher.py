@@ -15,13 +15,13 @@ import attrs
 from miopen_py.contracts.heuristic import Heuristic
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_NAIVE, Context, Refusal, Solver
-from miopen_py.discovery import changes
 from miopen_py.errors import NoSolution, PerformanceWarning
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.execution.solution import Solution
+from miopen_py.registry import changes
 from miopen_py.selection.explanation import explain
+from miopen_py.selection.filters import Filters, plain_config
 from miopen_py.selection.ranking import Choice, Ranking
-from miopen_py.selection.screen import Screen, plain_config
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle
@@ -37,7 +37,11 @@ class Dispatcher:
 
     def __init__(self, handle: Handle) -> None:
         self._handle = weakref.proxy(handle)
-        self._registry, self._store, self._counters = handle.registry, handle._store, handle._counters
+        self._registry, self._store, self._counters = (
+            handle.registry,
+            handle.engine.store,
+            handle.engine.counters,
+        )
         self._target, self._mode = handle.target, handle.mode
         ctx = Context(
             target=handle.target,
@@ -48,8 +52,8 @@ class Dispatcher:
             exclude=handle.exclude,
             find=self.find_unmeasured,
         )
-        self.screen = Screen(ctx)
-        self._heuristic = _open_heuristic(handle, self.screen)
+        self.filters = Filters(ctx)
+        self._heuristic = _open_heuristic(handle, self.filters)
         self._picks: dict[Problem, Solution] = {}
         self._outdated_picks: dict[Problem, Solution] = {}
         self._unbuildable: dict[Problem, dict[str, Refusal]] = {}
@@ -79,7 +83,7 @@ class Dispatcher:
 
     def find_all(self, problem: Problem) -> list[Solution]:
         self._poll()
-        return [Solution(self.screen.ctx, problem, choice) for choice in self._choices(problem)]
+        return [Solution(self.filters.ctx, problem, choice) for choice in self._choices(problem)]
 
     def find_unmeasured(self, problem: Problem, *, solver: str | None = None, config: Any = None) -> Solution:
         if solver is not None:
@@ -98,21 +102,21 @@ class Dispatcher:
         wanted = None if config is None else plain_config(config)
         for choice in ranking.recorded():
             if choice.option.solver.name == solver.name and wanted in (None, choice.option.config):
-                return Solution(self.screen.ctx, problem, choice)
+                return Solution(self.filters.ctx, problem, choice)
         option: Any = ranking.refusal(solver)
         if option is None and wanted is None:
             option = ranking.default_option(solver)
         elif option is None and wanted is not None:
-            option = self.screen.admit(solver, ranking.canonical, wanted)
+            option = self.filters.admit(solver, ranking.canonical, wanted)
         if isinstance(option, Refusal):
             described = solver.name if wanted is None else f"{solver.name} with the config {wanted}"
             raise NoSolution(f"{described} cannot solve {problem.label()}: {option.reason}")
-        return Solution(self.screen.ctx, problem, Choice(option, "wti", ranking.wti(solver)))
+        return Solution(self.filters.ctx, problem, Choice(option, "wti", ranking.wti(solver)))
 
     def ranking(self, problem: Problem) -> Ranking:
         solvers = self._registry._solvers_for(self._target.family, type(problem))
         unbuildable = self._unbuildable.get(problem, {})
-        return Ranking(self.screen, self._store, solvers, problem, unbuildable, self._heuristic)
+        return Ranking(self.filters, self._store, solvers, problem, unbuildable, self._heuristic)
 
     def current_ranking(self, problem: Problem) -> Ranking:
         """The ranking after a look for changes by other processes."""
@@ -130,7 +134,7 @@ class Dispatcher:
         solvers = self._registry.solvers(self._target.family)
         if solvers is not self._solvers:  # one may have been mended
             self._solvers, self._unbuildable = solvers, {}
-            self.screen.reported.clear()
+            self.filters.reported.clear()
         state = (self._store.generation(), *solvers)
         if state != self._state:
             if self._heuristic is not None:
@@ -196,12 +200,12 @@ class Dispatcher:
     def _solution(self, problem: Problem, choice: Choice) -> Solution:
         def substitute(error: Exception) -> Solution:
             solver = choice.option.solver
-            refusal = self.screen.failed(solver, "GetSolution", error)
+            refusal = self.filters.failed(solver, "GetSolution", error)
             self._unbuildable.setdefault(problem, {})[solver.name] = refusal
             self._picks.pop(problem, None)
             return self.find_unmeasured(problem)
 
-        return Solution(self.screen.ctx, problem, choice, substitute)
+        return Solution(self.filters.ctx, problem, choice, substitute)
 
     def _warn_if_naive(self, problem: Problem, choice: Choice) -> None:
         fell = choice.source == "wti" and choice.wti == WTI_NAIVE and problem.flops >= SIZEABLE_FLOPS
@@ -227,14 +231,14 @@ class Dispatcher:
         raise NoSolution(f"no solver named {name!r} takes this problem on this target; {hint}")
 
 
-def _open_heuristic(handle: Handle, screen: Screen) -> Heuristic | None:
+def _open_heuristic(handle: Handle, filters: Filters) -> Heuristic | None:
     """None for plain WTI."""
     if handle.heuristic == "wti":
         return None
     if handle.heuristic == "learned":
-        from miopen_py.learning.heuristic import Stored
+        from miopen_py.tuning.learning.heuristic import Stored
 
-        return Stored(screen, handle.registry, handle._store)
+        return Stored(filters, handle.registry, handle.engine.store)
     heuristic = handle.target.rules.heuristic(handle.heuristic)
     if isinstance(heuristic, Refusal):
         message = f"the heuristic {handle.heuristic} is not available: {heuristic.reason}; using WTI"

@@ -8,7 +8,7 @@ import attrs
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal, Solver
-from miopen_py.display import tables
+from miopen_py.io import tables
 
 if TYPE_CHECKING:
     from miopen_py.selection.ranking import Choice, Ranking
@@ -79,12 +79,12 @@ def explain(ranking: Ranking, mode: str) -> Explanation:
     others.sort(key=lambda candidate: not candidate.applicable)
     return Explanation(
         ranking.problem,
-        ranking.screen.ctx.target.identity.name,
+        ranking.filters.ctx.target.identity.name,
         ranked[0].solver if ranked else None,
         source,
         ranked + others,
         [
-            *ranking.screen.rules.scope(),
+            *ranking.filters.rules.scope(),
             *_notes(ranking, mode, bool(recorded)),
             *environment_notes(ranking),
         ],
@@ -100,7 +100,7 @@ def environment_notes(ranking: Ranking) -> list[str]:
 
     return [
         f"{setting} changed the answer: without it the pick is {otherwise}"
-        for setting, target in ranking.screen.rules.variations().items()
+        for setting, target in ranking.filters.rules.variations().items()
         if (otherwise := answer(ranking.on(target))) != answer(ranking)
     ]
 
@@ -135,9 +135,9 @@ def _ranked(ranking: Ranking, choice: Choice, best: Choice, rank: int) -> Candid
 
 def _unranked(ranking: Ranking, solver: Solver, source: str | None) -> Candidate:
     facts: dict[str, Any] = {"solver": solver.name, "algorithm": solver.algorithm}
-    if (refusal := ranking.screen.applicability(solver, ranking.canonical)) is not None:
+    if (refusal := ranking.filters.applicability(solver, ranking.canonical)) is not None:
         return Candidate(**facts, applicable=False, reason=refusal.reason)
-    wti = ranking.screen.wti(solver, ranking.canonical)
+    wti = ranking.filters.wti(solver, ranking.canonical)
     option = refusal if (refusal := ranking.refusal(solver)) is not None else ranking.default_option(solver)
     facts["wti"] = None if isinstance(wti, Refusal) else wti
     if isinstance(option, Refusal):
@@ -146,7 +146,7 @@ def _unranked(ranking: Ranking, solver: Solver, source: str | None) -> Candidate
         reason = "has no usable entry in the find-db record"
     elif source not in ("wti", None):
         reason = f"not ranked by {source}"
-    elif (skipped := ranking.screen.rules.skipped("wti")) is not None:
+    elif (skipped := ranking.filters.rules.skipped("wti")) is not None:
         reason = skipped.reason
     elif isinstance(wti, Refusal):
         reason = wti.reason
@@ -157,14 +157,14 @@ def _unranked(ranking: Ranking, solver: Solver, source: str | None) -> Candidate
 
 
 def _applicable(ranking: Ranking, solver: Solver, reason: str) -> dict[str, Any]:
-    caveat = ranking.screen.rules.caveat(solver)
+    caveat = ranking.filters.rules.caveat(solver)
     return {"applicable": True, "reason": f"{reason} ({caveat})" if caveat else reason, "caveat": caveat}
 
 
 def _notes(ranking: Ranking, mode: str, hit: bool) -> list[str]:
     notes = []
     if (record := next(ranking.records(), None)) is not None:
-        if record.hardware.name != ranking.screen.ctx.target.identity.name:
+        if record.hardware.name != ranking.filters.ctx.target.identity.name:
             notes.append(f"the nearest record is borrowed from {record.hardware.name}")
         if record.source_file:
             notes.append(f"the record comes from {record.source_file}")
@@ -185,4 +185,4 @@ def _notes(ranking: Ranking, mode: str, hit: bool) -> list[str]:
     if mode == "normal" or (mode != "fast" and not hit):
         action = "raises an error" if mode == "frozen" else "measures"
         notes.append(f"in mode {mode}, finding this problem {action} instead")
-    return notes + ranking.screen.rules.notes(ranking.problem, hit)
+    return notes + ranking.filters.rules.notes(ranking.problem, hit)

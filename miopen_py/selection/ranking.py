@@ -13,8 +13,8 @@ from finddb import Entry, Record
 from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_UNKNOWN, Refusal, Solver
-from miopen_py.discovery import provenance
-from miopen_py.selection.screen import Option, Screen
+from miopen_py.selection.filters import Filters, Option
+from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
     from miopen_py.contracts.target import Target
@@ -37,18 +37,18 @@ class Ranking:
 
     def __init__(
         self,
-        screen: Screen,
+        filters: Filters,
         store: Store,
         solvers: Mapping[str, Solver],
         problem: Problem,
         unbuildable: Mapping[str, Refusal],
         heuristic: Heuristic | None = None,
     ) -> None:
-        self.screen, self.solvers, self.problem = screen, solvers, problem
+        self.filters, self.solvers, self.problem = filters, solvers, problem
         self.canonical = problem.canonical()
         self.heuristic = heuristic
         self._store, self._unbuildable = store, unbuildable
-        self._reads_db = screen.rules.skipped("find-db") is None
+        self._reads_db = filters.rules.skipped("find-db") is None
         self._records, self._failures = store.lookup(problem.key) if self._reads_db else ([], [])
         if self._reads_db and not self._records:
             for key in problem.fallback_keys:
@@ -57,8 +57,8 @@ class Ranking:
 
     def on(self, target: Target) -> Ranking:
         """The same question, put to a variation of the target."""
-        screen = Screen(attrs.evolve(self.screen.ctx, target=target))
-        return Ranking(screen, self._store, self.solvers, self.problem, self._unbuildable, self.heuristic)
+        filters = Filters(attrs.evolve(self.filters.ctx, target=target))
+        return Ranking(filters, self._store, self.solvers, self.problem, self._unbuildable, self.heuristic)
 
     def best(self) -> Choice | None:
         """The pick, with nothing measured."""
@@ -67,24 +67,24 @@ class Ranking:
     def refusal(self, solver: Solver) -> Refusal | None:
         if solver.name in self._unbuildable:
             return self._unbuildable[solver.name]
-        return self.screen.refusal(solver, self.canonical)
+        return self.filters.refusal(solver, self.canonical)
 
     def wti(self, solver: Solver) -> float:
-        wti = self.screen.wti(solver, self.canonical)
+        wti = self.filters.wti(solver, self.canonical)
         return WTI_UNKNOWN if isinstance(wti, Refusal) else wti
 
     def _failure(self, solver: Solver, config: Mapping[str, Any]) -> Refusal | None:
         """If this solver and config were wrong or crashed in a current trial."""
         for trial in self._failures:
             same = trial.solver == solver.name and trial.config == config
-            if same and trial.versions == provenance.versions(self.screen.ctx.target, solver):
+            if same and trial.versions == provenance.versions(self.filters.ctx.target, solver):
                 return Refusal(f"its trial's outcome was {trial.outcome}: {trial.detail}")
         return None
 
     def default_option(self, solver: Solver) -> Option | Refusal:
         """The first usable config of an applicable solver, else why the very first is not."""
         first_refusal = None
-        for option in self.screen.options(solver, self.canonical):
+        for option in self.filters.options(solver, self.canonical):
             if isinstance(option, Option):
                 if (failure := self._failure(solver, option.config)) is None:
                     return option
@@ -103,9 +103,9 @@ class Ranking:
 
     def suggested(self, heuristic: Heuristic) -> Iterator[Choice] | Refusal:
         """The heuristic's ranking, never empty; or why there is none."""
-        if (refusal := self.screen.rules.skipped(heuristic.name)) is not None:
+        if (refusal := self.filters.rules.skipped(heuristic.name)) is not None:
             return refusal
-        suggestions = heuristic.rank(self.screen.ctx, self.canonical)
+        suggestions = heuristic.rank(self.filters.ctx, self.canonical)
         if isinstance(suggestions, Refusal):
             return suggestions
         choices = self._followed(heuristic, suggestions)
@@ -119,7 +119,7 @@ class Ranking:
             solver = unseen.pop(suggestion.solver, None)
             if solver is None or self.refusal(solver) is not None:
                 continue
-            if heuristic.dynamic_only and not self.screen.is_dynamic(solver):
+            if heuristic.dynamic_only and not self.filters.is_dynamic(solver):
                 continue
             option = None if suggestion.config is None else self._option(solver, suggestion.config)
             if not isinstance(option, Option):
@@ -128,12 +128,12 @@ class Ranking:
                 yield Choice(option, heuristic.name, self.wti(solver))
 
     def by_wti(self) -> Iterator[Choice]:
-        if self.screen.rules.skipped("wti") is not None:
+        if self.filters.rules.skipped("wti") is not None:
             return
         scored = [(self.wti(one), one) for one in self.solvers.values() if self.refusal(one) is None]
         scored.sort(key=itemgetter(0), reverse=True)  # stable, so ties keep registration order
         for wti, solver in scored:
-            if wti < 0 or not self.screen.is_dynamic(solver):
+            if wti < 0 or not self.filters.is_dynamic(solver):
                 continue
             if isinstance(option := self.default_option(solver), Option):
                 yield Choice(option, "wti", wti)
@@ -154,7 +154,7 @@ class Ranking:
         """Proves, for less than a ranking costs, that no solver which the search skipped is the WTI pick."""
         skipped = [self.solvers[name] for name in record.skipped if name in self.solvers]
         return not skipped or (
-            self.screen.is_dynamic(choice.option.solver)
+            self.filters.is_dynamic(choice.option.solver)
             and all(self.refusal(solver) is not None or self.wti(solver) < choice.wti for solver in skipped)
         )
 
@@ -189,7 +189,7 @@ class Ranking:
         return None
 
     def judge(self, entry: Entry) -> Option | Refusal:
-        rules = self.screen.rules
+        rules = self.filters.rules
         solver = rules.recorded_solver(entry.solver, entry.algorithm, self.solvers.get(entry.solver))
         if isinstance(solver, Refusal):
             return solver
@@ -204,7 +204,7 @@ class Ranking:
     ) -> Option | Refusal:
         if (failure := self._failure(solver, config)) is not None:
             return failure
-        return self.screen.admit(solver, self.canonical, dict(config), workspace=workspace)
+        return self.filters.admit(solver, self.canonical, dict(config), workspace=workspace)
 
     def _survivors(self, record: Record) -> Iterator[Choice]:
         own_hardware = record.hardware.name == self._store.hardware.name
@@ -221,7 +221,7 @@ class Ranking:
         """A related problem's entry whose solver cannot take this one, as run by a solver that wraps it."""
         if entry.solver not in self.solvers:
             for solver in self.solvers.values():
-                if (config := self.screen.config_to_run(solver, entry.solver, entry.config)) is not None:
+                if (config := self.filters.config_to_run(solver, entry.solver, entry.config)) is not None:
                     return Entry(solver.name, config)
         return entry
 
@@ -230,4 +230,4 @@ class Ranking:
         solver = self.solvers.get(entry.solver)
         if solver is None or not entry.stamp:
             return False
-        return entry.stamp != provenance.stamp(provenance.versions(self.screen.ctx.target, solver))
+        return entry.stamp != provenance.stamp(provenance.versions(self.filters.ctx.target, solver))

@@ -14,8 +14,8 @@ import attrs
 import finddb
 from finddb import Hardware, Location, Outcome, Record, Trial
 from miopen_py.contracts.target import Target
-from miopen_py.discovery import changes
 from miopen_py.errors import DatabaseError, DatabaseWarning
+from miopen_py.registry import changes
 from miopen_py.storage.store_sources import MiopenSource, Source, patiently, system_sources
 
 if TYPE_CHECKING:

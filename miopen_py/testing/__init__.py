@@ -15,13 +15,13 @@ import attrs
 from miopen_py.api import explain, find_convolution
 from miopen_py.contracts.problem import Problem, RaggedProblem
 from miopen_py.contracts.solver import Refusal, Solver
-from miopen_py.discovery.plugins import check_solver_class, problem_types
-from miopen_py.discovery.registry import Registry
 from miopen_py.errors import NoSolution
 from miopen_py.execution.calls import workspace_size
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
-from miopen_py.selection.screen import Option
+from miopen_py.registry.plugins import check_solver_class, problem_types
+from miopen_py.registry.solvers import Registry
+from miopen_py.selection.filters import Option
 from miopen_py.testing import sample_problems
 from miopen_py.tuning.bench import Bench
 
@@ -37,7 +37,7 @@ def _session(handle: Handle | None, target: str = "cpu", *extra: type[Solver]) -
     cache_dir = Handle(target, ":memory:").cache_dir
     registry = Registry.builtin(*extra) if extra else None
     with Handle(target, ":memory:", registry=registry, cache_dir=cache_dir, environ={}) as isolated:
-        isolated._dispatcher.screen.reraise = True
+        isolated.engine.filters.reraise = True
         yield isolated
 
 
@@ -79,17 +79,17 @@ def check_solver(
     checked = 0
     refusals: dict[str, Problem] = {}
     with _session(handle, cls.target, cls) as session:
-        screen = session._dispatcher.screen
+        filters = session.engine.filters
         for problem in listed:
             canonical = problem.canonical()
             verdicts: list[Option | Refusal]
             if type(problem) not in problem_types(cls):
                 verdicts = [Refusal(f"it does not take a {type(problem).__name__}")]
-            elif (refusal := screen.refusal(solver, canonical)) is not None:
+            elif (refusal := filters.refusal(solver, canonical)) is not None:
                 verdicts = [refusal]
             else:
-                screen.wti(solver, canonical)
-                verdicts = list(screen.options(solver, canonical))
+                filters.wti(solver, canonical)
+                verdicts = list(filters.options(solver, canonical))
             refusals |= {verdict.reason: problem for verdict in verdicts if isinstance(verdict, Refusal)}
             if options := [verdict for verdict in verdicts if isinstance(verdict, Option)]:
                 _check_options(session, problem, options)
@@ -104,7 +104,7 @@ def check_solver(
 
 def _check_options(handle: Handle, problem: Problem, options: list[Option]) -> None:
     __tracebackhide__ = True
-    ctx = handle._dispatcher.screen.ctx
+    ctx = handle.engine.context
     _check_on(Bench(ctx, problem), handle, problem, options, "")
     if isinstance(problem, RaggedProblem):
         for shape in problem._other_call_shapes:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from miopen_py.conv.problem import DIRECTIONS, DTYPES, ConvProblem
-from miopen_py.embedding.problem import EmbeddingProblem
+from miopen_py.problems.conv.problem import DIRECTIONS, DTYPES, ConvProblem
+from miopen_py.problems.embedding.problem import EmbeddingProblem
 
 _SHAPES: list[dict] = [
     {"n": 2, "c": 16, "k": 32, "size": (8, 8), "filter": 1},

@@ -32,7 +32,7 @@ def compile_backward_pass(node: Any) -> None:
     handle = node.handle
     # The other modes compile as they measure, or may refuse a layer that is never reached.
     if handle.target.runtime.parallel_compiles > 1 and handle.mode == "fast":
-        find = handle._dispatcher.find
+        find = handle.engine.dispatcher.find
         if any(find(problem)._call is None for problem in _gradient_problems(node)):
             alike = [one for one in _reachable(node) if type(one) is type(node) and one.handle is handle]
             compile_together(handle, [find(problem) for one in alike for problem in _gradient_problems(one)])

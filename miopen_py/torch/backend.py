@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from miopen_py import api
-from miopen_py.commands import categories
 from miopen_py.errors import BadSetting
+from miopen_py.execution import categories
 from miopen_py.torch import watching
 from miopen_py.torch.region import Declined, Region
 from miopen_py.torch.session import Convolving, Session

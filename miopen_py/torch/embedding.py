@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from miopen_py.api import find_embedding
-from miopen_py.embedding.problem import EmbeddingProblem
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.handle import Handle
+from miopen_py.problems.embedding.problem import EmbeddingProblem
 from miopen_py.torch import arrays, devices, lookups
 from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import surveyed

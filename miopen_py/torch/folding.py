@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import torch
 
-from miopen_py.conv.problem import ConvProblem
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import layouts
 from miopen_py.torch.graph import Node, Value
 

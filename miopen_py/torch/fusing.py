@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import torch
 
-from miopen_py.conv.problem import ConvProblem
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import folding, layouts, lowering
 from miopen_py.torch.folding import Affine
 from miopen_py.torch.graph import CONVOLUTION, Graph, Node, Value

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from miopen_py.commands.command import Command, KernelCommand
+from miopen_py.execution.command import Command, KernelCommand
 from miopen_py.handle import Handle
 from miopen_py.torch import arrays, vocabulary
 from miopen_py.torch.fusing import Glue

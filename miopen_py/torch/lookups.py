@@ -8,8 +8,8 @@ from functools import cached_property
 import attrs
 import torch
 
-from miopen_py.embedding.bounds import PRUNED, ordered_offsets
-from miopen_py.embedding.problem import EmbeddingProblem
+from miopen_py.problems.embedding.bounds import PRUNED, ordered_offsets
+from miopen_py.problems.embedding.problem import EmbeddingProblem
 
 _ELEMENTS_AT_ONCE = 1 << 24
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch.arrays import DTYPES, is_plain
 from miopen_py.torch.devices import autocast_type
 

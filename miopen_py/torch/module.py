@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from miopen_py import api
-from miopen_py.commands import categories
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadSetting
+from miopen_py.execution import categories
 from miopen_py.handle import Handle
 from miopen_py.torch.report import ModelReport
 from miopen_py.torch.saving import KeptHandle

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadOperand
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import arrays, devices, layouts
 from miopen_py.torch.ahead import compile_backward_pass
 from miopen_py.torch.lowering import Geometry, output_shape, problem_of
@@ -58,7 +58,7 @@ def _solve(
     out = layouts.empty(shape, operands[0], last)
     keywords = {} if bias is None else {"bias": arrays.array(handle, bias)}
     given = [arrays.operand(handle, tensor, last) for tensor in operands]
-    handle._dispatcher.find(problem)(*given, out=arrays.operand(handle, out, last), **keywords)
+    handle.engine.dispatcher.find(problem)(*given, out=arrays.operand(handle, out, last), **keywords)
     return out
 
 

@@ -10,9 +10,9 @@ import attrs
 import torch
 from torch.nn.modules.conv import _ConvNd
 
-from miopen_py.conv.problem import ConvProblem
-from miopen_py.display import tables
 from miopen_py.errors import NoSolution
+from miopen_py.io import tables
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch.session import Account, Session
 
 _MOST_NAMED = 3
@@ -70,7 +70,7 @@ def _layer(name: str, account: Account) -> LayerReport:
     pick: Any = None
     if account.handle is not None and account.problem is not None:
         try:
-            pick = account.handle._dispatcher.find_unmeasured(account.problem)
+            pick = account.handle.engine.dispatcher.find_unmeasured(account.problem)
         except NoSolution as error:
             return LayerReport(name, account.problem, None, None, str(error))
     if pick is None:

@@ -37,7 +37,7 @@ class Schedule:
 
     def pick(self) -> bool:
         """Looks the layers up, if the handle's picks may have changed. True if any has."""
-        dispatcher = self.handle._dispatcher
+        dispatcher = self.handle.engine.dispatcher
         # The mode "normal" would measure at every look-up.
         if (state := dispatcher.state()) == self._picked_at or (
             self.solutions and self.handle.mode == "normal"
@@ -145,7 +145,10 @@ class Runner:
         command, operands, keywords = self.call_of(layer, tensors)
         if resized is not None and problem is not layer.problem:
             layer.result.check_stands_for(tensors[layer.result])
-            command, resized[layer.weight.name] = handle._dispatcher.find(problem), Account(handle, problem)
+            command, resized[layer.weight.name] = (
+                handle.engine.dispatcher.find(problem),
+                Account(handle, problem),
+            )
         command(*operands, **keywords)
 
 

@@ -21,7 +21,7 @@ class KeptHandle:
         return self
 
     def __reduce__(self) -> Any:
-        return _loaded, (self.handle and {name: self.handle._arguments[name] for name in _SAVED},)
+        return _loaded, (self.handle and {name: self.handle.engine.arguments[name] for name in _SAVED},)
 
 
 def _loaded(settings: dict[str, Any] | None) -> KeptHandle:

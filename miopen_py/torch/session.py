@@ -13,8 +13,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import devices, layouts, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.nn.modules.conv import _ConvNd
 
-from miopen_py.discovery.provenance import global_names
+from miopen_py.storage.provenance import global_names
 from miopen_py.torch.graph import leaves
 from miopen_py.torch.lowering import FUNCTIONS
 from miopen_py.torch.obstacles import opaque_state

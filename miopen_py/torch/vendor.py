@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from miopen_py.contracts.solver import Config, Context, Refusal, Solver
-from miopen_py.conv.problem import ConvProblem
+from miopen_py.problems.conv.problem import ConvProblem
 
 
 class CpuVendor(Solver):

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from miopen_py.locks import ProcessLock
+from miopen_py.system import ProcessLock
 from miopen_py.torch import stamps
 
 _DEEPEST, _LONGEST = 4, 1 << 14  # of the objects and containers that are followed from a module

@@ -13,7 +13,7 @@ import attrs
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Context, Plan
 from miopen_py.execution import calls
-from miopen_py.selection.screen import Option
+from miopen_py.selection.filters import Option
 from miopen_py.tuning import timing
 from miopen_py.tuning.checker import Checker, Verdict
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from miopen_py.tuning import timing
-from miopen_py.tuning.ledger import Ledger
 from miopen_py.tuning.space import Name
+from miopen_py.tuning.trials import Ledger
 from miopen_py.tuning.worker import Failure
 
 FINALISTS = 4

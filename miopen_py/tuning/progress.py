@@ -6,7 +6,7 @@ import sys
 
 from tqdm import tqdm
 
-from miopen_py.display import tables
+from miopen_py.io import tables
 from miopen_py.tuning.report import ProblemReport
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from finddb import Entry, Hardware, Outcome, Record, Trial
-from miopen_py.discovery import provenance
+from miopen_py.storage import provenance
 from miopen_py.tuning.space import Name, Space, name_of
 
 OUT_OF_BUDGET = "stopped when the budget ended"

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.display import tables
+from miopen_py.io import tables
 
 
 @attrs.frozen

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from miopen_py.display import page, tables
+from miopen_py.io import page, tables
 from miopen_py.tuning.report import Pick, ProblemReport, TuningReport
 
 _MOST_BARS = 30

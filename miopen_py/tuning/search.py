@@ -12,11 +12,11 @@ from finddb import Outcome
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_NAIVE
 from miopen_py.tuning import final, publishing
-from miopen_py.tuning.ledger import Ledger, Result
 from miopen_py.tuning.limits import GRACE_S, Limits
 from miopen_py.tuning.publishing import OUT_OF_BUDGET
 from miopen_py.tuning.report import Pick, ProblemReport
 from miopen_py.tuning.space import Name, Space, name_of
+from miopen_py.tuning.trials import Ledger, Result
 from miopen_py.tuning.worker import OUT_OF_MEMORY, Failure, Job
 
 if TYPE_CHECKING:
@@ -36,9 +36,9 @@ class Search:
         on_result: Callable[[Result], None] = lambda result: None,
     ) -> None:
         self._on_result = on_result
-        self._handle, self._store, self._worker = handle, handle._store, handle._worker
+        self._handle, self._store, self._worker = handle, handle.engine.store, handle.engine.worker
         self.problem, self._limits = problem, limits
-        self._space = Space(handle._dispatcher.current_ranking(problem))
+        self._space = Space(handle.engine.dispatcher.current_ranking(problem))
         self._previous = self._store.record(problem.key)
         self._ledger = Ledger(handle, problem.key, self._space, limits, on_result)
         self._owed = {self._space.untuned}
@@ -186,7 +186,7 @@ class Search:
             self._on_result(record)
 
     def _report(self) -> ProblemReport:
-        ranking = self._handle._dispatcher.ranking(self.problem)
+        ranking = self._handle.engine.dispatcher.ranking(self.problem)
         best = next(ranking.by_wti() if self.problem.empty else ranking.recorded(), None)
         tuned = untuned = None
         if best is not None and (self.problem.empty or best.time_ms is not None or self._ledger.passed()):

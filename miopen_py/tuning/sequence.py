@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.tuning.ledger import Result
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.report import ProblemReport
 from miopen_py.tuning.search import Search
 from miopen_py.tuning.space import Name, name_of
+from miopen_py.tuning.trials import Result
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle
@@ -51,7 +51,7 @@ class SearchSequence:
             (search.problem, search.job(name)) for search in searches for name in search.worth_trying()[:most]
         ]
         if work:
-            self._handle._worker.request("precompile", work, timeout_s=self._limits.timeout_s)
+            self._handle.engine.worker.request("precompile", work, timeout_s=self._limits.timeout_s)
 
     def _favourites(self, problem: Problem) -> list[Name]:
         """The winners of the finished problems that are closest in arithmetic and traffic."""

@@ -21,12 +21,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.discovery.registry import Registry
 from miopen_py.errors import Error, describe
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.execution import calls
 from miopen_py.handle import Handle
-from miopen_py.selection.screen import Option
+from miopen_py.registry.solvers import Registry
+from miopen_py.selection.filters import Option
 from miopen_py.tuning.bench import Bench, Measurement
 from miopen_py.tuning.worker import OUT_OF_MEMORY, Failure, Job
 
@@ -93,7 +93,7 @@ class Server:
     def load(self, problem: Problem | None) -> None:
         self._bench = None  # frees the last problem's operands first
         if problem is not None:
-            self._bench = Bench(self.handle._dispatcher.screen.ctx, problem, self._compiling)
+            self._bench = Bench(self.handle.engine.context, problem, self._compiling)
 
     def precompile(self, work: Sequence[tuple[Problem, Job]]) -> None:
         """Failures are left for the trials to find and report."""
@@ -101,7 +101,7 @@ class Server:
         for problem, job in work:
             with suppress(Exception):
                 solver = self._option(job).solver
-                ctx = self.handle._dispatcher.screen.ctx
+                ctx = self.handle.engine.context
                 kernels += calls.build_plan(ctx, solver, problem.canonical(), job.config).kernels
             self._reply("compiling", False)
         with self._compiling(), suppress(Exception):

@@ -7,8 +7,8 @@ from typing import Any
 
 from finddb import config_text
 from miopen_py.contracts.solver import Refusal
+from miopen_py.selection.filters import Option
 from miopen_py.selection.ranking import Ranking
-from miopen_py.selection.screen import Option
 
 Name = tuple[str, str]  # a solver's name and a config's text
 
@@ -21,23 +21,23 @@ class Space:
     """`options` are those that pass the filters; `defaults` has every applicable solver, filtered or not."""
 
     def __init__(self, ranking: Ranking) -> None:
-        screen, problem = ranking.screen, ranking.canonical
-        unfiltered = screen.unfiltered()
+        filters, problem = ranking.filters, ranking.canonical
+        unfiltered = filters.unfiltered()
         self.options: dict[Name, Option] = {}
         self.defaults: dict[str, Name] = {}
         self.wtis: dict[str, float] = {}
         self._positions: dict[Name, int] = {}
         for solver in ranking.solvers.values():
-            applicable = screen.applicability(solver, problem) is None
+            applicable = filters.applicability(solver, problem) is None
             # A solver may read the filters itself, and so refuse here what it offers to other handles.
             if applicable or unfiltered.applicability(solver, problem) is None:
                 default = next(unfiltered.configs(solver, problem), None)
                 if default is not None and not isinstance(default, Refusal):
                     self.defaults[solver.name] = name_of(solver.name, default)
-            if applicable and screen.exclusion(solver) is None:
+            if applicable and filters.exclusion(solver) is None:
                 self.wtis[solver.name] = ranking.wti(solver)
                 admitted = [
-                    option for option in screen.options(solver, problem) if isinstance(option, Option)
+                    option for option in filters.options(solver, problem) if isinstance(option, Option)
                 ]
                 for position, option in enumerate(admitted):
                     self.options.setdefault(name := name_of(solver.name, option.config), option)

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from miopen_py import settings
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadSetting, Error
-from miopen_py.locks import ProcessLock
-from miopen_py.tuning import peers
-from miopen_py.tuning.ledger import Result
+from miopen_py.system import ProcessLock
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.progress import Progress
+from miopen_py.tuning.remote import peers
+from miopen_py.tuning.remote.device_tuner import Finished
 from miopen_py.tuning.report import ProblemReport, TuningInterrupted, TuningReport
 from miopen_py.tuning.sequence import SearchSequence
-from miopen_py.tuning.station import Finished
+from miopen_py.tuning.trials import Result
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle
@@ -58,7 +58,7 @@ class Tuner:
         """For a miss in a measuring mode. The worker stays, idle, for the next one."""
         with _one_at_a_time.lock:
             (report,) = SearchSequence(self._handle, self._limits).run([problem])
-            self._handle._worker.unload()
+            self._handle.engine.worker.unload()
         return report
 
     def tune(self, problems: Sequence[Problem], shown: bool | None) -> TuningReport:
@@ -69,7 +69,7 @@ class Tuner:
         costliest_first = sorted(unique.values(), key=lambda problem: (-problem.flops, -problem.traffic))
         finished: dict[str, ProblemReport] = {}
         progress, interrupted = Progress(len(unique), shown), False
-        with _one_at_a_time.lock, handle._store.patiently():
+        with _one_at_a_time.lock, handle.engine.store.patiently():
             try:
                 for done in self._reports(costliest_first, progress):
                     finished[done.key] = done
@@ -77,16 +77,16 @@ class Tuner:
             except KeyboardInterrupt:
                 interrupted = True
             finally:
-                handle._worker.stop()
+                handle.engine.worker.stop()
                 progress.close()
-            handle._store.flush()
+            handle.engine.store.flush()
         report = TuningReport(
             target=", ".join(sorted(filter(None, self._targets))) or handle.target.identity.name,
             problems=[finished[key] for key in unique if key in finished],
             seconds=time.monotonic() - start,
             compiles=handle.stats.compiles - compiles,
             unfinished=len(unique) - len(finished),
-            save_error=handle._store.write_error,
+            save_error=handle.engine.store.write_error,
         )
         if interrupted:
             raise TuningInterrupted(report)
@@ -95,7 +95,7 @@ class Tuner:
     def _reports(self, problems: Sequence[Problem], progress: Progress) -> Iterator[ProblemReport]:
         handle, limits = self._handle, self._limits
         if self._scheduler is not None:
-            from miopen_py.tuning import cluster
+            from miopen_py.tuning.remote import cluster
 
             return self._collect(cluster.spread(handle, problems, limits, self._scheduler))
         if len(problems) > 1 and len(handle.target.peers) > 1:
@@ -104,7 +104,7 @@ class Tuner:
 
     def _collect(self, events: Any) -> Iterator[ProblemReport]:
         """Save what stations send, as it comes."""
-        store, counters = self._handle._store, self._handle._counters
+        store, counters = self._handle.engine.store, self._handle.engine.counters
         arrived: dict[str, list[Result] | None] = {}  # by key; None once the problem is finished
 
         def save(result: Result) -> None:

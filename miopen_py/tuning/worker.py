@@ -25,7 +25,7 @@ from miopen_py.errors import Error
 
 if TYPE_CHECKING:
     from miopen_py.handle import Handle
-    from miopen_py.selection.screen import Option
+    from miopen_py.selection.filters import Option
 
 # For starting, making operands and compiling, none of which is a candidate's own running time.
 PATIENCE_S = 1800.0
@@ -133,8 +133,8 @@ class Worker:
     """Starts at the first request. One thread at a time may use it."""
 
     def __init__(self, handle: Handle) -> None:
-        self._arguments = {**handle._arguments, "threads": handle.threads}
-        self._counters = handle._counters
+        self._arguments = {**handle.engine.arguments, "threads": handle.threads}
+        self._counters = handle.engine.counters
         self._registry, self._family = handle.registry, handle.target.family
         self._process: _Process | None = None
         self._solvers: list[Any] = []

@@ -43,7 +43,7 @@ def load_workload(
 
 def save_workload(problems: ListedProblem | Iterable[ListedProblem], path: str | os.PathLike[str]) -> None:
     """Write a file that `load_workload` reads back exactly, counts included."""
-    from miopen_py.files.writing import write_text
+    from miopen_py.io.writing import write_text
     from miopen_py.workloads.lines import format_line
 
     listed = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]

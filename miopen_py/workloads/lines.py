@@ -9,11 +9,11 @@ from typing import Any
 
 from miopen_py.contracts import fields
 from miopen_py.contracts.listed import ListedProblem
-from miopen_py.conv import keys
 from miopen_py.errors import BadProblem
-from miopen_py.files import typography
-from miopen_py.files.reading import LONGEST_LINE
-from miopen_py.keys import kind_with, problem_of_key
+from miopen_py.io import typography
+from miopen_py.io.reading import LONGEST_LINE
+from miopen_py.problems.conv import keys
+from miopen_py.problems.keys import kind_with, problem_of_key
 from miopen_py.workloads.overrides import directions
 
 _NOTES = ("kind", "name", "comment")

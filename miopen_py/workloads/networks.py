@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from miopen_py.conv.problem import ConvProblem
+from miopen_py.problems.conv.problem import ConvProblem
 
 DEFAULT_BATCH = 8
 

@@ -8,16 +8,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from miopen_py.contracts.listed import ListedProblem
-from miopen_py.conv import keys
-from miopen_py.conv.problem import ConvProblem
 from miopen_py.errors import BadProblem
-from miopen_py.files import reading, typography
-from miopen_py.files.reading import DAMAGED_LINE
-from miopen_py.files.skips import Skips
+from miopen_py.io import reading, typography
+from miopen_py.io.reading import DAMAGED_LINE
+from miopen_py.io.skips import Skips
 from miopen_py.miopen import pasted
 from miopen_py.miopen.driver import Command
 from miopen_py.miopen.log import Log
 from miopen_py.miopen.pasted import DRIVER
+from miopen_py.problems.conv import keys
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.workloads import lines
 from miopen_py.workloads.workload import Workload
 

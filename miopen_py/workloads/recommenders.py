@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from miopen_py.embedding.problem import EmbeddingProblem
+from miopen_py.problems.embedding.problem import EmbeddingProblem
 
 _BATCH = 2048
 

@@ -7,9 +7,9 @@ import re
 import sys
 from collections.abc import Iterator
 
-from miopen_py.conv import keys
 from miopen_py.errors import BadProblem, WorkloadWarning
-from miopen_py.files import reading, typography
+from miopen_py.io import reading, typography
+from miopen_py.problems.conv import keys
 from miopen_py.workloads.catalogue import NETWORKS
 from miopen_py.workloads.reader import Reader
 from miopen_py.workloads.workload import Workload

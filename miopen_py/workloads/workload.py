@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from miopen_py.files.skips import Skips
+from miopen_py.io.skips import Skips
 
 if TYPE_CHECKING:
     from miopen_py.miopen.log import Log

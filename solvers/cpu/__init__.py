@@ -1,16 +1,16 @@
 """Convolutions and embeddings on the host's processor, generated through LLVM for its vector width."""
 
-from solvers.cpu.conv.depthwise import CpuDepthwise, CpuDepthwiseWrw
-from solvers.cpu.conv.direct import CpuDirect
-from solvers.cpu.conv.fft import CpuFft
-from solvers.cpu.conv.im2col import CpuGemmIm2col
-from solvers.cpu.conv.instances import CpuCkBwd, CpuCkFwd
+from solvers.cpu.conv.depthwise.solvers import CpuDepthwise, CpuDepthwiseWrw
+from solvers.cpu.conv.fft.solver import CpuFft
+from solvers.cpu.conv.gemm.direct import CpuDirect
+from solvers.cpu.conv.gemm.im2col import CpuGemmIm2col
+from solvers.cpu.conv.gemm.instances import CpuCkBwd, CpuCkFwd
+from solvers.cpu.conv.gemm.pointwise import CpuGemm1x1
 from solvers.cpu.conv.naive import CpuNaive
-from solvers.cpu.conv.pointwise import CpuGemm1x1
 from solvers.cpu.conv.unfused import CpuUnfused
-from solvers.cpu.conv.weight_gradient import CpuCkWrw, CpuGemmWrw
-from solvers.cpu.conv.weight_winograd import CpuWinogradWrw
-from solvers.cpu.conv.winograd import CpuWinograd
+from solvers.cpu.conv.winograd.solver import CpuWinograd
+from solvers.cpu.conv.wrw.gemm_solvers import CpuCkWrw, CpuGemmWrw
+from solvers.cpu.conv.wrw.winograd_solver import CpuWinogradWrw
 from solvers.cpu.embedding.solvers import CpuEmbeddingGeneral, CpuEmbeddingNaive, CpuEmbeddingRowwise
 from solvers.cpu.target import open_target
 

@@ -12,7 +12,7 @@ import numpy as np
 import miopen_py as mi
 from solvers.cpu.jit.kernel import Kernel, Routine
 from solvers.cpu.jit.program import Launch, Program, Stage
-from solvers.cpu.kernels import glue
+from solvers.cpu.ops import glue_kernels
 from solvers.cpu.sizing import ceil_div
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 
 _DTYPES = ("fp32", "fp16", "bf16")
-_EMITTERS = (glue.transpose, glue.mean, glue.max_pool, glue.linear)
+_EMITTERS = (glue_kernels.transpose, glue_kernels.mean, glue_kernels.max_pool, glue_kernels.linear)
 _WORTH_THREADS_ELEMENTS = 1 << 15
 
 _recorded: ContextVar[list[Launch] | None] = ContextVar("recorded", default=None)
@@ -50,34 +50,36 @@ class CpuGlue:
 
     def transpose(self, x: np.ndarray, out: np.ndarray) -> None:
         matrices, rows, columns = x.shape
-        sizes, tasks = glue.Matrices(rows, columns), matrices * _blocks(rows) * _blocks(columns)
+        sizes, tasks = glue_kernels.Matrices(rows, columns), matrices * _blocks(rows) * _blocks(columns)
         shapes = (("x", x.shape), ("out", (matrices, columns, rows)))
-        _kernel(self._runtime, glue.transpose, x.dtype, sizes, tasks, shapes)(x=x, out=out)
+        _kernel(self._runtime, glue_kernels.transpose, x.dtype, sizes, tasks, shapes)(x=x, out=out)
 
     def mean(self, x: np.ndarray, out: np.ndarray) -> None:
         matrices, rows, columns = x.shape
         tasks, shapes = matrices * _blocks(columns), (("x", x.shape), ("out", (matrices, columns)))
-        _kernel(self._runtime, glue.mean, x.dtype, glue.Matrices(rows, columns), tasks, shapes)(x=x, out=out)
+        _kernel(
+            self._runtime, glue_kernels.mean, x.dtype, glue_kernels.Matrices(rows, columns), tasks, shapes
+        )(x=x, out=out)
 
     def max_pool(self, x: np.ndarray, out: np.ndarray, *geometry: Sequence[int]) -> None:
         (images, *size, channels), out_size = x.shape, out.shape[1:3]
-        h, w = map(glue.PooledAxis, size, out_size, *geometry)
+        h, w = map(glue_kernels.PooledAxis, size, out_size, *geometry)
         tasks, shapes = images * h.out_size, (("x", x.shape), ("out", (images, *out_size, channels)))
-        _kernel(self._runtime, glue.max_pool, x.dtype, glue.Pooling(h, w, channels), tasks, shapes)(
-            x=x, out=out
-        )
+        _kernel(
+            self._runtime, glue_kernels.max_pool, x.dtype, glue_kernels.Pooling(h, w, channels), tasks, shapes
+        )(x=x, out=out)
 
     def linear(self, x: np.ndarray, w: np.ndarray, bias: Any, out: np.ndarray) -> None:
         (rows, inputs), features = x.shape, len(w)
         shapes = (("x", x.shape), ("w", (features, inputs)), ("out", (rows, features)), ("bias", (features,)))
-        sizes = glue.Linear(rows, inputs, features, bias is not None)
-        _kernel(self._runtime, glue.linear, x.dtype, sizes, _blocks(features), shapes)(
+        sizes = glue_kernels.Linear(rows, inputs, features, bias is not None)
+        _kernel(self._runtime, glue_kernels.linear, x.dtype, sizes, _blocks(features), shapes)(
             x=x, w=w, bias=bias, out=out
         )
 
 
 def _blocks(count: int) -> int:
-    return ceil_div(count, glue.BLOCK)
+    return ceil_div(count, glue_kernels.BLOCK)
 
 
 @functools.lru_cache(maxsize=256)

@@ -24,8 +24,8 @@ from finddb import Location
 from fuzzing import SCALARS, capped, examples, mangle_json, mangled, mangled_bytes, mangled_json
 from miopen_files import CONV, FLAGS, GEMM, NAIVE, WINOGRAD, gfx, logged, record, write_tunanet
 from miopen_py.cli import main
-from miopen_py.commands import categories
-from miopen_py.keys import problem_of_key
+from miopen_py.execution import categories
+from miopen_py.problems.keys import problem_of_key
 from processes import ROOT
 
 STORED = ROOT / "tests" / "promises" / "format1.db"

@@ -16,7 +16,7 @@ import miopen_py.torch
 from command_line import data
 from miopen_files import CONV, GEMM, NAIVE, logged, record, write
 from miopen_py.cli import main
-from miopen_py.learning.training import LearningReport
+from miopen_py.tuning.learning.training import LearningReport
 from miopen_py.tuning.report import FailedTrial, Pick, ProblemReport
 from processes import ROOT
 
@@ -28,12 +28,18 @@ ONLY_RETURNED = """
     KeyFields MiopenDevice MiopenFile MiopenOnlyProblem ModelReport OptimizedModule Pick ProblemReport
     Segment Solution Stats TargetRequest TuningInterrupted TuningReport Workload
 """.split()
+INTERNAL = ("miopen_py.Handle.engine",)
 # Their keys are data, not field names.
 MAPPINGS = ("config", "parameters")
 
 
 def is_ours(value):
     return (getattr(value, "__module__", None) or "").startswith("miopen_py")
+
+
+def is_promised(path):
+    member = path.rpartition(".")[2]
+    return path not in INTERNAL and (not member.startswith("_") or member in PROTOCOLS)
 
 
 def signature_facts(name, function):
@@ -61,7 +67,7 @@ def class_facts(name, cls):
             value = getattr(cls, member, None)
             if member == "__init__":
                 yield from () if cls.__name__ in ONLY_RETURNED else signature_facts(name, value)
-            elif member not in listed_elsewhere and (not member.startswith("_") or member in PROTOCOLS):
+            elif member not in listed_elsewhere and is_promised(f"{name}.{member}"):
                 yield f"{name}.{member}"
                 if inspect.isroutine(value) and callable(value) and is_ours(value):
                     yield from signature_facts(f"{name}.{member}", value)

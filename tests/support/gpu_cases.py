@@ -9,8 +9,8 @@ import attrs
 import torch
 
 import miopen_py as mi
-from miopen_py.discovery.plugins import problem_types
-from miopen_py.selection.screen import Option
+from miopen_py.registry.plugins import problem_types
+from miopen_py.selection.filters import Option
 from miopen_py.tuning.bench import Bench
 from solvers.gpu.conv import SOLVERS
 from solvers.gpu.device.hardware import H100
@@ -39,20 +39,20 @@ def imaginary(hardware=H100, **settings):
 
 
 def context(handle):
-    return handle._dispatcher.screen.ctx
+    return handle.engine.context
 
 
 def options(handle, name, problem):
     """Every config that a solver offers, each of which must pass the handle's filters."""
-    screen, solver, canonical = handle._dispatcher.screen, BY_NAME[name], problem.canonical()
-    screen.reraise = True
-    if type(problem) not in problem_types(type(solver)) or screen.refusal(solver, canonical) is not None:
+    filters, solver, canonical = handle.engine.filters, BY_NAME[name], problem.canonical()
+    filters.reraise = True
+    if type(problem) not in problem_types(type(solver)) or filters.refusal(solver, canonical) is not None:
         return []
-    return [option for option in screen.options(solver, canonical) if isinstance(option, Option)]
+    return [option for option in filters.options(solver, canonical) if isinstance(option, Option)]
 
 
 def admitted(handle, name, problem, config):
-    option = handle._dispatcher.screen.admit(BY_NAME[name], problem.canonical(), config)
+    option = handle.engine.filters.admit(BY_NAME[name], problem.canonical(), config)
     assert isinstance(option, Option), option
     return option
 

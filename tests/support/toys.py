@@ -109,7 +109,7 @@ def record(handle, problem, *entries, **fields):
     from finddb import Entry, Record
 
     listed = [Entry(name, config[0] if config else {}, ms) for name, ms, *config in entries]
-    handle._store.save(Record(handle._store.hardware, problem.key, listed, **fields))
+    handle.engine.store.save(Record(handle.engine.store.hardware, problem.key, listed, **fields))
 
 
 def run_right(solution, length=16):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from solvers.cpu.conv.layer import Cells, Layer
-from solvers.cpu.kernels.tensors import Axes
+from solvers.cpu.conv.tensors import Axes
 from solvers.cpu.sizing import LINE, TASKS_PER_THREAD, ceil_div, even_size, odd_lines, round_up
 
 LARGEST_PIECE_BYTES = 8 << 20

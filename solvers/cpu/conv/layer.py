@@ -9,10 +9,10 @@ import operator
 from typing import NamedTuple
 
 import miopen_py as mi
+from solvers.cpu.conv.tensors import Axes, Result, Source, View, Weights
 from solvers.cpu.jit import program
 from solvers.cpu.jit.elements import ITEMSIZE, accumulator_of
-from solvers.cpu.kernels.movers import gather_routine, scatter_routine
-from solvers.cpu.kernels.tensors import Axes, Result, Source, View, Weights
+from solvers.cpu.micro.pack import gather_routine, scatter_routine
 
 # The taps behind one output of a cell: (position among the cell's inputs, tap).
 Phase = tuple[tuple[int, int], ...]
@@ -71,7 +71,7 @@ _NO_AXIS = Axis()
 
 
 class Cells(NamedTuple):
-    """How an algorithm cuts one axis. See `kernels.tensors`."""
+    """How an algorithm cuts one axis. See `conv.tensors`."""
 
     number: int
     in_advance: int

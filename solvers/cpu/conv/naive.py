@@ -7,10 +7,10 @@ import math
 import miopen_py as mi
 from solvers.cpu.conv.base import CpuConvSolver
 from solvers.cpu.conv.layer import activation_strides
+from solvers.cpu.conv.naive_kernel import Loop, Naive, Slide, naive_routine
 from solvers.cpu.jit import program
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.kernels.epilogue import constants_of
-from solvers.cpu.kernels.naive import Loop, Naive, Slide, naive_routine
+from solvers.cpu.micro.epilogue import constants_of
 from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
 _CYCLES_PER_FLOP = 2

@@ -1,4 +1,4 @@
-"""Turning a cut layer into programs of the loop nest in `kernels.blocked`."""
+"""Turning a cut layer into programs of the loop nest in `conv.nest_kernel`."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import miopen_py as mi
+from solvers.cpu.conv import nest_kernel
 from solvers.cpu.conv.blocking import Blocking
+from solvers.cpu.conv.nest_kernel import Cut, Nest, Runs, Supply
 from solvers.cpu.jit import program
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.kernels import blocked
-from solvers.cpu.kernels.blocked import Cut, Nest, Runs, Supply
-from solvers.cpu.kernels.epilogue import constants_of
+from solvers.cpu.micro.epilogue import constants_of
 from solvers.cpu.runtime import aligned_empty
 from solvers.cpu.sizing import LINE, round_up, scratch_room
 
 
 class Algorithm(NamedTuple):
-    """The routines that `kernels.blocked` calls, their record, and the size of their own scratch."""
+    """The routines that `conv.nest_kernel` calls, their record, and the size of their own scratch."""
 
     prepare_input: Routine
     prepare_weights: Routine
@@ -102,10 +102,10 @@ def _program(
         [*cuts, boxes, boxes_innermost, *supplies, _runs(blocking, supplies[1]), algorithm.multiply]
     )
     parameters = (nest, algorithm.parameters)
-    sharing = {"input": blocked.SHARE_INPUTS, "weights": blocked.SHARE_WEIGHTS}
+    sharing = {"input": nest_kernel.SHARE_INPUTS, "weights": nest_kernel.SHARE_WEIGHTS}
     stages = [Stage(sharing[operand], parameters, blocking.pieces(operand)) for operand in fills]
     if multiplies:
-        stages.append(Stage(blocked.RUN_TASK, parameters, _tasks(blocking)))
+        stages.append(Stage(nest_kernel.RUN_TASK, parameters, _tasks(blocking)))
     return Program(
         ctx.target.runtime,
         stages,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import miopen_py as mi
+from solvers.cpu.conv.unfused_kernel import Rows, in_place_routine
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.kernels.epilogue import constants_of
-from solvers.cpu.kernels.in_place import Rows, in_place_routine
+from solvers.cpu.micro.epilogue import constants_of
 from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
 _CYCLES_PER_ELEMENT = 1

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import miopen_py as mi
-from solvers.gpu.planning.instance import Instance, Tile
+from solvers.gpu.conv.planning.instance import Instance, Tile
 
 _USUAL = {**Tile._field_defaults, **Instance._field_defaults, "box": ""}
 _TYPES = {**Tile.__annotations__, **{name: type(value) for name, value in _USUAL.items()}}

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import miopen_py as mi
 from solvers.gpu.conv.base import GpuSolver
-from solvers.gpu.device.program import Program
-from solvers.gpu.planning import estimate, limits
-from solvers.gpu.planning.assembly import assemble
-from solvers.gpu.planning.depthwise_launches import (
+from solvers.gpu.conv.planning import estimate, limits
+from solvers.gpu.conv.planning.assembly import assemble
+from solvers.gpu.conv.planning.depthwise_launches import (
     THREADS,
     Patch,
     depthwise_launch,
@@ -16,7 +15,8 @@ from solvers.gpu.planning.depthwise_launches import (
     patch_counts,
     stage_depthwise,
 )
-from solvers.gpu.planning.views import Conv, ceil_div, round_up
+from solvers.gpu.conv.planning.views import Conv, ceil_div, round_up
+from solvers.gpu.device.program import Program
 
 _TALLEST_FILTER = 32
 _LARGEST_BACKWARD_STRIDE = 8

@@ -8,16 +8,16 @@ from typing import ClassVar
 import miopen_py as mi
 from solvers.gpu.conv import configs, tiles
 from solvers.gpu.conv.base import GpuSolver
+from solvers.gpu.conv.planning import estimate, limits
+from solvers.gpu.conv.planning.assembly import assemble
+from solvers.gpu.conv.planning.copy_launches import clear_launch
+from solvers.gpu.conv.planning.gemm_launches import gemm_launch
+from solvers.gpu.conv.planning.instance import Instance, Tile
+from solvers.gpu.conv.planning.routes import STAGINGS, Route, stage
+from solvers.gpu.conv.planning.staging import Staging
 from solvers.gpu.conv.search import PRECISIONS, Conditions, Search, has_residual
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.program import Program
-from solvers.gpu.planning import estimate, limits
-from solvers.gpu.planning.assembly import assemble
-from solvers.gpu.planning.copy_launches import clear_launch
-from solvers.gpu.planning.gemm_launches import gemm_launch
-from solvers.gpu.planning.instance import Instance, Tile
-from solvers.gpu.planning.routes import STAGINGS, Route, stage
-from solvers.gpu.planning.staging import Staging
 
 _TRAITS = {
     (precision, repeatable): mi.Traits(deterministic=repeatable, accuracy=accuracy, capturable=True)

@@ -3,7 +3,7 @@
 import miopen_py as mi
 from solvers.gpu.conv import tiles
 from solvers.gpu.conv.gemm import CkStyle, GemmSolver
-from solvers.gpu.planning.routes import is_1x1
+from solvers.gpu.conv.planning.routes import is_1x1
 
 
 class _Dynamic(GemmSolver):

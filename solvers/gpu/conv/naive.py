@@ -4,12 +4,12 @@ import math
 
 import miopen_py as mi
 from solvers.gpu.conv.base import GpuSolver
+from solvers.gpu.conv.kernels.memory import Layout
+from solvers.gpu.conv.kernels.naive import naive_data, naive_weights
+from solvers.gpu.conv.planning.arguments import epilogue_arguments, pointer
+from solvers.gpu.conv.planning.views import Conv, View, ceil_div
 from solvers.gpu.device.launch import Fixed, Integer, Launch
 from solvers.gpu.device.program import Program
-from solvers.gpu.kernels.memory import Layout
-from solvers.gpu.kernels.naive import naive_data, naive_weights
-from solvers.gpu.planning.arguments import epilogue_arguments, pointer
-from solvers.gpu.planning.views import Conv, View, ceil_div
 
 _LANES = 128
 _MOST_PROGRAMS = 1 << 20  # beyond this, each takes several turns

@@ -5,9 +5,9 @@ import math
 import miopen_py as mi
 from solvers.gpu.conv import tiles
 from solvers.gpu.conv.gemm import GemmSolver
+from solvers.gpu.conv.planning.instance import Tile
+from solvers.gpu.conv.planning.routes import Route
 from solvers.gpu.device.launch import ALIGNMENT
-from solvers.gpu.planning.instance import Tile
-from solvers.gpu.planning.routes import Route
 
 _MOST_FOLDED_CHANNELS = 8
 _WIDEST_FOLDED_FILTER = 32

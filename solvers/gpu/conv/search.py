@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import miopen_py as mi
+from solvers.gpu.conv.planning.boxes import box_pixels, choose_box
+from solvers.gpu.conv.planning.estimate import GemmEstimate, ideal_seconds
+from solvers.gpu.conv.planning.instance import Instance, Tile
+from solvers.gpu.conv.planning.routes import Route, is_1x1
+from solvers.gpu.conv.planning.shape import CACHE_LINE, GemmShape, gemm_shape
+from solvers.gpu.conv.planning.strips import strip_fault
+from solvers.gpu.conv.planning.views import PIXEL_VECTOR
 from solvers.gpu.conv.tiles import TileSet
 from solvers.gpu.device.hardware import Hardware
-from solvers.gpu.planning.boxes import box_pixels, choose_box
-from solvers.gpu.planning.estimate import GemmEstimate, ideal_seconds
-from solvers.gpu.planning.instance import Instance, Tile
-from solvers.gpu.planning.routes import Route, is_1x1
-from solvers.gpu.planning.shape import CACHE_LINE, GemmShape, gemm_shape
-from solvers.gpu.planning.strips import strip_fault
-from solvers.gpu.planning.views import PIXEL_VECTOR
 
 PRECISIONS = {"strict": "ieee", "standard": "tf32x3", "tf32": "tf32"}  # of fp32 products, by accuracy
 _SHORTEST_SLICE = 4  # steps

@@ -5,7 +5,7 @@ from functools import cache, partial
 import attrs
 
 import miopen_py as mi
-from solvers.gpu.planning.instance import Tile
+from solvers.gpu.conv.planning.instance import Tile
 
 gather = partial(Tile, "gather")
 box = partial(Tile, "box")

@@ -1,11 +1,11 @@
 """Fused problems through a solver that has no epilogue, such as the vendor's or a plug-in."""
 
 import miopen_py as mi
+from solvers.gpu.conv.planning import limits
+from solvers.gpu.conv.planning.copy_launches import copy_launch
+from solvers.gpu.conv.planning.staging import Copy
+from solvers.gpu.conv.planning.views import Conv
 from solvers.gpu.device.program import Program
-from solvers.gpu.planning import limits
-from solvers.gpu.planning.copy_launches import copy_launch
-from solvers.gpu.planning.staging import Copy
-from solvers.gpu.planning.views import Conv
 
 
 class GpuUnfused(mi.UnfusedSolver):

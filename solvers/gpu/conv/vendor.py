@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import miopen_py as mi
-from solvers.gpu.planning import estimate
+from solvers.gpu.conv.planning import estimate
 
 # An estimate that errs on the slow side: the library searches at its first call in every process.
 _ASSUMED_EFFICIENCY = 0.05

@@ -3,8 +3,8 @@
 import miopen_py as mi
 from solvers.gpu.conv import tiles
 from solvers.gpu.conv.gemm import CkStyle, GemmSolver
+from solvers.gpu.conv.planning.instance import Instance
 from solvers.gpu.conv.search import Conditions
-from solvers.gpu.planning.instance import Instance
 
 
 class _WeightGemm(GemmSolver):

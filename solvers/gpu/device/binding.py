@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from solvers.gpu.conv.kernels.epilogue import Epilogue
 from solvers.gpu.device import cuda_driver
 from solvers.gpu.device.launch import (
     BoundLaunch,
@@ -19,7 +20,6 @@ from solvers.gpu.device.launch import (
     map_leaves,
     with_scales,
 )
-from solvers.gpu.kernels.epilogue import Epilogue
 
 _SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters; ours leave them unused
 _SCALAR_TYPES = {"fp32": ctypes.c_float, "int32": ctypes.c_int32, "int64": ctypes.c_int64}

@@ -19,7 +19,7 @@ from solvers.gpu.device.launch import Kernel
 
 @cache
 def source_digest(folder: str) -> str:
-    """Of the Python files in one folder of this package."""
+    """Of the Python files in the folders of this package that match a pattern."""
     sources = sorted(Path(__file__).parent.parent.glob(f"{folder}/*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
@@ -55,7 +55,7 @@ class Build:
             self._target = GPUTarget("hip", hardware.architecture, hardware.warp_size)
             self._options.pop("maxnreg", None)
         # Triton's own hash of a function depends on which others the process has hashed before.
-        inputs = (triton.__version__, self._target, self._options, source_digest("kernels"), kernel)
+        inputs = (triton.__version__, self._target, self._options, source_digest("*/kernels"), kernel)
         self.name = f"{self.source.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}"
 
     def compile(self) -> Any:

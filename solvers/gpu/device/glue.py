@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import miopen_py as mi
-from solvers.gpu.planning.pooling import max_pool_launch
-from solvers.gpu.planning.views import Sides
+from solvers.gpu.conv.planning.views import Sides
+from solvers.gpu.ops.pooling import max_pool_launch
 
 if TYPE_CHECKING:
     from solvers.gpu.device.tensors import TensorRuntime

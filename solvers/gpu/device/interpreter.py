@@ -11,6 +11,7 @@ import torch
 from triton.language.semantic import TritonSemantic
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from solvers.gpu.conv.kernels.epilogue import Epilogue
 from solvers.gpu.device.launch import (
     BoundLaunch,
     Descriptor,
@@ -23,7 +24,6 @@ from solvers.gpu.device.launch import (
     with_scales,
 )
 from solvers.gpu.device.tensors import TORCH_TYPES, TensorRuntime
-from solvers.gpu.kernels.epilogue import Epilogue
 
 _INTERPRETING = threading.Lock()  # the interpreter keeps its state in globals
 

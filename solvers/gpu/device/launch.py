@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import triton.language as tl
 
-from solvers.gpu.kernels.epilogue import Epilogue
+from solvers.gpu.conv.kernels.epilogue import Epilogue
 
 _TRITON_TYPES = {"fp32": "fp32", "fp16": "fp16", "bf16": "bf16", "int8": "i8", "int32": "i32", "int64": "i64"}
 ALIGNMENT = 16  # bytes: of every buffer, and of the widest access

@@ -8,13 +8,13 @@ import torch
 import triton
 
 import miopen_py as mi
+from solvers.gpu.conv.planning.estimate import ideal_seconds
 from solvers.gpu.device.cache import KernelCache
 from solvers.gpu.device.card import CardRuntime
 from solvers.gpu.device.compiler import source_digest
 from solvers.gpu.device.hardware import H100, Hardware
 from solvers.gpu.device.interpreter import InterpreterRuntime
 from solvers.gpu.device.tensors import TensorRuntime
-from solvers.gpu.planning.estimate import ideal_seconds
 
 
 class GpuTarget(mi.Target):
@@ -55,7 +55,7 @@ class GpuTarget(mi.Target):
         return {
             "torch": str(torch.__version__),  # and with it the vendor's libraries
             "triton": triton.__version__,
-            "kernels": "".join(map(source_digest, ("conv", "embedding", "kernels", "planning"))),
+            "kernels": "".join(map(source_digest, ("conv/**", "embedding/**", "ops/**"))),
         }
 
     def ideal_ms(self, problem: mi.Problem) -> float:

@@ -5,21 +5,21 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import miopen_py as mi
+from solvers.gpu.conv.kernels.indexing import Divisor
+from solvers.gpu.conv.planning.views import ceil_div, next_power_of_two
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import BoundLaunch, Fixed, Integer, Launch, Pointer
 from solvers.gpu.embedding import calls
 from solvers.gpu.embedding.calls import Slot
+from solvers.gpu.embedding.kernels.bitonic import THREADS
+from solvers.gpu.embedding.kernels.gradients import Gradients
+from solvers.gpu.embedding.kernels.long_runs import prepare_long_runs, update_long_runs
+from solvers.gpu.embedding.kernels.optimizers import Optimizer
+from solvers.gpu.embedding.kernels.pooling import sample_weight_gradients
+from solvers.gpu.embedding.kernels.runs import list_runs
+from solvers.gpu.embedding.kernels.short_runs import update_short_runs
+from solvers.gpu.embedding.kernels.sort import rank_segments, sort_first_digit, sort_next_digit
 from solvers.gpu.embedding.workspace import Workspace, capacity_for
-from solvers.gpu.kernels.bitonic import THREADS
-from solvers.gpu.kernels.embedding_gradients import Gradients
-from solvers.gpu.kernels.embedding_long_runs import prepare_long_runs, update_long_runs
-from solvers.gpu.kernels.embedding_optimizers import Optimizer
-from solvers.gpu.kernels.embedding_pooling import sample_weight_gradients
-from solvers.gpu.kernels.embedding_runs import list_runs
-from solvers.gpu.kernels.embedding_short_runs import update_short_runs
-from solvers.gpu.kernels.embedding_sort import rank_segments, sort_first_digit, sort_next_digit
-from solvers.gpu.kernels.indexing import Divisor
-from solvers.gpu.planning.views import ceil_div, next_power_of_two
 
 MOST_INDICES = 2_000_000_000  # positions have 32 bits, and run a little past the last
 _WIDEST_BLOCK = 512  # columns

@@ -8,7 +8,7 @@ import numpy as np
 
 from solvers.gpu.device.launch import Integer, Launch, Pointer, Scalar
 from solvers.gpu.embedding.calls import INDEX_TYPES
-from solvers.gpu.kernels.embedding_bounds import flag_strays
+from solvers.gpu.embedding.kernels.bounds import flag_strays
 
 _SEGMENTS_PER_PROGRAM = 32  # each loops, so this only has to suit the usual lengths
 _FEWEST_PROGRAMS = 2

@@ -8,9 +8,9 @@ from enum import IntEnum
 import numpy as np
 
 import miopen_py as mi
+from solvers.gpu.conv.planning.views import round_up
 from solvers.gpu.device.launch import Fixed, Launch, Pointer, Scalar
-from solvers.gpu.kernels.embedding_tables import Features, Tables, record_addresses
-from solvers.gpu.planning.views import round_up
+from solvers.gpu.embedding.kernels.tables import Features, Tables, record_addresses
 
 INDEX_TYPES = {4: "int32", 8: "int64"}  # by item size
 COUNT, LR, EPS, WEIGHT_DECAY, SEED = itertools.starmap(

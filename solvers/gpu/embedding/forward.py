@@ -4,12 +4,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import miopen_py as mi
+from solvers.gpu.conv.planning.views import ceil_div
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import BoundLaunch, Launch, Pointer
 from solvers.gpu.embedding import calls
 from solvers.gpu.embedding.calls import Slot
-from solvers.gpu.kernels.embedding_pooling import pool_bags
-from solvers.gpu.planning.views import ceil_div
+from solvers.gpu.embedding.kernels.pooling import pool_bags
 
 _WARPS = 2
 

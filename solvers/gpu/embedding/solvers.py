@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 import miopen_py as mi
+from solvers.gpu.conv.planning import estimate
+from solvers.gpu.conv.planning.views import ceil_div, next_power_of_two
 from solvers.gpu.embedding import forward
 from solvers.gpu.embedding.backward import Backward, Update
 from solvers.gpu.embedding.calls import vector_of
 from solvers.gpu.embedding.forward import Forward, Pooling
-from solvers.gpu.planning import estimate
-from solvers.gpu.planning.views import ceil_div, next_power_of_two
 
 _SPECIALISED_DIMS = (64, 128, 192, 256)
 _MOST_LANES = 32

@@ -1,13 +1,13 @@
 """Where the backward pass keeps its lists. All but the tables' addresses grow with the indices."""
 
 import miopen_py as mi
+from solvers.gpu.conv.planning.views import ceil_div, round_up
 from solvers.gpu.device.launch import Fixed
 from solvers.gpu.embedding import calls
-from solvers.gpu.kernels.bitonic import TILE
-from solvers.gpu.kernels.embedding_long_runs import Chunks
-from solvers.gpu.kernels.embedding_runs import LONG, Runs
-from solvers.gpu.kernels.embedding_sort import Segments, Terms
-from solvers.gpu.planning.views import ceil_div, round_up
+from solvers.gpu.embedding.kernels.bitonic import TILE
+from solvers.gpu.embedding.kernels.long_runs import Chunks
+from solvers.gpu.embedding.kernels.runs import LONG, Runs
+from solvers.gpu.embedding.kernels.sort import Segments, Terms
 
 _CHUNK = 256  # terms
 _WIDEST_DIGIT = 9  # bits

@@ -121,10 +121,10 @@ def test_a_dropped_connection_is_made_again_unnoticed(postgres):
 def test_the_longest_key_fits_the_index_and_a_longer_one_holds_back_nothing(postgres):
     key = random.Random(0).randbytes(LONGEST_SLOT).hex()[: LONGEST_SLOT - len("S{}")]  # incompressible
     trial = Trial(Hardware("h"), key, "S", {}, Outcome.CRASHED, detail="\0 and \udc80")
-    with toys.handle(db=postgres.url) as handle, handle._store.user_database() as database:
+    with toys.handle(db=postgres.url) as handle, handle.engine.store.user_database() as database:
         with pytest.warns(mi.DatabaseWarning, match="memory only: .* more than 2600 bytes"):
-            handle._store.save(attrs.evolve(trial, solver="SS"))
-        handle._store.save(trial)
+            handle.engine.store.save(attrs.evolve(trial, solver="SS"))
+        handle.engine.store.save(trial)
         assert database.trials(trial.hardware, key) == [attrs.evolve(trial, detail="  and ?")]
 
 

@@ -186,9 +186,9 @@ def test_a_result_that_no_database_takes_holds_back_no_other(key, db):
     with pytest.warns(mi.DatabaseWarning, match="kept in memory only: its key"):
         toys.record(handle, SimpleNamespace(key=key), ("Unknown", 1.0))
     with warnings.catch_warnings(action="error"):
-        assert handle._store.trials(key) == {}
+        assert handle.engine.store.trials(key) == {}
         toys.record(handle, Axpy(2), ("Unknown", 1.0))
-    assert handle._store.record(key).key == key
+    assert handle.engine.store.record(key).key == key
     assert mi.find_convolution(Axpy(2), handle.replace()).source == "find-db"
 
 
@@ -200,7 +200,7 @@ def test_naming_a_file_as_the_system_db_keeps_a_writers_lock_on_it(db):
         except sqlite3.OperationalError as error:
             print(error)
     """
-    with toys.handle(db=db)._store.user_database() as database, database.transaction():
+    with toys.handle(db=db).engine.store.user_database() as database, database.transaction():
         toys.handle(system_db=db)
         assert processes.run(intrude, arguments=[db]) == "database is locked\n"
 
@@ -224,7 +224,9 @@ def test_an_interrupted_write_is_named_to_those_who_cannot_undo_it(db):
 def test_damage_that_tuning_would_not_replace_spoils_no_hit(db):
     handle = toys.handle(Fast, Unknown, db=db)
     toys.record(toys.handle(db=db, target=toys.ToyTarget(units=8)), Axpy(), ("Fast", 1.0))
-    handle._store.save(Trial(handle._store.hardware, Axpy().key, "Uninstalled", {}, Outcome.CRASHED))
+    handle.engine.store.save(
+        Trial(handle.engine.store.hardware, Axpy().key, "Uninstalled", {}, Outcome.CRASHED)
+    )
     sql(db, "UPDATE finddb_records SET published_at = 'never' WHERE target_id = 2")
     sql(db, "UPDATE finddb_trials SET versions = '{'")
     assert mi.find_convolution(Axpy(), handle).solver == "Unknown"

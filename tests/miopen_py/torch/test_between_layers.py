@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import miopen_py as mi
+from miopen_py.dbtools.bundle import bundle
 from miopen_py.torch import optimize
-from miopen_py.upkeep.bundle import bundle
 from torch_models import DEVICES, Net, assert_same_results, image, norm, traces_of
 
 

@@ -349,7 +349,7 @@ def test_tuning_covers_exactly_what_is_then_looked_up(training, tmp_path):
     fast = optimize(model, handle)
     assert [report.problem for report in fast.tune(image())] == listed
     assert "CpuVendor" in {
-        trial.solver for problem in listed for trial in handle._store.trials(problem.key).values()
+        trial.solver for problem in listed for trial in handle.engine.store.trials(problem.key).values()
     }
     with torch.set_grad_enabled(training):
         y = fast(image())

@@ -66,7 +66,7 @@ def test_sixteen_writers_lose_nothing(kind, tmp_path, request):
             together.wait()
             for index in range(10):
                 facts = ("shared", str(writer), {"index": index}, Outcome.PASSED, 1.0)
-                handle._store.save(Trial(handle._store.hardware, *facts))
+                handle.engine.store.save(Trial(handle.engine.store.hardware, *facts))
                 toys.record(handle, problem := toys.Axpy(100 * writer + index), ("Any", 1.0))
                 assert mi.find_convolution(problem, handle).source == "find-db"
 
@@ -78,7 +78,7 @@ def test_sixteen_writers_lose_nothing(kind, tmp_path, request):
         assert not any(writer.exitcode for writer in writers)
     """
     processes.run(script, arguments=[db])
-    with toys.handle(db=db)._store.user_database() as database:
+    with toys.handle(db=db).engine.store.user_database() as database:
         (summary,) = database.summary()
     assert (summary.records, summary.trials["passed"]) == (160, 160)
 

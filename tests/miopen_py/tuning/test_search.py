@@ -74,7 +74,7 @@ def test_a_record_keeps_slower_configs_that_pass_other_filters(db):
     configs = [{"ms": 1, "workspace": 99}, {"ms": 2, "atomic": True}, {"ms": 3}, {"ms": 4}]
     handle = toys.handle(solver("Split", 1.0, configs=configs), db=db)
     mi.tune(PROBLEM, handle)
-    assert [entry.time_ms for entry in handle._store.record(PROBLEM.key).entries] == [1, 2, 3]
+    assert [entry.time_ms for entry in handle.engine.store.record(PROBLEM.key).entries] == [1, 2, 3]
     assert mi.find_convolution(PROBLEM, handle.replace(workspace_limit=0)).time_ms == 2
     assert mi.find_convolution(PROBLEM, handle.replace(workspace_limit=0, deterministic=True)).time_ms == 3
 

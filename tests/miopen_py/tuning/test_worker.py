@@ -46,7 +46,7 @@ def test_a_stopped_tuner_keeps_finished_trials_and_leaves_no_worker(how, tmp_pat
     wait_for(lambda: is_gone(int(marker.read_text())))
 
     handle = toys.handle(type("InMain", (toys.solver("Base", 0.9),), {}), db=db)
-    assert [trial.solver for trial in handle._store.trials(toys.Axpy().key).values()] == ["InMain"]
+    assert [trial.solver for trial in handle.engine.store.trials(toys.Axpy().key).values()] == ["InMain"]
     assert mi.find_convolution(toys.Axpy(), handle).source == "wti"
 
 
@@ -58,7 +58,7 @@ def test_a_forked_child_does_not_keep_a_killed_parents_worker_alive():
         if os.fork() == 0:
             sys.stdin.read()
             os._exit(0)
-        print(handle._worker._process.child.pid, flush=True)
+        print(handle.engine.worker._process.child.pid, flush=True)
         time.sleep(3600)
     """
     with processes.start(script, stdin=subprocess.PIPE) as parent:  # the child lives until stdin closes

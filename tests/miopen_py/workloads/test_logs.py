@@ -127,7 +127,7 @@ def test_a_truncated_archive_gives_what_it_has(tmp_path):
 
 
 def test_an_input_with_no_line_end_is_given_up(monkeypatch):
-    monkeypatch.setattr("miopen_py.files.reading.LONGEST_SKIPPED_LINE", 10**6)
+    monkeypatch.setattr("miopen_py.io.reading.LONGEST_SKIPPED_LINE", 10**6)
     with pytest.raises(mi.BadProblem, match="has no end"):
         mi.load_workload("/dev/zero")
 

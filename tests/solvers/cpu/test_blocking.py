@@ -3,9 +3,9 @@
 import pytest
 
 import miopen_py as mi
-from solvers.cpu.conv import implicit_gemm
+from solvers.cpu.conv.gemm import implicit_gemm
 from solvers.cpu.conv.layer import layer_of
-from solvers.cpu.kernels.multiply import TileShape
+from solvers.cpu.micro.multiply import TileShape
 
 
 def blocking(bench, **shape):

@@ -7,8 +7,8 @@ import pytest
 
 import miopen_py as mi
 from solvers import cpu
-from solvers.cpu.conv import cook_toom
 from solvers.cpu.conv.layer import layer_of, trimmed_layer_of
+from solvers.cpu.conv.winograd import cook_toom
 
 DIRECTIONS = ("fwd", "bwd", "wrw")
 LAYOUTS = ("NCHW", "NHWC")

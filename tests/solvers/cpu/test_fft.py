@@ -7,7 +7,7 @@ import pytest
 
 import miopen_py as mi
 from miopen_py.testing import assert_picks
-from solvers.cpu.conv.fft_plan import tiles_of
+from solvers.cpu.conv.fft.planning import tiles_of
 
 LAYOUTS = ("NCHW", "NHWC")
 DIRECTIONS = ("fwd", "bwd", "wrw")

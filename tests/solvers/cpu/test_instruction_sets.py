@@ -5,10 +5,10 @@ import re
 import pytest
 
 import miopen_py as mi
-from solvers.cpu.conv.winograd import CpuWinograd
+from solvers.cpu.conv.winograd.solver import CpuWinograd
 from solvers.cpu.jit import compiler
 from solvers.cpu.jit.isa import AVX2, AVX512, NEON, SSE2, host_isa
-from solvers.cpu.kernels.multiply import multiply_routine, tile_for
+from solvers.cpu.micro.multiply import multiply_routine, tile_for
 
 FMA = {
     "avx2": r"vfmadd\d+ps\s+%ymm",

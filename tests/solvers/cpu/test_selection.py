@@ -7,7 +7,8 @@ import miopen_py as mi
 import processes
 from miopen_py.testing import assert_picks
 from solvers import cpu
-from solvers.cpu.conv import costs, implicit_gemm, pointwise
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.gemm import implicit_gemm, pointwise
 from solvers.cpu.conv.layer import layer_of
 
 LARGE_3X3 = mi.ConvProblem(n=8, c=128, k=128, size=(28, 28), filter=3, pad=1)

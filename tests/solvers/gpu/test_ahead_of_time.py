@@ -8,11 +8,11 @@ import gpu_cases
 import miopen_py as mi
 from gpu_features import FEATURES
 from solvers.gpu.conv import configs
+from solvers.gpu.conv.planning import limits
 from solvers.gpu.device import binding, cuda_driver
 from solvers.gpu.device.compiler import Build
 from solvers.gpu.device.hardware import H100
-from solvers.gpu.planning import limits
-from solvers.gpu.planning.pooling import max_pool_launch
+from solvers.gpu.ops.pooling import max_pool_launch
 
 # One of each kernel. AMD cards are never given boxes, but those must compile all the same.
 FOR_AMD = [

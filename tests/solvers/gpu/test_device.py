@@ -13,12 +13,12 @@ import gpu_cases
 import miopen_py as mi
 import processes
 from gpu_features import FEATURES
+from solvers.gpu.conv.kernels.indexing import Divisor
 from solvers.gpu.device.cache import KernelCache
 from solvers.gpu.device.compile_pool import fill_cache
 from solvers.gpu.device.compiler import Build
 from solvers.gpu.device.hardware import H100
 from solvers.gpu.device.interpreter import InterpreterRuntime
-from solvers.gpu.kernels.indexing import Divisor
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
@@ -46,7 +46,7 @@ def test_kernels_compile_without_a_home(tmp_path):
     script = """
         from solvers.gpu.device.compiler import Build
         from solvers.gpu.device.hardware import H100
-        from solvers.gpu.planning.pooling import max_pool_launch
+        from solvers.gpu.ops.pooling import max_pool_launch
         launch = max_pool_launch("fp16", (1, 2, 2, 8), (1, 1), (2, 2), (2, 2), (0, 0))
         print(Build(launch.kernel, H100).compile().kernel[1:4].decode())
     """

@@ -9,9 +9,9 @@ import miopen_py as mi
 from benchmarks.cpu_unseen import random_layer
 from gpu_cases import MI300X, RTX_3090, imaginary
 from miopen_py.testing import assert_picks
+from solvers.gpu.conv.planning.routes import Route, stage
+from solvers.gpu.conv.planning.shape import gemm_shape
 from solvers.gpu.device.hardware import H100
-from solvers.gpu.planning.routes import Route, stage
-from solvers.gpu.planning.shape import gemm_shape
 
 NETWORKS = ["resnet50", "resnext50", "mobilenetv2", "vgg16", "unet", "resnet3d", "audio"]
 SLOW = {"GpuNaive", "GpuVendor"}

@@ -1,1 +1,0 @@
-"""Reads and writes users' files, whatever they hold."""

@@ -1,0 +1,1 @@
+"""Tuning on several devices of this machine, or on a cluster."""

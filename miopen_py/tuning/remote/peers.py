@@ -1,0 +1,54 @@
+"""Spreads problems over the identical devices of this machine, a thread and a worker process for each."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from miopen_py.contracts.problem import Problem
+from miopen_py.handle import Handle
+from miopen_py.tuning.limits import Limits
+from miopen_py.tuning.remote.device_tuner import Assignment, Finished, Station
+from miopen_py.tuning.trials import Result
+
+
+def spread(handle: Handle, problems: Sequence[Problem], limits: Limits) -> Iterator[Result | Finished]:
+    waiting = deque(Assignment.of(handle, problem, [handle.engine.store.hardware]) for problem in problems)
+    peers = handle.target.peers[: len(problems)]
+    stations = [Station({**handle.engine.arguments, "target": peer}, limits) for peer in peers]
+    events: queue.SimpleQueue[Result | Finished | BaseException] = queue.SimpleQueue()
+
+    def work(station: Station) -> None:
+        try:
+            while (assignment := _take(waiting)) is not None:
+                events.put(station.tune(assignment, events.put))
+        except BaseException as error:
+            events.put(error)
+        finally:
+            station.handle.close()
+
+    threads = [threading.Thread(target=work, args=[station], daemon=True) for station in stations]
+    try:
+        for thread in threads:
+            thread.start()
+        left = len(problems)
+        while left:
+            if isinstance(event := events.get(), BaseException):
+                raise event
+            left -= isinstance(event, Finished)
+            yield event
+    finally:
+        waiting.clear()
+        for station in stations:
+            station.handle.engine.worker.abandon()
+        for thread in threads:
+            thread.join()
+
+
+def _take(waiting: deque[Assignment]) -> Assignment | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

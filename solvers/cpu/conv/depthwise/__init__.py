@@ -1,0 +1,1 @@
+"""Depthwise layers and other narrow groups, in every direction."""

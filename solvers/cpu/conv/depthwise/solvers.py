@@ -1,0 +1,124 @@
+"""Depthwise convolutions, with any channel multiplier, and those of other narrow groups."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import miopen_py as mi
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, validity
+from solvers.cpu.conv.blocking import LARGEST_PIECE_BYTES
+from solvers.cpu.conv.depthwise import forward_plan, gradient_plan, rows_plan
+from solvers.cpu.conv.depthwise.form import Form
+from solvers.cpu.conv.layer import layer_of
+from solvers.cpu.conv.wrw import split_k
+
+_WIDEST_GROUP = 16
+_MOST_GROUP_WEIGHTS = 1 << 16
+_HOPELESS = 2.0  # times the best estimate
+
+_NEEDS_GROUPS = mi.Refusal("needs more than one group, or a single channel and filter")
+_NEEDS_NARROW_GROUPS = mi.Refusal(f"needs at most {_WIDEST_GROUP} channels or filters in a group")
+
+
+class _NarrowGroupSolver(CpuConvSolver):
+    algorithm = "depthwise"
+
+    def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
+        return costs.wti(ctx, problem, min(_choices(problem, ctx.target.lanes).values()))
+
+
+class CpuDepthwise(_NarrowGroupSolver):
+    """Forward and backward data. Config: what the `vectors` run along. See `Form` and `depthwise_rows`."""
+
+    def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        refusal = float_data_refusal(problem)
+        return _applicability(ctx, problem) if refusal is None else refusal
+
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        return ({"vectors": vectors} for vectors in _choices(problem, ctx.target.lanes))
+
+    def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        return validity(config, vectors=_possible(problem, ctx.target.lanes))
+
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        if config["vectors"] == "pixels":
+            return rows_plan.plan(ctx, layer_of(problem))
+        return forward_plan.plan(ctx, _form(problem, config["vectors"], ctx.target.lanes))
+
+
+class CpuDepthwiseWrw(_NarrowGroupSolver):
+    """Backward weights. Config: what the `vectors` run along, and `split_k`."""
+
+    def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        return _applicability(ctx, problem) if problem.direction == "wrw" else split_k.NEEDS_WRW
+
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        lanes = ctx.target.lanes
+        defaults = (
+            {"vectors": each, "split_k": gradient_plan.cut_of(ctx, _form(problem, each, lanes)).split_k}
+            for each in _choices(problem, lanes)
+        )
+        return split_k.with_other_splits(problem, defaults)
+
+    def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        return split_k.validity(problem, config, vectors=_possible(problem, ctx.target.lanes))
+
+    def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
+        return split_k.partials_bytes(layer_of(problem), config["split_k"])
+
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
+        form = _form(problem, config["vectors"], ctx.target.lanes)
+        return gradient_plan.plan(ctx, form, config["split_k"])
+
+
+def _form(problem: mi.ConvProblem, vectors: str, lanes: int) -> Form:
+    is_gradient = problem.direction == "wrw"
+    return Form(
+        split_k.gradient_layer(problem) if is_gradient else layer_of(problem), vectors, lanes, is_gradient
+    )
+
+
+def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+    if problem.groups == 1 and problem.c * problem.k > 1:
+        return _NEEDS_GROUPS
+    if min(problem.c, problem.k) > _WIDEST_GROUP * problem.groups:
+        return _NEEDS_NARROW_GROUPS
+    if layer_of(problem).weights.group > _MOST_GROUP_WEIGHTS:
+        return mi.Refusal(f"needs at most {_MOST_GROUP_WEIGHTS} weights in a group")
+    if not _possible(problem, ctx.target.lanes):
+        return mi.Refusal("the dilated filter, or the stride, covers too much to stage")
+    return True
+
+
+@functools.lru_cache(maxsize=256)
+def _possible(problem: mi.ConvProblem, lanes: int) -> list[str]:
+    """The choices of `vectors` that suit the groups, and fit in scratch."""
+    layer, is_gradient = layer_of(problem), problem.direction == "wrw"
+    divides_vector = 1 < layer.channels == layer.filters < lanes and lanes % layer.filters == 0
+    suited = {
+        "groups": layer.filters < lanes,
+        "filters": layer.filters > 1,
+        "channels": divides_vector and not is_gradient,
+    }
+    forms = [
+        vectors
+        for vectors, suits in suited.items()
+        if suits and _form(problem, vectors, lanes).smallest_box_bytes <= LARGEST_PIECE_BYTES // 2
+    ]
+    return [*forms, "pixels"] if not is_gradient and rows_plan.suits(layer) else forms
+
+
+@functools.lru_cache(maxsize=256)
+def _choices(problem: mi.ConvProblem, lanes: int) -> dict[str, float]:
+    """The cycles of each choice of `vectors` that can win, fewest first."""
+    layer = layer_of(problem)
+    cycles = {
+        vectors: rows_plan.cycles(layer, lanes)
+        if vectors == "pixels"
+        else _form(problem, vectors, lanes).cycles
+        for vectors in _possible(problem, lanes)
+    }
+    ranked = sorted(cycles.items(), key=lambda choice: choice[1])
+    return {vectors: each for vectors, each in ranked if each <= _HOPELESS * ranked[0][1]}

@@ -1,0 +1,1 @@
+"""Forward and backward data as a matrix product, implicit or explicit."""

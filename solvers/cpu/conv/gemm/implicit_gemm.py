@@ -1,0 +1,225 @@
+"""Plans and costs of the implicit GEMM, which the direct, 1x1 and instance solvers all run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import miopen_py as mi
+from solvers.cpu.conv import blocking as cut
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.blocking import Blocking
+from solvers.cpu.conv.gemm import direct_kernel
+from solvers.cpu.conv.layer import Layer, layer_of, trimmed_layer_of
+from solvers.cpu.conv.nest import Algorithm, blocked_plan
+from solvers.cpu.conv.regions import stretches
+from solvers.cpu.conv.shape import shape_of
+from solvers.cpu.conv.tensors import Axes
+from solvers.cpu.jit.records import Table, leaves
+from solvers.cpu.micro.multiply import TileShape, multiply_routine, tile_for
+from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up, useful_threads, wanted_tasks
+
+_DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the L1 cache
+# Shares of the L2 cache, in elements.
+_WEIGHTS_PIECE = 48 << 10
+_INPUT_PIECE = 48 << 10
+_SUMS = 32 << 10
+
+_SHORT_SUM = 64
+_MOST_ROWS = 768
+_FEWEST_ROWS = 48
+_MOST_TAPS = 1 << 16
+
+
+def applicability(problem: mi.ConvProblem) -> bool | mi.Refusal:
+    if math.prod(problem.filter) * math.prod(problem.dilation) * math.prod(problem.stride) <= _MOST_TAPS:
+        return True  # within both limits, whatever the layer
+    layer = layer_of(problem) if problem.direction == "wrw" else trimmed_layer_of(problem)
+    shape = shape_of(layer)
+    if max(layer.taps, shape.outputs_per_cell) > _MOST_TAPS:
+        return mi.Refusal(f"needs a filter and a stride of at most {_MOST_TAPS} elements")
+    window = math.prod(along.span for along in shape.cells) * min(layer.channels, LINE)
+    if not shape.reads_in_place and 4 * window > cut.LARGEST_PIECE_BYTES:
+        return mi.Refusal("the dilated filter covers too much input to stage")
+    return True
+
+
+def sharings(layer: Layer) -> tuple[str, ...]:
+    """The choices of `Blocking.shared` that can win, best first."""
+    shape = shape_of(layer)
+    depth = layer.taps * layer.channels // layer.fold
+    # Every image of an exchanged layer reads the same input: the convolution's weights.
+    is_reread = layer.is_exchanged and layer.groups > 1 and shape.inputs * depth > _INPUT_PIECE
+    if 2 * layer.filters * min(depth, _DEPTH) <= 3 * _WEIGHTS_PIECE and not is_reread:
+        return ("none",)
+    if shape.reads_in_place:
+        return ("none",) if layer.is_exchanged else ("none", "weights")
+    if layer.is_exchanged or shape.inputs < layer.taps * layer.filters:
+        return ("input", "none")
+    return ("weights", "none")
+
+
+def cycles(layer: Layer, lanes: int) -> float:
+    shape = shape_of(layer)
+    staged = 0 if shape.reads_in_place else shape.inputs * (1 if layer.taps == 1 else 1.3)  # windows overlap
+    each = costs.gemm(
+        lanes,
+        rows=shape.cell_count,
+        channels=layer.channels,
+        filters=layer.filters,
+        taps=layer.taps,
+        share=shape.share_left,
+        runs=layer.taps / (layer.axes[-1].taps if layer.channels < lanes else 1),
+        phases=shape.outputs_per_cell,
+        packing=costs.move(1, layer.weights.filter == 1),
+        staging=costs.move(staged / (layer.groups if layer.is_exchanged else 1), layer.input.channel == 1),
+        scattering=0 if layer.has_native_output else costs.move(1, layer.output.channel == 1),
+    )
+    return layer.groups * (each + costs.picking(layer))
+
+
+def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> Blocking:
+    shape, lanes = shape_of(layer), ctx.target.lanes
+    width, work = tile.vectors * lanes, cycles(layer, lanes)
+    threads = useful_threads(ctx, work)
+    tasks = ceil_div(wanted_tasks(threads, work), layer.groups)
+
+    chunk = _chunk(layer)
+    depth = ceil_div(chunk, layer.fold)
+    block = _WEIGHTS_PIECE // (_usual_taps(layer) * depth)
+    # A single block reads the input only once, which is worth exceeding the share for.
+    block = layer.filters if 2 * layer.filters <= 3 * block else even_size(layer.filters, block, width)
+    box = _box(layer, chunk, block, tasks, threads, lanes)
+
+    # Narrower blocks make up for boxes that are too few, or larger than was asked for.
+    largest = ceil_div(layer.filters, max(tasks // cut.count_boxes(shape.cells, box), 1))
+    if not layer.has_native_output:
+        largest = min(largest, 2 * _SUMS // (math.prod(box) * shape.outputs_per_cell))
+    block = even_size(layer.filters, min(block, round_up(largest, width)), width)
+
+    input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
+    weights_bytes = 4 * round_up(round_up(block, width) * layer.taps * depth, LINE)
+    return Blocking(layer, shape.cells, box, block, chunk, shared, input_bytes, weights_bytes, threads)
+
+
+def _usual_taps(layer: Layer) -> int:
+    """Those that an output sums on average."""
+    return max(round(layer.taps * shape_of(layer).share_left), 1)
+
+
+def _chunk(layer: Layer) -> int:
+    shape = shape_of(layer)
+    largest = _DEPTH * shape.outputs_per_cell // _usual_taps(layer) * layer.fold
+    if not shape.reads_in_place:
+        largest = min(largest, 4 * _INPUT_PIECE // math.prod(along.span for along in shape.cells))
+    return even_size(layer.channels, largest, LINE * layer.fold)
+
+
+def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: int) -> Axes:
+    shape = shape_of(layer)
+    rows = min(_MOST_ROWS, shape.cell_count * ceil_div(layer.filters, block) // tasks)
+    if not shape.reads_in_place:
+        inputs_per_cell = math.prod(along.in_advance for along in shape.cells)
+        rows = min(rows, _INPUT_PIECE // (ceil_div(chunk, layer.fold) * inputs_per_cell))
+    if not layer.has_native_output or chunk < layer.channels:  # sums are read again
+        rows = min(rows, _SUMS // (block * shape.outputs_per_cell))
+    rows = max(rows, _FEWEST_ROWS)
+    while True:  # only a very large stride or dilation needs a second round
+        box = cut.balanced_box(shape.cells, rows, layer.groups * ceil_div(layer.filters, block), threads)
+        input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
+        sums_bytes = 0 if layer.has_native_output else _sums(layer, box, LINE, lanes)[1]
+        if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
+            return box
+        rows //= 2
+
+
+def workspace_bytes(ctx: mi.Context, layer: Layer, shared: str) -> int:
+    if shared == "none":
+        return 0
+    return blocking_of(ctx, layer, tile_for(ctx.target.isa, layer.filters), shared).workspace_bytes
+
+
+def plan(ctx: mi.Context, layer: Layer, shared: str) -> mi.Plan:
+    tile = tile_for(ctx.target.isa, layer.filters)
+    blocking = blocking_of(ctx, layer, tile, shared)
+    return blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
+
+
+def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
+    layer, box, shape = blocking.layer, blocking.box, shape_of(blocking.layer)
+    width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
+    if shape.reads_in_place:
+        window_stride = Axes.of(axis.in_stride for axis in layer.axes)
+    else:
+        window_stride = _window(layer, box, blocking.chunk, lanes)[0]
+    sums_stride, sums_bytes = (
+        (None, 0) if layer.has_native_output else _sums(layer, box, blocking.block, lanes)
+    )
+    w = layer.axes[-1]
+    taps_touch = blocking.chunks == 1 and window_stride.w == depth and w.dilation == 1 and not w.backward
+    joined = w.taps if taps_touch and not shape.skips_padding else 1
+    regions, taps = _tap_tables(layer, window_stride, depth * width, joined)
+    scratch = Scratch()
+    fusion = layer.fusion if layer.has_native_output else None  # applied by the microkernel
+    parameters = direct_kernel.Direct(
+        source=layer.source(shape.cells, window_stride),
+        result=(layer._replace(fusion=None) if fusion else layer).result(shape.cells, sums_stride),
+        weights=layer.packed_weights(width, layer.taps * depth * width, depth * width),
+        reads_in_place=shape.reads_in_place,
+        region_count=len(regions),
+        regions=Table(leaves(tuple(regions))),
+        taps=taps,
+        joined_taps=joined,
+        multiply=multiply_routine(tile, layer.accumulator, fusion=fusion, bias_by_row=layer.is_exchanged),
+        prefetch_lead=_prefetch_lead(layer, tile),
+        a_rows_at=scratch.take(8 * math.prod(box)),
+        c_rows_at=scratch.take(8 * math.prod(box)),
+        sums_at=scratch.take(sums_bytes),
+    )
+    return Algorithm(
+        direct_kernel.STAGE_INPUT,
+        direct_kernel.PACK_WEIGHTS,
+        direct_kernel.MULTIPLY,
+        parameters,
+        scratch.nbytes,
+    )
+
+
+def _prefetch_lead(layer: Layer, tile: TileShape) -> int:
+    """A short sum prefetches the output of the tile below."""
+    if not layer.has_native_output or layer.taps * layer.channels > _SHORT_SUM:
+        return 0
+    w = layer.axes[-1]
+    return tile.rows * w.out_advance * w.out_stride
+
+
+def _window(layer: Layer, box: Axes, chunk: int, lanes: int) -> tuple[Axes, int]:
+    """Fewer channels than a vector lie densely, so that a row of taps is one run of the sum."""
+    depth = ceil_div(chunk, layer.fold)
+    extent = [along.inputs(side) for along, side in zip(shape_of(layer).cells, box, strict=True)]
+    return cut.dense_strides(extent, depth if depth < lanes else cut.pitch(depth, lanes))
+
+
+def _sums(layer: Layer, box: Axes, block: int, lanes: int) -> tuple[Axes, int]:
+    extent = [along.out_advance * side for along, side in zip(shape_of(layer).cells, box, strict=True)]
+    return cut.dense_strides(extent, cut.pitch(block, lanes))
+
+
+def _tap_tables(
+    layer: Layer, window_stride: Axes, packed_tap_stride: int, joined: int
+) -> tuple[list[direct_kernel.Region], Table]:
+    regions: list[direct_kernel.Region] = []
+    taps: list[int] = []
+    skips_padding = shape_of(layer).skips_padding
+    for along_axes in itertools.product(*(stretches(axis, skips_padding) for axis in layer.axes)):
+        place, first, stop, per_axis = zip(*along_axes, strict=True)
+        first_tap = len(taps) // 2
+        for each in itertools.product(*per_axis[:-1], per_axis[-1][::joined]):
+            position, tap = zip(*each, strict=True)
+            number = 0
+            for index, axis in zip(tap, layer.axes, strict=True):
+                number = number * axis.taps + index
+            taps += (window_stride.dot(Axes(*position)), number * packed_tap_stride)
+        count = len(taps) // 2 - first_tap
+        regions.append(direct_kernel.Region(Axes(*place), Axes(*first), Axes(*stop), first_tap, count))
+    return regions, Table(taps)

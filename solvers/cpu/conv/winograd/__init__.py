@@ -1,0 +1,1 @@
+"""Forward and backward data by Winograd's minimal filtering."""

@@ -1,0 +1,140 @@
+"""Which Winograd tiles a layer can take, and what each would cost."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.cpu.conv import costs
+from solvers.cpu.conv.layer import Axis, Layer
+from solvers.cpu.conv.winograd.cook_toom import scheme
+from solvers.cpu.conv.winograd.planning import interleaving
+from solvers.cpu.sizing import ceil_div
+
+_MOST_MAGNIFICATION = 125.0  # with short sums, leaves errors near a third of fp32's bound
+_MOST_PRODUCTS = 32  # along one axis
+_MOST_PLANES = 225
+_CROWDED_PLANES = 81  # by then, planes are outside the L2 cache anyway
+_MOST_STRIDE = 8
+_CELL_PRODUCTS = 9000  # of all its tiles; a larger cell leaves scratch for only a few filters at a time
+_MOST_TILES_PER_CELL = 1024
+_MOST_D_TAPS = 15
+
+_NEEDS_TAPS = mi.Refusal("needs a filter larger than 1x1")
+_NEEDS_CHANNELS = mi.Refusal("needs at least 4 channels and filters in a group")
+
+
+class Side(NamedTuple):
+    """One axis under one tile."""
+
+    tile: int
+    tiles: int
+    products: int
+    magnification: float
+
+
+Pair = tuple[Side, Side]  # along h and w
+
+
+class Estimate(NamedTuple):
+    cycles: float
+    tile_h: int
+    tile_w: int
+    shared: str
+    prepares: bool  # whether reading transformed weights beats transforming them again
+
+
+def shape_refusal(problem: mi.ConvProblem, layer_of: Callable[[mi.ConvProblem], Layer]) -> mi.Refusal | None:
+    if max(problem.filter) == 1 or (layer := layer_of(problem)).taps == 1:
+        return _NEEDS_TAPS
+    if layer.groups > 1 and min(layer.channels, layer.filters) < 4:
+        return _NEEDS_CHANNELS
+    _, d, h, w = layer.axes
+    if not _sums_directly(d):
+        return mi.Refusal(f"along the depth, needs at most {_MOST_D_TAPS} taps and, backward, a stride of 1")
+    for axis in (h, w):
+        if axis.stride > 1 and (interleaving(axis) > 1 or axis.stride > min(axis.out_size, _MOST_STRIDE)):
+            return mi.Refusal("a stride must be small, and cannot be combined with a dilation")
+    if interleaving(h) * interleaving(w) > _MOST_TILES_PER_CELL:
+        return mi.Refusal(f"needs dilations whose product is at most {_MOST_TILES_PER_CELL}")
+    return None
+
+
+def summed_along_h(layer: Layer) -> Layer | None:
+    """A 2D layer with h in the place of d, so that only w is transformed.
+
+    That saves fewer products, but makes far fewer planes of the input and of the weights.
+    """
+    n, d, h, w = layer.axes
+    if n.out_size > 1 or not d.is_plain or min(h.taps, w.taps) == 1 or not _sums_directly(h):
+        return None
+    return layer._replace(axes=(d, h, n, w))
+
+
+def _sums_directly(axis: Axis) -> bool:
+    return axis.taps <= _MOST_D_TAPS and not (axis.backward and axis.stride > 1)
+
+
+def sides(axis: Axis, tiles: tuple[int, ...]) -> list[Side]:
+    cells, spread = ceil_div(axis.out_size, axis.out_advance), interleaving(axis)
+    return [
+        Side(tile, ceil_div(cells, tile * spread) * spread, count, error)
+        for tile, count, error in _schemes(axis.taps, axis.stride, tiles)
+    ]
+
+
+@functools.lru_cache(maxsize=256)
+def _schemes(taps: int, stride: int, tiles: tuple[int, ...]) -> list[tuple[int, int, float]]:
+    schemes = [(tile, *scheme(taps, stride, tile)) for tile in (tiles if taps > stride else (1,))]
+    return [each for each in schemes if each[1] <= _MOST_PRODUCTS]
+
+
+def _pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[Pair]:
+    """Equal tiles, and the one pair with the fewest products."""
+    if not along_h or len(along_h) != len(along_w):
+        return itertools.product(along_h, along_w)
+    fewest = tuple(min(along, key=lambda side: side.tiles * side.products) for along in (along_h, along_w))
+    return {*zip(along_h, along_w, strict=True), (fewest[0], fewest[1])}
+
+
+def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[Pair]:
+    for h, w in _pairs(along_h, along_w):
+        is_accurate = h.magnification * w.magnification <= _MOST_MAGNIFICATION
+        if is_accurate and h.products * w.products <= _MOST_PLANES and h.tile * w.tile > 1:
+            yield h, w
+
+
+def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> list[Estimate]:
+    n, d, h_axis, w_axis = layer.axes
+    channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)
+    slices, depth = n.out_size * d.out_size, d.taps * layer.channels
+    fixed = costs.TASK + costs.picking(layer)
+    if layer.dtype != "fp32" or layer.input.channel != 1 or layer.channels % lanes:
+        inputs = n.in_size * d.in_size * h_axis.in_size * w_axis.in_size
+        fixed += costs.move(inputs * channels, layer.input.channel == 1)
+    if not layer.has_native_output or layer.filters % lanes:
+        fixed += costs.move(slices * h_axis.out_size * w_axis.out_size * filters, layer.output.channel == 1)
+    packing = costs.move(depth * filters * h_axis.taps * w_axis.taps, False)
+    moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
+    runs = 2 if layer.channels < lanes else d.taps + 1
+    found, tiles_per_cell = [], interleaving(h_axis) * interleaving(w_axis)
+    for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in pairs:
+        planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
+        weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
+        multiplying = planes * costs.multiply(tiles, filters, depth, runs)
+        if not shares_input:  # every box reads all the weights
+            multiplying += costs.rereading(weights, lanes) * tiles
+        crowd = min(planes, _CROWDED_PLANES)
+        unbound = multiplying + packing + weights * costs.transform(lanes, crowd * shares_input, shares_input)
+        bound = max(multiplying, costs.stream(weights, lanes))
+        transform = costs.transform(lanes, crowd, is_near=False)
+        cycles = min(bound, unbound) if is_bound else unbound
+        cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
+        if not shares_input:
+            cycles *= max(tiles_per_cell * planes / _CELL_PRODUCTS, 1)
+        shared = "input" if shares_input else "weights"
+        found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound))
+    return found

@@ -1,0 +1,1 @@
+"""Backward weights, with the sum over the pixels split into slices."""

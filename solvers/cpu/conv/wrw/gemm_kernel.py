@@ -1,0 +1,118 @@
+"""Backward weights as one matrix product: rows are channels and taps, columns filters, depth pixels."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, cast
+
+from solvers.cpu.conv.nest_kernel import Step, read_step
+from solvers.cpu.conv.tensors import Axes, Result, Source, Span, Weights
+from solvers.cpu.conv.wrw.split_k_kernel import Part, Slices
+from solvers.cpu.jit.builder import Builder, Index, Variable
+from solvers.cpu.jit.kernel import Routine, routines
+from solvers.cpu.jit.pointer import Pointer
+from solvers.cpu.jit.records import Table
+from solvers.cpu.micro.multiply import Product, Upcoming
+
+
+class Factor(NamedTuple):
+    """One of the two operands."""
+
+    source: Source
+    reads_in_place: int
+    # Without taps, a box is packed in panels of channels, which keep a tile's lines together.
+    is_packed: int
+    packing: Weights  # its taps, channels and filters are the box's h, w and channels
+    upcoming_bytes: int  # of the next box, where that is one run of memory
+
+    def prepare(self, k: Builder, step: Step, part: Part, channels: Span, window: Pointer) -> None:
+        source, box, stride = self.source, part.pixels, self.source.window_stride
+        with k.when(k.truth(self.reads_in_place < 1) & (self.is_packed < 1)):
+            source.stage(k, step.buffers, part.group, box, channels, window)
+        with k.when(self.is_packed > 0), k.loop(box.cells.n) as n, k.loop(box.cells.d) as d:
+            corner = Axes.of((box.first.n + n, box.first.d + d, box.first.h, box.first.w))
+            first = source.view.offset(part.group, corner, channels.first)
+            packing = self.packing._replace(first=cast(int, first), taps=box.cells.h)
+            plane = window + (n * stride.n + d * stride.d)
+            packing.pack(k, step.buffers, 0, Span(0, channels.length), Span(0, box.cells.w), plane)
+
+    def upcoming(self, step: Step, part: Part) -> Upcoming:
+        view, box = self.source.view, part.pixels
+        after = view.offset(part.group, box.first._replace(w=box.first.w + box.cells.w), 0)
+        return Upcoming(view.at(step.buffers, after), self.upcoming_bytes)
+
+    def window(self, k: Builder, step: Step, part: Part, first_channel: Index, staged: Pointer) -> Pointer:
+        view = self.source.view
+        own = view.at(step.buffers, view.offset(part.group, self.source.corner(part.pixels), first_channel))
+        return k.select(self.reads_in_place > 0, own, staged)
+
+    @property
+    def pixel_stride(self) -> Axes:
+        return Axes.of(a * s for a, s in zip(self.source.advance, self.source.window_stride, strict=True))
+
+
+class WeightGemm(NamedTuple):
+    slices: Slices
+    x: Factor
+    dy: Factor
+    result: Result
+    rows_per_channel: int
+    a_rows: Table
+    c_rows: Table
+    run_axis: Axes  # 1 for the axis along which the microkernel steps, else 0
+    multiply: Routine
+    sums_at: int  # in bytes of scratch, after the table of runs
+
+
+def list_runs(k: Builder, table: Pointer, cells: Axes, run_axis: Axes, a: Axes, b: Axes) -> Index:
+    """Fill `Product.taps` with the offsets in A and B of each run of a box's cells. Returns how many."""
+    counts = Axes.of(count - (count - 1) * is_run for count, is_run in zip(cells, run_axis, strict=True))
+    listed = Variable(k.int(0))
+    with k.loop(counts.n) as n, k.loop(counts.d) as d, k.loop(counts.h) as h, k.loop(counts.w) as w:
+        for word, stride in enumerate((a, b)):
+            table.set_word(2 * listed.value + word, stride.dot(Axes.of((n, d, h, w))))
+        listed.value += 1
+    return listed.value
+
+
+def _stage_x(k: Builder) -> None:
+    step, p = read_step(k, WeightGemm)
+    with p.slices.part(k, step) as part:
+        p.x.prepare(k, step, part, part.channels, step.inputs)
+
+
+def _stage_dy(k: Builder) -> None:
+    step, p = read_step(k, WeightGemm)
+    with p.slices.part(k, step) as part:
+        p.dy.prepare(k, step, part, step.filters, step.weights)
+
+
+def _multiply(k: Builder) -> None:
+    step, p = read_step(k, WeightGemm)
+    spare = step.scratch.plus_bytes(p.sums_at)
+    sums = p.result.sums(k, step.buffers, step.group, step.box, step.filters, spare)
+    with p.slices.part(k, step) as part:
+        cells, a_stride, b_stride = part.pixels.cells, p.x.pixel_stride, p.dy.pixel_stride
+        product = Product(
+            a=p.x.window(k, step, part, part.channels.first, step.inputs),
+            a_rows=p.a_rows.address,
+            b=p.dy.window(k, step, part, step.filters.first, step.weights),
+            b_panel_stride=p.dy.packing.packed_panel_stride,
+            c=sums,
+            c_rows=p.c_rows.address,
+            rows=part.channels.length * p.rows_per_channel,
+            columns=step.filters.length,
+            depth=p.run_axis.dot(cells),
+            taps=step.scratch,
+            tap_count=list_runs(k, step.scratch, cells, p.run_axis, a_stride, b_stride),
+            accumulate=k.min(step.channels.first, 1),
+            a_step=p.run_axis.dot(a_stride),
+            b_step=p.run_axis.dot(b_stride),
+            upcoming=p.x.upcoming(step, part),
+            also_upcoming=p.dy.upcoming(step, part),
+        )
+        k.call(p.multiply, product)
+    with k.when(step.is_last_chunk > 0):
+        p.result.finish(k, step.buffers, step.group, step.box, step.filters, sums)
+
+
+STAGE_X, STAGE_DY, MULTIPLY = routines([_stage_x, _stage_dy, _multiply])

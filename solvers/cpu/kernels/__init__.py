@@ -1,1 +1,0 @@
-"""Code generators. They know records and memory, and nothing of problems or solvers."""

@@ -1,0 +1,145 @@
+"""Why an instance cannot run a staged convolution on a card."""
+
+import math
+from functools import lru_cache
+
+import miopen_py as mi
+from solvers.gpu.conv.planning.boxes import box_pixels, is_line, needs_line
+from solvers.gpu.conv.planning.instance import Instance
+from solvers.gpu.conv.planning.staging import Staging
+from solvers.gpu.conv.planning.strips import RowAxis, step_of, strip_fault
+from solvers.gpu.conv.planning.views import Conv, View, ceil_div
+from solvers.gpu.device.hardware import Hardware
+from solvers.gpu.device.launch import Buffer
+
+# Kernels count pixels and programs in 32 bits, and tiles overhang. Offsets widen to 64 bits as needed.
+INDEX_LIMIT = 2**31 - 2**24
+_COORDINATE_LIMIT = 2**28
+_STRIDE_LIMIT = 2**16
+_BOX_STRIDE_LIMIT = 2**40  # bytes
+# The matrix units truncate as they add, which loses about 1e-9 of a sum for each of its terms.
+_LONGEST_SUMS = {"fp16": 2**20, "bf16": 2**22, "fp32": 2**19}
+_SMALL_BUFFER_BYTES = 2048  # barriers and biases
+
+
+@lru_cache(maxsize=16)
+def index_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
+    """For every kernel but the naive one."""
+    if (
+        max(*problem.size, *problem.pad) >= _COORDINATE_LIMIT
+        or max(problem.stride) >= _STRIDE_LIMIT
+        or max(problem.dilation) * max(problem.filter) >= _COORDINATE_LIMIT
+        or problem.n * max(math.prod(problem.size), math.prod(problem.out_size)) >= INDEX_LIMIT
+        or math.prod(problem.w_shape) >= INDEX_LIMIT
+    ):
+        return mi.Refusal("its pixel and filter indices are 32 bits wide")
+    return None
+
+
+def least_split(problem: mi.ConvProblem) -> int:
+    """The fewest slices that keep a GEMM's sums within the type's accuracy."""
+    if problem.direction == "wrw":
+        terms = problem.n * math.prod(problem.out_size)
+    else:
+        terms = (
+            math.prod(problem.filter)
+            * (problem.c if problem.direction == "fwd" else problem.k)
+            // problem.groups
+        )
+    return ceil_div(terms, _LONGEST_SUMS.get(problem.dtype, terms))
+
+
+def _row_axis(conv: Conv) -> RowAxis:
+    if conv.rank == 1:
+        return RowAxis(conv.direction, 1, 1, 1, 0)
+    return RowAxis(conv.direction, conv.w.sizes[-2], conv.stride[-2], conv.dilation[-2], conv.pad[-2])
+
+
+def shared_bytes(conv: Conv, instance: Instance, residual: bool) -> int:
+    """An upper bound."""
+    tile = instance.tile
+    step = step_of(tile, _row_axis(conv)).loaded * mi.ITEM_SIZES[conv.x.dtype]
+    # Wider types are rearranged, and for tf32x3 split in two, through further buffers.
+    pipeline = step * (tile.stages + (2 if conv.x.dtype == "fp32" else 0))
+    if tile.loads == "gather" or conv.direction == "wrw":
+        return pipeline + _SMALL_BUFFER_BYTES
+    result = tile.block_m * tile.block_n * (4 if instance.split > 1 else mi.ITEM_SIZES[conv.result.dtype])
+    if residual and conv.result.buffer is Buffer.OUT:
+        result *= 2
+    return (pipeline + result if tile.persistent else max(pipeline, result)) + _SMALL_BUFFER_BYTES
+
+
+def instance_refusal(
+    staging: Staging, instance: Instance, residual: bool, hardware: Hardware
+) -> mi.Refusal | None:
+    conv, tile = staging.conv, instance.tile
+    reason = strip_fault(tile, _row_axis(conv))
+    if tile.loads == "gather" and instance.box:
+        reason = "gathered loads take no box"
+    if reason is None and (needed := shared_bytes(conv, instance, residual)) > hardware.shared_memory:
+        reason = f"needs {needed} bytes of shared memory, and the card has {hardware.shared_memory}"
+    if reason is None and tile.loads == "box":
+        reason = _box_fault(conv, instance) if hardware.has_copy_engine else "the card has no copy engine"
+    if reason is None and any(
+        copy.result.outer * copy.result.plane >= INDEX_LIMIT for copy in staging.copies
+    ):
+        reason = "a padded copy has more pixels than 32-bit indices can count"
+    return None if reason is None else mi.Refusal(reason)
+
+
+def _box_fault(conv: Conv, instance: Instance) -> str | None:
+    tile, x, y = instance.tile, conv.x, conv.y
+    weights = conv.direction == "wrw"
+    if x.channels_last != y.channels_last or not (x.channels_last or conv.rank == 1):
+        return "boxes need channels last, or a pointwise convolution"
+    if not (
+        _is_aligned(x, conv.groups) and _is_aligned(y, conv.groups) and (weights or _has_whole_rows(conv.w))
+    ):
+        return "boxes need rows that are multiples of 16 bytes"
+    if conv.rank == 1 and instance.box:
+        return "a pointwise convolution takes no box"
+    if conv.rank > 1 and (fault := _extent_fault(conv, instance)):
+        return fault
+    if weights:
+        return None
+    source_channels, result_channels = (
+        conv.source.channels // conv.groups,
+        conv.result.channels // conv.groups,
+    )
+    if conv.groups > 1 and (source_channels % tile.block_k or result_channels % tile.block_n):
+        return "a box would reach into the next group"
+    if conv.groups > 1 and (y.channels != conv.w.outer or x.channels != conv.groups * conv.w.channels):
+        return "boxes need the same padding of groups in the images and the filters"
+    if tile.persistent and (instance.split > 1 or (conv.direction == "bwd" and max(conv.stride) > 1)):
+        return "persistent programs need tiles of equal length"
+    if instance.split > 1 and conv.rank > 1 and x.outer % (tile.block_m // math.prod(instance.box)):
+        return "a box would reach into the next slice"
+    return None
+
+
+def _extent_fault(conv: Conv, instance: Instance) -> str | None:
+    tile, box = instance.tile, instance.box
+    pixels = box_pixels(conv.direction, tile)
+    if len(box) != conv.rank or min(box) < 1 or pixels % math.prod(box):
+        return f"the box must have {conv.rank} sides, whose product divides {pixels}"
+    if needs_line(conv.direction, tile) and not is_line(box, pixels):
+        return "this tile's box must run along the images alone, or along a row"
+    if any(extent > 1 < stride for extent, stride in zip(box, conv.stride, strict=True)):
+        return "a box cannot span a strided axis"
+    if tile.strip and box[-2] > 1:
+        return "a box cannot span the rows of a strip"
+    return None
+
+
+def _has_whole_rows(view: View, groups: int = 1) -> bool:
+    return view.channel_vector(groups) == view.full_vector and view.outer_stride * 4 < _BOX_STRIDE_LIMIT
+
+
+def _is_aligned(view: View, groups: int) -> bool:
+    if view.channels_last:
+        return _has_whole_rows(view, groups)
+    return (
+        view.channel_stride % view.full_vector == 0
+        and view.strides == (1,)
+        and view.outer_stride * 4 < _BOX_STRIDE_LIMIT
+    )

@@ -1,0 +1,115 @@
+"""The GEMM that a route makes of a problem, in just the detail that choosing a tile needs.
+
+Selection weighs several routes, and has no time to stage any but the winner.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import miopen_py as mi
+from solvers.gpu.conv.planning.routes import Route, copied_roles, is_1x1
+from solvers.gpu.conv.planning.staging import folded_window, padded_channels
+from solvers.gpu.conv.planning.strips import RowAxis
+from solvers.gpu.conv.planning.views import PIXEL_VECTOR, Sides
+from solvers.gpu.device.launch import ALIGNMENT
+
+CACHE_LINE = 128
+
+
+class GemmShape(NamedTuple):
+    direction: str
+    images: int
+    sizes: Sides  # of the pixels that tiles are made of; one number for a flattened problem
+    stride: Sides
+    rows: RowAxis
+    taps: int
+    padding: float  # about this share of the products meets only padding
+    groups: int
+    filters: int  # per group
+    channels: int  # per group
+    x_access: str  # "whole", "straddling" (cache lines), "pixels" (short runs of them) or "scalar"
+    y_access: str
+    traffic: int  # bytes, of the kernel itself
+    copies: int
+    copied_bytes: int  # read and written; a copy without vectors counts twice
+
+
+@lru_cache(maxsize=64)
+def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
+    direction, stride, item = problem.direction, problem.stride, mi.ITEM_SIZES[problem.dtype]
+    (groups, channels, filters), merged = route.grouping(problem), route.merged_groups
+    taps = math.prod(problem.filter)
+    sizes = problem.size if direction == "bwd" else problem.out_size
+    x_plane, y_plane = math.prod(problem.size), math.prod(problem.out_size)
+    copied = copied_roles(problem, route)
+
+    one_tap = is_1x1(problem)
+    pointwise = dense = one_tap and max(stride) == 1
+    if one_tap and not pointwise and direction != "bwd":
+        pointwise, dense, stride, x_plane = True, "x" in copied, (1,) * len(stride), y_plane
+    if route.fold_rows:
+        channels = folded_window(problem.c, problem.filter[-1], stride[-1], ALIGNMENT // item)[1]
+        taps, stride, sizes = (
+            taps // problem.filter[-1],
+            (*stride[:-1], 1),
+            (*sizes[:-1], problem.out_size[-1]),
+        )
+    if route.fold_rows or merged > 1:
+        copied = list({*copied, "w", *"x" * route.fold_rows})
+
+    def access(role: str, plane: int, group_channels: int, in_order: bool) -> str:
+        if role in copied:
+            group_channels = padded_channels(group_channels, groups, ALIGNMENT // item)
+        if problem.channels_last or role in copied or plane == 1:
+            pitch = group_channels * problem.groups // merged * item
+            aligned = group_channels * item % ALIGNMENT == 0
+        elif route.loads == "gather":
+            return "pixels" if in_order and plane % PIXEL_VECTOR == 0 else "scalar"
+        else:
+            pitch = plane * item
+            aligned = in_order and pitch % ALIGNMENT == 0
+        if not aligned:
+            return "scalar"
+        return "straddling" if pitch % CACHE_LINE and route.loads == "box" else "whole"
+
+    images = problem.n
+    if dense and (route.loads == "box" or direction == "wrw"):
+        across_images = problem.channels_last or y_plane == 1 or ("x" in copied and "y" in copied)
+        images, sizes, stride = (
+            (1, (images * y_plane,), (1,)) if across_images else (images, (y_plane,), (1,))
+        )
+    nbytes = {
+        "x": problem.n * x_plane * problem.c * item,
+        "y": problem.n * y_plane * problem.k * item,
+        "w": problem.k * taps * channels * item,
+    }
+    copied_bytes = 0
+    for role in copied:
+        plane = x_plane if role == "x" else y_plane if role == "y" else taps
+        copied_bytes += nbytes[role] * (4 if problem.channels_last or plane % PIXEL_VECTOR else 2)
+    return GemmShape(
+        direction,
+        images,
+        sizes,
+        stride,
+        RowAxis(direction, problem.filter[-2], problem.stride[-2], problem.dilation[-2], problem.pad[-2]),
+        taps,
+        0.0 if route.fold_rows or pointwise else _padding_share(problem),
+        groups,
+        filters,
+        channels,
+        access("x", x_plane, channels, max(stride) == 1 if direction == "bwd" else dense),
+        access("y", y_plane, filters, pointwise or direction != "bwd"),
+        sum(nbytes.values()),
+        len(copied),
+        copied_bytes,
+    )
+
+
+def _padding_share(problem: mi.ConvProblem) -> float:
+    inside = 1.0
+    for pad, taps, size in zip(problem.pad, problem.filter, problem.size, strict=True):
+        if pad:
+            inside *= max(1 - pad * (pad + 1) / (taps * size), 0.5)
+    return 1 - inside

@@ -1,0 +1,1 @@
+"""Solvers of the operations between a model's convolutions."""
