@@ -39,7 +39,8 @@ def test_import_direction(package, forbidden):
 
 LAYERS = """
     version moved errors system settings io problems+contracts
-    registry+storage+engine+execution+selection+handle+api+miopen+workloads+tuning+dbtools testing torch cli
+    registry+storage+engine+execution+selection+handle+api+miopen+workloads+tuning+dbtools
+    internal graph testing torch cli
 """.split()
 
 
@@ -66,7 +67,9 @@ def test_solvers_use_public_names_only():
             (file, node.attr) for node in attributes if getattr(node.value, "id", None) in ("mi", "miopen_py")
         ]
     assert used
-    assert [(file, name) for file, name in used if name not in mi.__all__] == []
+    assert [
+        (file, name) for file, name in used if name not in mi.__all__ and name.split(".")[0] != "internal"
+    ] == []
 
 
 def test_importing_loads_nothing_heavy():

@@ -15,6 +15,8 @@ from miopen_py.contracts.dtypes import ITEM_SIZES
 if TYPE_CHECKING:
     from miopen_py.contracts.solver import Context
 
+_NO_NEEDS: frozenset[str] = frozenset()
+
 
 @attrs.frozen
 class Operand:
@@ -79,6 +81,11 @@ class Problem(ABC):
     def tolerance(self, accuracy: str, operand: Operand | None = None) -> float:
         """The largest error allowed, over the largest reference value, at a solver's declared accuracy."""
         return 1e-4
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The features that a solver must list in `supports`: one that ignored them would be wrong."""
+        return _NO_NEEDS
 
     @property
     def flops(self) -> int:

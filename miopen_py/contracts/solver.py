@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
@@ -81,6 +81,10 @@ class Context:
 _DEFAULT_TRAITS = Traits()
 
 
+def _package(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
 class Solver:
     """A stateless way to solve some problems. Override `IsApplicable` and `GetSolution` at least.
 
@@ -91,6 +95,8 @@ class Solver:
     target: ClassVar[str] = "cpu"
     problem_type: ClassVar[type[Problem] | tuple[type[Problem], ...]] = ConvProblem
     algorithm: ClassVar[str] = "other"
+    # The solver never sees a problem whose `needs` go beyond these.
+    supports: ClassVar[Collection[str]] = frozenset()
     # For a GetWorkspaceSize that is costly and never raises: it is then asked only when the figure is needed.
     defers_workspace: ClassVar[bool] = False
 
@@ -98,6 +104,10 @@ class Solver:
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        # What another package's kernel supports says nothing of the one that replaces it.
+        declaring = next(base for base in cls.__mro__ if "supports" in vars(base))
+        if "GetSolution" in vars(cls) and _package(declaring) != _package(cls):
+            cls.supports = frozenset()
 
     def IsApplicable(self, ctx: Context, problem: Any) -> bool | Refusal:
         raise NotImplementedError(f"{self.name} does not define IsApplicable")

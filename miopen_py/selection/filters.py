@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -48,6 +48,12 @@ def _is_json_scalar(value: Any) -> bool:
     return type(value) in _ALWAYS_JSON or (type(value) is float and math.isfinite(value))
 
 
+def _unsupported(solver: Solver, problem: Problem) -> list[str]:
+    # A plug-in may have a helper method of that name, which declares nothing.
+    declared = solver.supports if isinstance(solver.supports, Collection) else ()
+    return sorted(problem.needs.difference(declared))
+
+
 class Filters:
     """Problems here are canonical. A solver that raises is reported once, and refused."""
 
@@ -69,6 +75,8 @@ class Filters:
 
     def applicability(self, solver: Solver, problem: Problem) -> Refusal | None:
         """The solver's own refusal, if any."""
+        if problem.needs and (lacking := _unsupported(solver, problem)):
+            return Refusal(f"does not support {', '.join(lacking)}")
         try:
             verdict = solver.IsApplicable(self.ctx, problem)
             if verdict:
