@@ -7,13 +7,12 @@ import os
 import re
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from miopen_py import settings
-from miopen_py.cli import output
+from miopen_py.cli import output, paths
 from miopen_py.contracts.solver import ACCURACIES
 from miopen_py.errors import DatabaseWarning
 from miopen_py.errors import Warning as OurWarning
@@ -24,6 +23,7 @@ from miopen_py.registry.solvers import Registry
 from miopen_py.workloads.files import load_workload
 
 Command = Callable[..., Any]
+refuse_overwriting_inputs = paths.check_outputs
 
 
 def _choice(names: Any) -> click.Choice[str]:
@@ -38,6 +38,16 @@ class _Bytes(click.ParamType):
         if match is None:
             self.fail(f"{value!r} is not a size such as 0, 65536 or 256MiB", param, ctx)
         return int(float(match[1]) * 1024 ** (" kmgt".index(match[2] or " ")))
+
+
+class _Shape(click.ParamType):
+    name = "NAME=1x3x224x224"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        name, _, sides = value.rpartition("=")
+        if not re.fullmatch(r"\d{1,10}( *[x,] *\d{1,10})*", sides := sides.strip("[() ]").lower()):
+            self.fail(f"{value!r} is not an input's name and shape, such as image=1x3x224x224", param, ctx)
+        return name, tuple(map(int, re.split("[x,]", sides)))
 
 
 _HANDLE_OPTIONS = {
@@ -68,6 +78,7 @@ _WORKLOAD_OPTIONS = {
     "dtype": {"type": _choice(DTYPES), "help": "Replace their type."},
     "layout": {"type": _choice(LAYOUTS), "help": "Replace their layout."},
     "direction": {"metavar": "[fwd|bwd|wrw|all]", "help": "Replace their direction; several take commas."},
+    "shape": {"type": _Shape(), "multiple": True, "help": "The shape of an ONNX model's input."},
 }
 
 
@@ -105,6 +116,7 @@ def with_workload(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(workload: str, **arguments: Any) -> Any:
         overrides = {name: arguments.pop(name) for name in _WORKLOAD_OPTIONS}
+        overrides["shapes"] = dict(overrides.pop("shape"))
         return command(workload=load_workload(workload, **overrides), **arguments)
 
     return _with_options(wrapper, _WORKLOAD_OPTIONS)
@@ -124,28 +136,11 @@ def handle_flags() -> list[str]:
     return words
 
 
-def refuse_overwriting_inputs(handle: Handle, *outputs: Path | None) -> None:
-    given, store = click.get_current_context().params, handle.engine.store
-    inputs = {
-        "the workload": [given["workload"]],
-        "a find-db": [location.path for location in (store.location, *store.others)],
-        "a plug-in": given["plugin"],
-    }
-    for output_file in filter(None, outputs):
-        for role, files in inputs.items():
-            if _real(output_file) in map(_real, filter(None, files)):
-                raise click.UsageError(f"{output_file} is {role}, and would be overwritten")
-
-
 def warn_of_missing_database(handle: Handle) -> None:
     """A missing file is an empty find-db, which a mistyped path should not pass for."""
     path = handle.engine.store.location.path
     if path is not None and not os.path.exists(path):
         warnings.warn(f"the find-db {handle.db} does not exist", DatabaseWarning, stacklevel=2)
-
-
-def _real(path: str | Path) -> str:
-    return os.path.realpath(os.path.expanduser(path))
 
 
 def _warn_of_unknown_exclusions(handle: Handle) -> None:

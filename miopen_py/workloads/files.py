@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ def load_workload(
     dtype: str | None = None,
     layout: str | None = None,
     direction: str | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Workload:
     """The unique problems of a built-in network's name, a file, "-" for standard input, a key or a command.
 
@@ -31,6 +32,8 @@ def load_workload(
     """
     if not isinstance(workload, str | os.PathLike):
         raise BadProblem(f"a workload is a name, a path, a key or a command, not {reprlib.repr(workload)}")
+    if shapes:
+        raise BadProblem("only an ONNX model has inputs whose shapes can be given")
     if (network := named(workload)) is not None:
         found = Workload((problem, 1) for problem in network.layers())
         direction = network.direction if direction is None else direction
