@@ -31,6 +31,9 @@ _SHAPES: list[dict] = [
     {"n": 2, "c": 20, "k": 20, "size": (9, 9), "filter": 3, "pad": 1, "groups": 20},
     {"n": 2, "c": 6, "k": 10, "size": (70,), "filter": 9, "pad": 4},
     {"n": 1, "c": 8, "k": 8, "size": (4, 5, 6), "filter": 3, "pad": 1},
+    {"n": 2, "c": 8, "k": 16, "size": (5, 6), "filter": 1, "pad_end": (2, -1)},
+    {"n": 2, "c": 16, "k": 8, "size": (8, 10), "filter": 3, "stride": 2, "pad": "same"},
+    {"n": 2, "c": 12, "k": 12, "size": (30,), "filter": 4, "pad": "causal", "groups": 12},
 ]
 _TABLES: list[dict] = [
     {"tables": [(50, 4), (7, 20), (300, 3)], "feature_table_map": [0, 2, 0, 1], "batch": 5, "bag_length": 2},

@@ -2,7 +2,8 @@
 
     Cin-[Din-]Hin-Win-FILTER-Cout-[Dout-]Hout-Wout-N-PAD-STRIDE-DILATION-BIAS-LAYOUT-TYPE-DIRECTION[_SUFFIXES]
 
-"In" is x in a forward key and y in the others.
+"In" is x in a forward key and y in the others. Our suffixes are `+end0xm1` for a `pad_end` of (0, -1), the
+steps of a fusion, and `+constant`, in that order.
 """
 
 from __future__ import annotations
@@ -54,7 +55,8 @@ _KEY = (
     r"(?ai)(?P<input>\d+(?:-\d+){2,3})-(?P<filter>\d+(?:x\d+){1,2})-(?P<output>\d+(?:-\d+){2,3})-(?P<n>\d+)"
     r"-(?P<pad>\d+(?:x\d+){1,2})-(?P<stride>\d+(?:x\d+){1,2})-(?P<dilation>\d+(?:x\d+){1,2})-(?P<bias>\d+)"
     r"-(?P<layout>[a-z]+(?:-[a-z]+-[a-z]+)?)-(?P<type>[a-z0-9]+)-(?P<direction>[a-z])"
-    r"(?:_g(?P<groups>\d+))?(?P<casts>(?:_[a-z0-9]+)*)(?P<suffix>(?:\+[a-z]+)*)"
+    r"(?:_g(?P<groups>\d+))?(?P<casts>(?:_[a-z0-9]+)*)"
+    r"(?:\+end(?P<pad_end>m?\d+(?:xm?\d+){1,2}))?(?P<suffix>(?:\+[a-z]+)*)"
 )
 _TYPES = f"({_TYPE})(?:({_TYPE})({_TYPE}))?"
 _CASTS = f"(?:_CI({_TYPE}))?(?:_CW({_TYPE}))?(?:_CO({_TYPE}))?(?:_CX(TF32))?"
@@ -148,6 +150,11 @@ def miopen_key(problem: ConvProblem) -> str:
     return str(KeyFields.of(problem))
 
 
+def pad_end_suffix(pad_end: tuple[int, ...] | None) -> str:
+    # A minus sign would read as the key's separator.
+    return "" if pad_end is None else "+end" + _crossed(pad_end).replace("-", "m")
+
+
 def suffix(fusion: Fusion | None, constant_weights: bool) -> str:
     fused = "" if fusion is None else "".join(f"+{step}" for step in fusion.steps or ("pasthru",))
     return fused + CONSTANT * constant_weights
@@ -189,13 +196,16 @@ class ParsedKey:
     fields: KeyFields
     fusion: dict[str, Any] | None  # arguments of ConvProblem.fuse
     constant_weights: bool
+    pad_end: tuple[int, ...] | None
 
 
 def parse(key: str) -> ParsedKey:
     match = _match(key)
     steps = match["suffix"].lower()
     fusion = _fusion(steps.removesuffix(CONSTANT).split("+")[1:])
-    return ParsedKey(_fields(match), fusion, steps.endswith(CONSTANT))
+    ends = match["pad_end"]
+    pad_end = tuple(map(int, ends.lower().replace("m", "-").split("x"))) if ends else None
+    return ParsedKey(_fields(match), fusion, steps.endswith(CONSTANT), pad_end)
 
 
 def _match(key: str) -> re.Match[str]:

@@ -28,6 +28,8 @@ def label(problem: ConvProblem) -> str:
     ):
         if set(values) != {usual}:
             words.append(letter + sides(values[:1] if len(set(values)) == 1 else values))
+    if problem.pad_end is not None:
+        words.append(f"end({','.join(map(str, problem.pad_end))})")
     words += [f"g{problem.groups}"] * (problem.groups > 1) + ["transposed"] * problem.transposed
     return " ".join([*words, problem.dtype, problem.layout]) + keys.suffix(
         problem.fusion, problem.constant_weights

@@ -16,7 +16,7 @@ from miopen_py.contracts.dtypes import ITEM_SIZES
 from miopen_py.contracts.listed import ListedProblem, given
 from miopen_py.contracts.problem import Operand
 from miopen_py.errors import BadProblem
-from miopen_py.problems.conv import checking, keys, validation
+from miopen_py.problems.conv import checking, keys, padding, validation
 from miopen_py.problems.conv.features import features
 from miopen_py.problems.conv.fusion import Fusion
 from miopen_py.problems.conv.labels import label
@@ -28,6 +28,8 @@ DIRECTIONS = ("fwd", "bwd", "wrw")
 _EXCHANGED_DIRECTION = {"fwd": "bwd", "bwd": "fwd", "wrw": "wrw"}
 _EXCHANGED_OPERAND = {"x": "dy", "dy": "x"}
 
+_PAD_END = frozenset({"pad_end"})
+
 Axes = int | Sequence[int]
 
 
@@ -35,7 +37,11 @@ Axes = int | Sequence[int]
 # fields alone, since a cached hash is wrong in another process.
 @attrs.frozen(init=False, eq=False, slots=False, getstate_setstate=True)
 class ConvProblem(ListedProblem):
-    """A convolution in one direction. `size` and `c` describe the forward input in every direction."""
+    """A convolution in one direction. `size` and `c` describe the forward input in every direction.
+
+    `pad` lies before each axis and `pad_end` after it, where a negative amount crops. `pad_end` is None
+    when the two are equal. `pad` may be given as "same", "valid" or "causal".
+    """
 
     n: int
     c: int
@@ -52,6 +58,7 @@ class ConvProblem(ListedProblem):
     transposed: bool
     output_pad: tuple[int, ...]
     constant_weights: bool
+    pad_end: tuple[int, ...] | None = attrs.field(default=None, kw_only=True)
 
     _directions: ClassVar[tuple[str, ...]] = DIRECTIONS
     _required: ClassVar[tuple[str, ...]] = ("n", "c", "k", "size", "filter")
@@ -65,7 +72,8 @@ class ConvProblem(ListedProblem):
         size: Axes,
         filter: Axes,
         stride: Axes = 1,
-        pad: Axes = 0,
+        pad: Axes | str = 0,
+        pad_end: Axes | None = None,
         dilation: Axes = 1,
         groups: int = 1,
         dtype: str = "fp32",
@@ -76,22 +84,29 @@ class ConvProblem(ListedProblem):
         constant_weights: bool = False,
     ) -> None:
         layout = fields.choice("layout", layout, LAYOUTS)
-        rank = validation.rank(layout, size=size, filter=filter, stride=stride, pad=pad, dilation=dilation)
+        rank = validation.rank(
+            layout, size=size, filter=filter, stride=stride, pad=pad, dilation=dilation, pad_end=pad_end
+        )
+        geometry: dict[str, Any] = {
+            "size": fields.axes("size", size, rank, 1),
+            "filter": fields.axes("filter", filter, rank, 1),
+            "stride": fields.axes("stride", stride, rank, 1),
+            "dilation": fields.axes("dilation", dilation, rank, 1),
+            "transposed": fields.flag("transposed", transposed),
+        }
+        before, after = padding.resolve(pad, pad_end, **geometry)
         ConvProblem.__attrs_init__(
             self,
             n=fields.integer("n", n, 0),
             c=fields.integer("c", c, 1),
             k=fields.integer("k", k, 1),
-            size=fields.axes("size", size, rank, 1),
-            filter=fields.axes("filter", filter, rank, 1),
-            stride=fields.axes("stride", stride, rank, 1),
-            pad=fields.axes("pad", pad, rank, 0),
-            dilation=fields.axes("dilation", dilation, rank, 1),
+            **geometry,
+            pad=before,
+            pad_end=after,
             groups=fields.integer("groups", groups, 1),
             dtype=fields.choice("dtype", dtype, DTYPES),
             layout=LAYOUTS[layout],
             direction=fields.choice("direction", direction, DIRECTIONS),
-            transposed=fields.flag("transposed", transposed),
             output_pad=fields.axes("output_pad", output_pad, rank, 0),
             constant_weights=fields.flag("constant_weights", constant_weights),
         )
@@ -121,7 +136,7 @@ class ConvProblem(ListedProblem):
         from miopen_py.problems.conv.miopen_only import problem_of
 
         parsed = keys.parse(key)
-        problem = problem_of(parsed.fields)
+        problem = problem_of(parsed.fields) if parsed.pad_end is None else _with_pad_end(parsed)
         if parsed.constant_weights:
             problem = problem.replace(constant_weights=True)
         if parsed.fusion is None:
@@ -132,7 +147,13 @@ class ConvProblem(ListedProblem):
 
     def replace(self, **changes: Any) -> ConvProblem:
         """A copy with some fields changed."""
-        return ConvProblem(**{**self._fields(), **changes})
+        return ConvProblem(**self._changed(changes))
+
+    def _changed(self, changes: dict[str, Any]) -> dict[str, Any]:
+        kept = self._fields()
+        if isinstance(changes.get("pad"), str):
+            del kept["pad_end"]
+        return kept | changes
 
     def _fields(self) -> dict[str, Any]:
         return dict(zip(_FIELD_NAMES, _field_values(self), strict=True))
@@ -141,7 +162,7 @@ class ConvProblem(ListedProblem):
         return self.replace(**given(n=batch, dtype=dtype, layout=layout, direction=direction))
 
     def _described(self) -> dict[str, Any]:
-        return self._fields()
+        return given(**self._fields())
 
     @classmethod
     def _from_described(cls, described: Mapping[str, Any]) -> ConvProblem:
@@ -184,13 +205,30 @@ class ConvProblem(ListedProblem):
     def out_dtype(self) -> str:
         return "int32" if self.dtype == "int8" else self.dtype
 
+    @property
+    def pad_after(self) -> tuple[int, ...]:
+        """`pad_end` in numbers, also where it equals `pad`."""
+        return self.pad if self.pad_end is None else self.pad_end
+
+    @cached
+    def needs(self) -> frozenset[str]:
+        """Solvers see a `pad_end` also where `output_pad` is a stride or more."""
+        ordinary = self._exchanged() if self.transposed else self
+        return frozenset() if ordinary.pad_end is None else _PAD_END
+
+    @property
+    def _overhang(self) -> tuple[int, ...]:
+        """By axis, how far the filter's span exceeds the padding at both ends."""
+        axes = zip(self.filter, self.dilation, self.pad, self.pad_after, strict=True)
+        return tuple([d * (f - 1) + 1 - before - after for f, d, before, after in axes])
+
     @cached
     def out_size(self) -> tuple[int, ...]:
         """The spatial sides of y."""
-        axes = zip(self.size, self.filter, self.stride, self.pad, self.dilation, self.output_pad, strict=True)
+        axes = zip(self.size, self.stride, self._overhang, self.output_pad, strict=True)
         if self.transposed:
-            return tuple(s * (x - 1) + d * (f - 1) + 1 - 2 * p + extra for x, f, s, p, d, extra in axes)
-        return tuple((x + 2 * p - d * (f - 1) - 1) // s + 1 for x, f, s, p, d, _ in axes)
+            return tuple([s * (x - 1) + overhang + extra for x, s, overhang, extra in axes])
+        return tuple([(x - overhang) // s + 1 for x, s, overhang, _ in axes])
 
     def _shape(self, outer: int, channels: int, sides: tuple[int, ...]) -> tuple[int, ...]:
         return (outer, *sides, channels) if self.channels_last else (outer, channels, *sides)
@@ -216,8 +254,10 @@ class ConvProblem(ListedProblem):
 
     @cached
     def key(self) -> str:
-        """MIOpen's find-db key, with a `+` suffix for fusion and for constant weights."""
-        return keys.miopen_key(self._ordinary_2d()) + keys.suffix(self.fusion, self.constant_weights)
+        """MIOpen's find-db key, with a `+` suffix for `pad_end`, for fusion and for constant weights."""
+        ordinary = self._ordinary_2d()
+        suffix = keys.pad_end_suffix(ordinary.pad_end) + keys.suffix(self.fusion, self.constant_weights)
+        return keys.miopen_key(ordinary) + suffix
 
     @property
     def fallback_keys(self) -> tuple[str, ...]:
@@ -261,8 +301,10 @@ class ConvProblem(ListedProblem):
 
     def _exchanged(self) -> ConvProblem:
         """The same computation with the roles of x and y exchanged: transposed <-> ordinary."""
-        axes = zip(self.size, self.filter, self.stride, self.pad, self.dilation, strict=True)
-        unread = tuple((x + 2 * p - d * (f - 1) - 1) % s for x, f, s, p, d in axes)
+        axes = zip(self.size, self._overhang, self.stride, strict=True)
+        unread = tuple((x - overhang) % s for x, overhang, s in axes)
+        # An ordinary layer leaves less than a stride unread by itself. The rest is cropped.
+        ends = zip(self.pad_after, self.output_pad, self.stride, strict=True)
         return self.replace(
             c=self.k,
             k=self.c,
@@ -270,6 +312,7 @@ class ConvProblem(ListedProblem):
             direction=_EXCHANGED_DIRECTION[self.direction],
             transposed=not self.transposed,
             output_pad=0 if self.transposed else unread,
+            pad_end=[after - extra // s * s for after, extra, s in ends],
         )
 
     def _ordinary_2d(self) -> ConvProblem:
@@ -277,7 +320,7 @@ class ConvProblem(ListedProblem):
         if problem.rank > 1:
             return problem
         raised = {name: (1, *getattr(problem, name)) for name in ("size", "filter", "stride", "dilation")}
-        return problem.replace(**raised, pad=(0, *problem.pad), output_pad=0)
+        return problem.replace(**raised, pad=(0, *problem.pad), pad_end=(0, *problem.pad_after), output_pad=0)
 
     def canonical(self) -> ConvProblem:
         """Ordinary rather than transposed, 2D rather than 1D, and never empty."""
@@ -310,9 +353,21 @@ class ConvProblem(ListedProblem):
         return label(self)
 
 
+# Pickles from before the field was added lack it.
+ConvProblem.pad_end = None
+
 _FIELD_NAMES = tuple(attrs.fields_dict(ConvProblem))
 _FUSION_NAMES = tuple(attrs.fields_dict(Fusion))
 _field_values = operator.attrgetter(*_FIELD_NAMES)
+
+
+def _with_pad_end(parsed: keys.ParsedKey) -> ConvProblem:
+    problem = ConvProblem(**parsed.fields._arguments(), pad_end=parsed.pad_end)
+    if keys.miopen_key(problem) != str(parsed.fields):
+        raise BadProblem(
+            f"the key's suffix {keys.pad_end_suffix(parsed.pad_end)} does not fit {parsed.fields}"
+        )
+    return problem
 
 
 @attrs.frozen(init=False, eq=False, repr=False, slots=False, getstate_setstate=True)
@@ -343,14 +398,14 @@ class FusedConvProblem(ConvProblem):  # type: ignore[override]
         return ConvProblem(**self._fields())
 
     def replace(self, **changes: Any) -> FusedConvProblem:
-        return FusedConvProblem(fusion=self._fusion, **{**self._fields(), **changes})
+        return FusedConvProblem(fusion=self._fusion, **self._changed(changes))
 
     def _overridden(self, **overrides: Any) -> ConvProblem:
         # Going through `fuse` again refuses a direction or type that cannot be fused.
         return self.plain._overridden(**overrides).fuse(**self.fusion._arguments())
 
     def _described(self) -> dict[str, Any]:
-        return self._fields() | self.fusion._arguments()
+        return super()._described() | self.fusion._arguments()
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.fusion._arguments().items())

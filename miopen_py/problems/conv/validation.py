@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from miopen_py.contracts import fields
@@ -34,14 +35,18 @@ def check(problem: ConvProblem) -> None:
         raise BadProblem("constant_weights has no meaning for direction wrw, which reads no weights")
     if any(problem.output_pad) and not problem.transposed:
         raise BadProblem(f"output_pad {problem.output_pad} needs transposed=True")
-    if any(extra >= step for extra, step in zip(problem.output_pad, problem.stride, strict=True)):
-        raise BadProblem(f"output_pad {problem.output_pad} must be smaller than stride {problem.stride}")
+    if any(map(operator.ge, problem.output_pad, map(max, problem.stride, problem.dilation))):
+        raise BadProblem(
+            f"output_pad {problem.output_pad} must be smaller than stride {problem.stride} "
+            f"or dilation {problem.dilation}"
+        )
     if min(problem.out_size) < 1:
+        padding = f"pad {problem.pad}" + (f" and pad_end {problem.pad_end}" if problem.pad_end else "")
         if problem.transposed:
-            raise BadProblem(f"pad {problem.pad} removes the whole output of size {problem.size}")
+            raise BadProblem(f"{padding} removes the whole output of size {problem.size}")
         raise BadProblem(
             f"filter {problem.filter} with dilation {problem.dilation} is larger than "
-            f"size {problem.size} with pad {problem.pad}"
+            f"size {problem.size} with {padding}"
         )
     if max(problem.out_size) > fields.LARGEST_NUMBER:
         raise BadProblem(f"size, pad and stride give an output side above {fields.LARGEST_NUMBER}")

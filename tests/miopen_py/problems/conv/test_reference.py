@@ -16,8 +16,8 @@ def random_problem(rng, rank, **fields):
         return tuple(rng.integers(low, high + 1, rank))
 
     while True:
-        groups, stride = rng.integers(1, 4), axes(1, 3)
-        extra = tuple(rng.integers(0, stride)) if fields.get("transposed") else 0
+        groups, stride, dilation = rng.integers(1, 4), axes(1, 3), axes(1, 3)
+        extra = tuple(rng.integers(0, np.maximum(stride, dilation))) if fields.get("transposed") else 0
         try:
             return mi.ConvProblem(
                 n=rng.integers(1, 4),
@@ -27,7 +27,8 @@ def random_problem(rng, rank, **fields):
                 filter=axes(1, 4),
                 stride=stride,
                 pad=axes(0, 4),
-                dilation=axes(1, 3),
+                pad_end=axes(-2, 4) if rng.integers(2) else None,
+                dilation=dilation,
                 groups=groups,
                 output_pad=extra,
                 **fields,
@@ -36,14 +37,25 @@ def random_problem(rng, rank, **fields):
             continue
 
 
+def padded(tensor, ends):
+    """Pads before it crops, as PyTorch cannot crop more than there is."""
+    return F.pad(F.pad(tensor, [max(end, 0) for end in ends]), [min(end, 0) for end in ends])
+
+
 def pytorch_result(problem, inputs):
     def tensor(name, shape):
         values = torch.from_numpy(inputs.get(name, np.zeros(shape)).astype(np.float64))
         return (values.movedim(-1, 1) if problem.channels_last else values).contiguous().requires_grad_()
 
     x, w = tensor("x", problem.x_shape), tensor("w", problem.w_shape)
-    geometry = (problem.stride, problem.pad, problem.dilation, problem.transposed, problem.output_pad)
-    result = torch.convolution(x, w, None, *geometry, problem.groups)
+    geometry = (problem.stride, [0] * problem.rank, problem.dilation, problem.transposed, problem.output_pad)
+    ends = [
+        end for axis in reversed(range(problem.rank)) for end in (problem.pad[axis], problem.pad_after[axis])
+    ]
+    if problem.transposed:
+        result = padded(torch.convolution(x, w, None, *geometry, problem.groups), [-end for end in ends])
+    else:
+        result = torch.convolution(padded(x, ends), w, None, *geometry, problem.groups)
     if problem.direction != "fwd":
         wanted = x if problem.direction == "bwd" else w
         (result,) = torch.autograd.grad(result, wanted, tensor("dy", problem.y_shape))
