@@ -7,7 +7,8 @@ from typing import Any
 from miopen_py.errors import BadSetting
 
 CONVOLUTION = "convolution"
-DEFAULT = frozenset(["fusion", "cublas", "cublaslt", "cudnn", "custom_call"])
+FUSION = "fusion"
+DEFAULT = frozenset([FUSION, "cublas", "cublaslt", "cudnn", "custom_call"])
 KNOWN = DEFAULT | {CONVOLUTION, "collectives", "conditional", "while", "dynamic_slice_fusion"}
 
 

@@ -14,6 +14,7 @@ from miopen_py.contracts.target import Step, Target
 from miopen_py.errors import BadOperand, BadSetting
 from miopen_py.execution import calls, categories
 from miopen_py.execution.solution import BoundSolution, Solution
+from miopen_py.problems.operation import OperationProblem
 
 
 @attrs.frozen
@@ -101,7 +102,8 @@ def _solution_entry(
     )
     out = check(operands, keywords.get("out"), {name: v for name, v in keywords.items() if name != "out"})
     keywords = keywords if out is None else {**keywords, "out": out}
-    entry = Entry(command, operands, keywords, categories.CONVOLUTION)
+    category = categories.FUSION if isinstance(problem, OperationProblem) else categories.CONVOLUTION
+    entry = Entry(command, operands, keywords, category)
     if problem.empty:
         return attrs.evolve(entry, obstacle="the problem is empty")
     if not solution._running.traits.capturable:

@@ -99,6 +99,7 @@ class EmbeddingProblem(RaggedProblem, ListedProblem):
     bounds: str = _one_of("bounds", "fatal", "warning", "ignore")
     bag_length: int = _count("bag_length", default=20)
 
+    key_prefix: ClassVar[str] = keys.PREFIX
     _parameters: ClassVar[tuple[str, ...]] = ("weights", "indices", "offsets", "per_sample_weights")
     _directions: ClassVar[tuple[str, ...]] = DIRECTIONS
     _required: ClassVar[tuple[str, ...]] = ("tables", "batch")
