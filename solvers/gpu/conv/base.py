@@ -19,7 +19,7 @@ class GpuSolver(mi.Solver):
         raise NotImplementedError
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        return self.program(ctx, problem, config).plan(ctx.target.runtime)
+        return self.program(ctx, problem, config).plan(ctx.target.runtime, problem)
 
     def GetTraits(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Traits:
         return CAPTURABLE

@@ -17,4 +17,5 @@ class GpuUnfused(mi.UnfusedSolver):
 
     def GetEpilogue(self, ctx: mi.Context, problem: mi.FusedConvProblem) -> mi.Plan:
         result = Conv.of(problem).result
-        return Program(launches=(copy_launch(Copy(result, result), problem.fusion),)).plan(ctx.target.runtime)
+        launch = copy_launch(Copy(result, result), problem.fusion)
+        return Program(launches=(launch,)).plan(ctx.target.runtime, problem)

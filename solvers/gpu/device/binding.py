@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from solvers.gpu.conv.kernels.epilogue import Epilogue
 from solvers.gpu.device import cuda_driver
 from solvers.gpu.device.launch import (
     BoundLaunch,
@@ -15,10 +14,11 @@ from solvers.gpu.device.launch import (
     Launch,
     Pointer,
     Scalar,
+    Slots,
     is_constant,
     leaves,
+    locate,
     map_leaves,
-    with_scales,
 )
 
 _SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters; ours leave them unused
@@ -28,31 +28,27 @@ _SCALAR_TYPES = {"fp32": ctypes.c_float, "int32": ctypes.c_int32, "int64": ctype
 class Parameters:
     """A launch's arguments as the C values that the kernel takes, in order."""
 
-    def __init__(self, launch: Launch, metadata: Any, filters_offset: int) -> None:
+    def __init__(self, launch: Launch, metadata: Any, slots: Slots) -> None:
         self.values: list[Any] = []
         self.pointers: list[tuple[ctypes.c_void_p, int, int]] = []
         self.tensor_maps: list[tuple[Any, ctypes.c_void_p, int, int]] = []
         self.scalars: list[tuple[int, Any]] = []
-        for argument in launch.ordered_arguments():
-            first = len(self.values)
-            for _, leaf in leaves(argument):
-                if not is_constant(leaf):
-                    self.values += self._convert(leaf, metadata, filters_offset)
-            if isinstance(argument, Epilogue):
-                self.scalars += enumerate(self.values[first : first + 2])
+        for _, leaf in leaves(tuple(launch.ordered_arguments())):
+            if not is_constant(leaf):
+                self.values += self._convert(leaf, metadata, slots)
         self.values += [ctypes.c_void_p() for _ in range(_SCRATCH_POINTERS)]
 
-    def _convert(self, leaf: Any, metadata: Any, filters_offset: int) -> list[Any]:
+    def _convert(self, leaf: Any, metadata: Any, slots: Slots) -> list[Any]:
         if isinstance(leaf, Pointer):
-            self.pointers.append((address := ctypes.c_void_p(), *leaf.locate(filters_offset)))
+            self.pointers.append((address := ctypes.c_void_p(), *leaf.locate(slots)))
             return [address]
         if isinstance(leaf, Descriptor):
             chosen = metadata.tensordesc_meta[len(self.tensor_maps)]
             words = cuda_driver.tensor_map(leaf, chosen["block_size"], chosen["swizzle"])
-            self.tensor_maps.append((words, ctypes.c_void_p(), *leaf.pointer.locate(filters_offset)))
+            self.tensor_maps.append((words, ctypes.c_void_p(), *leaf.pointer.locate(slots)))
             return [words, *map(ctypes.c_int32, leaf.shape), *map(ctypes.c_int64, leaf.strides)]
         if isinstance(leaf, Scalar):
-            self.scalars.append((leaf.place, number := _SCALAR_TYPES[leaf.dtype]()))
+            self.scalars.append((locate(leaf.slot, slots)[0], number := _SCALAR_TYPES[leaf.dtype]()))
             return [number]
         if isinstance(leaf, Integer):
             return [(ctypes.c_int64 if leaf.wide else ctypes.c_int32)(leaf.value)]
@@ -66,9 +62,9 @@ class CudaKernel:
         self.metadata = binary.metadata
         self._function = cuda_driver.load_function(binary.kernel, binary.name, binary.metadata.shared)
 
-    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
+    def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
         metadata, function = self.metadata, self._function
-        parameters = Parameters(launch, metadata, filters_offset)
+        parameters = Parameters(launch, metadata, slots)
         table = (ctypes.c_void_p * len(parameters.values))(*map(ctypes.addressof, parameters.values))
         config = cuda_driver.launch_config(
             launch.programs, 32 * launch.warps, metadata.shared, metadata.launch_pdl
@@ -78,16 +74,16 @@ class CudaKernel:
         replace_address = cuda_driver.library().cuTensorMapReplaceAddress if parameters.tensor_maps else None
         lock = threading.Lock()  # the driver has copied the parameters when the launch returns
 
-        def call(buffers: Sequence[Any], scalars: Sequence[float], stream: int) -> None:
+        def call(values: Sequence[Any], stream: int) -> None:
             with lock:
-                for pointer, buffer, offset in parameters.pointers:
-                    pointer.value = buffers[buffer].data_ptr() + offset
-                for words, base, buffer, offset in parameters.tensor_maps:
-                    if (address := buffers[buffer].data_ptr() + offset) != base.value:
+                for pointer, place, offset in parameters.pointers:
+                    pointer.value = values[place].data_ptr() + offset
+                for words, base, place, offset in parameters.tensor_maps:
+                    if (address := values[place].data_ptr() + offset) != base.value:
                         base.value = address
                         cuda_driver.check(replace_address(words, base))  # type: ignore[misc]
                 for place, number in parameters.scalars:
-                    number.value = scalars[place]
+                    number.value = values[place]
                 config.stream = stream
                 if status := launch_kernel(config_pointer, function, table, None):
                     cuda_driver.check(status)
@@ -102,22 +98,18 @@ class PortableKernel:
         self.metadata = binary.metadata
         self._binary = binary
 
-    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
+    def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
         runner = self._binary[launch.programs, 1, 1]
         template = map_leaves(_plain_value, tuple(launch.ordered_arguments()))
 
-        def call(buffers: Sequence[Any], scalars: Sequence[float], stream: int) -> None:
-            def resolve(argument: Any) -> Any:
-                if isinstance(argument, Pointer):
-                    buffer, offset = argument.locate(filters_offset)
-                    return buffers[buffer].data_ptr() + offset
-                return scalars[argument.place] if isinstance(argument, Scalar) else argument
+        def call(values: Sequence[Any], stream: int) -> None:
+            def resolve(leaf: Any) -> Any:
+                if isinstance(leaf, Pointer):
+                    place, offset = leaf.locate(slots)
+                    return values[place].data_ptr() + offset
+                return values[locate(leaf.slot, slots)[0]] if isinstance(leaf, Scalar) else leaf
 
-            values = [
-                with_scales(value, scalars) if isinstance(value, Epilogue) else map_leaves(resolve, value)
-                for value in template
-            ]
-            runner(*values, False, stream=stream)
+            runner(*map_leaves(resolve, template), False, stream=stream)
 
         return call
 

@@ -14,7 +14,7 @@ from solvers.gpu.device.cache import KernelCache
 from solvers.gpu.device.compile_pool import fill_cache
 from solvers.gpu.device.compiler import Build
 from solvers.gpu.device.hardware import Hardware
-from solvers.gpu.device.launch import BoundLaunch, Kernel, Launch
+from solvers.gpu.device.launch import BoundLaunch, Kernel, Launch, Slots
 from solvers.gpu.device.tensors import TensorRuntime
 from solvers.gpu.device.timing import GraphTimers
 
@@ -76,24 +76,22 @@ class CardRuntime(TensorRuntime):
             self._attach_thread()
             return CudaKernel(binary) if self._hardware.compute_capability else PortableKernel(binary)
 
-    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
+    def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
         self.compile([launch.kernel])
         with torch.cuda.device(self._index):
             self._attach_thread()
-            return self._loaded[launch.kernel].bind(launch, filters_offset)
+            return self._loaded[launch.kernel].bind(launch, slots)
 
-    def submit(
-        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scalars: Sequence[float]
-    ) -> None:
+    def submit(self, launches: Sequence[BoundLaunch], values: Sequence[Any]) -> None:
         # The public forms of these two calls take several microseconds.
         if torch._C._cuda_getDevice() != self._index:
             with torch.cuda.device(self._index):
-                return self.submit(launches, buffers, scalars)
+                return self.submit(launches, values)
         stream = torch._C._cuda_getCurrentRawStream(self._index)
         if not self._thread.__dict__:
             self._attach_thread()
         for launch in launches:
-            launch(buffers, scalars, stream)
+            launch(values, stream)
 
     def _empty(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
         if torch._C._cuda_getDevice() == self._index:

@@ -29,7 +29,7 @@ class GpuGlue:
         if out.numel():
             geometry = (tuple(window), tuple(stride), tuple(pad))
             accept_x, accept_out, launches = self._pooling(x.dtype, x.shape, out.shape[1:3], *geometry)
-            self._runtime.submit(launches, (accept_x(x), None, accept_out(out)), ())
+            self._runtime.submit(launches, (accept_x(x), accept_out(out)))
 
     def _plan_pooling(self, torch_type: Any, shape: Sides, out_size: Sides, *geometry: Sides) -> Any:
         runtime, dtype = self._runtime, self._type_names[torch_type]
@@ -38,4 +38,8 @@ class GpuGlue:
             mi.Operand("out", (shape[0], *out_size, shape[3]), dtype, "write"),
         )
         launch = max_pool_launch(dtype, shape, out_size, *geometry)
-        return runtime.acceptor(x), runtime.acceptor(out), [runtime.bind(launch, 0)]
+        return (
+            runtime.acceptor(x),
+            runtime.acceptor(out),
+            [runtime.bind(launch, {"x": (0, 0), "out": (1, 0)})],
+        )

@@ -11,7 +11,6 @@ import torch
 from triton.language.semantic import TritonSemantic
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from solvers.gpu.conv.kernels.epilogue import Epilogue
 from solvers.gpu.device.launch import (
     BoundLaunch,
     Descriptor,
@@ -20,8 +19,9 @@ from solvers.gpu.device.launch import (
     Launch,
     Pointer,
     Scalar,
+    Slots,
+    locate,
     map_leaves,
-    with_scales,
 )
 from solvers.gpu.device.tensors import TORCH_TYPES, TensorRuntime
 
@@ -44,35 +44,29 @@ class InterpreterRuntime(TensorRuntime):
         _see_through_constants()
         super().__init__(torch.device("cpu"))
 
-    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
-        def call(buffers: Sequence[Any], scalars: Sequence[float], stream: int) -> None:
+    def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
+        def call(values: Sequence[Any], stream: int) -> None:
             def value_of(leaf: Any) -> Any:
                 if isinstance(leaf, Pointer):
-                    buffer, offset = leaf.locate(filters_offset)
-                    tensor = buffers[buffer].detach()
+                    place, offset = leaf.locate(slots)
+                    tensor = values[place].detach()
                     raw = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
                     return raw[offset:].view(TORCH_TYPES[leaf.dtype])
                 if isinstance(leaf, Descriptor):
                     return TensorDescriptor(value_of(leaf.pointer), leaf.shape, leaf.strides, list(leaf.box))
                 if isinstance(leaf, Scalar):
-                    return scalars[leaf.place]
+                    return (float if leaf.dtype == "fp32" else int)(values[locate(leaf.slot, slots)[0]])
                 return leaf.value if isinstance(leaf, Integer) else leaf
 
-            arguments = [launch.arguments[name] for name in launch.function.arg_names[:-1]]
-            values = [
-                with_scales(value, scalars) if isinstance(value, Epilogue) else map_leaves(value_of, value)
-                for value in arguments
-            ]
+            arguments = tuple(launch.arguments[name] for name in launch.function.arg_names[:-1])
             with _INTERPRETING, np.errstate(all="ignore"):
-                launch.function[(launch.programs,)](*values, OVERLAP=False)
+                launch.function[(launch.programs,)](*map_leaves(value_of, arguments), OVERLAP=False)
 
         return call
 
-    def submit(
-        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scalars: Sequence[float]
-    ) -> None:
+    def submit(self, launches: Sequence[BoundLaunch], values: Sequence[Any]) -> None:
         for launch in launches:
-            launch(buffers, scalars, 0)
+            launch(values, 0)
 
     def timer(self, call: Callable[[], Any]) -> Callable[[], float]:
         def measure() -> float:

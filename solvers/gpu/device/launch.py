@@ -1,45 +1,40 @@
 """A kernel launch as data: made once per solution, and bound to tensors at each call."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
 import attrs
 import triton.language as tl
 
-from solvers.gpu.conv.kernels.epilogue import Epilogue
-
 _TRITON_TYPES = {"fp32": "fp32", "fp16": "fp16", "bf16": "bf16", "int8": "i8", "int32": "i32", "int64": "i64"}
 ALIGNMENT = 16  # bytes: of every buffer, and of the widest access
 
 # A value inside a tuple argument that is compiled into the kernel.
 Fixed = tl.constexpr
-# Takes the call's buffers, its scalars and a stream. An epilogue's scales are the first two scalars.
-BoundLaunch = Callable[[Sequence[Any], Sequence[float], int], None]
+# Takes the values of a call, tensors and numbers alike, and a stream.
+BoundLaunch = Callable[[Sequence[Any], int], None]
+# Which of a call's values: an operand's or scalar's name, one of the two below, or else its place.
+Slot = str | int
+WORKSPACE = "workspace"
+PREPARED = "prepared"  # what `prepare` made of the bindable operand, or else the end of the workspace
+# Each name's place among a call's values, and the byte of that tensor at which its data start.
+Slots = Mapping[str, tuple[int, int]]
 
 
-class Buffer(IntEnum):
-    """The tensors of a call. The first four are in the order of `run`'s arguments."""
-
-    FIRST = 0
-    SECOND = 1
-    OUT = 2
-    WORKSPACE = 3
-    PACKED_FILTERS = 4  # the end of the workspace, or what `prepare` made
-    BIAS = 5
-    RESIDUAL = 6
+def locate(slot: Slot, slots: Slots) -> tuple[int, int]:
+    return slots[slot] if isinstance(slot, str) else (int(slot), 0)
 
 
 @attrs.frozen
 class Pointer:
-    buffer: int  # its place among the call's buffers: for a convolution, a `Buffer`
+    buffer: Slot
     offset: int  # bytes
     dtype: str
 
-    def locate(self, filters_offset: int) -> tuple[int, int]:
-        """The buffer's number and the offset in it, given where the packed filters start."""
-        return int(self.buffer), self.offset + (filters_offset if self.buffer is Buffer.PACKED_FILTERS else 0)
+    def locate(self, slots: Slots) -> tuple[int, int]:
+        place, start = locate(self.buffer, slots)
+        return place, start + self.offset
 
 
 @attrs.frozen
@@ -65,7 +60,7 @@ class Integer:
 class Scalar:
     """A number that each call supplies."""
 
-    place: int  # among the call's scalars
+    slot: Slot
     dtype: str
 
 
@@ -117,10 +112,6 @@ def map_leaves(function: Any, tree: Any) -> Any:
         return function(tree)
     mapped = [map_leaves(function, branch) for branch in tree]
     return type(tree)(*mapped) if hasattr(tree, "_fields") else tuple(mapped)
-
-
-def with_scales(epilogue: Epilogue, scales: Sequence[float]) -> Epilogue:
-    return Epilogue(float(scales[0]), float(scales[1]), epilogue.activation, epilogue.parameters)
 
 
 def leaves(tree: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 import miopen_py as mi
-from solvers.gpu.device.launch import BoundLaunch, Buffer, Launch
+from solvers.gpu.device.launch import PREPARED, WORKSPACE, BoundLaunch, Launch, Slots
 
 
 @attrs.frozen(kw_only=True)
@@ -20,59 +20,68 @@ class Program:
     def all_launches(self) -> tuple[Launch, ...]:
         return (self.pack_filters, *self.launches) if self.pack_filters else self.launches
 
-    def plan(self, runtime: Any) -> mi.Plan:
-        runner = _Runner(self, runtime)
+    def plan(self, runtime: Any, problem: mi.Problem) -> mi.Plan:
+        runner = _Runner(self, runtime, problem)
         kernels = [launch.kernel for launch in self.all_launches]
         if self.pack_filters is None:
             return mi.Plan(runner.run, kernels)
         return mi.Plan(runner.run, kernels, runner.prepare, runner.run_prepared)
 
 
-class _Runner:
-    """Passes buffers in the order of `Buffer`. Launches are bound at their first use."""
+def slots_of(problem: mi.Problem) -> dict[str, tuple[int, int]]:
+    """A call's values are `run`'s positional arguments, then its keyword operands, then its scalars."""
+    operands = problem.operands
+    inputs = [operand.name for operand in operands if not operand.keyword and operand.access != "write"]
+    result = next((operand.name for operand in operands if operand.access == "write"), "out")
+    names = (*inputs, result, WORKSPACE, *_keywords(problem))
+    return {name: (place, 0) for place, name in enumerate(names)}
 
-    def __init__(self, program: Program, runtime: Any) -> None:
+
+def _keywords(problem: mi.Problem) -> dict[str, float | None]:
+    """With their defaults."""
+    return {**{operand.name: None for operand in problem.operands if operand.keyword}, **problem.scalars}
+
+
+class _Runner:
+    """Launches are bound at their first use."""
+
+    def __init__(self, program: Program, runtime: Any, problem: mi.Problem) -> None:
         self._program = program
         self._runtime = runtime
+        self._slots = slots_of(problem)
+        self._bindable = problem.bindable or ""
+        keywords = _keywords(problem)
+        self._names, self._defaults = tuple(keywords), tuple(keywords.values())
 
-    def run(
-        self,
-        first: Any,
-        second: Any,
-        out: Any,
-        workspace: Any,
-        bias: Any = None,
-        residual: Any = None,
-        conv_scale: float = 1.0,
-        residual_scale: float = 1.0,
-    ) -> None:
-        buffers = (first, second, out, workspace, workspace, bias, residual)
-        self._runtime.submit(self._through_workspace, buffers, (conv_scale, residual_scale))
+    def run(self, *values: Any, **named: Any) -> None:
+        if self._names:
+            values = (*values, *map(named.get, self._names, self._defaults))
+        self._runtime.submit(self._through_workspace, values)
 
-    def prepare(self, w: Any) -> Any:
+    def prepare(self, constant: Any) -> Any:
         packed = self._runtime.take_workspace(self._program.filters_bytes)
-        self._runtime.submit(self._through_packed[:1], {Buffer.SECOND: w, Buffer.PACKED_FILTERS: packed}, ())
+        self._runtime.submit(self._packing, (constant, packed))
         return packed
 
-    def run_prepared(
-        self,
-        first: Any,
-        packed: Any,
-        out: Any,
-        workspace: Any,
-        bias: Any = None,
-        residual: Any = None,
-        conv_scale: float = 1.0,
-        residual_scale: float = 1.0,
-    ) -> None:
-        buffers = (first, None, out, workspace, packed, bias, residual)
-        self._runtime.submit(self._through_packed[1:], buffers, (conv_scale, residual_scale))
+    def run_prepared(self, *values: Any, **named: Any) -> None:
+        if self._names:
+            values = (*values, *map(named.get, self._names, self._defaults))
+        self._runtime.submit(self._through_prepared, values)
 
     @cached_property
     def _through_workspace(self) -> list[BoundLaunch]:
-        offset = self._program.filters_offset
-        return [self._runtime.bind(launch, offset) for launch in self._program.all_launches]
+        prepared = (self._slots[WORKSPACE][0], self._program.filters_offset)
+        return self._bind(self._program.all_launches, {**self._slots, PREPARED: prepared})
 
     @cached_property
-    def _through_packed(self) -> list[BoundLaunch]:
-        return [self._runtime.bind(launch, 0) for launch in self._program.all_launches]
+    def _packing(self) -> list[BoundLaunch]:
+        return self._bind(self._program.all_launches[:1], {self._bindable: (0, 0), PREPARED: (1, 0)})
+
+    @cached_property
+    def _through_prepared(self) -> list[BoundLaunch]:
+        slots = dict(self._slots)
+        slots[PREPARED] = slots.pop(self._bindable)
+        return self._bind(self._program.launches, slots)
+
+    def _bind(self, launches: tuple[Launch, ...], slots: Slots) -> list[BoundLaunch]:
+        return [self._runtime.bind(launch, slots) for launch in launches]

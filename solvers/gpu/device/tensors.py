@@ -10,7 +10,7 @@ import torch
 
 import miopen_py as mi
 from solvers.gpu.device.glue import GpuGlue
-from solvers.gpu.device.launch import ALIGNMENT, BoundLaunch, Launch
+from solvers.gpu.device.launch import ALIGNMENT, BoundLaunch, Launch, Slots
 from solvers.gpu.embedding.bounds import RangeChecker
 
 TORCH_TYPES = {
@@ -31,13 +31,11 @@ class TensorRuntime(mi.Runtime):
         self._glue = GpuGlue(self, {torch_type: name for name, torch_type in TORCH_TYPES.items()})
 
     @abstractmethod
-    def bind(self, launch: Launch, filters_offset: int) -> BoundLaunch:
-        """A launch ready to run, whose packed filters start that many bytes into their buffer."""
+    def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
+        """A launch ready to run on values that are in this order."""
 
     @abstractmethod
-    def submit(
-        self, launches: Sequence[BoundLaunch], buffers: Sequence[Any], scalars: Sequence[float]
-    ) -> None:
+    def submit(self, launches: Sequence[BoundLaunch], values: Sequence[Any]) -> None:
         """Runs launches in order, on the caller's current stream."""
 
     def acceptor(self, operand: mi.Operand) -> Callable[[Any], Any]:

@@ -137,7 +137,7 @@ class Backward:
         @lru_cache(maxsize=32)
         def bound(index_size: int, capacity: int) -> list[BoundLaunch]:
             launches = self.launches(calls.INDEX_TYPES[index_size], capacity)
-            return [runtime.bind(launch, 0) for launch in launches]
+            return [runtime.bind(launch, {}) for launch in launches]
 
         def run(
             weights: list[Any],
@@ -160,7 +160,7 @@ class Backward:
             if count:
                 arrays = (constants, workspace, indices, offsets, per_sample_weights, out, grad_output)
                 launches = bound(indices.itemsize, capacity_for(count))
-                runtime.submit(launches, (*arrays, *weights, *state), (count, lr, eps, weight_decay, seed))
+                runtime.submit(launches, (*arrays, *weights, *state, count, lr, eps, weight_decay, seed))
 
         kernels = {launch.kernel for dtype in calls.INDEX_TYPES.values() for launch in self.launches(dtype)}
         return mi.Plan(run, list(kernels))

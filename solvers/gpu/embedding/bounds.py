@@ -22,7 +22,7 @@ def check_launch(limit_count: int, segments: int, dtype: str) -> Launch:
         "offsets": Pointer(1, 0, "int64"),
         "limits": Pointer(2, 0, "int64"),
         "flag": Pointer(3, 0, "int32"),
-        "value_count": Scalar(0, "int64"),
+        "value_count": Scalar(4, "int64"),
         "limit_count": limit_count,
         "segments": Integer(segments, wide=True),
         "BLOCK": _BLOCK,
@@ -36,7 +36,7 @@ class RangeChecker:
         self._runtime = runtime
         self._limits = runtime.upload(np.array(limits, np.int64))
         self._launches = {
-            size: [runtime.bind(check_launch(len(limits), segments, dtype), 0)]
+            size: [runtime.bind(check_launch(len(limits), segments, dtype), {})]
             for size, dtype in INDEX_TYPES.items()
         }
         self._thread = threading.local()
@@ -46,8 +46,8 @@ class RangeChecker:
         flag = self._thread.__dict__.pop("flag", None)
         if flag is None:
             flag = self._runtime.new_flag()
-        buffers = (values, offsets, self._limits, flag)
-        self._runtime.submit(self._launches[values.itemsize], buffers, (values.numel(),))
+        given = (values, offsets, self._limits, flag, values.numel())
+        self._runtime.submit(self._launches[values.itemsize], given)
         if self._runtime.read_flag(flag):
             return False
         self._thread.flag = flag

@@ -14,14 +14,14 @@ from solvers.gpu.embedding.kernels.tables import Features, Tables, record_addres
 
 INDEX_TYPES = {4: "int32", 8: "int64"}  # by item size
 COUNT, LR, EPS, WEIGHT_DECAY, SEED = itertools.starmap(
-    Scalar, enumerate(("int32", "fp32", "fp32", "fp32", "int64"))
+    Scalar, enumerate(("int32", "fp32", "fp32", "fp32", "int64"), start=-5)
 )
 _ADDRESSES_PER_LAUNCH = 16
 _WIDEST_VECTOR = 4
 
 
 class Slot(IntEnum):
-    """A call's buffers. Every table's weights follow, and then their state."""
+    """A call's buffers. Every table's weights follow, then their state, and last the numbers above."""
 
     CONSTANTS = 0
     WORKSPACE = 1

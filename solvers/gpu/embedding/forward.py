@@ -55,7 +55,7 @@ class Forward:
 
         @cache
         def bound(index_size: int) -> list[BoundLaunch]:
-            return [runtime.bind(launch, 0) for launch in self.launches(calls.INDEX_TYPES[index_size])]
+            return [runtime.bind(launch, {}) for launch in self.launches(calls.INDEX_TYPES[index_size])]
 
         def run(
             weights: list[Any],
@@ -66,7 +66,7 @@ class Forward:
             per_sample_weights: Any = None,
         ) -> None:
             buffers = (constants, workspace, indices, offsets, per_sample_weights, out, None, *weights)
-            runtime.submit(bound(indices.itemsize), buffers, ())
+            runtime.submit(bound(indices.itemsize), buffers)
 
         kernels = {launch.kernel for dtype in calls.INDEX_TYPES.values() for launch in self.launches(dtype)}
         return mi.Plan(run, list(kernels))

@@ -1,6 +1,7 @@
 """Every kernel compiles for NVIDIA and AMD with no card present, and into the code that was meant."""
 
 import ctypes
+from collections import defaultdict
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_for_sm_90_with_the_parameters_that_we_pass(feature, monkeypatch):
     monkeypatch.setattr(cuda_driver, "tensor_map", lambda *arguments: ctypes.create_string_buffer(128))
     for launch in launches_of(*FEATURES[feature]):
         binary = Build(launch.kernel, H100).compile()
-        passed = binding.Parameters(launch, binary.metadata, filters_offset=0).values
+        passed = binding.Parameters(launch, binary.metadata, defaultdict(lambda: (0, 0))).values
         assert [ctypes.sizeof(value) for value in passed] == gpu_cases.parameter_sizes(binary.asm["ptx"])
         assert binary.metadata.global_scratch_size == 0
 

@@ -88,7 +88,7 @@ def test_every_kernel_compiles(hardware):
         binary = Build(launch.kernel, hardware).compile()
         assert binary.kernel.startswith(b"\x7fELF") and binary.metadata.shared <= hardware.shared_memory
         if hardware is H100:
-            passed = binding.Parameters(launch, binary.metadata, filters_offset=0).values
+            passed = binding.Parameters(launch, binary.metadata, {}).values
             assert list(map(ctypes.sizeof, passed)) == gpu_cases.parameter_sizes(binary.asm["ptx"])
 
 

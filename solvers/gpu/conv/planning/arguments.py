@@ -8,10 +8,11 @@ from solvers.gpu.conv.kernels import activations
 from solvers.gpu.conv.kernels.epilogue import Epilogue
 from solvers.gpu.conv.kernels.indexing import Axis, Divisor, Phasing, Strip
 from solvers.gpu.conv.kernels.memory import Layout
-from solvers.gpu.conv.planning.views import Conv, Sides, View, ceil_div
-from solvers.gpu.device.launch import Buffer, Fixed, Integer, Pointer
+from solvers.gpu.conv.planning.views import Buffer, Conv, Sides, View, ceil_div
+from solvers.gpu.device.launch import Fixed, Integer, Pointer, Scalar
 
 INT32_LIMIT = 2**31
+_SCALES: tuple[Any, Any] = (Scalar("conv_scale", "fp32"), Scalar("residual_scale", "fp32"))
 
 
 def pointer(view: View) -> Pointer:
@@ -66,9 +67,9 @@ def epilogue_arguments(fusion: mi.Fusion | None, result: View) -> dict[str, Any]
     threshold = 1e-4 if result.dtype == "fp16" else 1e-6
     parameters = activations.Parameters(fusion.alpha, fusion.beta, fusion.gamma, threshold)
     return {
-        "bias": Pointer(Buffer.BIAS, 0, result.dtype) if fusion.bias else None,
-        "residual": Pointer(Buffer.RESIDUAL, 0, result.dtype) if fusion.residual else None,
-        "epilogue": Epilogue(1.0, 1.0, Fixed(activations.BY_NAME[fusion.activation]), parameters),
+        "bias": Pointer("bias", 0, result.dtype) if fusion.bias else None,
+        "residual": Pointer("residual", 0, result.dtype) if fusion.residual else None,
+        "epilogue": Epilogue(*_SCALES, Fixed(activations.BY_NAME[fusion.activation]), parameters),
     }
 
 

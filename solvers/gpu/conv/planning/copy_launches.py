@@ -7,8 +7,8 @@ from solvers.gpu.conv.kernels.indexing import Divisor
 from solvers.gpu.conv.kernels.repack import Skew, clear, overlap_add, repack
 from solvers.gpu.conv.planning import arguments
 from solvers.gpu.conv.planning.staging import Copy
-from solvers.gpu.conv.planning.views import PIXEL_VECTOR, View, ceil_div
-from solvers.gpu.device.launch import Buffer, Integer, Launch
+from solvers.gpu.conv.planning.views import PIXEL_VECTOR, Buffer, View, ceil_div
+from solvers.gpu.device.launch import Integer, Launch
 
 _CLEAR_BLOCK = 2048
 

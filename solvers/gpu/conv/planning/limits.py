@@ -8,9 +8,8 @@ from solvers.gpu.conv.planning.boxes import box_pixels, is_line, needs_line
 from solvers.gpu.conv.planning.instance import Instance
 from solvers.gpu.conv.planning.staging import Staging
 from solvers.gpu.conv.planning.strips import RowAxis, step_of, strip_fault
-from solvers.gpu.conv.planning.views import Conv, View, ceil_div
+from solvers.gpu.conv.planning.views import Buffer, Conv, View, ceil_div
 from solvers.gpu.device.hardware import Hardware
-from solvers.gpu.device.launch import Buffer
 
 # Kernels count pixels and programs in 32 bits, and tiles overhang. Offsets widen to 64 bits as needed.
 INDEX_LIMIT = 2**31 - 2**24

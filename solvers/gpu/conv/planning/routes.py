@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.conv.planning.staging import Staging, padded_channels
-from solvers.gpu.conv.planning.views import PIXEL_VECTOR, ROLES, Conv, ceil_div
-from solvers.gpu.device.launch import ALIGNMENT, Buffer
+from solvers.gpu.conv.planning.views import PIXEL_VECTOR, ROLES, Buffer, Conv, ceil_div
+from solvers.gpu.device.launch import ALIGNMENT
 
 STAGINGS = {"none": 0, "inputs": 2, "all": 3}  # how many of a direction's operands may be copied
 

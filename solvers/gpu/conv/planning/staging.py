@@ -4,8 +4,16 @@ import math
 from typing import NamedTuple
 
 import miopen_py as mi
-from solvers.gpu.conv.planning.views import ROLES, Conv, Sides, View, ceil_div, next_power_of_two, round_up
-from solvers.gpu.device.launch import Buffer
+from solvers.gpu.conv.planning.views import (
+    ROLES,
+    Buffer,
+    Conv,
+    Sides,
+    View,
+    ceil_div,
+    next_power_of_two,
+    round_up,
+)
 
 _REGION_ALIGNMENT = 256
 
@@ -72,7 +80,7 @@ class Staging:
     def make_channels_last(self, role: str) -> None:
         """Stages an operand, unless it is already, with channels last and each group padded."""
         view = getattr(self.conv, role)
-        if view.buffer <= Buffer.OUT:
+        if view.buffer not in (Buffer.WORKSPACE, Buffer.PACKED_FILTERS):
             groups = 1 if role == "w" else self.conv.groups
             channels = groups * self._padded(view, view.channels // groups)
             self._stage(role, view.sizes, channels, groups=1 if channels == view.channels else groups)

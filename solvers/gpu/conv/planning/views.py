@@ -1,11 +1,12 @@
 """A convolution as three strided views, which rewrites can replace one at a time."""
 
 import math
+from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
-from solvers.gpu.device.launch import ALIGNMENT, Buffer
+from solvers.gpu.device.launch import ALIGNMENT, PREPARED, WORKSPACE
 
 Sides = tuple[int, ...]
 
@@ -31,6 +32,17 @@ def row_major_strides(sizes: Sides, innermost: int = 1) -> Sides:
     for size in sizes[:0:-1]:
         strides.append(strides[-1] * size)
     return tuple(strides[::-1])
+
+
+class Buffer(StrEnum):
+    """The slots that hold a convolution's three tensors, or their staged copies."""
+
+    X = "x"
+    W = "w"
+    DY = "dy"
+    OUT = "out"
+    WORKSPACE = WORKSPACE
+    PACKED_FILTERS = PREPARED
 
 
 class View(NamedTuple):
@@ -110,7 +122,8 @@ class View(NamedTuple):
 
 # The operands that each direction reads, in the order of `run`'s arguments, and the one that it writes.
 ROLES = {"fwd": ("x", "w", "y"), "bwd": ("y", "w", "x"), "wrw": ("y", "x", "w")}
-_BUFFERS = {direction: dict(zip(roles, Buffer, strict=False)) for direction, roles in ROLES.items()}
+_READ = {"x": Buffer.X, "w": Buffer.W, "y": Buffer.DY}
+_BUFFERS = {direction: {**_READ, roles[2]: Buffer.OUT} for direction, roles in ROLES.items()}
 
 
 class Conv(NamedTuple):
