@@ -1,7 +1,10 @@
 """Every error and warning that the library raises."""
 
 import importlib
-from types import ModuleType
+import signal
+import traceback
+from types import FrameType, ModuleType
+from typing import Any
 
 
 class Error(Exception):
@@ -26,6 +29,10 @@ class NoSolution(Error):
 
 class SolverError(Error):
     """A solver raised, or computed a wrong result."""
+
+
+class HostError(Error):
+    """This machine forbids something that every kernel needs, so no solver is to blame."""
 
 
 class DatabaseError(Error):
@@ -61,8 +68,10 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise Error(f"{purpose} needs {error.name or module}: pip install 'miopen-py[{extra}]'") from None
+        install = f"run pip install '.[{extra}]' in miopen-py's source folder"
+        raise Error(f"{purpose} needs {error.name or module}: {install}") from None
     except OSError as error:  # a system library is missing, such as LightGBM's libgomp
+        reraise_interruption(error)
         raise Error(f"{purpose} needs {module}, which cannot be loaded: {describe(error)}") from None
 
 
@@ -72,3 +81,54 @@ def describe(error: BaseException) -> str:
     if isinstance(error, Error) and lines:
         return lines[0]
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def reraise_interruption(error: BaseException) -> None:
+    """Raise the exception of a signal handler, if `error` is one or was raised in place of one.
+
+    A request's timeout may be of any class, often `TimeoutError`, which is an `OSError`. So this comes
+    first wherever an exception is swallowed, remembered or blamed on somebody.
+    """
+    passed: set[FrameType] = set()
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
+        if chain and passed.isdisjoint(frames[:1]):  # the caller was handling it before it called us
+            return
+        if _has_signal_handler(frames[1:]):
+            raise link
+        passed.update(frames)
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+
+
+def _has_signal_handler(frames: list[FrameType]) -> bool:
+    """A handler is given the frame that it interrupts. One that has deleted it is still installed."""
+    for frame in frames:
+        code = frame.f_code
+        given = list(map(frame.f_locals.get, code.co_varnames[: code.co_argcount + 1]))
+        given += [value[-1] for value in given if type(value) is tuple and value]  # *arguments
+        if frame.f_back is not None and any(value is frame.f_back for value in given):
+            return True
+    installed = [getattr(signal.getsignal(number), "__code__", None) for number in _SIGNALS if frames]
+    return any(frame.f_code in installed for frame in frames)
+
+
+_SIGNALS = signal.valid_signals()
+
+
+class tolerating:
+    """As `contextlib.suppress`, but an exception from a signal handler passes."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
+        if not isinstance(error, self._kinds):
+            return False
+        reraise_interruption(error)
+        return True

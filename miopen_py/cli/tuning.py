@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import click
 
 from miopen_py import api
 from miopen_py.cli import output
-from miopen_py.cli.options import refuse_overwriting_inputs, with_handle, with_workload
+from miopen_py.cli.options import with_handle, with_workload
+from miopen_py.cli.paths import check_outputs
 from miopen_py.errors import DatabaseError, Error
 from miopen_py.handle import Handle
 from miopen_py.io import tables
@@ -41,10 +41,8 @@ def tune(
     html: Path | None,
 ) -> None:
     """Check and time the solvers, and fill the find-db."""
-    refuse_overwriting_inputs(handle, html)
     # Better to fail now than after hours.
-    if html is not None and not os.access(html if os.path.exists(html) else html.absolute().parent, os.W_OK):
-        raise Error(f"cannot write {html}")
+    check_outputs(handle, html)
     if not handle.target.selection_only:
         with handle.engine.store.user_database() as database:
             database.check_writable()

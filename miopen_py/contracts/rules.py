@@ -10,6 +10,7 @@ from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal, Solver
 
 if TYPE_CHECKING:
+    from finddb import Record
     from miopen_py.contracts.heuristic import Heuristic
     from miopen_py.contracts.target import Target
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 class SelectionRules:
     """The defaults depart in nothing. A target that mirrors another library overrides them."""
 
-    mirrors: ClassVar[str] = ""  # that library's name and version
+    mirrors: str = ""  # that library's name and version
     # Whether a hit has the workspace that was recorded, rather than the one that its solver computes.
     trusts_recorded_workspace: ClassVar[bool] = False
 
@@ -36,6 +37,14 @@ class SelectionRules:
     def recorded_solver(self, name: str, algorithm: str, registered: Solver | None) -> Solver | Refusal:
         """The solver that judges a recorded entry."""
         return Refusal("not a registered solver") if registered is None else registered
+
+    def _serving(self, records: list[Record]) -> list[Record]:
+        """Of one database's records for a key, those that may serve."""
+        return records
+
+    def _vouches_for(self, record: Record, solver: Solver, problem: Problem) -> bool:
+        """Whether a measured entry outranks its solver's own refusal."""
+        return False
 
     def heuristic(self, name: str) -> Heuristic | Refusal:
         """A heuristic of the target's own."""

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import attrs
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.problems.conv.problem import ConvProblem
-
-if TYPE_CHECKING:
-    from miopen_py.execution.solution import Solution
 
 WTI_UNKNOWN = -2.0
 WTI_NAIVE = 0.01
@@ -75,7 +72,7 @@ class Context:
     exclude: frozenset[str] = frozenset()
     # The solution of a sub-problem, from the find-db or the heuristic; it never measures.
     # It takes `solver` and `config` too, as `find_convolution` does.
-    find: Callable[..., Solution]
+    find: Callable[..., Any]
 
 
 _DEFAULT_TRAITS = Traits()

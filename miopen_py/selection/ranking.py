@@ -194,7 +194,9 @@ class Ranking:
         if isinstance(solver, Refusal):
             return solver
         if (refusal := self.refusal(solver)) is not None:
-            return refusal
+            vouched = any(rules._vouches_for(record, solver, self.canonical) for record in self._records)
+            if not vouched or (refusal := self.filters.exclusion(solver)) is not None:
+                return refusal
         if rules.trusts_recorded_workspace:
             return self._option(solver, entry.config or {}, entry.workspace)
         return self.default_option(solver) if entry.config is None else self._option(solver, entry.config)

@@ -32,6 +32,7 @@ class Store:
 
     def __init__(self, target: Target, db: str, system_db: str | None) -> None:
         self.hardware = Hardware(**attrs.asdict(target.identity))
+        self._rules = target.rules
         self._user = Source(Location.parse(db), read_only=False)
         user_file, system_file = target.rules.user_file, target.rules.system_file
         self._sources = [MiopenSource(user_file), self._user] if user_file else [self._user]
@@ -95,7 +96,7 @@ class Store:
         ]
         for source in self._sources_of(key):
             found, failed = source.read(lambda db: db.lookup(hardware, key), ([], []))
-            records += found
+            records += self._rules._serving(found)
             failures += failed
             for record in records:
                 if record.hardware.name == hardware.name:
