@@ -97,7 +97,7 @@ class Handle:
             "workspace_limit": workspace_limit,
             "deterministic": settings.flag("deterministic", deterministic),
             "accuracy": settings.choice("accuracy", accuracy, ACCURACIES),
-            "threads": settings.threads(threads),
+            "threads": settings.threads(threads, environ),
             "registry": DEFAULT if registry is None else registry,
             "cache_dir": _absolute(settings.location("cache_dir", cache_dir)),
         }

@@ -6,11 +6,12 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from miopen_py.errors import BadSetting
+from miopen_py import system
+from miopen_py.errors import BadSetting, tolerating
 
 MODES = ("fast", "hybrid", "frozen", "normal")
 HEURISTICS = ("wti", "tunanet", "learned")
@@ -65,34 +66,25 @@ def location(name: str, value: Any) -> str:
 
 
 def default_db() -> str:
-    import platformdirs
-
-    return str(_rooted(platformdirs.user_data_dir("miopen-py")) / BUNDLE_DB)
+    return str(_user_directory("user_data_dir", ".local/share") / BUNDLE_DB)
 
 
 def default_cache_dir() -> Path:
-    import platformdirs
-
-    return _rooted(platformdirs.user_cache_dir("miopen-py"))
+    return _user_directory("user_cache_dir", ".cache")
 
 
-def _rooted(directory: str) -> Path:
-    """A user with no home gets "~/..." back, which must not become a folder named "~"."""
-    return Path(directory.removeprefix("~"))
+def _user_directory(kind: str, below_home: str) -> Path:
+    """A user with no home is treated as Docker does it, with "/" for one: what cannot be written warns."""
+    with system.no_fork:
+        import platformdirs
+
+    with tolerating(RuntimeError):
+        if (directory := Path(getattr(platformdirs, kind)("miopen-py"))).is_absolute():
+            return directory
+    return Path("/", below_home, "miopen-py")
 
 
-def threads(value: Any) -> int:
-    return _usable_cpus() if value is None else count("threads", value, 1, MOST_THREADS)
-
-
-def _usable_cpus() -> int:
-    """The CPUs in this process's affinity mask, capped by its container's quota."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", f).read_text() for f in files).split())
-        except (OSError, ValueError):  # another cgroup version, or "max"
-            continue
-        if quota > 0 and period > 0:
-            cpus = min(cpus, math.ceil(quota / period))
-    return min(cpus, MOST_THREADS)
+def threads(value: Any, environ: Mapping[str, str]) -> int:
+    if value is None:
+        return min(system.default_threads(environ), MOST_THREADS)
+    return count("threads", value, 1, MOST_THREADS)

@@ -131,7 +131,9 @@ def default_threads(environ: Mapping[str, str] = os.environ) -> int:
 
 def _asked_threads(environ: Mapping[str, str]) -> int | None:
     # OpenMP takes a list, with a count for each level of nesting.
-    counts = (re.match(r"\s*\+?0*([1-9][0-9]{0,8})\s*(,|$)", environ.get(name, "")) for name in THREAD_VARIABLES)
+    counts = (
+        re.match(r"\s*\+?0*([1-9][0-9]{0,8})\s*(,|$)", environ.get(name, "")) for name in THREAD_VARIABLES
+    )
     return next((int(count[1]) for count in counts if count), None)
 
 
@@ -160,7 +162,9 @@ def _cpu_groups(process: Path) -> Iterator[Path]:
     """The directories of its groups and of their ancestors, in either version of the hierarchy."""
     memberships = re.findall(r"^\d+:((?:[^:]*,)?cpu(?:,[^:]*)?|):(.*)$", _text(process / "cgroup"), re.M)
     groups = {"cgroup" if controllers else "cgroup2": Path(path) for controllers, path in memberships}
-    mounts = re.findall(r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$", _text(process / "mountinfo"), re.M)
+    mounts = re.findall(
+        r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$", _text(process / "mountinfo"), re.M
+    )
     for root, mount, version, options in mounts:
         if version in groups and (version == "cgroup2" or "cpu" in options.split(",")):
             # A container may see only its own part of the hierarchy.
