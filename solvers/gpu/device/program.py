@@ -12,18 +12,18 @@ from solvers.gpu.device.launch import PREPARED, WORKSPACE, BoundLaunch, Launch, 
 @attrs.frozen(kw_only=True)
 class Program:
     launches: tuple[Launch, ...]
-    pack_filters: Launch | None = None  # comes first, and depends on the weights alone
+    pack_filters: tuple[Launch, ...] = ()  # come first, and depend on the weights alone
     filters_offset: int = 0  # in the workspace
     filters_bytes: int = 0
 
     @property
     def all_launches(self) -> tuple[Launch, ...]:
-        return (self.pack_filters, *self.launches) if self.pack_filters else self.launches
+        return (*self.pack_filters, *self.launches)
 
     def plan(self, runtime: Any, problem: mi.Problem) -> mi.Plan:
         runner = _Runner(self, runtime, problem)
         kernels = [launch.kernel for launch in self.all_launches]
-        if self.pack_filters is None:
+        if not self.pack_filters:
             return mi.Plan(runner.run, kernels)
         return mi.Plan(runner.run, kernels, runner.prepare, runner.run_prepared)
 
@@ -75,7 +75,7 @@ class _Runner:
 
     @cached_property
     def _packing(self) -> list[BoundLaunch]:
-        return self._bind(self._program.all_launches[:1], {self._bindable: (0, 0), PREPARED: (1, 0)})
+        return self._bind(self._program.pack_filters, {self._bindable: (0, 0), PREPARED: (1, 0)})
 
     @cached_property
     def _through_prepared(self) -> list[BoundLaunch]:

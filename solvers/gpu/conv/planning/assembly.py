@@ -13,7 +13,7 @@ def assemble(staging: Staging, main: list[Launch], fusion: mi.Fusion | None) -> 
     after = [copy_launch(staging.output_copy, fusion)] if staging.output_copy else []
     return Program(
         launches=(*before, *main, *after),
-        pack_filters=copy_launch(staging.filter_copy, None) if staging.filter_copy else None,
+        pack_filters=(copy_launch(staging.filter_copy, None),) if staging.filter_copy else (),
         filters_offset=staging.scratch_bytes,
         filters_bytes=staging.filter_bytes,
     )
