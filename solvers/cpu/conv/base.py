@@ -17,6 +17,7 @@ class CpuConvSolver(mi.Solver):
     """Deterministic, fused through the epilogue, and run from a native launch list."""
 
     problem_type = (mi.ConvProblem, mi.FusedConvProblem)
+    supports = frozenset({"pad_end"})
     defers_workspace = True
     traits = STRICT
 
@@ -44,4 +45,4 @@ def validity(config: mi.Config, **choices: Sequence[str | int]) -> bool | mi.Ref
 
 
 def is_pointwise(problem: mi.ConvProblem) -> bool:
-    return max(problem.filter) == 1 and not any(problem.pad)
+    return max(problem.filter) == 1 and not any(problem.pad) and problem.pad_end is None

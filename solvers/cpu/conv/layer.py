@@ -34,7 +34,13 @@ class Axis(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Output i reads input i, and nothing else."""
-        return self.taps == 1 and self.stride == 1 and self.pad == 0
+        return self.taps == 1 and self.stride == 1 and self.pad == 0 and self.in_size == self.out_size
+
+    @property
+    def padding(self) -> tuple[int, int]:
+        """The positions that are read before the input, and after it."""
+        cells = Cells.of(self)
+        return max(-self.origin, 0), max(self.origin + cells.inputs(cells.number) - self.in_size, 0)
 
     @property
     def in_advance(self) -> int:
@@ -247,8 +253,6 @@ def trimmed_layer_of(problem: mi.ConvProblem) -> Layer:
         if not 0 < taps < axis.taps:
             break
         pad = axis.pad - first * axis.dilation
-        if taps == 1 and pad == 0 and (y - 1) * axis.stride >= x:
-            break  # it would pass for an axis without padding, but its last outputs lie in the far one
         axes, inner = list(layer.axes), layer.taps // axis.taps
         axes[index] = axis._replace(taps=taps, pad=pad)
         weights = layer.weights._replace(first=first * inner * layer.weights.tap)
@@ -274,7 +278,7 @@ def _simplified(axes: list[Axis]) -> tuple[Axis, ...]:
         if axis.taps == 1 and axis.pad == 0:
             if axis.out_size == 1:
                 continue
-            if not axis.backward:  # skipping inputs is only a larger stride in memory
+            if not (axis.backward or any(axis.padding)):  # skipping inputs is only a larger stride in memory
                 axis = Axis(axis.out_size, axis.out_size, axis.in_stride * axis.stride, axis.out_stride)
         if kept and axis.is_plain and kept[-1].is_plain:
             size, outer = axis.in_size, kept[-1]

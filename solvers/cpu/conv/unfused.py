@@ -12,6 +12,8 @@ _CYCLES_PER_ELEMENT = 1
 
 
 class CpuUnfused(mi.UnfusedSolver):
+    supports = frozenset({"pad_end"})
+
     def GetEpilogue(self, ctx: mi.Context, problem: mi.FusedConvProblem) -> mi.Plan:
         out = problem.operands[2]
         channels = out.shape[-1 if problem.channels_last else 1]

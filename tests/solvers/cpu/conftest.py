@@ -115,7 +115,7 @@ def bench(make_bench):
     return make_bench()
 
 
-def _random_problem(rng, **fixed):
+def _random_problem(rng, uneven=False, **fixed):
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
@@ -141,6 +141,8 @@ def _random_problem(rng, **fixed):
             "layout": pick("NCHW", "NHWC"),
             "direction": pick("fwd", "bwd", "wrw"),
         }
+        if uneven:
+            fields["pad_end"] = axes(-3, -1, 0, 0, 1, 2, 9)
         try:
             problem = mi.ConvProblem(**{**fields, **fixed})
         except mi.BadProblem:

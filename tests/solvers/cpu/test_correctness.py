@@ -23,6 +23,17 @@ def test_random_problems(bench, random_problems, direction, dtype, count):
         assert "CpuNaive" in bench.check(problem)
 
 
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_padding_that_differs_between_the_ends(bench, random_problems, direction):
+    problems = random_problems(31, 70, direction=direction, uneven=True)
+    problems += random_problems(32, 30, direction=direction, uneven=True, pad=0, filter=1)
+    problems += random_problems(33, 8, direction=direction, uneven=True, pad=0, filter=6, stride=1)
+    problems += random_problems(34, 8, direction=direction, transposed=True, dilation=3, output_pad=2)
+    checked = set().union(*(bench.check(problem, configs=2) for problem in problems))
+    fast = ("Depthwise", "Winograd", "Gemm") if direction == "wrw" else ("Depthwise", "Winograd", "Direct")
+    assert {"CpuFft", *(f"Cpu{name}{'Wrw' * (direction == 'wrw')}" for name in fast)} <= checked
+
+
 def test_int8_is_exact(bench, random_problems):
     for problem in random_problems(3, 60, direction="fwd", dtype="int8"):
         assert "CpuCkFwd" in bench.check(problem)

@@ -50,7 +50,7 @@ def exchanged(layer: Layer) -> Layer:
 
 
 def _reads_x_in_place(layer: Layer) -> bool:
-    if layer.dtype != "fp32" or any(axis.pad for axis in layer.axes):
+    if layer.dtype != "fp32" or any(any(axis.padding) for axis in layer.axes):
         return False
     is_narrow = layer.axes[-1].in_stride <= _NARROW_PIXEL
     return layer.input.channel != 1 or is_narrow or _reach(layer) > _WIDEST_REACH
