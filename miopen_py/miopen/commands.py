@@ -46,14 +46,16 @@ def driver_command(problem: ConvProblem) -> str:
     """
     if not isinstance(problem, ConvProblem):
         raise BadProblem(f"MIOpenDriver runs a ConvProblem, not {type(problem).__name__}")
+    if problem.needs:
+        raise BadProblem(f"MIOpenDriver pads both ends of an axis alike, so it cannot run {problem.label()}")
     fusion = problem.fusion
     words = _fused(problem, fusion) if fusion and _driver_fuses(problem, fusion) else _convolution(problem)
     return " ".join(map(str, ["MIOpenDriver", *words]))
 
 
 def command_if_any(problem: Problem) -> str | None:
-    """The driver runs convolutions alone."""
-    return driver_command(problem) if isinstance(problem, ConvProblem) else None
+    """The driver runs convolutions alone, and only those that are padded alike at both ends."""
+    return driver_command(problem) if isinstance(problem, ConvProblem) and not problem.needs else None
 
 
 def _shape(problem: ConvProblem) -> Iterator[Any]:
@@ -73,8 +75,9 @@ def _convolution(problem: ConvProblem) -> Iterator[Any]:
     rank = max(problem.rank, 2)
     if isinstance(problem, MiopenOnlyProblem):
         layouts, casts = problem.key_fields.layouts, problem.key_fields.casts
+        is_tf32 = problem.key_fields.arithmetic == "TF32"
     else:
-        layouts, casts = keys.layouts_of(problem.layout, rank), ("", "", "")
+        layouts, casts, is_tf32 = keys.layouts_of(problem.layout, rank), ("", "", ""), False
     yield _BASE_WORDS.get(problem.dtype.upper(), "conv")
     yield from _shape(problem)
     if rank == 3:
@@ -87,6 +90,8 @@ def _convolution(problem: ConvProblem) -> Iterator[Any]:
     for tensor, cast in zip(("in", "wei", "out"), casts, strict=True):
         if cast:
             yield from (f"--{tensor}_cast_type", cast.lower())
+    if is_tf32:
+        yield from ("--math_type", 0)
     yield from ("-m", "trans" if problem.transposed else "conv", "-g", problem.groups)
     yield from ("-F", DIRECTION_BITS[problem.direction], "-t", 1)
 

@@ -49,6 +49,8 @@ _CONVOLUTION: _Flags = {
     **{"printconv": ("P", None), "search": ("s", None), "bias": ("b", None), "dump_output": ("o", None)},
     **{"gpualloc": ("G", None), "in_data": ("d", None), "weights": ("e", None), "in_bias": ("a", None)},
     **{"dout_data": ("D", None), "verification_cache": ("C", None)},
+    **{"math_type": ("M", "-1"), "tuning_policy": ("&", None), "gpubuffer_check": ("~", None)},
+    **{"init_output_nan": ("N", None), "use_hip_graph": ("Q", None)},
 }
 _FUSION: _Flags = {
     **_SHARED,
@@ -147,6 +149,8 @@ def _convolution(types: keys.Trio, values: _Values, logged: bool, direction: str
     layer = _forward(values, rank, types, transposed)._replace(
         layouts=(x, w, y), casts=(cast_x, cast_w, cast_y)
     )
+    if values.choice("math_type", ("-1", "0", "1")) == "0" and types[0] == "FP32":
+        layer = layer._replace(arithmetic="TF32")
     doubt = ""
     if transposed and (logged or layer.k % layer.groups):  # MIOpen logs the channels of one group
         layer = layer._replace(k=layer.k * layer.groups)

@@ -20,7 +20,7 @@ NAMELESS = re.compile(r"""[\s"'`*$>]*(?:\d+ +)?(?:\$\{?\w+\}?"? +)?(?=(?:conv|CB
 _LONGEST_CACHED = 2000
 # Quotes, Markdown and the punctuation of a printed argument list.
 _PUNCTUATION = str.maketrans({**dict.fromkeys("\"'`*,[]()", " "), "\\": None})
-_SHELL_OPERATOR = re.compile(r"[|;&<]|(?: [12])?>| #")
+_SHELL_OPERATOR = re.compile(r"[|;<]|(?<!-)(?<!-\\)&|(?: [12])?>| #")
 _FLAG = re.compile(r"--?[^\d\s.-]\S*")
 _FUNCTION = re.compile(r"miopen(Find)?Convolution(Forward|BackwardData|BackwardWeights)")
 _DIRECTIONS = {"Forward": "fwd", "BackwardData": "bwd", "BackwardWeights": "wrw"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from miopen_py.io import tables
 from miopen_py.miopen import pasted
-from miopen_py.miopen.commands import driver_command
+from miopen_py.miopen.commands import command_if_any
 from miopen_py.miopen.diagnosis.findings import Audit
 from miopen_py.miopen.diagnosis.layer import Layer
 from miopen_py.miopen.driver import Command
@@ -39,9 +39,10 @@ def _tuned_as(problem: ConvProblem) -> ConvProblem:
 
 
 def _step(problem: ConvProblem, layer: Layer) -> str:
-    command = driver_command(problem)
+    command = command_if_any(problem) or ""
     read_back = pasted.sighting("", command.removeprefix(pasted.DRIVER)).command
-    if not (isinstance(read_back, Command) and [one.key for one in read_back.problems] == [problem.key]):
+    keys = [one.key for one in read_back.problems] if isinstance(read_back, Command) else []
+    if keys != [problem.key] or "TF32" in problem.key:
         return f"# The driver cannot express {problem.key}: run your program with MIOPEN_FIND_ENFORCE set.\n"
     why, enforce = ("suspect record", _SUSPECT) if layer.suspicions else ("miss", _MISS)
     comment = f"# {why}, {tables.counted(layer.count, 'call')}: {problem.key}"

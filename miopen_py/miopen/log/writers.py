@@ -1,0 +1,90 @@
+"""Tells apart the ranks and threads whose lines are interleaved."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import lru_cache
+
+import attrs
+
+from miopen_py.io.typography import uncoloured
+from miopen_py.miopen.log.facts import Log, Observed, Rank
+from miopen_py.problems.conv.problem import ConvProblem
+
+_MOST_WRITERS = 65_536
+_MOST_RANKS = 4096
+
+_MARK = re.compile(
+    r"\[(?:rank|default|\d{1,9},)(\d{1,9})\]|^ *(\d{1,9}):(?= )|pid=(\d{1,9})|\b(\d{1,9}) (?:MIOpen|$)"
+)
+_STAMP = re.compile(r"\((\d{4}-\d\d-\d\dT[\d:.]{8,20})Z?\):")
+
+
+@attrs.define
+class Writer:
+    """A line that names no problem is taken to be about its writer's latest."""
+
+    rank: Rank | None = None
+    problems: Sequence[ConvProblem] = ()
+    earlier: Sequence[ConvProblem] = ()
+    _search: tuple[Observed, datetime] | None = None
+
+    def start_search(self, seen: Observed, line: str) -> None:
+        seen.searches += 1
+        self._search = (seen, start) if (start := _stamp(line)) else None
+
+    def end_search(self, line: str) -> None:
+        if self._search and (end := _stamp(line)):
+            seen, start = self._search
+            seen.search_ms += max((end - start).total_seconds() * 1000, 0)
+        self._search = None
+
+
+class Writers:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._by_marks: dict[tuple[str, ...], Writer] = {}
+        self._unmarked = Writer()
+
+    def of(self, line: str) -> Writer:
+        """From a line, or its start."""
+        head, name, _ = line.partition("MIOpen")
+        if not head:
+            return self._unmarked
+        rank, marks = _marks(head[:200] if name else head[:24])
+        if not marks:
+            return self._unmarked
+        if (writer := self._by_marks.get(marks)) is None:
+            if len(self._by_marks) >= _MOST_WRITERS:
+                self._by_marks.clear()
+            ranks = self._log.ranks
+            is_kept = rank and (rank in ranks or len(ranks) < _MOST_RANKS)
+            writer = self._by_marks[marks] = Writer(ranks[rank] if is_kept else None)
+        return writer
+
+    def note(self, line: str, problems: Sequence[ConvProblem]) -> Writer:
+        """The line is about these problems. So are the next lines with no mark, such as the driver's."""
+        writer = self.of(line)
+        if problems is not writer.problems:
+            writer.earlier, writer.problems = writer.problems, problems
+        self._unmarked.problems = problems
+        return writer
+
+
+@lru_cache(maxsize=4096)
+def _marks(head: str) -> tuple[str, tuple[str, ...]]:
+    """The name of the rank, if it has one, and all that tells its writer from others."""
+    found = _MARK.findall(uncoloured(head))
+    ranks = [f"rank {first or second}" for first, second, _, _ in found if first or second]
+    processes = [f"pid {pid}" for _, _, pid, _ in reversed(found) if pid]
+    return next(iter(ranks + processes), ""), tuple(map("".join, found))
+
+
+def _stamp(line: str) -> datetime | None:
+    """As MIOPEN_ENABLE_LOGGING_DATE_TIME prints it."""
+    try:
+        return datetime.fromisoformat(match[1]) if (match := _STAMP.search(line)) else None
+    except ValueError:
+        return None
