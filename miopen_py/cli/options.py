@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from miopen_py import settings
-from miopen_py.cli import output, paths
+from miopen_py.cli import output
 from miopen_py.contracts.solver import ACCURACIES
 from miopen_py.errors import DatabaseWarning
 from miopen_py.errors import Warning as OurWarning
@@ -23,7 +23,6 @@ from miopen_py.registry.solvers import Registry
 from miopen_py.workloads.files import load_workload
 
 Command = Callable[..., Any]
-refuse_overwriting_inputs = paths.check_outputs
 
 
 def _choice(names: Any) -> click.Choice[str]:
@@ -51,7 +50,8 @@ class _Shape(click.ParamType):
 
 
 _HANDLE_OPTIONS = {
-    "target": {"default": "cpu", "show_default": True, "help": "cpu, gpu, gpu:INDEX, gfx942, gfx90a:110..."},
+    "target": {"help": 'cpu, gpu, gpu:INDEX, or an AMD card: gfx942, "RX 7900 XTX"...  [default: cpu]'},
+    "rocm": {"metavar": "RELEASE", "help": "The ROCm release of an AMD card, such as 7.2."},
     "db": {"metavar": "PATH", "help": "The find-db: a file, a URL or :memory:.  [default: $MIOPEN_PY_DB]"},
     "system_db": {
         "metavar": "PATH",
@@ -72,7 +72,7 @@ _HANDLE_OPTIONS = {
     "cache_dir": {"metavar": "DIR", "help": "Where compiled kernels are kept.  [default: $MIOPEN_PY_CACHE]"},
     "plugin": {"multiple": True, "metavar": "FILE", "help": "A Python file of further solvers."},
 }
-_DATABASE_OPTIONS = ("target", "db", "system_db", "threads", "plugin")
+_DATABASE_OPTIONS = ("target", "rocm", "db", "system_db", "threads", "plugin")
 _WORKLOAD_OPTIONS = {
     "batch": {"type": int, "help": "Replace every problem's batch size."},
     "dtype": {"type": _choice(DTYPES), "help": "Replace their type."},
@@ -92,34 +92,75 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def with_database(command: Command) -> Command:
-    """For a command that selects nothing, and so would ignore the filters."""
-    return with_handle(command, {name: _HANDLE_OPTIONS[name] for name in _DATABASE_OPTIONS})
+def with_settings(command: Command, options: dict[str, Any] = _HANDLE_OPTIONS) -> Command:
+    """The command receives `as_json`, and `chosen`, which are the arguments of `open_handle`."""
 
-
-def with_handle(command: Command, options: dict[str, Any] = _HANDLE_OPTIONS) -> Command:
     @click.option("--json", "as_json", is_flag=True, help="Print data alone on standard output.")
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> Any:
         chosen = {name: arguments.pop(name) for name in options}
         with output.data_only():
             plugins = [cls for file in dict.fromkeys(chosen.pop("plugin")) for cls in load_plugin(file)]
-            with Handle(**chosen, registry=Registry.installed(*plugins)) as handle:
-                _warn_of_unknown_exclusions(handle)
-                return command(handle=handle, **arguments)
+            return command(chosen=chosen | {"registry": Registry.installed(*plugins)}, **arguments)
 
     return _with_options(wrapper, options)
+
+
+def with_card_settings(command: Command) -> Command:
+    """For a command that finds its target in its input."""
+    target = {"help": 'An AMD card: gfx1100, MI300X, "RX 9070 XT"...  [default: the one in the log]'}
+    return with_settings(command, _HANDLE_OPTIONS | {"target": target})
+
+
+def open_handle(target: str | None, rocm: str | None, **others: Any) -> Handle:
+    target = "cpu" if target is None else target
+    if rocm is not None:
+        card, _, release = target.partition("@")
+        if re.match(r"\s*[cg]pu\b", card, re.IGNORECASE):
+            raise click.UsageError("--rocm needs an AMD card as --target, such as gfx1100")
+        if release not in ("", rocm):
+            raise click.UsageError(f"--target names ROCm {release}, and --rocm {rocm}")
+        target = f"{card}@{rocm}"
+    handle = Handle(target, **others)
+    _warn_of_unknown_exclusions(handle)
+    return handle
+
+
+def with_handle(command: Command, options: dict[str, Any] = _HANDLE_OPTIONS) -> Command:
+    @functools.wraps(command)
+    def wrapper(chosen: dict[str, Any], **arguments: Any) -> Any:
+        if options is not _HANDLE_OPTIONS and chosen["target"] is None:
+            chosen["rocm"] = None  # it is then the release of the files that the command reads or writes
+        with open_handle(**chosen) as handle:
+            return command(handle=handle, **arguments)
+
+    return with_settings(wrapper, options)
+
+
+def with_database(command: Command) -> Command:
+    """For a command that selects nothing, and so would ignore the filters."""
+    return with_handle(command, {name: _HANDLE_OPTIONS[name] for name in _DATABASE_OPTIONS})
+
+
+def with_overrides(command: Command) -> Command:
+    """The command receives `overrides`, which are keywords of `load_workload`."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> Any:
+        overrides = {name: arguments.pop(name) for name in _WORKLOAD_OPTIONS}
+        overrides["shapes"] = dict(overrides.pop("shape"))
+        return command(overrides=overrides, **arguments)
+
+    return _with_options(wrapper, _WORKLOAD_OPTIONS)
 
 
 def with_workload(command: Command) -> Command:
     @click.argument("workload")
     @functools.wraps(command)
-    def wrapper(workload: str, **arguments: Any) -> Any:
-        overrides = {name: arguments.pop(name) for name in _WORKLOAD_OPTIONS}
-        overrides["shapes"] = dict(overrides.pop("shape"))
+    def wrapper(workload: str, overrides: dict[str, Any], **arguments: Any) -> Any:
         return command(workload=load_workload(workload, **overrides), **arguments)
 
-    return _with_options(wrapper, _WORKLOAD_OPTIONS)
+    return with_overrides(wrapper)
 
 
 def handle_flags() -> list[str]:

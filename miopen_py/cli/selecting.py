@@ -8,7 +8,8 @@ import click
 
 from miopen_py import api
 from miopen_py.cli import output
-from miopen_py.cli.options import handle_flags, refuse_overwriting_inputs, with_handle, with_workload
+from miopen_py.cli.options import handle_flags, with_handle, with_workload
+from miopen_py.cli.paths import check_outputs
 from miopen_py.handle import Handle
 from miopen_py.io.writing import write_text
 from miopen_py.miopen.commands import command_if_any
@@ -29,7 +30,7 @@ def find(workload: Workload, handle: Handle, as_json: bool, fix: Path | None, pa
 
     if fix and not handle.target.rules.mirrors:
         raise click.UsageError("--fix writes MIOpenDriver commands, for a gfx --target; here, use `tune`")
-    refuse_overwriting_inputs(handle, fix, page)
+    check_outputs(handle, fix, page)
     audit = Audit(workload, handle)
     if fix:
         write_text(fix, script.render(audit), executable=True)

@@ -62,7 +62,7 @@ def _device_in(text: str) -> tuple[MiopenDevice | None, str | None]:
     if match := _DATABASE.search(text):
         named = MiopenFile.named(Path(f"{match[1]}.HIP.fdb.txt"))
         version = _USER_VERSION.search(match[0])
-        return named and named.device, version and ".".join(version.groups())
+        return named.device if named else None, version and ".".join(version.groups())
     return (MiopenDevice.parse(match[1]) if (match := _DEVICE.search(text)) else None), None
 
 
