@@ -1,5 +1,12 @@
 """Private names that the built-in solvers may import. Any of them may change in any release."""
 
+from finddb import Record
+from miopen_py.contracts.cached import cached
+from miopen_py.diagnosis.mirrored import MirroredTarget
+from miopen_py.errors import reraise_interruption
+from miopen_py.miopen import serving
+from miopen_py.miopen.answers import NOT_MODELLED, Card, ChosenRelease, Find, Pick
+from miopen_py.miopen.releases import ReleaseName, Rocm
 from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.elementwise import ElementwiseProblem
@@ -10,17 +17,32 @@ from miopen_py.problems.reduce import ReduceProblem
 from miopen_py.problems.resize import ResizeProblem
 from miopen_py.problems.terms import OPS, Term
 from miopen_py.problems.view import View
+from miopen_py.selection.ranking import Choice, Ranking
 
 __all__ = [
+    "NOT_MODELLED",
     "OPS",
+    "Card",
+    "Choice",
+    "ChosenRelease",
     "ConcatProblem",
     "CopyProblem",
     "ElementwiseProblem",
+    "Find",
+    "MirroredTarget",
     "NormProblem",
     "OperationProblem",
+    "Pick",
     "PoolProblem",
+    "Ranking",
+    "Record",
     "ReduceProblem",
+    "ReleaseName",
     "ResizeProblem",
+    "Rocm",
     "Term",
     "View",
+    "cached",
+    "reraise_interruption",
+    "serving",
 ]

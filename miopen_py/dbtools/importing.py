@@ -20,7 +20,7 @@ from finddb.transaction import Transaction
 from miopen_py.errors import DatabaseError, DatabaseWarning
 from miopen_py.io import reading
 from miopen_py.io.skips import Skips
-from miopen_py.miopen import find_db, perf_db
+from miopen_py.miopen import find_db, perf_db, serving
 from miopen_py.miopen.in_place import SQLITE_MAGIC
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
 
@@ -76,7 +76,7 @@ class _Reader:
         self._path, self._named = path, MiopenFile.named(path)
         self._hardware = Hardware(self._target(target))
         user = self._named is not None and self._named.user
-        self._origin = find_db.USER if user else find_db.SYSTEM
+        self._origin = serving.USER if user else serving.SYSTEM
         self._name = "standard input" if path == STANDARD_INPUT else str(path)
         self._result = Imported(self._name, self._hardware.name, user)
 
@@ -108,7 +108,7 @@ class _Reader:
     def _read(self, content: Iterator[bytes], transaction: Transaction) -> None:
         start = next(content)
         content = itertools.chain([start], content)
-        spared = None if self._result.user else find_db.USER
+        spared = None if self._result.user else serving.USER
         letters = start.replace(b"\0", b"").decode("latin-1")
         if start.startswith(SQLITE_MAGIC):
             rows = self._sqlite_rows(content)

@@ -12,7 +12,7 @@ from finddb import Entry, Hardware, Model, Outcome, Parameters, Record, Trial, c
 from finddb.database import FindDb
 from finddb.transaction import Transaction, batches
 from miopen_py.errors import DatabaseError
-from miopen_py.miopen import find_db
+from miopen_py.miopen import serving
 from miopen_py.storage import provenance
 
 # The stamp that a measurement of this solver would get today, where that can be told.
@@ -63,7 +63,7 @@ def _copy(
 
 
 def _parameters(ours: Parameters, theirs: Parameters) -> Parameters:
-    return theirs if (ours.origin, theirs.origin) == (find_db.SYSTEM, find_db.USER) else ours
+    return theirs if (ours.origin, theirs.origin) == (serving.SYSTEM, serving.USER) else ours
 
 
 def _speed(time_ms: float | None) -> tuple[bool, float]:
@@ -84,8 +84,8 @@ class _Judge:
         return max(ours, theirs, key=lambda t: (provenance.stamp(t.versions) == today, t.measured_at))
 
     def record(self, ours: Record, theirs: Record) -> Record:
-        if {ours.origin, theirs.origin} == {find_db.USER, find_db.SYSTEM}:  # MIOpen never mixes these
-            return ours if ours.origin == find_db.USER else theirs
+        if {ours.origin, theirs.origin} == {serving.USER, serving.SYSTEM}:  # MIOpen never mixes these
+            return ours if ours.origin == serving.USER else theirs
         later, earlier = sorted((ours, theirs), key=lambda record: -record.published_at)
         best: dict[tuple[str, str], Entry] = {}
         for entry in (*later.entries, *earlier.entries):

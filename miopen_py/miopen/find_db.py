@@ -15,8 +15,6 @@ from miopen_py.io.reading import DAMAGED_LINE
 from miopen_py.io.skips import Skips
 from miopen_py.problems.conv.keys import LONGEST_KEY
 
-# Values of `Record.origin`.
-SYSTEM, USER = "miopen-system", "miopen-user"
 LONGEST_PLAUSIBLE_MS = 100_000
 
 STAGES = {"F": "Fwd", "B": "BwdData", "W": "BwdWeights"}

@@ -8,12 +8,14 @@ from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
+import attrs
+
 import finddb
 from finddb import Hardware, Record, Trial
 from miopen_py.errors import DatabaseWarning
 from miopen_py.io import reading
 from miopen_py.io.skips import Skips
-from miopen_py.miopen import find_db
+from miopen_py.miopen import find_db, serving
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
 
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -48,8 +50,11 @@ class FindDbFile:
             self._consulted.add(key)
             self.skips.absorb(skips)
             skips.warn(DatabaseWarning)
-        origin = find_db.USER if self._named and self._named.user else find_db.SYSTEM
-        record = Record(hardware, key, entries, origin=origin, source_file=str(self._path))
+        origin = serving.USER if self._named and self._named.user else serving.SYSTEM
+        release = self._named and self._named.release
+        # A file that serves a named release is of that release: one version of MIOpen spans several.
+        measured_on = attrs.evolve(hardware, model=hardware.model or str(release) if release else "")
+        record = Record(measured_on, key, entries, origin=origin, source_file=str(self._path))
         return [record] if entries else [], []
 
     def trials(self, hardware: Hardware, key: str) -> list[Trial]:
@@ -75,10 +80,13 @@ class FindDbFile:
             raise finddb.Error(f"{self._path} is a perf-db, which ranks no solvers")
         if wanted is None:
             raise finddb.Error(f"{self._path} is not a database of {hardware.name}")
-        if named is not None and named.device is not None and not named.device.covers(wanted):
+        release = serving.release_of(hardware)
+        if named is not None and named.device is not None and not serving.fits(named, wanted, release):
             raise finddb.Error(
                 f"{self._path} belongs to the target {named.device.base_name}, not {hardware.name}"
             )
+        if named is not None and (reason := serving.other_release(named, release)):
+            raise finddb.Error(f"{self._path} is {reason}; give --rocm {named.release} to use it")
 
 
 def find_dbs_at(path: Path, hardware: Hardware) -> list[Path] | None:
@@ -87,12 +95,16 @@ def find_dbs_at(path: Path, hardware: Hardware) -> list[Path] | None:
         return [path] if is_miopen_file(path) else None
     if not (files := MiopenFile.within(path)):
         return None
-    found = [MiopenFile.find_db_among(files, hardware.name, user=user) for user in (True, False)]
-    if not any(found):
-        others = sorted({file.device.base_name for file in files if file.device and file.kind == "find"})
+    device = MiopenDevice.parse(hardware.name)
+    chosen = serving.choose(files, device, serving.release_of(hardware)) if device else None
+    if chosen is None or not chosen.files:
+        others = sorted(
+            {serving.stored_name(f.device, f.release) for f in files if f.device and f.kind == "find"}
+        )
         instead = f", only of {', '.join(others)}" if others else ""
-        raise finddb.Error(f"{path} has no find-db of {hardware.name}{instead}")
-    return [file.path for file in found if file is not None]
+        release = f" under ROCm {hardware.model}" if device and hardware.model else ""
+        raise finddb.Error(f"{path} has no find-db of {hardware.name}{release}{instead}")
+    return [file.path for file in chosen.files]
 
 
 def is_miopen_file(path: Path) -> bool:

@@ -9,6 +9,8 @@ from typing import Literal
 
 import attrs
 
+from miopen_py.miopen.releases import ReleaseName, Rocm
+
 LARGEST_DECIMAL_COUNT = 64
 MOST_UNITS = 4096
 
@@ -17,7 +19,12 @@ _DEVICE = re.compile(
     r"(?P<modes>(?::(?:sramecc|xnack)[+-]){0,2})(?:[_:](?P<decimal>\d{1,4})|(?P<hex>[0-9a-f]{2,3}))?",
     re.ASCII,
 )
-_COMPRESSED = re.compile(r"\.(bz2|gz|xz)$")
+# From these releases on, an RDNA card's files carry its marketed CU count, in hexadecimal.
+_RENAMED: dict[str, Rocm] = {
+    **dict.fromkeys(("gfx1100", "gfx1102", "gfx1201"), (10, 0)),
+    **dict.fromkeys(("gfx1151", "gfx1200"), (10, 1)),
+}
+_COMPRESSED = re.compile(r"\.(bz2|gz|xz|zst)$")
 _BACKEND = r"\.(?P<backend>hip|opencl)"
 _VERSIONED = rf"(?:{_BACKEND})?(?:\.(?P<version>.+))?"
 # What follows the base name, with the kind of database and whether it is a user's.
@@ -39,22 +46,45 @@ class MiopenDevice:
 
     @classmethod
     def parse(cls, text: str) -> MiopenDevice | None:
-        """From "gfx90a", "gfx90a:110", a base name such as "gfx90a6e", or "gfx90a:sramecc+:xnack-"."""
+        """From "gfx90a", "gfx90a:110", a base name such as "gfx120140", or "gfx90a:sramecc+:xnack-"."""
         if not (match := _DEVICE.fullmatch(text.lower())):
             return None
         units = int(match["hex"], 16) if match["hex"] else int(match["decimal"] or 0)
-        least = LARGEST_DECIMAL_COUNT + 1 if match["hex"] else 1 if match["decimal"] else 0
+        least = 1 if match["hex"] or match["decimal"] else 0
+        if _is_rdna(match["architecture"]) and (match["hex"] or units > LARGEST_DECIMAL_COUNT):
+            units = 0 if units % 2 else units // 2
+        elif match["hex"]:
+            least = LARGEST_DECIMAL_COUNT + 1
         features = match["features"] or "_xnack" * ("xnack+" in match["modes"])
         return cls(match["architecture"], units, features) if least <= units <= MOST_UNITS else None
 
     @property
     def base_name(self) -> str:
-        count = f"{self.units:x}" if self.units > LARGEST_DECIMAL_COUNT else f"_{self.units}"
-        return self.architecture + self.features + (count if self.units else "")
+        if self.units > LARGEST_DECIMAL_COUNT:
+            return self._hexadecimal_name
+        return self.architecture + self.features + (f"_{self.units}" if self.units else "")
+
+    @property
+    def _compute_units(self) -> int:
+        return 2 * self.units if _is_rdna(self.architecture) else self.units
+
+    @property
+    def _hexadecimal_name(self) -> str:
+        return f"{self.architecture}{self.features}{self._compute_units:x}"
+
+    def _file_name(self, release: ReleaseName | None) -> str:
+        """The base name that this release looks for."""
+        since = _RENAMED.get(self.architecture)
+        renamed = self.units and release and since and release.place >= since
+        return self._hexadecimal_name if renamed else self.base_name
 
     def covers(self, other: MiopenDevice) -> bool:
         """Whether `other` is this device, taking an unknown count for any."""
         return self in (other, attrs.evolve(other, units=0))
+
+
+def _is_rdna(architecture: str) -> bool:
+    return len(architecture) == len("gfx1030")
 
 
 @attrs.frozen
@@ -91,18 +121,29 @@ class MiopenFile:
 
     @classmethod
     def find_db_among(cls, files: list[MiopenFile], base_name: str, *, user: bool) -> MiopenFile | None:
-        """The one that MIOpen would read."""
-        fitting = [
-            file
-            for file in files
-            if (file.kind, file.user) == ("find", user) and file.device and file.device.base_name == base_name
-        ]
+        """The one that the newest MIOpen among them would read."""
+        device = MiopenDevice.parse(base_name)
+        fitting = [file for file in files if (file.kind, file.user, file.device) == ("find", user, device)]
         return max(fitting, key=lambda file: file._preference, default=None)
 
     @property
-    def _preference(self) -> tuple[bool, tuple[int, ...], bool]:
+    def release(self) -> ReleaseName | None:
+        """The release that wrote a user's database."""
+        return ReleaseName.parse(".".join(map(str, self._version)))
+
+    @property
+    def earliest_release(self) -> ReleaseName | None:
+        """The first that looks for a file of this name, if the name tells."""
+        if self.release is not None or self.device is None:
+            return self.release
+        renamed = self.path.name.lower().startswith(self.device._hexadecimal_name)
+        since = _RENAMED.get(self.device.architecture)
+        return ReleaseName.of_rocm(since) if renamed and since else None
+
+    @property
+    def _preference(self) -> tuple[bool, tuple[int, ...], bool, bool]:
         """Greater for HIP's file than for OpenCL's, and for that of a later release."""
-        return not self._opencl, self._version, not self.compressed
+        return not self._opencl, self._version, self.earliest_release is not None, not self.compressed
 
     @property
     def compressed(self) -> bool:

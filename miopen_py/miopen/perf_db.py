@@ -44,9 +44,8 @@ def key_of(key: KeyFields) -> str:
     sizes = [len(size), channels, *depth_last(size, 1), *depth_last(key.filter, 1), out_channels, key.n]
     steps = [number for sides in (key.pad, key.stride, key.dilation) for number in depth_last(sides, 0)]
     words = [key.layouts[0 if forward else 2], types[0] if len(set(types)) == 1 else "".join(types)]
-    return "x".join(
-        map(str, [*sizes, *steps, key.bias, key.groups, *words, DIRECTION_LETTERS[key.direction]])
-    )
+    words += filter(None, [DIRECTION_LETTERS[key.direction], key.arithmetic])
+    return "x".join(map(str, [*sizes, *steps, key.bias, key.groups, *words]))
 
 
 def entries(value: str, name: str, number: int, skips: Skips) -> dict[str, str]:

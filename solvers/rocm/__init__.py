@@ -1,4 +1,4 @@
-"""What MIOpen 3.3.0 would pick on an AMD GPU: its solvers' rules, with none of its kernels."""
+"""What each release of MIOpen would pick on an AMD GPU: its solvers' rules, with none of its kernels."""
 
 from solvers.rocm.catalogue import SOLVERS
 from solvers.rocm.target import open_target

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import NamedTuple
 
 import miopen_py as mi
+from miopen_py.internal import cached
 from solvers.rocm.gpus import Gpu
 
 FLOAT8 = ("FP8", "BF8")
@@ -32,6 +34,11 @@ class Roles(NamedTuple):
     size: tuple[int, ...]
     out_size: tuple[int, ...]
 
+    @property
+    def multiplies(self) -> int:
+        """Of one group."""
+        return self.n * self.c * self.k * math.prod(self.filter) * math.prod(self.out_size)
+
 
 class Case:
     """Everything is in forward terms. `type` is empty unless all three tensors share one."""
@@ -51,6 +58,7 @@ class Case:
             for word, cast, item, shape in zip(key.types, key.casts, key.item_sizes, shapes, strict=True)
         ]
         self.type = key.types[0] if len(set(key.types)) == 1 else ""
+        self.arithmetic = key.arithmetic or key.types[0]
         self.any_cast = any(key.casts)
         self.any_float8 = any(word in FLOAT8 for word in key.types)
         self.default_layout = set(key.layouts) <= {"NCHW", "NCDHW"}
@@ -82,7 +90,13 @@ class Case:
         """Whether MIOpen asks for gfx90a's other FP16 arithmetic, which keeps denormals."""
         return self.type == "FP16" and self.direction in self.gpu.alternate_fp16
 
-    @property
+    @cached
+    def in_default_layout(self) -> Case:
+        twin = copy.copy(self)
+        twin.default_layout, twin.channels_last = True, False
+        return twin
+
+    @cached
     def roles(self) -> Roles:
         c, k = self.c // self.groups, self.k // self.groups
         if self.direction == "fwd":

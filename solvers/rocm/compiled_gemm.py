@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from solvers.rocm import needs
+from solvers.rocm import gpus, needs
 from solvers.rocm.base import NECESSARY_ONLY, MiopenSolver
 from solvers.rocm.case import Case
 from solvers.rocm.needs import Need
@@ -27,6 +27,7 @@ class _Compiled(MiopenSolver):
     algorithm = "ImplicitGEMM"
     caveat = NECESSARY_ONLY
     dynamic = False
+    known_on = gpus.OLDEST_MODELLED
 
 
 class ConvHipImplicitGemmV4R1Fwd(_Compiled):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from solvers.rocm import needs
+from solvers.rocm import gpus, needs
 from solvers.rocm.base import NECESSARY_ONLY, MiopenSolver, variant
 from solvers.rocm.case import Case, ceil_div
 from solvers.rocm.needs import Need
@@ -30,6 +30,7 @@ class _Direct(MiopenSolver):
     algorithm = "Direct"
     caveat = NECESSARY_ONLY
     dynamic = False
+    known_on = gpus.OLDEST_MODELLED
 
 
 class _Subsampling(_Direct):
@@ -38,6 +39,8 @@ class _Subsampling(_Direct):
 
 
 class _Blocked(_Direct):
+    until = (7, 14)
+    switch = "CONV_DIRECT_OCL_WRW2"
     images_per_block = 1
 
     def workspace(self, case: Case) -> int:
@@ -46,6 +49,7 @@ class _Blocked(_Direct):
 
 class ConvAsm3x3U(_Direct):
     id = 1
+    switch = "CONV_DIRECT_ASM_3X3U"
     needs = (
         needs.FORWARD_OR_BACKWARD,
         *_COMMON,
@@ -59,6 +63,7 @@ class ConvAsm3x3U(_Direct):
 
 class ConvAsm1x1U(_Subsampling):
     id = 2
+    switch = "CONV_DIRECT_ASM_1X1U"
     needs = (
         needs.FORWARD_OR_BACKWARD,
         *_COMMON,
@@ -71,16 +76,20 @@ class ConvAsm1x1U(_Subsampling):
 
 class ConvAsm1x1UV2(_Direct):
     id = 3
+    switch = "CONV_DIRECT_ASM_1X1UV2"
     needs = (needs.FORWARD_OR_BACKWARD, *_COMMON, *_POINTWISE, needs.FP32, needs.stride(2))
 
 
 class ConvOclDirectFwd11x11(_Direct):
     id = 8
+    switch = "CONV_DIRECT_OCL_FWD11X11"
     needs = (needs.FORWARD, *_COMMON, needs.filter_of(11, 11), needs.stride(4), needs.UNGROUPED)
 
 
 class ConvOclDirectFwdGen(_Direct):
     id = 9
+    until = (7, 14)
+    switch = "CONV_DIRECT_OCL_FWDGEN"
     needs = (
         needs.FORWARD,
         *_COMMON,
@@ -94,16 +103,20 @@ class ConvOclDirectFwdGen(_Direct):
 
 class ConvOclDirectFwd(_Direct):
     id = 11
+    switch = "CONV_DIRECT_OCL_FWD"
     needs = (needs.FORWARD_OR_BACKWARD, *_COMMON, needs.EQUAL_STRIDES, needs.EQUAL_PADS, needs.UNDILATED)
 
 
 class ConvOclDirectFwd1x1(_Direct):
     id = 13
+    until = (7, 14)
+    switch = "CONV_DIRECT_OCL_FWD1X1"
     needs = (needs.FORWARD_OR_BACKWARD, *_COMMON, *_POINTWISE)
 
 
 class ConvAsmBwdWrW1x1(_Subsampling):
     id = 17
+    switch = "CONV_DIRECT_ASM_WRW1X1"
     needs = (needs.WEIGHTS, *_COMMON, *_POINTWISE, needs.stride(1, 2), needs.USUAL_FP16)
 
 
@@ -114,6 +127,7 @@ class ConvOclBwdWrW2NonTunable(_Blocked):
 
 class ConvOclBwdWrW53(_Direct):
     id = 24
+    switch = "CONV_DIRECT_OCL_WRW53"
     needs = (needs.WEIGHTS, *_COMMON, needs.stride(1), needs.UNDILATED)
 
     def workspace(self, case: Case) -> int:
@@ -124,6 +138,8 @@ class ConvOclBwdWrW53(_Direct):
 
 class ConvOclBwdWrW1x1(_Direct):
     id = 25
+    until = (7, 14)
+    switch = "CONV_DIRECT_OCL_WRW1X1"
     needs = (
         needs.WEIGHTS,
         *_COMMON,

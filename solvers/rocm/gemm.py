@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import miopen_py as mi
 from solvers.rocm import needs
 from solvers.rocm.base import MiopenSolver
-from solvers.rocm.case import FLOAT8, Case
+from solvers.rocm.case import FLOAT8, Case, aligned
 from solvers.rocm.needs import Need
 
-WORKSPACE_LIMIT = 7_287_183_769
+FIXED_CEILING = 7_287_183_769
+_SHARE_OF_MEMORY = 0.85
+_POINT_OUTPUT_SINCE = (10, 1)
 
 # By direction and shape: the WTI, then its factors for a batch and for groups.
 _WTI = {
@@ -41,7 +44,23 @@ def _columns(case: Case) -> int:
     return case.c * case.w.area * case.y.area * case.x.item
 
 
+def _point_output(case: Case) -> bool:
+    """Whether each image is one patch, which makes the convolution one plain product."""
+    if case.gpu.release.rocm < _POINT_OUTPUT_SINCE or case.direction == "wrw" or _forward_int8(case):
+        return False
+    patch = case.y.area == case.groups == max(case.dilation) == 1 and case.stride == case.filter
+    return patch and not any(case.pad) and (case.direction == "bwd" or case.x.sides == case.filter)
+
+
+def _in_place(case: Case) -> bool:
+    return _point_output(case) and case.x.sides == case.filter
+
+
 def _unfolding(case: Case) -> int:
+    if _point_output(case):
+        return 0 if _in_place(case) else case.n * _columns(case)
+    if (case.direction, case.type) == ("wrw", "BF16") and case.n > 1 and case.gpu.release.rocm >= (7, 13):
+        return aligned(_columns(case)) + 4 * case.w.elements
     return _columns(case) * (2 if _forward_int8(case) else 1)
 
 
@@ -59,60 +78,81 @@ def _casts_suit(case: Case) -> bool:
 def _not_taken_by(*earlier: type[MiopenSolver]) -> Need:
     return Need(
         f"a problem that {needs.either(*(solver.name for solver in earlier))} does not take",
-        lambda case: not any(all(need.holds(case) for need in solver.needs) for solver in earlier),
+        lambda case: all(solver.refusal(case) is not None for solver in earlier),
     )
 
 
-_COMMON = (
-    needs.DEFAULT_LAYOUT,
+_TYPES_AND_SIZES = (
     needs.FITS,
     Need("a type that rocBLAS multiplies", lambda case: case.x.type not in ("INT32", "INT64", "FP64")),
     Need("INT32 or FP32 output from INT8", lambda case: not _forward_int8(case) or case.widening_int8),
     Need(
-        "gfx942 for FP8 and casts",
-        lambda case: not (case.any_cast or case.any_float8) or case.gpu.architecture == "gfx942",
+        "gfx942 or gfx950 for FP8 and casts",
+        lambda case: not (case.any_cast or case.any_float8) or case.gpu.architecture in ("gfx942", "gfx950"),
     ),
     Need("both operands cast to 8-bit floats, or none", lambda case: not case.any_cast or _casts_suit(case)),
 )
+_COMMON = (needs.DEFAULT_LAYOUT, *_TYPES_AND_SIZES)
+_REST = (
+    Need("the NCHW layout", lambda case: case.default_layout or (case.channels_last and _in_place(case))),
+    *_TYPES_AND_SIZES,
+)
 _1X1 = Need("a 1x1 filter with pad 0 and stride 1", lambda case: _shape(case) == "1x1")
 _STRIDED_1X1 = Need("a 2D 1x1 filter with pad 0 and stride 2", lambda case: _shape(case) == "strided 1x1")
-_WITHIN = f"a workspace of at most {WORKSPACE_LIMIT} bytes"
-_COLUMNS_FIT = Need(_WITHIN, lambda case: _columns(case) <= WORKSPACE_LIMIT)
-_TRANSPOSING_FITS = Need(_WITHIN, lambda case: _transposing(case) <= WORKSPACE_LIMIT)
-_UNFOLDING_FITS = Need(
-    f"{_WITHIN}, or twice that in FP32",
-    lambda case: _unfolding(case) <= WORKSPACE_LIMIT * (2 if case.type == "FP32" else 1),
-)
 
 
-class _Gemm(MiopenSolver):
+class Gemm(MiopenSolver):
     algorithm = "GEMM"
-    on_every_gpu = True
+    known_on = ("gfx",)
+
+    twice_in_fp32 = False  # whether its fixed ceiling doubles
+
+    @classmethod
+    def ceiling(cls, case: Case) -> int:
+        memory = int(_SHARE_OF_MEMORY * case.gpu.card.gigabytes * 2**30)
+        fixed = FIXED_CEILING * (2 if cls.twice_in_fp32 and case.type == "FP32" else 1)
+        return min(memory, fixed) if case.gpu.release.gemm_ceiling else memory
+
+    @classmethod
+    def refusal(cls, case: Case, guessing: bool = True) -> mi.Refusal | None:
+        if (refusal := super().refusal(case, guessing)) is not None:
+            return refusal
+        needed, ceiling = cls().workspace(case), cls.ceiling(case)
+        # The card's memory is only assumed, and a record shows that it was enough.
+        if needed <= ceiling or not (guessing or case.gpu.release.gemm_ceiling):
+            return None
+        return mi.Refusal(f"needs a workspace of at most {ceiling} bytes, not {needed}")
+
+    @classmethod
+    def fits_but_for_its_ceiling(cls, case: Case) -> bool:
+        return super().refusal(case) is None
 
     def wti(self, case: Case) -> float:
         """It follows the shape, whichever solver took the problem."""
+        if _point_output(case) and _shape(case) != "1x1":
+            return 0.9 * (0.95 if case.n > 1 else 1) * (1 if _in_place(case) else 0.4)
         int8 = _forward_int8(case)
         wti, batched, grouped = _WTI["int8" if int8 else case.direction, _shape(case)]
         converted = 0.95 if int8 and case.y.type == "FP32" else 1
         return wti * (batched if case.n > 1 else 1) * (grouped if case.groups > 1 else 1) * converted
 
 
-class _Transposing(_Gemm):
+class _Transposing(Gemm):
     def workspace(self, case: Case) -> int:
         return _transposing(case)
 
 
-class _Unfolding(_Gemm):
+class _Unfolding(Gemm):
     def workspace(self, case: Case) -> int:
         return _unfolding(case)
 
 
-class GemmFwd1x1_0_1(_Gemm):
+class GemmFwd1x1_0_1(Gemm):
     id = 88
     needs = (needs.FORWARD, _1X1, *_COMMON, Need("a type other than INT8", lambda c: not _forward_int8(c)))
 
 
-class GemmFwd1x1_0_1_int8(_Gemm):
+class GemmFwd1x1_0_1_int8(Gemm):
     id = 89
     needs = (
         needs.FORWARD,
@@ -121,7 +161,6 @@ class GemmFwd1x1_0_1_int8(_Gemm):
         *_COMMON,
         needs.UNGROUPED,
         needs.NO_CASTS,
-        _COLUMNS_FIT,
     )
 
     def workspace(self, case: Case) -> int:
@@ -130,42 +169,43 @@ class GemmFwd1x1_0_1_int8(_Gemm):
 
 class GemmFwd1x1_0_2(_Transposing):
     id = 90
-    needs = (needs.FORWARD, _STRIDED_1X1, *_COMMON, _TRANSPOSING_FITS)
+    needs = (needs.FORWARD, _STRIDED_1X1, *_COMMON)
 
 
 class GemmFwdRest(_Unfolding):
     id = 91
+    twice_in_fp32 = True
     needs = (
         needs.FORWARD,
-        *_COMMON,
+        *_REST,
         _not_taken_by(GemmFwd1x1_0_1, GemmFwd1x1_0_1_int8, GemmFwd1x1_0_2),
-        _UNFOLDING_FITS,
     )
 
 
 class GemmBwd1x1_stride2(_Transposing):
     id = 95
-    needs = (needs.BACKWARD, _STRIDED_1X1, *_COMMON, _TRANSPOSING_FITS)
+    needs = (needs.BACKWARD, _STRIDED_1X1, *_COMMON)
 
 
-class GemmBwd1x1_stride1(_Gemm):
+class GemmBwd1x1_stride1(Gemm):
     id = 96
     needs = (needs.BACKWARD, _1X1, *_COMMON)
 
 
 class GemmBwdRest(_Unfolding):
     id = 97
-    needs = (needs.BACKWARD, *_COMMON, _not_taken_by(GemmBwd1x1_stride1, GemmBwd1x1_stride2), _UNFOLDING_FITS)
+    twice_in_fp32 = True
+    needs = (needs.BACKWARD, *_REST, _not_taken_by(GemmBwd1x1_stride1, GemmBwd1x1_stride2))
 
 
-class GemmWrw1x1_stride1(_Gemm):
+class GemmWrw1x1_stride1(Gemm):
     id = 101
     needs = (needs.WEIGHTS, _1X1, *_COMMON)
 
 
 class GemmWrwUniversal(_Unfolding):
     id = 102
-    needs = (needs.WEIGHTS, *_COMMON, _not_taken_by(GemmWrw1x1_stride1), _COLUMNS_FIT)
+    needs = (needs.WEIGHTS, *_COMMON, _not_taken_by(GemmWrw1x1_stride1))
 
 
 SOLVERS = (

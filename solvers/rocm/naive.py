@@ -28,7 +28,7 @@ _COMMON = (
 
 class _Naive(MiopenSolver):
     algorithm = "Direct"
-    on_every_gpu = True
+    known_on = ("gfx",)
 
     def wti(self, case: Case) -> float:
         return mi.WTI_NAIVE
@@ -36,16 +36,19 @@ class _Naive(MiopenSolver):
 
 class ConvDirectNaiveConvFwd(_Naive):
     id = 85
+    switch = "CONV_DIRECT_NAIVE_CONV_FWD"
     needs = (needs.FORWARD, *_COMMON)
 
 
 class ConvDirectNaiveConvBwd(_Naive):
     id = 86
+    switch = "CONV_DIRECT_NAIVE_CONV_BWD"
     needs = (needs.BACKWARD, *_COMMON)
 
 
 class ConvDirectNaiveConvWrw(_Naive):
     id = 87
+    switch = "CONV_DIRECT_NAIVE_CONV_WRW"
     needs = (needs.WEIGHTS, *_COMMON)
 
 

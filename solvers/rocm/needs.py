@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Mapping
 
 import miopen_py as mi
+from miopen_py.internal import ReleaseName, Rocm
 from solvers.rocm import gpus
 from solvers.rocm.case import Case
+from solvers.rocm.releases import ALWAYS, NEVER
 
 
 class Need:
-    def __init__(self, what: str, holds: Callable[[Case], object]) -> None:
-        self.refusal, self.holds = mi.Refusal(f"needs {what}"), holds
+    """It binds from the release `since` to the one before `until`. A `guessed` one never drops a record."""
+
+    def __init__(
+        self,
+        what: str,
+        holds: Callable[[Case], object],
+        *,
+        since: Rocm = ALWAYS,
+        until: Rocm = NEVER,
+        guessed: bool = False,
+    ) -> None:
+        self.what, self.refusal, self.holds = what, mi.Refusal(f"needs {what}"), holds
+        self.since, self.until, self.guessed = since, until, guessed
+
+    @classmethod
+    def never(cls, reason: str) -> Need:
+        need = cls("", lambda case: False)
+        need.refusal = mi.Refusal(reason)
+        return need
+
+    def only(self, *, since: Rocm = ALWAYS, until: Rocm = NEVER, guessed: bool = False) -> Need:
+        return Need(self.what, self.holds, since=since, until=until, guessed=guessed)
 
 
 def either(*words: object) -> str:
@@ -23,8 +46,26 @@ def direction(*names: str) -> Need:
     return Need(f"direction {either(*names)}", lambda case: case.direction in names)
 
 
-def architecture(*names: str) -> Need:
-    return Need(either(*names), lambda case: case.gpu.architecture in names)
+def architecture(*prefixes: str) -> Need:
+    names = [prefix + "x" * (prefix.startswith("gfx1") and len(prefix) < 7) for prefix in prefixes]
+    return Need(either(*names), lambda case: case.gpu.architecture.startswith(prefixes))
+
+
+def architecture_since(first_releases: Mapping[str, Rocm]) -> tuple[Need, ...]:
+    """One of these architectures, each from its own release."""
+
+    def on_time(prefix: str, first: Rocm) -> Need:
+        what = f"ROCm {ReleaseName.of_rocm(first)} or later on this GPU"
+        return Need(what, lambda case: not case.gpu.architecture.startswith(prefix), until=first)
+
+    starts = sorted(set(first_releases.values()))
+    by_era = [
+        architecture(*(name for name, first in first_releases.items() if first <= start)).only(
+            since=start, until=end
+        )
+        for start, end in itertools.pairwise([*starts, NEVER])
+    ]
+    return *(on_time(*pair) for pair in first_releases.items()), *by_era
 
 
 def dtype(*words: str) -> Need:
@@ -46,7 +87,7 @@ def pad(amount: int) -> Need:
 
 FORWARD, BACKWARD, WEIGHTS = direction("fwd"), direction("bwd"), direction("wrw")
 FORWARD_OR_BACKWARD = direction("fwd", "bwd")
-XDL_GPU = architecture(*gpus.XDL)
+XDL_GPU = architecture(*gpus.XDL, "gfx950")
 FP32, FLOAT = dtype("FP32"), dtype("FP32", "FP16", "BF16")
 TWO_D = Need("a 2D problem", lambda case: case.rank == 2)
 THREE_D = Need("a 3D problem", lambda case: case.rank == 3)
@@ -70,3 +111,5 @@ OLDER_KERNEL = (
     DEFAULT_LAYOUT,
     FLOAT,
 )
+# What no record can outrank: the direction, and the settings that may have changed since it was measured.
+FIRM = (FORWARD, BACKWARD, WEIGHTS, FORWARD_OR_BACKWARD, NO_XNACK, USUAL_FP16)

@@ -23,7 +23,7 @@ class Network:
             (
                 layer["name"],
                 _operation(layer, model["trainable_params"]),
-                [n[0] for n in layer["inbound_nodes"][0]],
+                _sources(layer["inbound_nodes"][0]),
             )
             for layer in layers
         ]
@@ -38,6 +38,13 @@ class Network:
 
 def floats(pieces: list[str]) -> np.ndarray:
     return np.frombuffer(base64.b64decode("".join(pieces), validate=True), "<f4")
+
+
+def _sources(node: Any) -> list[str]:
+    """The names of a layer's inputs, as Keras 3 or Keras 2 writes them."""
+    if isinstance(node, dict):
+        return [argument["config"]["keras_history"][0] for argument in node["args"]]
+    return [source[0] for source in node]
 
 
 def _operation(layer: dict[str, Any], parameters: dict[str, Any]) -> Operation:

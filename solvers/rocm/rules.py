@@ -3,41 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
 
 import miopen_py as mi
-from solvers.rocm import catalogue, environment
+from miopen_py.internal import NOT_MODELLED, Record, serving
+from solvers.rocm import catalogue, environment, gpus, needs
 from solvers.rocm.base import MiopenSolver
-from solvers.rocm.environment import Environment
-from solvers.rocm.gpus import Gpu
+from solvers.rocm.case import Case
+from solvers.rocm.releases import RELEASES, TF32_SINCE
+
+if TYPE_CHECKING:
+    from solvers.rocm.target import GfxTarget
 
 
 class MiopenRules(mi.SelectionRules):
     trusts_recorded_workspace = True
-    mirrors = f"MIOpen {catalogue.VERSION}"
 
-    def __init__(
-        self,
-        gpu: Gpu,
-        base_name: str,
-        variables: Environment,
-        tunanet: mi.Heuristic | mi.Refusal,
-        variations: Mapping[str, mi.Target],
-    ) -> None:
-        self._gpu, self._base_name, self._variables = gpu, base_name, variables
-        self._tunanet, self._variations = tunanet, variations
-        self.user_file = self._find_db(environment.USER_DB_PATH, user=True)
-        self.system_file = self._find_db(environment.SYSTEM_DB_PATH, user=False)
-
-    def _find_db(self, variable: str, user: bool) -> Path | None:
-        if (directory := self._variables.directory(variable)) is None:
-            return None
-        plain = [file for file in mi.MiopenFile.within(directory) if not file.compressed]  # as MIOpen reads
-        found = mi.MiopenFile.find_db_among(plain, self._base_name, user=user)
-        return found.path if found else None
+    def __init__(self, target: GfxTarget) -> None:
+        self._target, self._gpu, self._variables = target, target.gpu, target.variables
+        name = target.release.name
+        self.mirrors = f"MIOpen {name.miopen_text}" if name.miopen else name.label()
+        self.user_file, self.system_file = target.files.user, target.files.system
+        self._variations: dict[str, mi.Target] | None = None
 
     def disabled(self, solver: mi.Solver) -> mi.Refusal | None:
-        return self._variables.disabled_algorithms.get(solver.algorithm)
+        return self._variables.disabled(solver)
 
     def skipped(self, step: str) -> mi.Refusal | None:
         return self._variables.skipped_steps.get(step)
@@ -45,20 +37,47 @@ class MiopenRules(mi.SelectionRules):
     def recorded_solver(
         self, name: str, algorithm: str, registered: mi.Solver | None
     ) -> mi.Solver | mi.Refusal:
-        if isinstance(registered, MiopenSolver) and not (registered.on_every_gpu or self._gpu.modelled):
+        if isinstance(registered, MiopenSolver) and not self._gpu.architecture.startswith(
+            registered.known_on
+        ):
             return catalogue.on_trust(name, algorithm)
         if registered is not None:
             return registered
-        if name in catalogue.REMOVED:
-            return mi.Refusal(f"removed from MIOpen before {catalogue.VERSION}")
-        if name in catalogue.FUSION_ONLY:
-            return mi.Refusal("a fusion solver, which no convolution uses")
+        if (refusal := catalogue.absence(name, self._gpu.release)) is not None:
+            return refusal
         return catalogue.on_trust(name, algorithm)
 
+    def _serving(self, records: list[Record]) -> list[Record]:
+        ignored = self._variables.ignored_origins
+        readable = (record for record in records if record.origin not in ignored)
+        best = serving.best_record(readable, self._target.identity.name, self._target.named_release)
+        return [] if best is None else [best]
+
+    def _vouches_for(self, record: Record, solver: mi.Solver, problem: mi.Problem) -> bool:
+        """MIOpen measured the entry, so only what a measurement cannot show can rule it out."""
+        if not (isinstance(solver, MiopenSolver) and isinstance(problem, mi.ConvProblem)) or problem.needs:
+            return False
+        case = self._target.cases.of(problem)
+        firm = (need for need in solver.needs if need in needs.FIRM)
+        if solver.too_large(case) is not None or not all(need.holds(case) for need in firm):
+            return False
+        if serving.release_of(record.hardware) is not None:
+            return True
+        # Of a record with no release we know only that some release wrote it: this one, or perhaps a later.
+        own = self._gpu.release
+        possible = [own] if self._target.named_release else [r for r in RELEASES if r.rocm >= own.rocm]
+        cases = (Case(mi.KeyFields.of(problem), attrs.evolve(self._gpu, release=r)) for r in possible)
+        return any(solver.refusal(case, guessing=False) is None for case in cases)
+
     def heuristic(self, name: str) -> mi.Heuristic | mi.Refusal:
-        return self._tunanet if name == "tunanet" else super().heuristic(name)
+        return self._target.tunanet if name == "tunanet" else super().heuristic(name)
 
     def variations(self) -> Mapping[str, mi.Target]:
+        if self._variations is None:
+            self._variations = {
+                setting: self._target.varied(environ, None, logged=False)
+                for setting, environ in self._variables.without_each().items()
+            }
         return self._variations
 
     def caveat(self, solver: mi.Solver) -> str:
@@ -69,25 +88,34 @@ class MiopenRules(mi.SelectionRules):
         deciding = environment.FIND_ENFORCE if variables.enforced else environment.FIND_MODE
         why = variables.setting(deciding) if variables.is_set(deciding) else "the default"
         lines = [
+            f"the release is {self._target.release}",
             f"the picks are those of {self.mirrors} in immediate mode, or with MIOPEN_FIND_MODE=FAST",
             f"Find calls run in {variables.find_mode} mode ({why})",
+            *self._gaps(),
+            *variables.unread,
         ]
-        if isinstance(self._tunanet, mi.Refusal) and self.skipped("tunanet") is None:
-            lines.append(
-                f"on a miss MIOpen asks TunaNet first, which is not available here ({self._tunanet.reason}), "
-                "so its pick may differ from a WTI pick"
-            )
-        if not self._gpu.modelled:
-            lines.append(f"partial: for {self._gpu.architecture} only the GEMM and naive rules are modelled")
         if variables.only_solvers:
             only = ", ".join(variables.only_solvers)
             lines.append(f"{environment.ONLY_SOLVER} limits benchmarking to {only}; it changes no pick here")
-        files = {environment.USER_DB_PATH: self.user_file, environment.SYSTEM_DB_PATH: self.system_file}
-        return lines + [
-            f"{variables.setting(name)} has {file.name if file else f'no find-db of {self._base_name}'}"
-            for name, file in files.items()
-            if variables.is_set(name)
-        ]
+        return lines + self._target.files.notes
+
+    def _gaps(self) -> list[str]:
+        architecture, release, tunanet = self._gpu.architecture, self._gpu.release, self._target.tunanet
+        gaps = []
+        if (
+            isinstance(tunanet, mi.Refusal)
+            and release.tunanet(architecture)
+            and self.skipped("tunanet") is None
+        ):
+            gaps.append(
+                f"on a miss MIOpen asks TunaNet first, which is not available here ({tunanet.reason}), "
+                "so its pick may differ from a WTI pick"
+            )
+        if not self._gpu.modelled:
+            gaps.append(f"partial: for {architecture} only the GEMM and naive rules are modelled")
+        if architecture == "gfx950" and release.rocm >= (10, 1):
+            gaps.append(f"ConvHipConv is {NOT_MODELLED}, and may win on channels-last 16-bit or TF32 layers")
+        return gaps
 
     def notes(self, problem: mi.Problem, hit: bool) -> list[str]:
         notes = []
@@ -95,9 +123,14 @@ class MiopenRules(mi.SelectionRules):
             notes.append(
                 "MIOpen's fusion solvers are not modelled: this is the pick for the convolution alone"
             )
+        if "_cxTF32" in problem.key:
+            if self._gpu.release.rocm < TF32_SINCE or self._gpu.architecture not in gpus.WITH_TF32:
+                notes.append("MIOpen has TF32 keys only after ROCm 7.2, on gfx942 and gfx950")
+        elif (keyed := self._target.keyed(problem)) is not problem:
+            notes.append(f"with {self._variables.setting(environment.TF32)}, MIOpen looks up {keyed.key}")
         if self.stops_to_measure(hit):
             mode = self._variables.find_mode
-            which = "dynamic" if mode == "DYNAMIC_HYBRID" else "applicable"
+            which = "applicable" if mode in ("NORMAL", "HYBRID") else "dynamic"
             notes.append(f"a Find call in {mode} mode would stop here to benchmark the {which} solvers")
         return notes
 

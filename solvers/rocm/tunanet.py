@@ -6,28 +6,30 @@ import json
 import os
 import warnings
 from collections.abc import Iterable
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import miopen_py as mi
+from miopen_py.internal import NOT_MODELLED, cached, reraise_interruption
 from solvers.rocm import needs
 from solvers.rocm.case import Case, case_of
+from solvers.rocm.gpus import Gpu
 from solvers.rocm.needs import Need
 from solvers.rocm.network import Network
 
 LARGEST_FILE = 64 << 20
 
-_OLDEST = "gfx908"  # its model also serves every GPU that has none
-_COMMON = (needs.TWO_D, needs.DEFAULT_LAYOUT, needs.FLOAT, needs.EQUAL_STRIDES)
+_OLDEST = "gfx908"
+_COMMON = (needs.TWO_D, needs.FLOAT, needs.EQUAL_STRIDES)
 _NEWER = (*_COMMON, Need("equal dilations", lambda case: len(set(case.dilation)) == 1))
 _SQUARE = Need("a square filter", lambda case: len(set(case.filter)) == 1)
 _NEEDS = {
     "gfx942": _NEWER,
     "gfx90a": _NEWER,
-    _OLDEST: (*_COMMON, needs.UNGROUPED, _SQUARE, needs.EQUAL_PADS, needs.UNDILATED),
+    _OLDEST: (*_COMMON, needs.DEFAULT_LAYOUT, needs.UNGROUPED, _SQUARE, needs.EQUAL_PADS, needs.UNDILATED),
 }
 _LETTERS = {"fwd": "F", "bwd": "B", "wrw": "W"}
 _DAMAGE = (OSError, ValueError, TypeError, AttributeError, LookupError, RecursionError, OverflowError)
@@ -48,12 +50,13 @@ class TunaNet(mi.Heuristic):
                 return need.refusal
         return self._model if isinstance(self._model, mi.Refusal) else self._model.rank(case)
 
-    @cached_property
+    @cached
     def _model(self) -> _Model | mi.Refusal:
         try:
-            model, metadata = map(_load, _files(self._directory, self._architecture))
-            return _Model(model, metadata, self._architecture)
+            files = _files(self._directory, self._architecture)
+            return _read(*files, self._architecture, *(file.stat().st_mtime_ns for file in files))
         except _DAMAGE as error:
+            reraise_interruption(error)
             reason = f"its {self._architecture} files in {self._directory} cannot be used ({error!r:.200})"
             warnings.warn(f"TunaNet is left out: {reason}", mi.Warning, stacklevel=2)
             return mi.Refusal(reason)
@@ -61,22 +64,31 @@ class TunaNet(mi.Heuristic):
 
 class _Model:
     def __init__(self, model: Any, metadata: Any, architecture: str) -> None:
-        self._network, self._oldest = Network(model), architecture == _OLDEST
         names, codes = metadata["conv_params_used_as_features"], metadata["encodings"]
+        self._oldest = architecture == _OLDEST
+        if len(names) not in ((24,) if self._oldest else (18, 19)):
+            raise ValueError(f"a network of {len(names)} inputs, as ROCm 7.14 brought, is {NOT_MODELLED}")
+        self._network = Network(model)
         spread = metadata["stats"]["test" if architecture == "gfx942" else "overall"]["features"]
         self._mean, self._std = (
             np.array([float(spread[part][n]) for n in names]) for part in ("mean", "std")
         )
         self._types = {word: float(codes["Precision"][word]) for word in ("FP32", "FP16", "BF16")}
         self._directions = {name: float(codes["Direction"][letter]) for name, letter in _LETTERS.items()}
-        self._layout = float(codes["Layout"]["NCHW"]) if self._oldest else 0.0
+        # The networks of 18 inputs know NCHW alone, and are not told so.
+        self._layouts = (
+            {word: float(code) for word, code in codes["Layout"].items()} if len(names) > 18 else {}
+        )
         by_position = {position: str(name) for name, position in codes["solver"].items()}
         self._solvers = [mi.Suggestion(by_position[at]) for at in range(metadata["num_solvers"])]
         scores = self._network(np.zeros(len(names)))
-        if len(names) != (24 if self._oldest else 18) or not 0 < len(self._solvers) <= len(scores):
+        if not 0 < len(self._solvers) <= len(scores):
             raise ValueError("the metadata does not describe the network")
 
-    def rank(self, case: Case) -> list[mi.Suggestion]:
+    def rank(self, case: Case) -> list[mi.Suggestion] | mi.Refusal:
+        layouts = needs.EITHER_LAYOUT if "NHWC" in self._layouts else needs.DEFAULT_LAYOUT
+        if not layouts.holds(case):
+            return layouts.refusal
         with np.errstate(all="ignore"):
             scaled = np.where(self._std == 0, 0, (self._features(case) - self._mean) / self._std)
         scores = self._network(scaled)[-len(self._solvers) :]
@@ -84,30 +96,25 @@ class _Model:
 
     def _features(self, case: Case) -> list[float]:
         x, y = case.x.sides, case.y.sides
-        kind = [self._types[case.type], self._directions[case.direction], case.groups]
+        layout = [self._layouts["NCHW" if case.default_layout else "NHWC"]] if self._layouts else []
+        kind = [*layout, self._types[case.type], self._directions[case.direction], case.groups]
         if not self._oldest:
-            return [
-                case.c,
-                *x,
-                case.k,
-                *y,
-                *case.filter,
-                *case.pad,
-                *case.stride,
-                *case.dilation,
-                case.n,
-                *kind,
-            ]
+            steps = [*case.pad, *case.stride, *case.dilation]
+            return [case.c, *x, case.k, *y, *case.filter, *steps, case.n, *kind]
         # This model was trained with a depth of 1 in every size, and in pad and stride too.
         sizes = [case.c, 1, *x, 1, *case.filter, case.k, 1, *y, case.n]
-        return [*sizes, 1, *case.pad, 1, *case.stride, *case.dilation, self._layout, *kind]
+        return [*sizes, 1, *case.pad, 1, *case.stride, *case.dilation, *kind]
 
 
-def locate(gpu: str, given: Path | None, otherwise: Iterable[Path | None]) -> TunaNet | mi.Refusal:
+def locate(gpu: Gpu, given: Path | None, otherwise: Iterable[Path | None]) -> TunaNet | mi.Refusal:
     """Finds the files, which are read only at the first miss."""
-    architecture = gpu if gpu in _NEEDS else _OLDEST
     if given is not None and not os.path.isdir(given):
         raise mi.BadSetting(f"tunanet must be the directory of MIOpen's .tn.model files, and {given} is none")
+    release = gpu.release
+    if (architecture := release.tunanet(gpu.architecture)) is None:
+        return mi.Refusal(f"{release.name.label()} has none for {gpu.architecture}")
+    if architecture not in release.readable_tunanets:
+        return mi.Refusal(f"the {architecture} networks of ROCm 7.14 and later are {NOT_MODELLED}")
     for directory in filter(None, [given] if given else otherwise):
         if all(map(os.path.isfile, _files(directory, architecture))):
             return TunaNet(directory, architecture)
@@ -117,6 +124,11 @@ def locate(gpu: str, given: Path | None, otherwise: Iterable[Path | None]) -> Tu
 
 def _files(directory: Path, architecture: str) -> tuple[Path, Path]:
     return directory / f"{architecture}.tn.model", directory / f"{architecture}_metadata.tn.model"
+
+
+@lru_cache(maxsize=4)  # each "what if" opens a target of its own
+def _read(model: Path, metadata: Path, architecture: str, *changed_at: int) -> _Model:
+    return _Model(_load(model), _load(metadata), architecture)
 
 
 def _load(path: Path) -> Any:

@@ -29,7 +29,7 @@ def test_the_fastest_usable_entry_wins(tmp_path):
     assert pick(handle, CONV.fuse(bias=True)) == (GEMM, "find-db")
 
 
-@pytest.mark.parametrize(("target", "name"), [("gfx942", "ConvNewer<4-3>"), ("gfx1100", WINOGRAD)])
+@pytest.mark.parametrize(("target", "name"), [("gfx942", "ConvNewer<4-3>"), ("gfx900", WINOGRAD)])
 def test_a_solver_without_rules_is_marked_and_can_win(target, name, tmp_path):
     handle = gfx(target, system_db=write(tmp_path / "records", record(CONV, (GEMM, 2), (name, 0))))
     best = mi.explain(CONV, handle).candidates[0]
@@ -37,7 +37,7 @@ def test_a_solver_without_rules_is_marked_and_can_win(target, name, tmp_path):
     assert "taken on trust" in best.reason
     assert mi.find_convolution(CONV, handle, solver=name).source == "find-db"
     assert pick(handle.replace(exclude=["winograd", "implicitgemm"])) == (GEMM, "find-db")
-    assert ("partial" in notes(handle)) == (target == "gfx1100")
+    assert ("partial" in notes(handle)) == (target == "gfx900")
 
 
 def test_a_user_record_hides_the_system_one_even_if_nothing_in_it_survives(tmp_path):

@@ -88,7 +88,7 @@ def test_one_gemm_solver_applies(problem, target, solver, wti, workspace):
         (CONV.replace(c=4, dilation=2), "gfx942", ASSEMBLY, "dilated"),
         (CONV, "gfx1030", ASSEMBLY, "gfx908, gfx90a or gfx942"),
         (CONV, "gfx942", "ConvAsm3x3U", "disabled on gfx942"),
-        (CONV, "gfx1151", WINOGRAD, "not modelled"),
+        (CONV, "gfx900", WINOGRAD, "not modelled"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,0 +1,1 @@
+"""What MIOpen does with a workload, and what to do about it."""

@@ -1,0 +1,122 @@
+"""Which of MIOpen's files and records serve a card under a release.
+
+Records of a known release are stored under the name "gfx942130@7.2". Their hardware's `architecture` is the
+card and its `model` the release, so that one lookup finds a key's records of every release.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
+
+from miopen_py.miopen.names import MiopenDevice, MiopenFile
+from miopen_py.miopen.releases import ReleaseName
+
+if TYPE_CHECKING:
+    from finddb import Hardware, Record
+
+# Values of `Record.origin`.
+SYSTEM, USER = "miopen-system", "miopen-user"
+
+_NEAREST_COUNT_SINCE = (10, 1)
+
+
+def stored_name(device: MiopenDevice, release: ReleaseName | None) -> str:
+    return device.base_name + (f"@{release}" if release else "")
+
+
+def parse_stored_name(name: str) -> tuple[MiopenDevice, ReleaseName | None] | None:
+    """None unless it is a gfx target's."""
+    card, _, release = name.partition("@")
+    device = MiopenDevice.parse(card)
+    return None if device is None else (device, ReleaseName.parse(release))
+
+
+def covers(target: str | None, stored: str) -> bool:
+    """Whether a stored name is among those that a target reads. None stands for every target."""
+    wanted, found = parse_stored_name(target or ""), parse_stored_name(stored)
+    if wanted is None or found is None:
+        return target in (None, stored)
+    return wanted[0] == found[0] and (wanted[1] is None or found[1] in (None, wanted[1]))
+
+
+def release_of(hardware: Hardware) -> ReleaseName | None:
+    """The release that measured a record, or that a target names."""
+    return ReleaseName.parse(hardware.model) if hardware.model else None
+
+
+def precedence(origin: str, release: ReleaseName | None) -> tuple[bool, tuple[ReleaseName, ...]]:
+    """Greater for the user's than for the system's, then for the newer release."""
+    return origin != SYSTEM, (release,) if release else ()
+
+
+def best_record(records: Iterable[Record], name: str, release: ReleaseName | None) -> Record | None:
+    """The one that serves the target, under the target's name. It keeps its own release."""
+    fitting = [one for one in records if release is None or release_of(one.hardware) in (None, release)]
+    best = max(fitting, key=lambda one: precedence(one.origin, release_of(one.hardware)), default=None)
+    return best and attrs.evolve(best, hardware=attrs.evolve(best.hardware, name=name))
+
+
+def other_release(file: MiopenFile, release: ReleaseName | None) -> str:
+    """Why a release does not read this user database; empty if it does."""
+    if release is None or file.release is None or release.shares_files_with(file.release):
+        return ""
+    return f"of MIOpen {file.release.miopen_text}, which {release.label()} does not read"
+
+
+def fits(file: MiopenFile, device: MiopenDevice, release: ReleaseName | None) -> bool:
+    """Whether a file is this card's, or one that the release would take in its place."""
+    if file.device is None or file.device.covers(device):
+        return True
+    borrows = not file.user and release is not None and release.place >= _NEAREST_COUNT_SINCE
+    return borrows and attrs.evolve(file.device, units=device.units) == device
+
+
+@attrs.frozen
+class Chosen:
+    user: MiopenFile | None
+    system: MiopenFile | None
+    passed_over: dict[str, str]  # the architecture's other find-dbs by name, each with the reason
+
+    @property
+    def files(self) -> list[MiopenFile]:
+        return [file for file in (self.user, self.system) if file is not None]
+
+
+def choose(files: Iterable[MiopenFile], device: MiopenDevice, release: ReleaseName | None) -> Chosen:
+    """The find-dbs that MIOpen would read among those of a directory."""
+    reasons, usable = {}, []
+    for file in files:
+        if file.kind != "find" or file.device is None or file.device.architecture != device.architecture:
+            continue
+        if not fits(file, device, release):
+            reasons[file] = f"of the target {file.device.base_name}"
+        elif reason := other_release(file, release):
+            reasons[file] = reason
+        else:
+            usable.append(file)
+    small_mi300 = device.architecture == "gfx942" and device.units <= 80
+    units = 304 if small_mi300 else device.units
+
+    def preference(file: MiopenFile) -> tuple[object, ...]:
+        distance = abs(file.device.units - units) if file.device else 0
+        return file.device == device, -distance, file._preference
+
+    user, system = (max((f for f in usable if f.user == u), key=preference, default=None) for u in (1, 0))
+    for file in usable:
+        if (winner := user if file.user else system) is not None and winner is not file:
+            reasons[file] = f"second to {winner.path.name}"
+    return Chosen(user, system, {file.path.name: reason for file, reason in reasons.items()})
+
+
+def unrecognised(directory: Path) -> dict[str, str]:
+    """The files that are named like a find-db, but of no GPU that we can read, each with the reason."""
+    names = os.listdir(directory) if os.path.isdir(directory) and os.access(directory, os.R_OK) else []
+    files = (MiopenFile.named(directory / name) for name in sorted(names))
+    return {
+        f.path.name: "named for no GPU that we know" for f in files if f and f.kind == "find" and not f.device
+    }
