@@ -5,10 +5,10 @@ import random
 import re
 from pathlib import Path
 
-import attrs
-import torch
+import numpy as np
 
 import miopen_py as mi
+from gpu_cards import CARDS
 from miopen_py.registry.plugins import problem_types
 from miopen_py.selection.filters import Option
 from miopen_py.tuning.bench import Bench
@@ -24,12 +24,8 @@ ACTIVATIONS = [
 ]
 REPORTED = Path(__file__).parent.parent / "solvers" / "cpu" / "reported-convolutions.jsonl"
 
-RTX_3090 = attrs.evolve(
-    H100, model="RTX 3090", architecture="sm_86", multiprocessors=82, shared_memory=99 * 1024
-)
-MI300X = attrs.evolve(
-    H100, model="MI300X", architecture="gfx942", multiprocessors=304, warp_size=64, shared_memory=64 * 1024
-)
+
+RTX_3090, MI300X = CARDS["sm_89"], CARDS["gfx942"]
 
 
 def imaginary(hardware=H100, **settings):
@@ -107,6 +103,8 @@ def random_problem(rng, tiny):
             {"groups": groups, "c": groups * width, "k": groups * rng.choice([width, width, 2])},
         ]
     )
+    if rng.random() < 0.3:
+        fields["pad_end"] = axes(-2, -1, 0, 1, 4)
     try:
         problem = mi.ConvProblem(
             n=rng.choice([1, 2] if tiny else [1, 2, 5, 16, 128]),
@@ -136,6 +134,27 @@ def random_cases(handle, name, count, tiny):
     return cases
 
 
+def far_padding_cases(handle, direction):
+    """The untuned picks where only the far end is padded or cropped, which no shortcut may overlook."""
+    usual = {"n": 2, "c": 8, "k": 16, "size": (4, 4), "filter": 1, "dtype": "fp16", "layout": "NHWC"}
+    layers = [
+        {"pad_end": (1, 2)},
+        {"pad_end": (-1, -2), "layout": "NCHW"},
+        {"pad_end": (4, -2), "layout": "NCHW"},  # as many pixels out as in
+        {"pad_end": (3, -2), "stride": 2},
+        {"pad": "causal", "filter": (3, 2), "c": 16},
+        {"pad_end": (2, -1), "filter": (2, 3), "c": 3, "size": (3, 7), "stride": (1, 2)},
+        {"pad_end": (3, -1), "filter": 2, "k": 8, "groups": 8},
+        {"transposed": True, "filter": 2, "dilation": 3, "output_pad": 2, "size": (2, 2)},
+    ]
+    problems = [mi.ConvProblem(**usual | fields, direction=direction) for fields in layers]
+    picks = [mi.find_convolution(problem, handle) for problem in problems]
+    assert not {"GpuNaive", "GpuVendor"} & {pick.solver for pick in picks}
+    return [
+        (p, admitted(handle, pick.solver, p, pick.config)) for p, pick in zip(problems, picks, strict=True)
+    ]
+
+
 def reported_problems():
     for line in REPORTED.read_text().splitlines():
         fields = json.loads(line)
@@ -144,20 +163,21 @@ def reported_problems():
             yield from (mi.ConvProblem(**fields | {"direction": direction}) for direction in directions)
 
 
-def pooling_faults():
-    """Max pooling against PyTorch's, on the card or in the interpreter."""
-    runtime, found = mi.Handle("gpu", ":memory:").target.runtime, []
-    for channels, dtype, geometry in [
-        (16, torch.half, ((3, 3), (2, 2), (1, 1))),
-        (5, torch.float, ((2, 3), (1, 2), (0, 1))),
-    ]:
-        x = torch.randn(2, 7, 6, channels, device=runtime.device).to(dtype) - 5
-        x[1, 3, 2, 4] = torch.nan
-        expected = torch.max_pool2d(x.movedim(-1, 1), *geometry, ceil_mode=True).movedim(1, -1)
-        out = torch.zeros(expected.shape, dtype=dtype, device=runtime.device)
-        runtime._glue.max_pool(x, out, *geometry)
-        if not torch.allclose(out, expected, rtol=0, atol=0, equal_nan=True):
-            found.append(f"{channels} channels with {geometry}")
+def extreme_activation_faults():
+    """Every activation, element by element, from the smallest fp32 numbers to the largest."""
+    sizes = np.array([0, 1e-30, 1e-8, 1e-3, 0.09, 0.11, 1, 4.5, 20, 100, 1e36, 1e38, np.finfo("f").max], "f")
+    inputs = {"x": np.append(sizes, -sizes).reshape(1, 1, -1), "w": np.ones((1, 1, 1), "f")}
+    plain, found = mi.ConvProblem(n=1, c=1, k=1, size=(2 * len(sizes),), filter=1), []
+    with mi.Handle("gpu", ":memory:") as handle:
+        runtime = handle.target.runtime
+        for name in ACTIVATIONS:
+            parameters = {"alpha": 1.5, "beta": 0.5, "gamma": 0.5} if name == "power" else {}
+            problem = plain.fuse(activation=name, **parameters)
+            solution = mi.find_convolution(problem, handle, solver="GpuNaive")
+            result = runtime.download(solution(*map(runtime.upload, inputs.values())))
+            floor = 1e-6 if name == "gelu" else 1e-37  # its tail cancels, as PyTorch's does
+            if not np.allclose(result, problem.reference(inputs)["out"], rtol=1e-4, atol=floor):
+                found.append(name)
     return found
 
 

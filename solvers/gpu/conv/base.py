@@ -13,6 +13,7 @@ class GpuSolver(mi.Solver):
 
     target = "gpu"
     problem_type: ClassVar[Any] = (mi.ConvProblem, mi.FusedConvProblem)
+    supports = frozenset({"pad_end"})
 
     def program(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Program:
         """The launches for a valid config. Needs no card."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import ClassVar
 
 import miopen_py as mi
@@ -28,15 +28,16 @@ _NARROW_GROUP = 16  # channels
 _HOPELESS = 2.0  # times the best estimate: such instances are not worth a trial
 
 
+@lru_cache
+def _wrong_direction(directions: tuple[str, ...]) -> mi.Refusal:
+    return mi.Refusal(f"needs direction {' or '.join(directions)}")
+
+
 class GemmSolver(GpuSolver):
     """Estimates its common tiles to find a default, and offers every tile that can run to tuning."""
 
     algorithm = "implicit_gemm"
     directions: ClassVar[tuple[str, ...]] = ("fwd", "bwd", "wrw")
-
-    @cached_property
-    def _wrong_direction(self) -> mi.Refusal:
-        return mi.Refusal(f"needs direction {' or '.join(self.directions)}")
 
     def problem_refusal(self, problem: mi.ConvProblem) -> mi.Refusal | None:
         """Asked only in one of its `directions`."""
@@ -69,7 +70,9 @@ class GemmSolver(GpuSolver):
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if problem.direction not in self.directions:
-            return self._wrong_direction
+            return _wrong_direction(self.directions)
+        if problem.dtype == "int8" and not ctx.target.hardware.has_int8_products:
+            return mi.Refusal("Triton has no int8 products for this card")
         refusal = self.problem_refusal(problem)
         if refusal is None:
             refusal = limits.index_refusal(problem)

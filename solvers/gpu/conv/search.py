@@ -100,7 +100,7 @@ class Search(NamedTuple):
             return False  # a lone program would wait for each tile of the residual
         if shape.x_access == "scalar" or shape.y_access == "scalar":
             return tile.loads == "gather" and (self.thorough or tile == self.tiles.common[-1])
-        return tile.loads == "gather" or _boxes_suit(shape, tile)
+        return tile.loads == "gather" or _boxes_suit(shape, tile, self.conditions.hardware)
 
     def _stagings(self, loads: str) -> tuple[str, ...]:
         """Untuned, only pointwise problems use channels-first tensors in place."""
@@ -145,7 +145,7 @@ def _fills_boxes(shape: GemmShape, tile: Tile, blocks: int) -> bool:
     return shape.images * math.prod(shape.sizes) > _GOOD_FILL * blocks * box_pixels(shape.direction, tile)
 
 
-def _boxes_suit(shape: GemmShape, tile: Tile) -> bool:
+def _boxes_suit(shape: GemmShape, tile: Tile, hardware: Hardware) -> bool:
     """A quick look for the commonest reasons that `limits` would refuse."""
     if shape.groups > 1 and shape.direction != "wrw":
         depth, columns = shape.channels, shape.filters
@@ -155,4 +155,4 @@ def _boxes_suit(shape: GemmShape, tile: Tile) -> bool:
             return False
     if tile.persistent and shape.direction == "bwd" and max(shape.stride) > 1:
         return False
-    return strip_fault(tile, shape.rows) is None
+    return strip_fault(tile, shape.rows, hardware) is None

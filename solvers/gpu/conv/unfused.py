@@ -10,6 +10,7 @@ from solvers.gpu.device.program import Program
 
 class GpuUnfused(mi.UnfusedSolver):
     target = "gpu"
+    supports = frozenset({"pad_end"})
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.FusedConvProblem) -> bool | mi.Refusal:  # type: ignore[override]
         refusal = limits.index_refusal(problem)

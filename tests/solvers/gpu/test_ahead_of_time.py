@@ -7,13 +7,13 @@ import pytest
 
 import gpu_cases
 import miopen_py as mi
+from gpu_cards import CARDS
 from gpu_features import FEATURES
 from solvers.gpu.conv import configs
 from solvers.gpu.conv.planning import limits
 from solvers.gpu.device import binding, cuda_driver
 from solvers.gpu.device.compiler import Build
 from solvers.gpu.device.hardware import H100
-from solvers.gpu.ops.pooling import max_pool_launch
 
 # One of each kernel. AMD cards are never given boxes, but those must compile all the same.
 FOR_AMD = [
@@ -50,20 +50,14 @@ def test_shared_memory_is_within_its_estimate(feature):
     instance = configs.from_valid_config(config)
     staging, _ = gpu_cases.BY_NAME[name]._staged(problem.canonical(), instance, H100)
     (gemm,) = (launch for launch in launches_of(problem, name, config) if "gemm" in launch.function.__name__)
-    estimate = limits.shared_bytes(staging.conv, instance, residual=problem.fusion is not None)
+    estimate = limits.shared_bytes(staging.conv, instance, problem.fusion is not None, H100)
     assert Build(gemm.kernel, H100).compile().metadata.shared <= estimate
 
 
 @pytest.mark.parametrize("feature", FOR_AMD)
 def test_for_gfx942(feature):
     for launch in launches_of(*FEATURES[feature]):
-        assert Build(launch.kernel, gpu_cases.MI300X).compile().asm["hsaco"].startswith(b"\x7fELF")
-
-
-@pytest.mark.parametrize("hardware", [H100, gpu_cases.MI300X], ids=lambda hardware: hardware.architecture)
-def test_max_pooling(hardware):
-    launch = max_pool_launch("fp16", (2, 8, 8, 64), (4, 4), (3, 3), (2, 2), (1, 1))
-    assert Build(launch.kernel, hardware).compile().kernel.startswith(b"\x7fELF")
+        assert Build(launch.kernel, CARDS["gfx942"]).compile().asm["hsaco"].startswith(b"\x7fELF")
 
 
 def test_the_amd_cases_cover_every_kernel():

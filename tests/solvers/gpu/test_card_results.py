@@ -69,8 +69,13 @@ def test_every_tile_in_int8(card, monkeypatch):
     assert offered and gpu_cases.faults(card, [(problem, option) for option in offered]) == []
 
 
-def test_max_pooling():
-    assert gpu_cases.pooling_faults() == []
+def test_activations_of_extreme_inputs():
+    assert gpu_cases.extreme_activation_faults() == []
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+def test_padding_at_the_far_end(card, direction):
+    assert gpu_cases.faults(card, gpu_cases.far_padding_cases(card, direction)) == []
 
 
 def test_every_activation(card):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import gpu_cases
 import miopen_py as mi
+from gpu_cards import CARDS
 from gpu_cases import BY_NAME, context, imaginary
 from gpu_features import FEATURES
 
@@ -58,7 +58,7 @@ def test_a_box_that_does_not_suit_the_problem(change, reason):
 
 
 def test_an_instance_that_does_not_suit_the_card():
-    small = imaginary(gpu_cases.RTX_3090)
+    small = imaginary(CARDS["sm_89"])
     assert "copy engine" in verdict(BOX, handle=small).reason
     wide = {"loads": "gather", "block_m": 128, "block_n": 256, "block_k": 64, "warps": 8, "stages": 4}
     assert "shared memory" in verdict(wide, handle=small).reason

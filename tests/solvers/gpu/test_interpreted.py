@@ -23,8 +23,14 @@ def test_random_problems(faults, name):
     assert faults([(problem, name, option.config) for problem, option in cases]) == []
 
 
-def test_max_pooling(interpreter):
-    assert interpreter.submit(gpu_cases.pooling_faults).result() == []
+def test_activations_of_extreme_inputs(interpreter):
+    assert interpreter.submit(gpu_cases.extreme_activation_faults).result() == []
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+def test_padding_at_the_far_end(faults, direction):
+    cases = gpu_cases.far_padding_cases(gpu_cases.imaginary(), direction)
+    assert faults([(problem, option.solver.name, option.config) for problem, option in cases]) == []
 
 
 def test_every_activation(faults):

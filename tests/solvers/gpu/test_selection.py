@@ -2,15 +2,18 @@
 
 import random
 
+import attrs
 import pytest
 
 import gpu_cases
 import miopen_py as mi
 from benchmarks.cpu_unseen import random_layer
-from gpu_cases import MI300X, RTX_3090, imaginary
+from gpu_cards import CARDS
+from gpu_cases import imaginary
 from miopen_py.testing import assert_picks
 from solvers.gpu.conv.planning.routes import Route, stage
 from solvers.gpu.conv.planning.shape import gemm_shape
+from solvers.gpu.device import hardware as hardware_module
 from solvers.gpu.device.hardware import H100
 
 NETWORKS = ["resnet50", "resnext50", "mobilenetv2", "vgg16", "unet", "resnet3d", "audio"]
@@ -60,7 +63,9 @@ def test_ck_style_comes_after_every_estimate_and_before_naive():
     assert [name for name, _ in ranking[:-2]] == ["GpuImplicitGemmFwd", "GpuVendor"]
 
 
-@pytest.mark.parametrize("hardware", [H100, RTX_3090, MI300X], ids=lambda hardware: hardware.model)
+@pytest.mark.parametrize(
+    "hardware", [H100, CARDS["sm_89"], CARDS["gfx942"]], ids=lambda hardware: hardware.model
+)
 @pytest.mark.parametrize(
     "settings", [{}, {"workspace_limit": 0}, {"deterministic": True, "accuracy": "strict"}], ids=str
 )
@@ -75,6 +80,29 @@ def test_no_ordinary_layer_lands_on_naive(hardware, settings):
                 dtype=rng.choice(["fp16", "bf16", "fp32"]),
             )
         assert mi.find_convolution(problem, handle).solver != "GpuNaive", problem.label()
+
+
+def test_no_strip_chains_its_products_where_triton_miscompiles_that(monkeypatch):
+    monkeypatch.setattr(hardware_module, "TRITON_RELEASE", (3, 6))
+    handle = imaginary(attrs.evolve(CARDS["sm_100"]))
+    stem = layer(c=3, k=64, size=(224, 224), filter=7, stride=2, pad=3)
+    for direction, strips in [("fwd", {0}), ("bwd", {0}), ("wrw", {0, 1})]:
+        offered = [
+            *gpu_cases.options(handle, "GpuFewChannels", stem.replace(direction=direction)),
+            *gpu_cases.options(handle, "GpuMergedGroups", layer(groups=32, direction=direction)),
+        ]
+        assert {option.config.get("strip", 0) for option in offered} == strips
+
+
+def test_int8_needs_a_card_that_can_multiply_it():
+    with pytest.warns(mi.PerformanceWarning):
+        assert_picks(layer(dtype="int8"), "GpuNaive", imaginary(CARDS["sm_75"]))
+
+
+@pytest.mark.parametrize("architecture", ["gfx942", "gfx950"])
+def test_amd_cards_get_large_tiles(architecture):
+    config = mi.find_convolution(layer(size=(56, 56)), imaginary(CARDS[architecture])).config
+    assert (config["block_m"], config["block_n"]) == (128, 128)
 
 
 def test_reported_problems_get_our_own_kernels():

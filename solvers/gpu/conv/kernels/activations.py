@@ -44,7 +44,9 @@ def relu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
 
 @triton.jit
 def softrelu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
-    return tl.maximum(x, 0.0) + tl.log(1 + tl.exp(-tl.abs(x)))
+    decay = tl.exp(-tl.abs(x))
+    series = decay * (1 - decay * (1 / 2 - decay * (1 / 3)))  # adding 1 would round it away
+    return tl.maximum(x, 0.0) + tl.where(decay < 0.01, series, tl.log(1 + decay))
 
 
 @triton.jit
@@ -70,7 +72,8 @@ def leakyrelu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
 
 @triton.jit
 def elu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
-    return tl.where(x > 0, x, parameters.alpha * (tl.exp(x) - 1))
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))  # the difference cancels near zero
+    return tl.where(x > 0, x, parameters.alpha * tl.where(x > -0.1, series, tl.exp(x) - 1))
 
 
 @triton.jit
@@ -85,7 +88,7 @@ def silu(x: tl.tensor, parameters: Parameters) -> tl.tensor:
 
 @triton.jit
 def hardswish(x: tl.tensor, parameters: Parameters) -> tl.tensor:
-    return x * _clamp(x + 3, 6.0) * (1 / 6)
+    return x * (_clamp(x + 3, 6.0) * (1 / 6))
 
 
 BY_NAME: dict[str | None, Any] = {

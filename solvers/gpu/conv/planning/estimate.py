@@ -85,9 +85,11 @@ def tile_costs(
         "wrw": ((x_cost + y_cost) / 2, 1.0),
     }[rows.direction]
 
-    flops = hardware.matrix_flops / _MATRIX_COSTS.get(dtype, 1.0)
-    if dtype == "fp32" and precision != "tf32":
-        flops = hardware.matrix_flops / TF32X3_COST if precision == "tf32x3" else hardware.vector_flops / 2
+    flops = hardware.product_flops / _MATRIX_COSTS.get(dtype, 1.0)
+    if precision == "tf32x3":
+        flops = hardware.product_flops / TF32X3_COST
+    elif not hardware.uses_matrix_units or (dtype, precision) == ("fp32", "ieee"):
+        flops = hardware.vector_flops / 2
     per_cycle = flops * MATRIX_EFFICIENCY[loads] / (hardware.multiprocessors * hardware.clock_hz)
     # Narrow tiles wait for shared memory, as if they were wider.
     product = 2 * max(tile.block_m, 64) * max(tile.block_n, 48) * tile.block_k / per_cycle
@@ -102,7 +104,8 @@ def tile_costs(
         lone = max(lone, cycles + TWO_STAGE_WAIT * wait)
 
     registers = step.sums + 32 * tile.warps * _SPARE_REGISTERS[loads]
-    fitting = min(hardware.shared_memory // (step.loaded * item * tile.stages), _REGISTERS // registers)
+    shared = step.loaded * item * hardware.pipeline_buffers(tile.stages)
+    fitting = min(hardware.shared_memory // shared, _REGISTERS // registers)
     resident = tile.persistent or (2 if tile.scheduler == "interwave" else max(fitting, 1))
     store = step.sums / STORED_BYTES_PER_CYCLE[loads]
     return TileCosts(cycles, lone, store * item * store_cost, store * 4, resident)

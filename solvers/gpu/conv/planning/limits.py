@@ -25,7 +25,7 @@ _SMALL_BUFFER_BYTES = 2048  # barriers and biases
 def index_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
     """For every kernel but the naive one."""
     if (
-        max(*problem.size, *problem.pad) >= _COORDINATE_LIMIT
+        max(*problem.size, *problem.pad, *problem.pad_after) >= _COORDINATE_LIMIT
         or max(problem.stride) >= _STRIDE_LIMIT
         or max(problem.dilation) * max(problem.filter) >= _COORDINATE_LIMIT
         or problem.n * max(math.prod(problem.size), math.prod(problem.out_size)) >= INDEX_LIMIT
@@ -54,14 +54,14 @@ def _row_axis(conv: Conv) -> RowAxis:
     return RowAxis(conv.direction, conv.w.sizes[-2], conv.stride[-2], conv.dilation[-2], conv.pad[-2])
 
 
-def shared_bytes(conv: Conv, instance: Instance, residual: bool) -> int:
+def shared_bytes(conv: Conv, instance: Instance, residual: bool, hardware: Hardware) -> int:
     """An upper bound."""
     tile = instance.tile
     step = step_of(tile, _row_axis(conv)).loaded * mi.ITEM_SIZES[conv.x.dtype]
     # Wider types are rearranged, and for tf32x3 split in two, through further buffers.
-    pipeline = step * (tile.stages + (2 if conv.x.dtype == "fp32" else 0))
+    pipeline = step * (hardware.pipeline_buffers(tile.stages) + (2 if conv.x.dtype == "fp32" else 0))
     if tile.loads == "gather" or conv.direction == "wrw":
-        return pipeline + _SMALL_BUFFER_BYTES
+        return pipeline + (_SMALL_BUFFER_BYTES if hardware.compute_capability else 0)
     result = tile.block_m * tile.block_n * (4 if instance.split > 1 else mi.ITEM_SIZES[conv.result.dtype])
     if residual and conv.result.buffer is Buffer.OUT:
         result *= 2
@@ -72,10 +72,13 @@ def instance_refusal(
     staging: Staging, instance: Instance, residual: bool, hardware: Hardware
 ) -> mi.Refusal | None:
     conv, tile = staging.conv, instance.tile
-    reason = strip_fault(tile, _row_axis(conv))
+    reason = strip_fault(tile, _row_axis(conv), hardware)
     if tile.loads == "gather" and instance.box:
         reason = "gathered loads take no box"
-    if reason is None and (needed := shared_bytes(conv, instance, residual)) > hardware.shared_memory:
+    if (
+        reason is None
+        and (needed := shared_bytes(conv, instance, residual, hardware)) > hardware.shared_memory
+    ):
         reason = f"needs {needed} bytes of shared memory, and the card has {hardware.shared_memory}"
     if reason is None and tile.loads == "box":
         reason = _box_fault(conv, instance) if hardware.has_copy_engine else "the card has no copy engine"

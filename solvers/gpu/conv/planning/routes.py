@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.conv.planning.staging import Staging, padded_channels
-from solvers.gpu.conv.planning.views import PIXEL_VECTOR, ROLES, Buffer, Conv, ceil_div
+from solvers.gpu.conv.planning.views import PIXEL_VECTOR, ROLES, Buffer, Conv, ceil_div, is_unpadded
 from solvers.gpu.device.launch import ALIGNMENT
 
 STAGINGS = {"none": 0, "inputs": 2, "all": 3}  # how many of a direction's operands may be copied
@@ -25,7 +25,9 @@ class Route(NamedTuple):
 
 
 def is_1x1(problem: mi.ConvProblem) -> bool:
-    return max(problem.filter) == 1 and not any(problem.pad)
+    return max(problem.filter) == 1 and is_unpadded(
+        problem.pad, problem.size, problem.stride, problem.out_size
+    )
 
 
 def copied_roles(problem: mi.ConvProblem, route: Route) -> list[str]:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from solvers.gpu.conv.planning.instance import Tile
+from solvers.gpu.device.hardware import Hardware
 
 _LONGEST_FILTER = 7
 _SUMS_PER_THREAD = 192  # registers
@@ -41,7 +42,7 @@ def step_of(tile: Tile, rows: RowAxis) -> Step:
     return Step(loaded, len(reaches), area * (rows.taps if weights else tile.strip))
 
 
-def strip_fault(tile: Tile, rows: RowAxis) -> str | None:
+def strip_fault(tile: Tile, rows: RowAxis, hardware: Hardware) -> str | None:
     if not tile.strip:
         return None
     if not 1 < rows.taps <= _LONGEST_FILTER:
@@ -50,4 +51,6 @@ def strip_fault(tile: Tile, rows: RowAxis) -> str | None:
         return "a strip must be a multiple of the stride"
     if step_of(tile, rows).sums > _SUMS_PER_THREAD * 32 * tile.warps:
         return "the strip's sums do not fit in registers"
+    if not hardware.chains_products and (tile.strip > 1 or rows.direction != "wrw"):
+        return "on this card, this Triton miscompiles several products into the same sums"
     return None

@@ -34,6 +34,11 @@ def row_major_strides(sizes: Sides, innermost: int = 1) -> Sides:
     return tuple(strides[::-1])
 
 
+def is_unpadded(pad: Sides, sizes: Sides, stride: Sides, out_sizes: Sides) -> bool:
+    """Whether a 1x1 filter meets no padding and skips nothing, at either end of any axis."""
+    return not any(pad) and out_sizes == tuple(map(ceil_div, sizes, stride))
+
+
 class Buffer(StrEnum):
     """The slots that hold a convolution's three tensors, or their staged copies."""
 
@@ -174,7 +179,11 @@ class Conv(NamedTuple):
     @property
     def is_pointwise(self) -> bool:
         """Whether each pixel of x meets only the same pixel of y."""
-        return self.w.plane == 1 and max(self.stride) == 1 and not any(self.pad)
+        return max(self.stride) == 1 and self._is_1x1
+
+    @property
+    def _is_1x1(self) -> bool:
+        return self.w.plane == 1 and is_unpadded(self.pad, self.x.sizes, self.stride, self.y.sizes)
 
     def with_view(self, role: str, view: View) -> "Conv":
         x, w, y = {"x": self.x, "w": self.w, "y": self.y, role: view}.values()
@@ -182,7 +191,7 @@ class Conv(NamedTuple):
 
     def subsampled(self) -> "Conv":
         """A strided 1x1 convolution that reads x, as a pointwise one on the pixels that it uses."""
-        if self.direction == "bwd" or self.w.plane > 1 or any(self.pad) or max(self.stride) == 1:
+        if self.direction == "bwd" or max(self.stride) == 1 or not self._is_1x1:
             return self
         strides = tuple(stride * step for stride, step in zip(self.x.strides, self.stride, strict=True))
         return self._replace(x=self.x._replace(sizes=self.y.sizes, strides=strides), stride=(1,) * self.rank)
