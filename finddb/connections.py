@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -22,6 +23,7 @@ from finddb.location import Location
 from finddb.model import FORMAT_VERSION, Busy, DamagedRow, Error
 
 READ_WAIT_S = 1.0
+_STILL_LOCKED_WAIT_S = 0.05  # a lock that has outlasted one wait should not hold up every reader as long
 WRITE_WAIT_S = 20.0
 _READ_PAUSE_S, _WRITE_PAUSE_S = 0.005, 0.03
 OLDEST_SQLITE = (3, 24)  # the first with ON CONFLICT DO UPDATE
@@ -29,6 +31,13 @@ OLDEST_SQLITE = (3, 24)  # the first with ON CONFLICT DO UPDATE
 T = TypeVar("T")
 
 _TROUBLE = (sa.exc.SQLAlchemyError, sqlite3.Error, OSError, ValueError, DamagedRow)
+
+
+class _Memory(sqlite3.Connection):
+    """SQLAlchemy closes a connection whose statement was interrupted, which would lose the whole database."""
+
+    def close(self) -> None:
+        self.rollback()
 
 
 class Connections:
@@ -39,6 +48,8 @@ class Connections:
         self.lock = threading.RLock()
         self._reader: sa.Connection | None = None
         self._file_id: tuple[int, int] | None = None
+        self._memory: _Memory | None = None
+        self._was_locked = False
         self._postgres: Any = None  # the module, where the database is on a server
         try:
             self.engine = self._create_engine()
@@ -54,22 +65,22 @@ class Connections:
             try:
                 from finddb import postgres
             except ImportError:
-                raise ValueError("it needs psycopg: pip install 'miopen-py[postgres]'") from None
+                raise ValueError(
+                    "it needs psycopg: run pip install '.[postgres]' in miopen-py's source folder"
+                ) from None
             self._postgres = postgres
             return postgres.create_engine(self.location.url)
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             needed = ".".join(map(str, OLDEST_SQLITE))
             raise ValueError(f"it needs SQLite {needed}, and this Python has {sqlite3.sqlite_version}")
         path = self.location.path
-        name = f"{path.as_uri()}?mode={'ro' if self._read_only else 'rw'}" if path else ":memory:"
-
-        def connect() -> sqlite3.Connection:
-            # Transactions and waiting are ours; see `write` and `_patiently`.
-            return sqlite3.connect(name, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
-
-        return sa.create_engine(
-            "sqlite://", creator=connect, poolclass=sa.NullPool if path else sa.StaticPool
-        )
+        # Transactions and waiting are ours; see `write` and `_patiently`.
+        connect = partial(sqlite3.connect, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
+        if path is None:
+            memory = self._memory = connect(":memory:", factory=_Memory)
+            return sa.create_engine("sqlite://", creator=lambda: memory, poolclass=sa.NullPool)
+        name = f"{path.as_uri()}?mode={'ro' if self._read_only else 'rw'}"
+        return sa.create_engine("sqlite://", creator=lambda: connect(name), poolclass=sa.NullPool)
 
     def read(self, query: Callable[[sa.Connection], T], missing: Any, *, lengthy: bool = False) -> T:
         """Run a query, or give `missing` while there is no database. A `lengthy` one reads whole tables."""
@@ -91,10 +102,15 @@ class Connections:
                         if not self._postgres.was_dropped(error):
                             raise
                         self.close()
-                return _patiently(attempt, READ_WAIT_S, _READ_PAUSE_S)
+                wait_s, self._was_locked = _STILL_LOCKED_WAIT_S if self._was_locked else READ_WAIT_S, False
+                return _patiently(attempt, wait_s, _READ_PAUSE_S)
             except self._trouble as error:
+                self._was_locked = _is_busy(error)
                 self.close()
                 raise self._error(error) from None
+            except BaseException:  # the connection may be in the middle of a query
+                self.close()
+                raise
 
     def _open_reader(self) -> bool:
         self._file_id = self._identify_file()
@@ -142,7 +158,7 @@ class Connections:
                 # Closing any other descriptor of a file drops SQLite's locks on it, so let SQLite create it.
                 sqlite3.connect(path).close()
             alone = self.lock if self.location.in_memory else nullcontext()
-            with forking.postponed(), alone, self.engine.begin() as connection:
+            with forking.postponement(), alone, self.engine.begin() as connection:
                 self._begin_write(connection)
                 if not self._has_tables(connection):
                     schema.metadata.create_all(connection)
@@ -197,7 +213,7 @@ class Connections:
         with self.lock:
             reader, self._reader = self._reader, None
             if reader is not None:
-                with suppress(*self._trouble):
+                with suppress(sa.exc.SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error):
                     if self.location.url:
                         reader.invalidate()  # closing would first roll back, and log it if that fails
                     reader.close()
@@ -207,7 +223,8 @@ class Connections:
     def __del__(self) -> None:
         if hasattr(self, "_trouble"):
             self.close()
-            self.engine.dispose()  # an in-memory database outlives `close`
+        if self._memory is not None:  # it outlives `close`
+            sqlite3.Connection.close(self._memory)
 
 
 def _is_busy(error: BaseException) -> bool:

@@ -7,49 +7,52 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
+from typing import Any
 
-if TYPE_CHECKING:
-    from finddb.connections import Connections
-
-_changed = threading.Condition()
-_watched: weakref.WeakSet[Connections] = weakref.WeakSet()
-_writing_threads: list[int] = []
-_held_for_fork = ExitStack()
+_gate = threading.RLock()
+_watched: weakref.WeakSet[Any] = weakref.WeakSet()
+_writes: weakref.WeakSet[Any] = weakref.WeakSet()
+_held_for_fork = threading.local()
 
 
-def watch(connections: Connections) -> None:
-    with _changed:
+def watch(connections: Any) -> None:
+    """It has a `lock`, and can `close`."""
+    with _gate:
         _watched.add(connections)
 
 
-@contextmanager
-def postponed() -> Iterator[None]:
-    """Other threads' forks wait until the block ends."""
-    with _changed:
-        _writing_threads.append(threading.get_ident())
-    try:
-        yield
-    finally:
-        with _changed:
-            _writing_threads.remove(threading.get_ident())
-            _changed.notify_all()
+def postponement() -> Any:
+    """A lock that other threads' forks wait for. An exception from a signal cannot leave it held."""
+    with _gate:
+        _writes.add(lock := threading.RLock())
+    return lock
 
 
 def _before_fork() -> None:
-    _changed.acquire()
-    _changed.wait_for(lambda: set(_writing_threads) <= {threading.get_ident()})
+    held = _held_for_fork.locks = ExitStack()
+    while not _stop_writes(held):
+        held.close()  # a writer may need the gate before it can finish
+        time.sleep(0.005)
     for connections in _watched:
-        _held_for_fork.enter_context(connections.lock)
+        held.enter_context(connections.lock)
         connections.close()
 
 
+def _stop_writes(held: ExitStack) -> bool:
+    held.enter_context(_gate)
+    for lock in list(_writes):
+        if not lock.acquire(blocking=False):
+            return False
+        held.callback(lock.release)
+    return True
+
+
 def _after_fork() -> None:
-    _held_for_fork.close()
-    _changed.release()
+    vars(_held_for_fork).pop("locks", ExitStack()).close()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

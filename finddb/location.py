@@ -11,7 +11,7 @@ import attrs
 
 _URL = re.compile(r"(?P<dialect>[a-z][a-z0-9]*)(\+\w+)?://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
 # People leave "@" and "/" in passwords unescaped, so the last "@" ends one, unless it began as a port.
-_PASSWORD = re.compile(r"(?P<before>^[^/]*//[^:/]*:)(?!\d+/[^@]*\?)(?P<secret>.*)(?=@)", re.DOTALL)
+_PASSWORD = re.compile(r"(?P<before>^[^/]*//[^:/]*:)(?!\d+(,[^/@]*)?/[^@]*\?)(?P<secret>.*)(?=@)", re.DOTALL)
 _PASSWORD_OPTION = re.compile(r"(?P<before>password=)(?P<secret>[^&]*)", re.IGNORECASE)
 
 

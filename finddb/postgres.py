@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Generator
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
+from psycopg.conninfo import make_conninfo
 
 CONNECT_WAIT_S = 2  # the shortest that libpq allows
 ANSWER_WAIT_S = 2.0
 LENGTHY_ANSWER_WAIT_S = 300.0
 
 _WRITERS_LOCK = int.from_bytes(b"finddb")
+# Several hosts, or a socket's directory: libpq reads these, and SQLAlchemy does not.
+_LIBPQ_HOSTS = re.compile(r"(?P<before>[^/]*//(?:[^/?]*@)?)(?P<hosts>[^/?@]*[,%][^/?@]*)(?=[/?]|$)")
 
 
 class _NoAnswer(psycopg.OperationalError):
@@ -46,8 +50,11 @@ class _Connection(psycopg.Connection):
 
 
 def create_engine(url: str) -> sa.Engine:
-    # Logging in costs far more than saving a trial, so one connection is kept between writes.
+    hosts = ""
+    if match := _LIBPQ_HOSTS.match(url):
+        hosts, url = f"postgresql://{match['hosts']}", match["before"] + url[match.end() :]
     address = sa.make_url(url).set(drivername="postgresql+psycopg")
+    # Logging in costs far more than saving a trial, so one connection is kept between writes.
     # Under a stricter default, a writer that had waited its turn would see the tables as they were before.
     engine = sa.create_engine(
         address, pool_size=1, max_overflow=-1, pool_pre_ping=True, isolation_level="READ COMMITTED"
@@ -62,13 +69,24 @@ def create_engine(url: str) -> sa.Engine:
     def connect(dialect: Any, record: Any, arguments: list[Any], keywords: dict[str, Any]) -> _Connection:
         # Left to itself, psycopg gives bytes for the text of a SQL_ASCII database.
         options = {"connect_timeout": CONNECT_WAIT_S, **keywords, "client_encoding": "UTF8"}
-        driver = _Connection.connect(*arguments, **options)
+        adapters, threshold = options.pop("context", None), _threshold(options.pop("prepare_threshold", ""))
+        settings = make_conninfo(hosts, **options)
+        driver = _Connection.connect(settings, context=adapters, prepare_threshold=threshold)
         if (encoding := driver.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII", None):
             driver.close()
             raise psycopg.OperationalError(f"its encoding is {encoding}; create it with ENCODING 'UTF8'")
         return driver
 
     return engine
+
+
+def _threshold(text: Any) -> int | None:
+    """Nothing is prepared unless the URL asks: behind a pooler, each transaction has another session."""
+    if str(text).lower() in ("", "none"):
+        return None
+    if not str(text).isdecimal():
+        raise ValueError(f"prepare_threshold must be None or a whole number, not {text!r}")
+    return int(text)
 
 
 def begin_read(connection: sa.Connection, lengthy: bool) -> None:

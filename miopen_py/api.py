@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from miopen_py import system
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Config, Solver
 from miopen_py.errors import BadProblem, BadSetting
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.embedding.problem import EmbeddingProblem
 from miopen_py.selection import explanation
 from miopen_py.selection.explanation import Explanation
@@ -18,6 +20,9 @@ from miopen_py.selection.explanation import Explanation
 if TYPE_CHECKING:
     from miopen_py.tuning.learning.training import LearningReport
     from miopen_py.tuning.report import TuningReport
+
+# The contracts know no convolution, but a solver that names no type of problem takes those.
+Solver.problem_type = ConvProblem
 
 
 @cache
@@ -54,12 +59,15 @@ def find_convolution(
     dispatcher = resolve_handle(handle).engine.dispatcher
     if solver is None and config is None:
         return dispatcher.find(_checked(problem))
-    name = getattr(solver, "name", solver)
-    if not isinstance(name, str):
-        raise BadSetting(
-            "config needs solver too" if solver is None else f"solver must be a name, not {solver!r}"
-        )
-    return dispatcher.find_named(_checked(problem), name, config)
+    if solver is None:
+        raise BadSetting("config needs solver too")
+    return dispatcher.find_named(_checked(problem), _name(solver), config)
+
+
+def _name(solver: Any) -> str:
+    if not isinstance(name := getattr(solver, "name", solver), str):
+        raise BadSetting(f"solver must be a name, not {solver!r}")
+    return name
 
 
 def find_embedding(
@@ -95,19 +103,33 @@ def tune(
     force: bool = False,
     scheduler: str | None = None,
     progress: bool | None = None,
+    solver: str | type[Solver] | Iterable[str | type[Solver]] | None = None,
 ) -> TuningReport:
     """Check and time whatever lacks a current trial, and publish the results in the find-db.
 
     `budget_s` limits each problem and `timeout_s` each trial. `force` measures everything again.
     `scheduler` is the address of a Dask scheduler whose workers do the measuring.
     `progress` goes to standard error; by default only when that is a terminal.
+    With `solver`, one or several, only their configs are tried, on the problems that they take.
     """
     handle = resolve_handle(handle)
-    from miopen_py.tuning.tuner import Tuner
+    with system.no_fork:
+        from miopen_py.tuning.tuner import Tuner
 
-    many = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
-    tuner = Tuner(handle, budget_s=budget_s, timeout_s=timeout_s, force=force, scheduler=scheduler)
-    return tuner.tune([_checked(problem) for problem in many], progress)
+    names = [] if solver is None else [_name(one) for one in _listed(solver)]
+    tuner = Tuner(
+        handle._worker,
+        budget_s=budget_s,
+        timeout_s=timeout_s,
+        force=force,
+        scheduler=scheduler,
+        solvers=names,
+    )
+    return tuner.tune([_checked(problem) for problem in _listed(problems)], progress)
+
+
+def _listed(given: Any) -> Iterable[Any]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def learn(handle: Handle | None = None) -> LearningReport:

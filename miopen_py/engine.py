@@ -2,38 +2,146 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
-import attrs
+from miopen_py import settings
+from miopen_py.contracts.heuristic import Heuristic
+from miopen_py.contracts.solver import ACCURACIES, Context, Refusal
+from miopen_py.contracts.target import Target, TargetRequest
+from miopen_py.errors import BadSetting
+from miopen_py.errors import Warning as OurWarning
+from miopen_py.registry.families import open_target
+from miopen_py.registry.solvers import DEFAULT, Registry
+from miopen_py.selection.dispatcher import Counters, Dispatcher, Measure
+from miopen_py.selection.filters import Filters
+from miopen_py.storage.store import Store
 
-if TYPE_CHECKING:
-    from miopen_py.contracts.solver import Context
-    from miopen_py.selection.dispatcher import Dispatcher
-    from miopen_py.selection.filters import Filters
-    from miopen_py.storage.store import Store
-    from miopen_py.tuning.worker import Worker
-
-
-@attrs.define
-class Counters:
-    db_hits: int = 0
-    db_misses: int = 0
-    measurements: int = 0
-    compiles: int = 0
+OpenRanker = Callable[[Filters, Registry, Store], Heuristic]
 
 
-@attrs.define(eq=False, repr=False)
 class Engine:
-    arguments: dict[str, Any]  # those that make another handle like its own
-    store: Store
-    counters: Counters = attrs.Factory(Counters)
-    dispatcher: Dispatcher = attrs.field(init=False)
-    worker: Worker = attrs.field(init=False)
+    """`arguments` are those of `Handle`, by name. Afterwards they make another engine like this one.
+
+    Tuning and learning are built on engines, so their parts are given: `open_ranker` serves the
+    heuristic "learned", and `measure` the modes that measure.
+    """
+
+    def __init__(
+        self, arguments: Mapping[str, Any], open_ranker: OpenRanker, measure: Measure | None = None
+    ) -> None:
+        # Defaults that depend on the machine or the target stay open in these.
+        self.arguments = given = _checked(**arguments)
+        self.mode: str = given["mode"]
+        self.registry: Registry = given["registry"]
+        self.cache_dir: Path = given["cache_dir"]
+        self.threads = settings.threads(given["threads"], given["environ"])
+        self.target = self._open_target(given["target"], given["system_db"])
+        self.store = Store(self.target, given["db"], given["system_db"])
+        given["db"] = self.store.location.text
+        default = self.target.default_heuristic if given["tunanet"] is None else "tunanet"
+        named = default if given["heuristic"] is None else given["heuristic"]
+        self.heuristic = settings.choice("heuristic", named, settings.HEURISTICS)
+        self.counters = Counters()
+        self._open_ranker = open_ranker
+        self.connect(measure)
+
+    def connect(self, measure: Measure | None) -> None:
+        rules = ("workspace_limit", "deterministic", "accuracy", "exclude")
+        self.context = Context(
+            target=self.target,
+            threads=self.threads,
+            find=lambda problem, **choice: dispatcher.find_unmeasured(problem, **choice),
+            **{name: self.arguments[name] for name in rules},
+        )
+        self.filters = Filters(self.context)
+        dispatcher: Dispatcher = Dispatcher(
+            self.filters, self.registry, self.store, self.counters, self.mode, self._open_heuristic(), measure
+        )
+        self.dispatcher = dispatcher
 
     @property
-    def filters(self) -> Filters:
-        return self.dispatcher.filters
+    def compiles(self) -> int:
+        """In this process and in those that tune for it."""
+        return self.counters.compiles + (0 if self.target.selection_only else self.target.runtime.compiles)
 
-    @property
-    def context(self) -> Context:
-        return self.filters.ctx
+    def _open_target(self, target: Any, system_db: str | None) -> Target:
+        if isinstance(target, Target):
+            return target
+        if not isinstance(target, str):
+            raise BadSetting(f"target must be a name such as 'cpu', not {target!r}")
+        system = Path(system_db) if system_db and os.path.exists(system_db) else None
+        request = TargetRequest(
+            name=target.strip().lower(),
+            threads=self.threads,
+            cache_dir=self.cache_dir,
+            bundled_caches=(system / settings.BUNDLE_KERNELS,) if system and system.is_dir() else (),
+            system_db=system,
+            tunanet=self.arguments["tunanet"],
+            environ=self.arguments["environ"],
+        )
+        return open_target(request)
+
+    def _open_heuristic(self) -> Heuristic | None:
+        """None for plain WTI."""
+        if self.heuristic == "wti":
+            return None
+        if self.heuristic == "learned":
+            return self._open_ranker(self.filters, self.registry, self.store)
+        heuristic = self.target.rules.heuristic(self.heuristic)
+        if isinstance(heuristic, Refusal):
+            message = f"the heuristic {self.heuristic} is not available: {heuristic.reason}; using WTI"
+            warnings.warn(message, OurWarning, stacklevel=5)
+            return None
+        return heuristic
+
+
+def _checked(
+    *,
+    mode: Any,
+    exclude: Any,
+    workspace_limit: Any,
+    deterministic: Any,
+    accuracy: Any,
+    registry: Any,
+    tunanet: Any,
+    db: Any = None,
+    system_db: Any = None,
+    cache_dir: Any = None,
+    environ: Mapping[str, str] | None = None,
+    **checked_later: Any,
+) -> dict[str, Any]:
+    """The only place where our own environment variables are read."""
+    environ = dict(os.environ if environ is None else environ)
+    if db is None:
+        db = environ.get("MIOPEN_PY_DB") or settings.default_db()
+    if system_db is None:
+        system_db = environ.get("MIOPEN_PY_SYSTEM_DB") or None
+    if system_db is not None and os.path.exists(path := _absolute("system_db", system_db)):
+        system_db = path  # for handles made from this one, after a change of directory
+    if cache_dir is None:
+        cache_dir = environ.get("MIOPEN_PY_CACHE") or settings.default_cache_dir()
+    if workspace_limit is not None:
+        workspace_limit = settings.count("workspace_limit", workspace_limit, 0)
+    if not isinstance(registry, Registry | None):
+        raise BadSetting(f"registry must be a miopen_py.Registry, not {registry!r}")
+    return checked_later | {
+        "mode": settings.choice("mode", mode, settings.MODES),
+        "exclude": settings.names("exclude", exclude or ()),
+        "workspace_limit": workspace_limit,
+        "deterministic": settings.flag("deterministic", deterministic),
+        "accuracy": settings.choice("accuracy", accuracy, ACCURACIES),
+        "registry": DEFAULT if registry is None else registry,
+        "tunanet": None if tunanet is None else _absolute("tunanet", tunanet),
+        "db": settings.location("db", db),
+        "system_db": None if system_db is None else os.fsdecode(system_db),
+        "cache_dir": _absolute("cache_dir", cache_dir),
+        "environ": environ,
+    }
+
+
+def _absolute(name: str, path: Any) -> Path:
+    return Path(os.path.expanduser(settings.location(name, path))).absolute()

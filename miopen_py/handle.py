@@ -1,23 +1,27 @@
-"""Settings and caches. This is the only module that reads the environment."""
+"""A target, its find-db and the rules for choosing, as users hold them."""
 
 from __future__ import annotations
 
 import copy
 import os
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from miopen_py import settings
-from miopen_py.contracts.solver import ACCURACIES, Solver
-from miopen_py.contracts.target import Target, TargetRequest
-from miopen_py.engine import Engine
-from miopen_py.errors import BadSetting
-from miopen_py.registry.families import open_target
+from miopen_py import system
+from miopen_py.contracts.problem import Problem
+from miopen_py.contracts.solver import Solver
+from miopen_py.contracts.target import Target
 from miopen_py.registry.packages import sibling
-from miopen_py.registry.solvers import DEFAULT, Registry
+from miopen_py.registry.solvers import Registry
+
+if TYPE_CHECKING:
+    from miopen_py.engine import Engine
+    from miopen_py.tuning.worker import Worker
 
 Where = str | os.PathLike[str]
 
@@ -56,6 +60,7 @@ class Handle:
     registry: Registry
     cache_dir: Path
     engine: Engine  # internal
+    _worker: Worker
 
     def __init__(
         self,
@@ -75,47 +80,29 @@ class Handle:
         cache_dir: Where | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
-        sibling("finddb")  # before anything imports it
-        from miopen_py.selection.dispatcher import Dispatcher
-        from miopen_py.storage.store import Store
-        from miopen_py.tuning.worker import Worker
+        arguments = {name: value for name, value in locals().items() if name != "self"}
+        with system.no_fork:
+            sibling("finddb")  # before anything imports it
+            from miopen_py.engine import Engine
+            from miopen_py.tuning.learning.heuristic import Stored
+            from miopen_py.tuning.worker import Worker
 
-        environ = dict(os.environ if environ is None else environ)
-        if db is None:
-            db = environ.get("MIOPEN_PY_DB") or settings.default_db()
-        if system_db is None:
-            system_db = environ.get("MIOPEN_PY_SYSTEM_DB") or None
-        if cache_dir is None:
-            cache_dir = environ.get("MIOPEN_PY_CACHE") or settings.default_cache_dir()
-        if workspace_limit is not None:
-            workspace_limit = settings.count("workspace_limit", workspace_limit, 0)
-        if not isinstance(registry, Registry | None):
-            raise BadSetting(f"registry must be a miopen_py.Registry, not {registry!r}")
-        checked: dict[str, Any] = {
-            "mode": settings.choice("mode", mode, settings.MODES),
-            "exclude": settings.names("exclude", exclude or ()),
-            "workspace_limit": workspace_limit,
-            "deterministic": settings.flag("deterministic", deterministic),
-            "accuracy": settings.choice("accuracy", accuracy, ACCURACIES),
-            "threads": settings.threads(threads, environ),
-            "registry": DEFAULT if registry is None else registry,
-            "cache_dir": _absolute(settings.location("cache_dir", cache_dir)),
-        }
-        system = None if system_db is None else settings.location("system_db", system_db)
-        if system is not None and os.path.exists(_absolute(system)):
-            system = str(_absolute(system))  # for handles made from this one, after a change of directory
-        if tunanet is not None:
-            tunanet = _absolute(settings.location("tunanet", tunanet))
-        opened = _open(target, checked["threads"], checked["cache_dir"], system, tunanet, environ)
-        store = Store(opened, settings.location("db", db), system)
-        sources = {"target": target, "db": store.location.text, "system_db": system, "environ": environ}
-        # Defaults that depend on the machine or the target stay open, for handles made from these.
-        arguments = checked | sources | {"heuristic": heuristic, "tunanet": tunanet, "threads": threads}
-        if heuristic is None:
-            heuristic = "tunanet" if tunanet is not None else opened.default_heuristic
-        checked["heuristic"] = settings.choice("heuristic", heuristic, settings.HEURISTICS)
-        self.__attrs_init__(opened, **checked, engine=Engine(arguments, store))
-        self.engine.dispatcher, self.engine.worker = Dispatcher(self), Worker(self)
+        # Solutions keep the dispatcher alive, but the tuning worker should end with the handle.
+        engine = Engine(arguments, Stored, partial(_measure, weakref.proxy(self)))
+        self.__attrs_init__(
+            engine.target,
+            engine.mode,
+            engine.heuristic,
+            engine.context.exclude,
+            engine.context.workspace_limit,
+            engine.context.deterministic,
+            engine.context.accuracy,
+            engine.threads,
+            engine.registry,
+            engine.cache_dir,
+            engine,
+            Worker(engine),
+        )
 
     @property
     def db(self) -> str:
@@ -124,9 +111,8 @@ class Handle:
 
     @property
     def stats(self) -> Stats:
-        here = 0 if self.target.selection_only else self.target.runtime.compiles
         counted = self.engine.counters
-        return Stats(counted.db_hits, counted.db_misses, counted.measurements, counted.compiles + here)
+        return Stats(counted.db_hits, counted.db_misses, counted.measurements, self.engine.compiles)
 
     def replace(self, **changes: Any) -> Handle:
         """A new handle with some arguments changed. An in-memory database is not shared."""
@@ -134,18 +120,16 @@ class Handle:
 
     def _also(self, *solvers: type[Solver]) -> Handle:
         """A twin with more solvers, which shares this handle's target, databases and statistics."""
-        twin, registry = copy.copy(self), self.registry._extended(*solvers)
-        object.__setattr__(twin, "registry", registry)
-        engine = Engine(
-            {**self.engine.arguments, "registry": registry}, self.engine.store, self.engine.counters
-        )
-        object.__setattr__(twin, "engine", engine)
-        engine.dispatcher, engine.worker = type(self.engine.dispatcher)(twin), type(self.engine.worker)(twin)
+        twin, engine = copy.copy(self), copy.copy(self.engine)
+        engine.registry = self.registry._extended(*solvers)
+        engine.arguments = {**engine.arguments, "registry": engine.registry}
+        engine.connect(partial(_measure, weakref.proxy(twin)))
+        vars(twin).update(registry=engine.registry, engine=engine, _worker=type(self._worker)(engine))
         return twin
 
     def close(self) -> None:
         """End the tuning worker and close connections. The handle reopens them if it is used again."""
-        self.engine.worker.stop()
+        self._worker.stop()
         self.engine.store.close()
 
     def __enter__(self) -> Handle:
@@ -158,30 +142,12 @@ class Handle:
         return f"Handle({self.target.identity.name!r}, db={self.db!r}, mode={self.mode!r})"
 
 
-def _absolute(path: str) -> Path:
-    return Path(os.path.expanduser(path)).absolute()
+def _measure(handle: Handle, problem: Problem, force: bool) -> str | None:
+    with system.no_fork:
+        from miopen_py.tuning.tuner import Tuner
 
-
-def _open(
-    target: str | Target,
-    threads: int,
-    cache_dir: Path,
-    system_db: str | None,
-    tunanet: Path | None,
-    environ: Mapping[str, str],
-) -> Target:
-    if isinstance(target, Target):
-        return target
-    if not isinstance(target, str):
-        raise BadSetting(f"target must be a name such as 'cpu', not {target!r}")
-    system = Path(system_db) if system_db and os.path.exists(system_db) else None
-    request = TargetRequest(
-        name=target.strip().lower(),
-        threads=threads,
-        cache_dir=cache_dir,
-        bundled_caches=(system / settings.BUNDLE_KERNELS,) if system and system.is_dir() else (),
-        system_db=system,
-        tunanet=tunanet,
-        environ=environ,
-    )
-    return open_target(request)
+    report = Tuner(handle._worker, force=force).tune_one(problem)
+    skipped = [failure for failure in report.failures if failure.outcome == "skipped"]
+    if report.tuned is None and skipped:
+        return f"{skipped[0].solver} could not be measured: {skipped[0].detail}"
+    return None

@@ -25,6 +25,9 @@ from miopen_py.workloads.workload import Workload
 @click.option(
     "--timeout", type=click.FloatRange(min=0, min_open=True), metavar="SECONDS", help="For each trial."
 )
+@click.option(
+    "--solver", "solvers", multiple=True, metavar="NAME", help="Try only this solver. May be repeated."
+)
 @click.option("--force", is_flag=True, help="Measure again what already has a current trial.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the problems over a Dask scheduler's workers.")
 @click.option(
@@ -36,6 +39,7 @@ def tune(
     as_json: bool,
     budget: float | None,
     timeout: float | None,
+    solvers: tuple[str, ...],
     force: bool,
     scheduler: str | None,
     html: Path | None,
@@ -55,11 +59,14 @@ def tune(
             force=force,
             scheduler=scheduler,
             progress=True,
+            solver=[name.strip() for listed in solvers for name in listed.split(",")],
         )
     except TuningInterrupted as interruption:
         _show(interruption.report, as_json, html)
         raise
     _show(report, as_json, html)
+    if solvers and (others := len({problem.key for problem in workload}) - len(report)):
+        click.echo(f"Left out {tables.counted(others, 'problem')} that --solver does not take.", err=True)
     if report.save_error:
         raise DatabaseError(f"some results were not saved: {report.save_error}")
     if report.unsolved:

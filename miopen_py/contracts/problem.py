@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import attrs
@@ -60,6 +60,10 @@ class Problem(ABC):
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
         """NumPy values for every read or updated operand, and numbers for the scalars, by name."""
+
+    def _harder_samples(self, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+        """More like `sample`'s, on which a kernel that rounds carelessly misses the same tolerance."""
+        return iter(())
 
     @abstractmethod
     def reference(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:

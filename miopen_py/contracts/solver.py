@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import attrs
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.problems.conv.problem import ConvProblem
 
 WTI_UNKNOWN = -2.0
 WTI_NAIVE = 0.01
@@ -90,7 +89,7 @@ class Solver:
 
     name: ClassVar[str]
     target: ClassVar[str] = "cpu"
-    problem_type: ClassVar[type[Problem] | tuple[type[Problem], ...]] = ConvProblem
+    problem_type: ClassVar[type[Problem] | tuple[type[Problem], ...]]  # `api` gives it its default
     algorithm: ClassVar[str] = "other"
     # The solver never sees a problem whose `needs` go beyond these.
     supports: ClassVar[Collection[str]] = frozenset()

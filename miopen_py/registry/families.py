@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import ModuleType
 
+from miopen_py import system
 from miopen_py.contracts.solver import Solver
 from miopen_py.contracts.target import Target, TargetRequest
 from miopen_py.errors import BadSetting
@@ -14,16 +16,30 @@ from miopen_py.registry.packages import sibling
 _PACKAGE = "solvers"
 
 
+def _families() -> Mapping[str, tuple[str, str]]:
+    return sibling(_PACKAGE).MIOPEN_PY_FAMILIES
+
+
+def _module(family: str) -> ModuleType:
+    with system.no_fork:
+        return importlib.import_module(f"{_PACKAGE}.{family}")
+
+
+def names() -> list[str]:
+    return list(_families())
+
+
+def family_of(target: str) -> str | None:
+    """The family that opens a target of this name."""
+    return next((name for name, (pattern, _) in _families().items() if re.fullmatch(pattern, target)), None)
+
+
 def open_target(request: TargetRequest) -> Target:
-    families = sibling(_PACKAGE).MIOPEN_PY_FAMILIES
-    for family, (pattern, _) in families.items():
-        if re.fullmatch(pattern, request.name):
-            return importlib.import_module(f"{_PACKAGE}.{family}").open_target(request)
-    examples = ", ".join(examples for _, examples in families.values())
-    raise BadSetting(f"unknown target {request.name!r}; targets look like: {examples}")
+    if (family := family_of(request.name)) is None:
+        examples = ", ".join(examples for _, examples in _families().values())
+        raise BadSetting(f"unknown target {request.name!r}; targets look like: {examples}")
+    return _module(family).open_target(request)
 
 
 def builtin_solvers(family: str) -> Sequence[type[Solver]]:
-    if family not in sibling(_PACKAGE).MIOPEN_PY_FAMILIES:
-        return ()
-    return importlib.import_module(f"{_PACKAGE}.{family}").SOLVERS
+    return _module(family).SOLVERS if family in _families() else ()

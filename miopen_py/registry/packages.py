@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from miopen_py import system
 from miopen_py.errors import Error
 
 
@@ -26,4 +27,5 @@ def sibling(name: str) -> ModuleType:
         raise Error(
             f"{found} hides miopen-py's own package `{name}`: rename it, or run from another directory"
         )
-    return importlib.import_module(name)
+    with system.no_fork:
+        return importlib.import_module(name)

@@ -8,11 +8,10 @@ from typing import TypeVar
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Solver
-from miopen_py.errors import BadSetting, PluginWarning, describe
-from miopen_py.registry import changes
+from miopen_py.errors import BadSetting, PluginWarning, describe, reraise_interruption
 from miopen_py.registry.families import builtin_solvers
-from miopen_py.registry.plugins import check_solver_class, installed_solvers, problem_types
-from miopen_py.storage import provenance
+from miopen_py.registry.plugins import check_solver_class, installed_solvers, problem_types, warn_of_mistakes
+from miopen_py.storage import changes, provenance
 
 SolverClass = TypeVar("SolverClass", bound=type[Solver])
 
@@ -52,7 +51,7 @@ class Registry:
 
     def add(self, solver: SolverClass) -> SolverClass:
         """Add a solver; also a decorator. Defining a class again, as a notebook does, replaces it."""
-        check_solver_class(solver)
+        warn_of_mistakes(check_solver_class(solver))
         earlier = self._added.get((solver.target, solver.name), solver)
         if _origin(earlier) != _origin(solver):
             raise BadSetting(f"{_origin(solver)} and {_origin(earlier)} are both named {solver.name}")
@@ -88,6 +87,7 @@ class Registry:
                 provenance.source_digest(cls)
                 named[cls.name] = cls()
             except Exception as error:
+                reraise_interruption(error)
                 warnings.warn(
                     f"the solver {cls.name} was skipped: {describe(error)}", PluginWarning, stacklevel=2
                 )

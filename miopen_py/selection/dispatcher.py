@@ -2,58 +2,61 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
 import warnings
-import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
+from miopen_py.contracts.choice import Choice
 from miopen_py.contracts.heuristic import Heuristic
 from miopen_py.contracts.problem import Problem
-from miopen_py.contracts.solver import WTI_NAIVE, Context, Refusal, Solver
+from miopen_py.contracts.solver import WTI_NAIVE, Refusal, Solver
 from miopen_py.errors import NoSolution, PerformanceWarning
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.execution.solution import Solution
-from miopen_py.registry import changes
+from miopen_py.registry.solvers import Registry
 from miopen_py.selection.explanation import explain
 from miopen_py.selection.filters import Filters, plain_config
-from miopen_py.selection.ranking import Choice, Ranking
-
-if TYPE_CHECKING:
-    from miopen_py.handle import Handle
+from miopen_py.selection.ranking import Ranking
+from miopen_py.storage import changes
+from miopen_py.storage.store import Store
 
 # How long a record published by another process may go unnoticed.
 POLL_INTERVAL_S = 0.1
 CACHED_PICKS = 4096
 SIZEABLE_FLOPS = 20_000_000
 
+# Tunes a problem, anew if told to force it. If the trials could not even be run, it says why.
+Measure = Callable[[Problem, bool], str | None]
+
+
+@attrs.define
+class Counters:
+    db_hits: int = 0
+    db_misses: int = 0
+    measurements: int = 0
+    compiles: int = 0  # in other processes
+
 
 class Dispatcher:
     """Takes no locks: every shared change is one atomic operation, and a lost race only repeats work."""
 
-    def __init__(self, handle: Handle) -> None:
-        self._handle = weakref.proxy(handle)
-        self._registry, self._store, self._counters = (
-            handle.registry,
-            handle.engine.store,
-            handle.engine.counters,
-        )
-        self._target, self._mode = handle.target, handle.mode
-        ctx = Context(
-            target=handle.target,
-            threads=handle.threads,
-            workspace_limit=handle.workspace_limit,
-            deterministic=handle.deterministic,
-            accuracy=handle.accuracy,
-            exclude=handle.exclude,
-            find=self.find_unmeasured,
-        )
-        self.filters = Filters(ctx)
-        self._heuristic = _open_heuristic(handle, self.filters)
+    def __init__(
+        self,
+        filters: Filters,
+        registry: Registry,
+        store: Store,
+        counters: Counters,
+        mode: str,
+        heuristic: Heuristic | None,
+        measure: Measure | None,
+    ) -> None:
+        self.filters, self._registry, self._store, self._counters = filters, registry, store, counters
+        self._target, self._mode = filters.ctx.target, mode
+        self._heuristic, self._measure = heuristic, measure
         self._picks: dict[Problem, Solution] = {}
         self._outdated_picks: dict[Problem, Solution] = {}
         self._unbuildable: dict[Problem, dict[str, Refusal]] = {}
@@ -98,9 +101,9 @@ class Dispatcher:
         """That solver's solution: with `config`, else with its recorded one, else with its default."""
         self._poll()
         ranking = self.ranking(problem)
-        solver = self._named(ranking, name)
+        solver = ranking.named(name)
         wanted = None if config is None else plain_config(config)
-        for choice in ranking.recorded():
+        for choice in ranking.recorded(partial=True):
             if choice.option.solver.name == solver.name and wanted in (None, choice.option.config):
                 return Solution(self.filters.ctx, problem, choice)
         option: Any = ranking.refusal(solver)
@@ -133,8 +136,8 @@ class Dispatcher:
         token = changes.token
         solvers = self._registry.solvers(self._target.family)
         if solvers is not self._solvers:  # one may have been mended
-            self._solvers, self._unbuildable = solvers, {}
             self.filters.reported.clear()
+            self._solvers, self._unbuildable = solvers, {}
         state = (self._store.generation(), *solvers)
         if state != self._state:
             if self._heuristic is not None:
@@ -147,35 +150,39 @@ class Dispatcher:
 
     def _choices(self, problem: Problem) -> Iterator[Choice]:
         """The ranking that the mode calls for, never empty."""
-        if self._mode == "normal" and self._can_measure(problem):
-            return self._measured(problem, force=True)
+        if self._mode == "normal" and (measured := self._measured(problem, force=True)) is not None:
+            return measured
         ranking = self.ranking(problem)
-        recorded = ranking.recorded()
-        if (best := next(recorded, None)) is not None:
+        best = next(recorded := ranking.recorded(), None)
+        if best is None and self._mode == "frozen" and self._store.outages():
+            self._store.end_outages()  # trying again costs less than the error would
+            best = next(recorded := (ranking := self.ranking(problem)).recorded(), None)
+        if best is not None:
             self._counters.db_hits += 1
             return itertools.chain([best], recorded)
         self._counters.db_misses += 1
         if self._mode == "frozen" and not problem.empty:
-            raise NoSolution(
-                f"the mode is frozen, and the find-db {self._store.location} has no usable record of "
-                f"{problem.key} on {self._target.identity.name}; tune it first"
-            )
-        if self._mode == "hybrid" and self._can_measure(problem):
-            return self._measured(problem, force=False)
+            raise self._not_recorded(problem)
+        if self._mode == "hybrid" and (measured := self._measured(problem, force=False)) is not None:
+            return measured
         return self._nonempty(ranking, ranking.predicted())
 
-    def _can_measure(self, problem: Problem) -> bool:
-        return not (problem.empty or self._target.runtime.capturing())
+    def _not_recorded(self, problem: Problem) -> NoSolution:
+        wanted = f"record of {problem.key} on {self._target.identity.name}"
+        if outages := self._store.outages():
+            return NoSolution(f"the mode is frozen, and no {wanted} could be read: {'; '.join(outages)}")
+        return NoSolution(
+            f"the mode is frozen, and the find-db {self._store.location} has no usable {wanted}; tune it first"
+        )
 
-    def _measured(self, problem: Problem, force: bool) -> Iterator[Choice]:
-        from miopen_py.tuning.tuner import Tuner
-
-        report = Tuner(self._handle, force=force).tune_one(problem)
+    def _measured(self, problem: Problem, force: bool) -> Iterator[Choice] | None:
+        """None if nothing may be measured now."""
+        if self._measure is None or problem.empty or self._target.runtime.capturing():
+            return None
+        obstacle = self._measure(problem, force)
         ranking = self.ranking(problem)
-        if report.tuned is None and (skipped := [f for f in report.failures if f.outcome == "skipped"]):
-            warnings.warn(
-                f"{skipped[0].solver} could not be measured: {skipped[0].detail}", OurWarning, stacklevel=5
-            )
+        if obstacle is not None:
+            warnings.warn(obstacle, OurWarning, stacklevel=5)
             return self._nonempty(ranking, ranking.predicted())
         return self._nonempty(ranking, (attrs.evolve(c, source="measured") for c in ranking.recorded()))
 
@@ -217,31 +224,3 @@ class Dispatcher:
                 PerformanceWarning,
                 stacklevel=4,
             )
-
-    @staticmethod
-    def _named(ranking: Ranking, name: str) -> Solver:
-        by_lower_name = {known.lower(): solver for known, solver in ranking.solvers.items()}
-        if solver := ranking.solvers.get(name) or by_lower_name.get(name.lower()):
-            return solver
-        for choice in ranking.recorded():  # a target may keep recorded solvers that nobody registered
-            if choice.option.solver.name == name:
-                return choice.option.solver
-        close = difflib.get_close_matches(name, ranking.solvers, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(ranking.solvers) or 'none'}"
-        raise NoSolution(f"no solver named {name!r} takes this problem on this target; {hint}")
-
-
-def _open_heuristic(handle: Handle, filters: Filters) -> Heuristic | None:
-    """None for plain WTI."""
-    if handle.heuristic == "wti":
-        return None
-    if handle.heuristic == "learned":
-        from miopen_py.tuning.learning.heuristic import Stored
-
-        return Stored(filters, handle.registry, handle.engine.store)
-    heuristic = handle.target.rules.heuristic(handle.heuristic)
-    if isinstance(heuristic, Refusal):
-        message = f"the heuristic {handle.heuristic} is not available: {heuristic.reason}; using WTI"
-        warnings.warn(message, OurWarning, stacklevel=4)
-        return None
-    return heuristic

@@ -4,36 +4,23 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property, partial
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import attrs
 
+from miopen_py.contracts.choice import Option
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.rules import SelectionRules
 from miopen_py.contracts.solver import ACCURACIES, Config, Context, Refusal, Solver, Traits
-from miopen_py.errors import BadSetting, PluginWarning, describe
+from miopen_py.errors import BadSetting, PluginWarning, describe, reraise_interruption
 from miopen_py.execution.calls import workspace_size
 
 _ALWAYS_JSON = frozenset([str, int, bool, type(None)])
 _NOT_APPLICABLE = Refusal("not applicable")
 _INVALID_CONFIG = Refusal("the config is not valid")
 _EXCLUDED = Refusal("excluded")
-
-
-@attrs.frozen
-class Option:
-    """A solver and config that passed every filter."""
-
-    solver: Solver
-    config: dict[str, Any]
-    _workspace: int | Callable[[], int] = attrs.field(eq=False)
-    traits: Traits
-
-    @cached_property
-    def workspace(self) -> int:
-        return self._workspace() if callable(self._workspace) else self._workspace
 
 
 def plain_config(config: Any) -> dict[str, Any]:
@@ -66,10 +53,11 @@ class Filters:
     def unfiltered(self) -> Filters:
         """As a handle with no filters would see the solvers. It allows tf32 only if this one does."""
         accuracy = max(self.ctx.accuracy, "standard", key=ACCURACIES.index)
-        ctx = attrs.evolve(
-            self.ctx, workspace_limit=None, deterministic=False, accuracy=accuracy, exclude=frozenset()
-        )
-        filters = Filters(ctx, reraise=self.reraise)
+        return self.changed(workspace_limit=None, deterministic=False, accuracy=accuracy, exclude=frozenset())
+
+    def changed(self, **changes: Any) -> Filters:
+        """With some fields of the context replaced."""
+        filters = Filters(attrs.evolve(self.ctx, **changes), reraise=self.reraise)
         filters.reported = self.reported
         return filters
 
@@ -167,6 +155,7 @@ class Filters:
         return Option(solver, config, size, traits)
 
     def failed(self, solver: Solver, step: str, error: Exception) -> Refusal:
+        reraise_interruption(error)
         if self.reraise:
             raise error
         reason = f"{step} failed: {describe(error)}"

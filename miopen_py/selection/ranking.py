@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from finddb import Entry, Record
+from miopen_py.contracts.choice import Choice, Option
 from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_UNKNOWN, Refusal, Solver
-from miopen_py.selection.filters import Filters, Option
+from miopen_py.errors import NoSolution
+from miopen_py.selection.filters import Filters
 from miopen_py.storage import provenance
 
 if TYPE_CHECKING:
     from miopen_py.contracts.target import Target
     from miopen_py.storage.store import Store
-
-
-@attrs.frozen
-class Choice:
-    """An option with the grounds for choosing it."""
-
-    option: Option
-    source: str
-    wti: float
-    time_ms: float | None = None
-    entry: Entry | None = None
 
 
 class Ranking:
@@ -57,8 +47,27 @@ class Ranking:
 
     def on(self, target: Target) -> Ranking:
         """The same question, put to a variation of the target."""
-        filters = Filters(attrs.evolve(self.filters.ctx, target=target))
+        return self._with(target=target)
+
+    def only(self, names: Collection[str]) -> Ranking:
+        """As if every other solver were excluded."""
+        others = {name.lower() for name in self.solvers if name not in names}
+        return self._with(exclude=self.filters.ctx.exclude | others)
+
+    def _with(self, **changes: Any) -> Ranking:
+        filters = self.filters.changed(**changes)
         return Ranking(filters, self._store, self.solvers, self.problem, self._unbuildable, self.heuristic)
+
+    def named(self, name: str) -> Solver:
+        by_lower_name = {known.lower(): solver for known, solver in self.solvers.items()}
+        if solver := self.solvers.get(name) or by_lower_name.get(name.lower()):
+            return solver
+        for choice in self.recorded():  # a target may keep recorded solvers that nobody registered
+            if choice.option.solver.name == name:
+                return choice.option.solver
+        close = difflib.get_close_matches(name, self.solvers, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(self.solvers) or 'none'}"
+        raise NoSolution(f"no solver named {name!r} takes this problem on this target; {hint}")
 
     def best(self) -> Choice | None:
         """The pick, with nothing measured."""
@@ -138,13 +147,16 @@ class Ranking:
             if isinstance(option := self.default_option(solver), Option):
                 yield Choice(option, "wti", wti)
 
-    def recorded(self) -> Iterator[Choice]:
-        """Each solver's best surviving entry, from the first record that has any."""
+    def recorded(self, partial: bool = False) -> Iterator[Choice]:
+        """Each solver's best surviving entry, from the first record that has any.
+
+        A record whose search never tried the WTI pick counts only if `partial` ones do.
+        """
         for record in self.records():
             choices = self._survivors(record)
             best = next(choices, None)
             if best is not None and (
-                self._outranks_skipped(best, record) or not self.overlooked_pick(record)
+                partial or self._outranks_skipped(best, record) or not self.overlooked_pick(record)
             ):
                 yield best
                 yield from choices

@@ -11,13 +11,13 @@ import sys
 import sysconfig
 import weakref
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from functools import cache, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from miopen_py.contracts.solver import Solver
 from miopen_py.contracts.target import Target
+from miopen_py.errors import tolerating
 from miopen_py.version import __version__
 
 _digests: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
@@ -110,9 +110,9 @@ class _SourceWalk:
         yield from self.parts((code, function.__defaults__, function.__kwdefaults__))
         used = [function.__globals__.get(name) for name in global_names(code)]
         for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not assigned yet
+            with tolerating(ValueError):  # not assigned yet
                 used.append(cell.cell_contents)
-        attributes = list(dict.fromkeys(_all_names(code)))
+        attributes = list(dict.fromkeys(all_names(code)))
         for value in used:
             yield from self.parts(value, attributes)
 
@@ -122,11 +122,11 @@ def _library_roots() -> tuple[str, ...]:
     return (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), *site.getsitepackages())
 
 
-def _all_names(code: CodeType) -> Iterator[str]:
+def all_names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _all_names(constant)
+            yield from all_names(constant)
 
 
 def global_names(code: CodeType) -> Iterator[str]:

@@ -14,8 +14,8 @@ import attrs
 import finddb
 from finddb import Hardware, Location, Outcome, Record, Trial
 from miopen_py.contracts.target import Target
-from miopen_py.errors import DatabaseError, DatabaseWarning
-from miopen_py.registry import changes
+from miopen_py.errors import DatabaseError, DatabaseWarning, reraise_interruption
+from miopen_py.storage import changes
 from miopen_py.storage.store_sources import MiopenSource, Source, patiently, system_sources
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Store:
             try:
                 self._sources += system_sources(Location.parse(system_db), self.hardware)
             except finddb.Error as error:
+                reraise_interruption(error)
                 self._unfit_system_db = str(error)
                 warnings.warn(self._unfit_system_db, DatabaseWarning, stacklevel=2)
         elif system_file is not None:
@@ -64,6 +65,15 @@ class Store:
         """What has been warned of so far, a line for each database."""
         return list(filter(None, [*(source.trouble() for source in self._sources), self._unfit_system_db]))
 
+    def outages(self) -> list[str]:
+        """Why each database that cannot be read just now cannot."""
+        return [outage for source in self._sources if (outage := source.outage())]
+
+    def end_outages(self) -> None:
+        """Try them again at the next lookup."""
+        for source in self._sources:
+            source.end_outage()
+
     @contextmanager
     def patiently(self) -> Iterator[None]:
         """For tuning: a database that failed is tried again now, and locks are waited for."""
@@ -79,7 +89,7 @@ class Store:
 
     def generation(self) -> Hashable:
         """Changes whenever a lookup might answer differently."""
-        return self._writes, *[source.read(lambda db: db.generation(), None) for source in self._sources]
+        return self._writes, *[source.generation() for source in self._sources]
 
     def lookup(self, key: str, hardware: Hardware | None = None) -> tuple[list[Record], list[Trial]]:
         """The records that may serve, in order, and this hardware's wrong or crashed trials.
@@ -95,7 +105,7 @@ class Store:
             if trial.outcome in (Outcome.WRONG, Outcome.CRASHED)
         ]
         for source in self._sources_of(key):
-            found, failed = source.read(lambda db: db.lookup(hardware, key), ([], []))
+            found, failed = source.lookup(hardware, key)
             records += self._rules._serving(found)
             failures += failed
             for record in records:
@@ -132,10 +142,12 @@ class Store:
         else:
             name = (result.solver, finddb.config_text(result.config))
             self._unsaved_trials.setdefault(place, {})[name] = result
-        if time.monotonic() >= self._next_write:
-            self._write()
-        self._writes += 1
-        changes.announce()
+        try:
+            if time.monotonic() >= self._next_write:
+                self._write()
+        finally:
+            self._writes += 1
+            changes.announce()
 
     def flush(self) -> None:
         """Try again to write whatever waits. Afterwards `write_error` is None if nothing does."""
@@ -153,6 +165,7 @@ class Store:
         try:
             self._user.save(trials, list(map(self._with_stored, records)) if self.write_error else records)
         except finddb.Error as error:
+            reraise_interruption(error)
             self.write_error, self._next_write = str(error), time.monotonic() + WRITE_RETRY_S
             self._user.warn(f"{error}; results are kept in memory only")
         else:
@@ -181,6 +194,7 @@ class Store:
         try:
             yield self._user.database
         except finddb.Error as error:
+            reraise_interruption(error)
             raise DatabaseError(str(error)) from None
         finally:
             changes.announce()

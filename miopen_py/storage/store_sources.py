@@ -6,14 +6,15 @@ import contextvars
 import os
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import finddb
 from finddb import Hardware, Location, Model, Record, Trial
-from miopen_py.errors import DatabaseWarning
+from miopen_py import system
+from miopen_py.errors import DatabaseWarning, reraise_interruption
 from miopen_py.miopen.in_place import FindDbFile, find_dbs_at
 from miopen_py.settings import BUNDLE_DB
 
@@ -24,10 +25,12 @@ if TYPE_CHECKING:
 READ_RETRY_S = 5.0
 # A tuner that took a locked database for an empty one would measure again and publish too little.
 TUNER_WAIT_S = 20.0
+REMEMBERED_ANSWERS = 4096
 
 _patience_s = contextvars.ContextVar("patience_s", default=0.0)
 
 T = TypeVar("T")
+Answer = tuple[list[Record], list[Trial]]
 
 
 @contextmanager
@@ -48,14 +51,44 @@ class Source:
         self._database: FindDb | None = None
         self._next_read, self._read_error = 0.0, ""
         self._first_trouble = ""
+        self._failures = 0
+        self._answers: dict[tuple[str, str], Answer] = {}  # by hardware and key
 
     @property
     def database(self) -> FindDb:
         if self._database is None:
+            self._database = system.uninterrupted(self._open)  # SQLAlchemy cannot be imported twice
+        return self._database
+
+    def _open(self) -> FindDb:
+        with system.no_fork:
             from finddb.database import FindDb
 
-            self._database = FindDb(self.location, read_only=self._read_only)
-        return self._database
+            return FindDb(self.location, read_only=self._read_only)
+
+    def generation(self) -> Hashable:
+        """Changes after an outage too, since the picks made during one lacked the records."""
+        return self.read(lambda db: db.generation(), None), self._failures
+
+    def lookup(self, hardware: Hardware, key: str) -> Answer:
+        """During an outage, the last answer."""
+        place = (hardware.name, key)
+        answer: Answer | None = self.read(lambda db: db.lookup(hardware, key), None)
+        if answer is None and self.outage():
+            return self._answers.get(place, ([], []))
+        self._answers.pop(place, None)
+        if answer is not None and any(answer):
+            if len(self._answers) >= REMEMBERED_ANSWERS:
+                self._answers = dict(list(self._answers.items())[REMEMBERED_ANSWERS // 4 :])
+            self._answers[place] = answer
+        return answer or ([], [])
+
+    def outage(self) -> str:
+        """Why the database is being left alone, if it is."""
+        return self._read_error if time.monotonic() < self._next_read else ""
+
+    def end_outage(self) -> None:
+        self._next_read = 0.0
 
     def read(self, query: Callable[[FindDb], T], otherwise: Any) -> T:
         wait_s = _patience_s.get()
@@ -66,11 +99,12 @@ class Source:
             try:
                 return otherwise if self._database is None and self._absent() else query(self.database)
             except finddb.Error as error:
+                reraise_interruption(error)
                 if isinstance(error, finddb.Busy) and time.monotonic() < deadline:
                     continue
                 if not isinstance(error, finddb.DamagedRow):
+                    self._read_error, self._failures = str(error), self._failures + 1
                     self._next_read = time.monotonic() + max(READ_RETRY_S, 3 * wait_s)
-                    self._read_error = str(error)
                 self.warn(f"{error}; going on without it")
                 return otherwise
 
@@ -79,8 +113,8 @@ class Source:
 
     def probe(self) -> None:
         """See now whether a failure has passed."""
-        self._next_read = 0.0
-        self.read(lambda db: db.generation(), None)
+        self.end_outage()
+        self.generation()
 
     def _absent(self) -> bool:
         """Spares an untuned user the import of SQLAlchemy."""
@@ -92,8 +126,8 @@ class Source:
         return True
 
     def save(self, trials: Collection[Trial], records: Iterable[Record]) -> None:
-        if time.monotonic() < self._next_read:  # writing to a damaged file could make it worse
-            raise finddb.Error(self._read_error)
+        if outage := self.outage():  # writing to a damaged file could make it worse
+            raise finddb.Error(outage)
         self.database.save(trials=trials, records=records)
 
     def warn(self, message: str) -> None:

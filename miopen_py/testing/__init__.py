@@ -13,15 +13,17 @@ from contextlib import contextmanager
 import attrs
 
 from miopen_py.api import explain, find_convolution
+from miopen_py.contracts.choice import Option
 from miopen_py.contracts.problem import Problem, RaggedProblem
-from miopen_py.contracts.solver import Refusal, Solver
+from miopen_py.contracts.solver import Config, Refusal, Solver
 from miopen_py.errors import NoSolution
 from miopen_py.execution.calls import workspace_size
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
+from miopen_py.registry.mistakes import mistakes
 from miopen_py.registry.plugins import check_solver_class, problem_types
 from miopen_py.registry.solvers import Registry
-from miopen_py.selection.filters import Option
+from miopen_py.selection.filters import plain_config
 from miopen_py.testing import sample_problems
 from miopen_py.tuning.bench import Bench
 
@@ -42,19 +44,29 @@ def _session(handle: Handle | None, target: str = "cpu", *extra: type[Solver]) -
 
 
 def assert_picks(
-    problem: Problem, name: str | type[Solver], handle: Handle | None = None, *, source: str | None = None
+    problem: Problem,
+    name: str | type[Solver],
+    handle: Handle | None = None,
+    *,
+    source: str | None = None,
+    config: Config | None = None,
 ) -> Solution:
-    """Fail, showing the `explain` table, unless that solver is picked (from that source)."""
+    """Fail, showing the `explain` table, unless that solver is picked.
+
+    It must come from `source`, and have every field of `config` at that value, if these are given.
+    """
     __tracebackhide__ = True
     expected = name if isinstance(name, str) else name.name
-    wanted = expected if source is None else f"{expected} from {source}"
+    fields = {} if config is None else plain_config(config)
+    wanted = expected + f" from {source}" * (source is not None) + f" with {fields}" * bool(fields)
     with _session(handle) as session:
         try:
             solution = find_convolution(problem, session)
         except NoSolution as error:
             raise AssertionError(f"expected {wanted}, but {error}\n\n{explain(problem, session)}") from None
-        if solution.solver != expected or source not in (None, solution.source):
-            picked = f"{solution.solver} from {solution.source}"
+        same_config = fields.items() <= solution.config.items()
+        if solution.solver != expected or source not in (None, solution.source) or not same_config:
+            picked = f"{solution.solver} from {solution.source}" + f" with {solution.config}" * bool(fields)
             raise AssertionError(
                 f"expected {wanted}, but the pick is {picked}\n\n{explain(problem, session)}"
             )
@@ -71,7 +83,9 @@ def check_solver(
     convolutions or embeddings.
     """
     __tracebackhide__ = True
-    solver = check_solver_class(cls)()
+    if found := mistakes(check_solver_class(cls)):
+        raise AssertionError("\n".join(found))
+    solver = cls()
     if problems is None:
         samples = [*sample_problems.convolutions(), *sample_problems.embeddings()]
         problems = [problem for problem in samples if type(problem) in problem_types(cls)]

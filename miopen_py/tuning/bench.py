@@ -10,10 +10,10 @@ from typing import Any
 
 import attrs
 
+from miopen_py.contracts.choice import Option
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Context, Plan
 from miopen_py.execution import calls
-from miopen_py.selection.filters import Option
 from miopen_py.tuning import timing
 from miopen_py.tuning.checker import Checker, Verdict
 
@@ -42,8 +42,23 @@ class Bench:
         self._checker = Checker(self._runtime, call or self._problem)
 
     def check(self, option: Option, *, bound: bool = False) -> Verdict:
-        with self._trial(option, self._plan(option), bound) as trial:
-            return _worst([trial.check(), *trial.check_other_entry()])
+        plan = self._plan(option)
+        with self._trial(option, plan, bound) as trial:
+            verdict = _worst([trial.check(), *trial.check_other_entry()])
+        return self._with_harder_samples(verdict, option, plan, bound)
+
+    def _with_harder_samples(self, verdict: Verdict, option: Option, plan: Plan, bound: bool) -> Verdict:
+        # tf32 rounds the operands themselves, and so promises nothing where they cancel.
+        for sample in () if option.traits.accuracy == "tf32" else self._checker.harder:
+            if verdict.fault:
+                break
+            with self._checker.using(sample), self._trial(option, plan, bound) as trial:
+                harder = trial.check()
+            if harder.fault or harder.doubts_earlier:
+                fault = harder.fault and f"on data with a large mean, {harder.fault}"
+                doubts = verdict.doubts_earlier or harder.doubts_earlier
+                verdict = Verdict(max(verdict.error, harder.error), fault, doubts)
+        return verdict
 
     def measure(self, option: Option, to_beat_ms: float = math.inf) -> Measurement:
         """Checked before it is timed, again after it has run, and also the other way, bound or not."""
@@ -57,7 +72,7 @@ class Bench:
         if plan.prepare is not None and self._problem.bindable:
             with self._trial(option, plan, not bound) as trial:
                 verdicts.append(trial.check())
-        verdict = _worst(verdicts)
+        verdict = self._with_harder_samples(_worst(verdicts), option, plan, bound)
         return Measurement(verdict, None if verdict.fault else time_ms)
 
     def race(self, options: Sequence[Option], limit_s: float) -> list[list[float]]:

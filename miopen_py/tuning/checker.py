@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
@@ -16,6 +17,9 @@ from miopen_py.execution import calls
 # Past either limit the reference is computed for sampled outputs only.
 WHOLE_REFERENCE_FLOPS = 8e9
 WHOLE_REFERENCE_BYTES = 128 << 20
+# Rounding errors are everywhere, so sampled outputs show them. Huge operands are not held twice.
+_HARDER_WHOLE_FLOPS = 2e8
+_HARDER_SAMPLE_BYTES = 1 << 30
 _SAMPLED_FLOPS = 4e7
 _FEWEST_SAMPLES, _MOST_SAMPLES = 32, 4096
 
@@ -28,35 +32,66 @@ class Verdict:
     doubts_earlier: bool = False
 
 
+class _Sample:
+    """One set of inputs on the device, with what should come of them."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        problem: Problem,
+        inputs: dict[str, Any],
+        rng: np.random.Generator,
+        whole_flops: float,
+    ) -> None:
+        changed = [operand for operand in problem.operands if operand.access != "read"]
+        self.expected: dict[Operand, _Whole | _Sampled]
+        if problem._reference_cost <= whole_flops and _nbytes(problem) <= WHOLE_REFERENCE_BYTES:
+            reference = problem.reference(inputs)
+            self.expected = {o: _Whole(runtime, o, reference[o.name]) for o in changed}
+        else:
+            self.expected = {o: _Sampled(runtime, problem, o, inputs, rng) for o in changed if o.size}
+        self.originals = {
+            o.name: runtime.upload(inputs[o.name]) for o in problem.operands if o.access != "write"
+        }
+        operands = {operand.name for operand in problem.operands}
+        self.numbers = {name: value for name, value in inputs.items() if name not in operands}
+
+
+def _nbytes(problem: Problem) -> int:
+    return sum(operand.nbytes for operand in problem.operands)
+
+
 class Checker:
     """`arrays` holds the operands by name, and `arguments()` arranges them for a call."""
 
     def __init__(self, runtime: Runtime, problem: Problem) -> None:
         self._runtime, self._problem = runtime, problem
         rng = np.random.default_rng(0)
-        inputs = problem.sample(rng)
-        changed = [operand for operand in problem.operands if operand.access != "read"]
-        self._expected: dict[Operand, _Whole | _Sampled]
-        nbytes = sum(operand.nbytes for operand in problem.operands)
-        if problem._reference_cost <= WHOLE_REFERENCE_FLOPS and nbytes <= WHOLE_REFERENCE_BYTES:
-            reference = problem.reference(inputs)
-            self._expected = {o: _Whole(runtime, o, reference[o.name]) for o in changed}
-        else:
-            self._expected = {o: _Sampled(runtime, problem, o, inputs, rng) for o in changed if o.size}
-        self._originals = {
-            o.name: runtime.upload(inputs[o.name]) for o in problem.operands if o.access != "write"
-        }
+        self._sample = _Sample(runtime, problem, problem.sample(rng), rng, WHOLE_REFERENCE_FLOPS)
+        harder = problem._harder_samples(rng) if _nbytes(problem) <= _HARDER_SAMPLE_BYTES else ()
+        self.harder = [_Sample(runtime, problem, inputs, rng, _HARDER_WHOLE_FLOPS) for inputs in harder]
         self.arrays = {operand.name: runtime.allocator(operand)() for operand in problem.operands}
         self.out = self.arrays[written.name] if (written := calls.result(problem)) else None
-        self._numbers = {name: value for name, value in inputs.items() if name not in self.arrays}
         self.restore()
+
+    @contextmanager
+    def using(self, sample: _Sample) -> Iterator[None]:
+        """Meanwhile the arrays hold one of the `harder` samples."""
+        usual = self._sample
+        try:
+            self._sample = sample
+            self.restore()
+            yield
+        finally:
+            self._sample = usual
+            self.restore()
 
     def arguments(self, *, bound: bool = False) -> tuple[list[Any], Any, dict[str, Any]]:
         """The positional operands, `out` and the keywords; if `bound`, without the bindable operand.
 
         They are new views, so that a solver which reshapes one in place spoils no other's trial.
         """
-        positional, keywords = [], dict(self._numbers)
+        positional, keywords = [], dict(self._sample.numbers)
         for name, operands in calls.parameters(self._problem).items():
             views = [self.arrays[operand.name].reshape(operand.shape) for operand in operands]
             value = views if operands[0].group else views[0]
@@ -67,13 +102,13 @@ class Checker:
         return positional, None if self.out is None else self.out.reshape(self.out.shape), keywords
 
     def restore(self) -> None:
-        for name, original in self._originals.items():
+        for name, original in self._sample.originals.items():
             self._runtime.copy(original, self.arrays[name])
 
     def restore_updated(self) -> None:
         for operand in self._problem.operands:
             if operand.access == "update":
-                self._runtime.copy(self._originals[operand.name], self.arrays[operand.name])
+                self._runtime.copy(self._sample.originals[operand.name], self.arrays[operand.name])
 
     def check(self, call: Callable[[], Any], accuracy: str) -> Verdict:
         """Run `call` once, on a poisoned output. The read operands are intact again afterwards."""
@@ -86,14 +121,16 @@ class Checker:
             return Verdict(math.inf, fault)
         verdicts = [
             expected.judge(self.arrays[operand.name], self._problem.tolerance(accuracy, operand))
-            for operand, expected in self._expected.items()
+            for operand, expected in self._sample.expected.items()
         ]
         return max(verdicts, key=lambda verdict: verdict.error, default=Verdict(0.0))
 
     def _changed_input(self) -> str:
         for operand in self._problem.operands:
             name = operand.name
-            if operand.access == "read" and not self._runtime.equal(self.arrays[name], self._originals[name]):
+            if operand.access == "read" and not self._runtime.equal(
+                self.arrays[name], self._sample.originals[name]
+            ):
                 self.restore()
                 return f"it changed {name}, which is read-only"
         return ""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from miopen_py.tuning import timing
 from miopen_py.tuning.space import Name
-from miopen_py.tuning.trials import Ledger
+from miopen_py.tuning.trials import Trials
 from miopen_py.tuning.worker import Failure
 
 FINALISTS = 4
@@ -16,13 +16,13 @@ _FINALIST_RATIO = 1.25
 Race = Callable[[Sequence[Name]], list[list[float]] | Failure | None]
 
 
-def winner(ledger: Ledger, incumbent: Name | None, race: Race) -> Name | None:
+def winner(trials: Trials, incumbent: Name | None, race: Race) -> Name | None:
     """The incumbent keeps its place unless a finalist beats it by more than the noise."""
-    passed = ledger.passed()
+    passed = trials.passed()
     if not passed:
         return None
     noise = timing.noise([])
-    close = [name for name, time_ms in passed.items() if time_ms <= _FINALIST_RATIO * ledger.best_ms()]
+    close = [name for name, time_ms in passed.items() if time_ms <= _FINALIST_RATIO * trials.best_ms()]
     finalists = close[:FINALISTS]
     if incumbent in close and incumbent not in finalists:
         finalists.append(incumbent)
@@ -31,14 +31,14 @@ def winner(ledger: Ledger, incumbent: Name | None, race: Race) -> Name | None:
         # Each runs alone, to find who spoilt the race.
         for name in finalists if measurements.kind != "skipped" else ():
             if isinstance(failure := race([name]), Failure):
-                ledger.enter_failure(name, failure)
-        if ledger.passed().keys() != passed.keys():
-            return winner(ledger, incumbent, race)
+                trials.enter_failure(name, failure)
+        if trials.passed().keys() != passed.keys():
+            return winner(trials, incumbent, race)
     elif measurements:
         noise = timing.noise(measurements)
         for name, times in zip(finalists, measurements, strict=True):
-            ledger.retime(name, min(times))
-        passed = ledger.passed()
+            trials.retime(name, min(times))
+        passed = trials.passed()
     fastest = min(finalists, key=passed.__getitem__)
     if incumbent in finalists and passed[incumbent] <= passed[fastest] * (1 + noise):
         return incumbent

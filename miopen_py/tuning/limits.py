@@ -14,3 +14,4 @@ class Limits:
     timeout_s: float
     force: bool
     timeout_given: bool = False  # only then is a trial that timed out sooner tried again
+    solvers: frozenset[str] = frozenset()  # if there are any, no others are tried

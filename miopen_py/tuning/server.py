@@ -1,4 +1,4 @@
-"""The worker process's side: rebuilds the handle, then serves one request at a time.
+"""The worker process's side: rebuilds the engine, then serves one request at a time.
 
 Replies are ("done", value), ("failed", Failure) or ("compiling", bool), each followed by the number of
 kernels compiled and the warnings raised since the last one.
@@ -20,14 +20,15 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from miopen_py.contracts.choice import Option
 from miopen_py.contracts.problem import Problem
-from miopen_py.errors import Error, describe
+from miopen_py.engine import Engine
+from miopen_py.errors import Error, HostError, describe, tolerating
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.execution import calls
-from miopen_py.handle import Handle
 from miopen_py.registry.solvers import Registry
-from miopen_py.selection.filters import Option
 from miopen_py.tuning.bench import Bench, Measurement
+from miopen_py.tuning.learning.heuristic import Stored
 from miopen_py.tuning.worker import OUT_OF_MEMORY, Failure, Job
 
 
@@ -50,15 +51,15 @@ class _ParentModules(importlib.abc.MetaPathFinder):
 class Server:
     def __init__(self, connection: Connection, raised: list[warnings.WarningMessage]) -> None:
         self._connection, self._raised = connection, raised
-        self._handle: Handle | None = None
+        self._engine: Engine | None = None
         self._bench: Bench | None = None
         self._unloadable: dict[str, str] = {}
         self._reported_compiles = 0
 
     @property
-    def handle(self) -> Handle:
-        assert self._handle is not None
-        return self._handle
+    def engine(self) -> Engine:
+        assert self._engine is not None
+        return self._engine
 
     @property
     def bench(self) -> Bench:
@@ -87,25 +88,26 @@ class Server:
                 registry.add(pickle.loads(pickled))
             except (Exception, SystemExit) as error:
                 self._unloadable[name] = describe(error)
-        self._handle = Handle(**{**arguments, "mode": "fast", "registry": registry})
-        self._reported_compiles = self.handle.stats.compiles
+        self._raised.clear()  # the tuner has warned of these solvers already
+        self._engine = Engine({**arguments, "registry": registry}, Stored)
+        self._reported_compiles = self.engine.compiles
 
     def load(self, problem: Problem | None) -> None:
         self._bench = None  # frees the last problem's operands first
         if problem is not None:
-            self._bench = Bench(self.handle.engine.context, problem, self._compiling)
+            self._bench = Bench(self.engine.context, problem, self._compiling)
 
     def precompile(self, work: Sequence[tuple[Problem, Job]]) -> None:
         """Failures are left for the trials to find and report."""
         kernels: list[Any] = []
         for problem, job in work:
-            with suppress(Exception):
+            with tolerating(Exception):
                 solver = self._option(job).solver
-                ctx = self.handle.engine.context
+                ctx = self.engine.context
                 kernels += calls.build_plan(ctx, solver, problem.canonical(), job.config).kernels
             self._reply("compiling", False)
-        with self._compiling(), suppress(Exception):
-            self.handle.target.runtime.compile(kernels)
+        with self._compiling(), tolerating(Exception):
+            self.engine.target.runtime.compile(kernels)
 
     def measure(self, job: Job, to_beat_ms: float) -> Measurement:
         return self.bench.measure(self._option(job), to_beat_ms)
@@ -114,7 +116,7 @@ class Server:
         return self.bench.race([self._option(job) for job in jobs], limit_s)
 
     def _option(self, job: Job) -> Option:
-        for solver in self.handle.registry.solvers(self.handle.target.family):
+        for solver in self.engine.registry.solvers(self.engine.target.family):
             if solver.name == job.solver:
                 return Option(solver, job.config, job.workspace, job.traits)
         raise _Unloadable(self._unloadable.get(job.solver, "its class cannot be pickled"))
@@ -130,9 +132,11 @@ class Server:
     def _failure(self, error: BaseException) -> Failure:
         if isinstance(error, _Unloadable):
             return Failure("skipped", f"the worker process cannot load it: {error}")
-        if self._handle is None:
+        if isinstance(error, HostError):
+            return Failure("skipped", str(error))
+        if self._engine is None:
             return Failure("crashed", describe(error), fatal=True)
-        runtime = self._handle.target.runtime
+        runtime = self._engine.target.runtime
         try:
             runtime.synchronize()
         except Exception:  # a GPU fault poisons its process
@@ -142,7 +146,7 @@ class Server:
         return Failure("crashed", describe(error))
 
     def _reply(self, kind: str, value: Any) -> None:
-        compiles = self._handle.stats.compiles if self._handle else 0
+        compiles = self._engine.compiles if self._engine else 0
         raised = [
             (w.category if issubclass(w.category, OurWarning) else UserWarning, str(w.message))
             for w in self._raised

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from finddb import config_text
+from miopen_py.contracts.choice import Option
 from miopen_py.contracts.solver import Refusal
-from miopen_py.selection.filters import Option
 from miopen_py.selection.ranking import Ranking
 
 Name = tuple[str, str]  # a solver's name and a config's text

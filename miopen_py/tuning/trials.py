@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import attrs
 
 from finddb import Outcome, Record, Trial
+from miopen_py.engine import Engine
 from miopen_py.storage import provenance
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.publishing import OUT_OF_BUDGET
@@ -17,23 +17,20 @@ from miopen_py.tuning.report import FailedTrial
 from miopen_py.tuning.space import Name, Space
 from miopen_py.tuning.worker import Failure
 
-if TYPE_CHECKING:
-    from miopen_py.handle import Handle
-
 Result = Trial | Record
 
 
-class Ledger:
+class Trials:
     """`current` are the trials that stand for this search; with `force`, only its own."""
 
     def __init__(
-        self, handle: Handle, key: str, space: Space, limits: Limits, on_result: Callable[[Result], None]
+        self, engine: Engine, key: str, space: Space, limits: Limits, on_result: Callable[[Result], None]
     ) -> None:
-        self._handle, self._key, self._space = handle, key, space
+        self._engine, self._key, self._space = engine, key, space
         self._limits, self._on_result = limits, on_result
         solvers = {option.solver.name: option.solver for option in space.options.values()}
-        self._versions = {name: provenance.versions(handle.target, one) for name, one in solvers.items()}
-        self.stored = handle.engine.store.trials(key)
+        self._versions = {name: provenance.versions(engine.target, one) for name, one in solvers.items()}
+        self.stored = engine.store.trials(key)
         self.current = {name: trial for name, trial in self.stored.items() if self._stands(name, trial)}
         self.skipped: dict[Name, str] = {}
         self.measurements = 0
@@ -70,7 +67,7 @@ class Ledger:
     def enter(self, name: Name, outcome: Outcome, time_ms: float | None, detail: str) -> None:
         self.current[name] = self._save(name, self._trial(name, outcome, time_ms, detail))
         self.measurements += 1
-        self._handle.engine.counters.measurements += 1
+        self._engine.counters.measurements += 1
 
     def enter_failure(self, name: Name, failure: Failure) -> None:
         if failure.kind == "skipped":
@@ -99,10 +96,10 @@ class Ledger:
             detail,
             time.time(),
         )
-        return Trial(self._handle.engine.store.hardware, self._key, name[0], *facts)
+        return Trial(self._engine.store.hardware, self._key, name[0], *facts)
 
     def _save(self, name: Name, trial: Trial) -> Trial:
         self.stored[name] = trial
-        self._handle.engine.store.save(trial)
+        self._engine.store.save(trial)
         self._on_result(trial)
         return trial

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
 import math
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from miopen_py import settings
 from miopen_py.contracts.problem import Problem
-from miopen_py.errors import BadSetting, Error
-from miopen_py.system import ProcessLock
+from miopen_py.contracts.solver import Refusal
+from miopen_py.errors import BadSetting, Error, NoSolution
+from miopen_py.system import fork_safe
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.progress import Progress
 from miopen_py.tuning.remote import peers
@@ -19,31 +22,31 @@ from miopen_py.tuning.remote.device_tuner import Finished
 from miopen_py.tuning.report import ProblemReport, TuningInterrupted, TuningReport
 from miopen_py.tuning.sequence import SearchSequence
 from miopen_py.tuning.trials import Result
-
-if TYPE_CHECKING:
-    from miopen_py.handle import Handle
+from miopen_py.tuning.worker import Worker
 
 DEFAULT_TIMEOUT_S = 120.0
+_OTHER_KIND = Refusal("it takes another kind of problem")
 
 # Two searches at once would spoil each other's times.
-_one_at_a_time = ProcessLock()
+_one_at_a_time = fork_safe(threading.RLock())
 
 
 class Tuner:
     def __init__(
         self,
-        handle: Handle,
+        worker: Worker,
         *,
         budget_s: float | None = None,
         timeout_s: float | None = None,
         force: bool = False,
         scheduler: str | None = None,
+        solvers: Sequence[str] = (),
     ) -> None:
-        if handle.target.runtime.capturing():
+        if worker.engine.target.runtime.capturing():
             raise Error("nothing can be tuned while a graph is being captured")
         if not (scheduler is None or (isinstance(scheduler, str) and scheduler.strip())):
             raise BadSetting(f"scheduler must be an address such as tcp://host:8786, not {scheduler!r}")
-        self._handle, self._scheduler = handle, scheduler
+        self._engine, self._worker, self._scheduler = worker.engine, worker, scheduler
         self._limits = Limits(
             math.inf if budget_s is None else settings.seconds("budget_s", budget_s, zero_allowed=True),
             DEFAULT_TIMEOUT_S
@@ -51,25 +54,53 @@ class Tuner:
             else settings.seconds("timeout_s", timeout_s, zero_allowed=False),
             settings.flag("force", force),
             timeout_given=timeout_s is not None,
+            solvers=frozenset(self._registered(name) for name in solvers),
         )
-        self._targets: set[str] = set()  # the hardware that stations measured on
+        self._targets: set[str] = set()  # the hardware that other devices measured on
+
+    def _registered(self, name: str) -> str:
+        engine = self._engine
+        known = {solver.name.lower(): solver.name for solver in engine.registry.solvers(engine.target.family)}
+        if name in known.values() or name.lower() in known:
+            return name if name in known.values() else known[name.lower()]
+        close = difflib.get_close_matches(name.lower(), known, n=1)
+        hint = f"did you mean {known[close[0]]}?" if close else f"there are: {', '.join(known.values())}"
+        raise BadSetting(f"{engine.target.identity.name} has no solver named {name!r}; {hint}")
+
+    def _taken(self, problems: Sequence[Problem]) -> Sequence[Problem]:
+        """Those that one of the named solvers can solve."""
+        taken, reason = [], ""
+        for problem in problems:
+            ranking = self._engine.dispatcher.ranking(problem)
+            for name in sorted(self._limits.solvers):
+                solver = ranking.solvers.get(name)
+                refusal = (
+                    _OTHER_KIND if solver is None else ranking.filters.refusal(solver, ranking.canonical)
+                )
+                if refusal is None:
+                    taken.append(problem)
+                    break
+                reason = reason or f"{name} cannot solve {problem.label()}: {refusal.reason}"
+        if reason and not taken:
+            raise NoSolution(f"there is nothing to tune: {reason}")
+        return taken
 
     def tune_one(self, problem: Problem) -> ProblemReport:
         """For a miss in a measuring mode. The worker stays, idle, for the next one."""
-        with _one_at_a_time.lock:
-            (report,) = SearchSequence(self._handle, self._limits).run([problem])
-            self._handle.engine.worker.unload()
+        with _one_at_a_time:
+            (report,) = SearchSequence(self._worker, self._limits).run([problem])
+            self._worker.unload()
         return report
 
     def tune(self, problems: Sequence[Problem], shown: bool | None) -> TuningReport:
-        handle, start, compiles = self._handle, time.monotonic(), self._handle.stats.compiles
+        engine, start, compiles = self._engine, time.monotonic(), self._engine.compiles
         unique: dict[str, Problem] = {}
-        for problem in problems:
+        for problem in self._taken(problems) if self._limits.solvers else problems:
             unique.setdefault(problem.key, problem)
         costliest_first = sorted(unique.values(), key=lambda problem: (-problem.flops, -problem.traffic))
         finished: dict[str, ProblemReport] = {}
         progress, interrupted = Progress(len(unique), shown), False
-        with _one_at_a_time.lock, handle.engine.store.patiently():
+        with _one_at_a_time, engine.store.patiently():
             try:
                 for done in self._reports(costliest_first, progress):
                     finished[done.key] = done
@@ -77,34 +108,34 @@ class Tuner:
             except KeyboardInterrupt:
                 interrupted = True
             finally:
-                handle.engine.worker.stop()
+                self._worker.stop()
                 progress.close()
-            handle.engine.store.flush()
+            engine.store.flush()
         report = TuningReport(
-            target=", ".join(sorted(filter(None, self._targets))) or handle.target.identity.name,
+            target=", ".join(sorted(filter(None, self._targets))) or engine.target.identity.name,
             problems=[finished[key] for key in unique if key in finished],
             seconds=time.monotonic() - start,
-            compiles=handle.stats.compiles - compiles,
+            compiles=engine.compiles - compiles,
             unfinished=len(unique) - len(finished),
-            save_error=handle.engine.store.write_error,
+            save_error=engine.store.write_error,
         )
         if interrupted:
             raise TuningInterrupted(report)
         return report
 
     def _reports(self, problems: Sequence[Problem], progress: Progress) -> Iterator[ProblemReport]:
-        handle, limits = self._handle, self._limits
+        engine, limits = self._engine, self._limits
         if self._scheduler is not None:
             from miopen_py.tuning.remote import cluster
 
-            return self._collect(cluster.spread(handle, problems, limits, self._scheduler))
-        if len(problems) > 1 and len(handle.target.peers) > 1:
-            return self._collect(peers.spread(handle, problems, limits))
-        return SearchSequence(handle, limits).run(problems, progress.doing)
+            return self._collect(cluster.spread(engine, problems, limits, self._scheduler))
+        if len(problems) > 1 and len(engine.target.peers) > 1:
+            return self._collect(peers.spread(engine, problems, limits))
+        return SearchSequence(self._worker, limits).run(problems, progress.doing)
 
     def _collect(self, events: Any) -> Iterator[ProblemReport]:
-        """Save what stations send, as it comes."""
-        store, counters = self._handle.engine.store, self._handle.engine.counters
+        """Save what other devices send, as it comes."""
+        store, counters = self._engine.store, self._engine.counters
         arrived: dict[str, list[Result] | None] = {}  # by key; None once the problem is finished
 
         def save(result: Result) -> None:

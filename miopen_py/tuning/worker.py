@@ -9,23 +9,21 @@ from __future__ import annotations
 import os
 import signal
 import sys
-import threading
 import time
 import warnings
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import attrs
 
+from miopen_py import system
+from miopen_py.contracts.choice import Option
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Traits
-from miopen_py.errors import Error
-
-if TYPE_CHECKING:
-    from miopen_py.handle import Handle
-    from miopen_py.selection.filters import Option
+from miopen_py.engine import Engine
+from miopen_py.errors import Error, tolerating
 
 # For starting, making operands and compiling, none of which is a candidate's own running time.
 PATIENCE_S = 1800.0
@@ -64,7 +62,7 @@ class Failure:
 
 class _Process:
     def __init__(self, variables: Mapping[str, str | None]) -> None:
-        with _starting:
+        with system.no_fork, system.unpinned():
             self._start(variables)
             _processes.add(self)
 
@@ -116,26 +114,21 @@ def _end(child: Any, connection: Any, lifeline: int) -> None:
 
 def _disown_processes() -> None:
     """A forked copy of us that kept a lifeline open would keep its worker alive after our death."""
-    _starting.release()
     for process in list(_processes):
         process.child.returncode = 0  # it is not the copy's to kill or to wait for
         process.end()
 
 
-_starting = threading.RLock()
 _processes: weakref.WeakSet[_Process] = weakref.WeakSet()
-os.register_at_fork(
-    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_disown_processes
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_processes)
 
 
 class Worker:
     """Starts at the first request. One thread at a time may use it."""
 
-    def __init__(self, handle: Handle) -> None:
-        self._arguments = {**handle.engine.arguments, "threads": handle.threads}
-        self._counters = handle.engine.counters
-        self._registry, self._family = handle.registry, handle.target.family
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
         self._process: _Process | None = None
         self._solvers: list[Any] = []
         self._loaded: Problem | None = None
@@ -145,23 +138,25 @@ class Worker:
 
     def start(self) -> None:
         self._check_wanted()
-        solvers = self._registry.solvers(self._family)
+        solvers = self.engine.registry.solvers(self.engine.target.family)
         process = self._process
         if process and process.child.poll() is None and solvers is self._solvers:
             return
-        import cloudpickle
+        with system.no_fork:
+            import cloudpickle
 
         self.stop()
-        self._process, self._solvers = _Process(self.variables), solvers
         pickled = {}
         for solver in solvers:
-            with suppress(Exception):  # its trials are then skipped, with that reason
+            with tolerating(Exception):  # its trials are then skipped, with that reason
                 pickled[solver.name] = cloudpickle.dumps(type(solver))
-        arguments = {name: value for name, value in self._arguments.items() if name != "registry"}
+        arguments = {**self.engine.arguments, "threads": self.engine.threads, "registry": None}
+        self._process = _Process(self.variables)
         for request in (("know_modules", _module_files()), ("open", arguments, pickled)):
             if isinstance(failure := self._exchange(*request, timeout_s=PATIENCE_S), Failure):
                 self.stop()
                 raise Error(f"the tuning worker could not start: {failure.detail}")
+        self._solvers = solvers  # only now is the process fit to keep
 
     def load(self, problem: Problem) -> Failure | None:
         """Have the problem's operands and reference ready."""
@@ -191,18 +186,21 @@ class Worker:
         process = self._process
         assert process is not None
         try:
-            process.connection.send_bytes(cloudpickle.dumps((method, arguments)))
-            result = self._await_reply(process, timeout_s)
-        except (EOFError, OSError):
-            self._check_wanted()
-            cause = process.cause_of_death()
-            result = Failure("crashed", cause, fatal=True, killed=process.child.returncode == -signal.SIGKILL)
+            result = self._ask(process, cloudpickle.dumps((method, arguments)), timeout_s)
         except BaseException:  # a reply still to come would answer the next request
             self.stop()
             raise
         if isinstance(result, Failure) and result.fatal:
             self.stop()
         return result
+
+    def _ask(self, process: _Process, request: bytes, timeout_s: float) -> Any:
+        with tolerating(EOFError, OSError):
+            process.connection.send_bytes(request)
+            return self._await_reply(process, timeout_s)
+        self._check_wanted()
+        cause = process.cause_of_death()
+        return Failure("crashed", cause, fatal=True, killed=process.child.returncode == -signal.SIGKILL)
 
     def _await_reply(self, process: _Process, timeout_s: float) -> Any:
         allowed = timeout_s
@@ -213,7 +211,7 @@ class Worker:
                 if time.monotonic() >= deadline:
                     return Failure("timed out", f"no result after {allowed:g} s", fatal=True)
             kind, value, compiles, raised = process.connection.recv()
-            self._counters.compiles += compiles
+            self.engine.counters.compiles += compiles
             for category, message in raised:
                 if message not in self._warned:
                     self._warned.add(message)
@@ -234,7 +232,7 @@ class Worker:
             raise Error("the tuning run is over")
 
     def stop(self) -> None:
-        process, self._process, self._loaded = self._process, None, None
+        process, self._process, self._loaded, self._solvers = self._process, None, None, []
         if process is not None:
             process.end()
 

@@ -18,8 +18,8 @@ from typing import Any
 import cloudpickle
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.errors import Error, describe, import_extra
-from miopen_py.handle import Handle
+from miopen_py.engine import Engine
+from miopen_py.errors import Error, describe, import_extra, reraise_interruption, tolerating
 from miopen_py.registry.families import builtin_solvers
 from miopen_py.registry.plugins import problem_types
 from miopen_py.tuning.limits import Limits
@@ -39,10 +39,10 @@ _LOCAL_ARGUMENTS = ("db", "system_db", "cache_dir", "environ", "registry")
 
 
 def spread(
-    handle: Handle, problems: Sequence[Problem], limits: Limits, address: str
+    engine: Engine, problems: Sequence[Problem], limits: Limits, address: str
 ) -> Iterator[Result | Finished]:
     distributed = import_extra("distributed", "cluster", "tuning with a scheduler")
-    order = cluster_worker.Order(f"miopen-py-{uuid.uuid4().hex}", _pickled_setup(handle), limits, IDLE_S)
+    order = cluster_worker.Order(f"miopen-py-{uuid.uuid4().hex}", _pickled_setup(engine), limits, IDLE_S)
     events: queue.SimpleQueue[Any] = queue.SimpleQueue()
     with _client(distributed, address) as client:
         try:
@@ -50,7 +50,7 @@ def spread(
             client.subscribe_topic(order.run, lambda event: events.put(pickle.loads(event[1])))
             futures = {}
             for position, problem in enumerate(problems):
-                assignment = cloudpickle.dumps(Assignment.of(handle, problem, kinds))
+                assignment = cloudpickle.dumps(Assignment.of(engine, problem, kinds))
                 future = client.submit(cluster_worker.tune, order, assignment, pure=False, priority=-position)
                 futures[future] = problem
                 future.add_done_callback(events.put)
@@ -58,7 +58,7 @@ def spread(
                 event = _next_event(client, events, address)
                 yield _outcome(event, futures.pop(event)) if isinstance(event, distributed.Future) else event
         finally:
-            with suppress(OSError, RuntimeError):  # cancelling a task cannot stop it, but this does
+            with tolerating(OSError, RuntimeError):  # cancelling a task cannot stop it, but this does
                 client.run(
                     cluster_worker.finish, order.run, on_error="ignore", callback_timeout=CONNECT_WAIT_S
                 )
@@ -71,12 +71,15 @@ def _client(distributed: Any, address: str) -> Iterator[Any]:
     logger.setLevel(logging.CRITICAL)  # it logs tracebacks of what we report in a line
     try:
         try:
+            _check_address(distributed.comm, address)
             client = distributed.Client(address, timeout=CONNECT_WAIT_S, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
+            reraise_interruption(error)
             raise Error(f"cannot reach the Dask scheduler {address}: {describe(error)}") from None
         with client:
             yield client
     except (OSError, distributed.CancelledError) as error:
+        reraise_interruption(error)
         raise Error(
             f"lost the Dask scheduler {address} ({describe(error)}); finished trials are saved"
         ) from None
@@ -84,10 +87,19 @@ def _client(distributed: Any, address: str) -> Iterator[Any]:
         logger.setLevel(level)
 
 
-def _travelling_modules(handle: Handle) -> list[ModuleType]:
+def _check_address(comm: Any, address: str) -> None:
+    """A client that is given a malformed one fails again when it is closed, after a long wait."""
+    if comm.parse_address(address)[0] in ("tcp", "tls"):
+        _, port = comm.get_address_host_port(address)
+        if not 0 < port < 1 << 16:
+            raise ValueError(f"there is no port {port}")
+    comm.resolve_address(address)
+
+
+def _travelling_modules(engine: Engine) -> list[ModuleType]:
     """The modules of solvers that are not installed, and so cannot be imported by a worker."""
-    family = handle.target.family
-    classes = {type(solver) for solver in handle.registry.solvers(family)} - set(builtin_solvers(family))
+    family = engine.target.family
+    classes = {type(solver) for solver in engine.registry.solvers(family)} - set(builtin_solvers(family))
     # A copied problem class would not be the class of the problems that arrive.
     names = {cls.__module__ for cls in classes} - {
         kind.__module__ for c in classes for kind in problem_types(c)
@@ -100,18 +112,17 @@ def _travelling_modules(handle: Handle) -> list[ModuleType]:
     return [module for module, file in files.items() if not any(map(file.is_relative_to, installed))]
 
 
-def _pickled_setup(handle: Handle) -> bytes:
+def _pickled_setup(engine: Engine) -> bytes:
     """The handle's settings and solvers."""
-    classes = [type(solver) for solver in handle.registry.solvers(handle.target.family)]
-    loose = _travelling_modules(handle)
-    arguments = {
-        name: value for name, value in handle.engine.arguments.items() if name not in _LOCAL_ARGUMENTS
-    }
+    classes = [type(solver) for solver in engine.registry.solvers(engine.target.family)]
+    loose = _travelling_modules(engine)
+    arguments = {name: value for name, value in engine.arguments.items() if name not in _LOCAL_ARGUMENTS}
     try:
         for module in loose:
             cloudpickle.register_pickle_by_value(module)
         return cloudpickle.dumps((arguments, classes))
     except Exception as error:
+        reraise_interruption(error)
         raise Error(f"the solvers cannot be sent to the cluster: {describe(error)}") from None
     finally:
         for module in loose:

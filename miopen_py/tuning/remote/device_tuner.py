@@ -1,6 +1,6 @@
 """Tunes problems on one device on behalf of another handle, which alone writes the find-db.
 
-A station may be a thread beside that handle or a Dask worker on another machine.
+It may be a thread beside that handle or a Dask worker on another machine.
 """
 
 from __future__ import annotations
@@ -12,11 +12,13 @@ import attrs
 
 from finddb import Record, Trial
 from miopen_py.contracts.problem import Problem
-from miopen_py.handle import Handle
+from miopen_py.engine import Engine
+from miopen_py.tuning.learning.heuristic import Stored
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.report import ProblemReport
 from miopen_py.tuning.sequence import SearchSequence
 from miopen_py.tuning.trials import Result
+from miopen_py.tuning.worker import Worker
 
 if TYPE_CHECKING:
     from finddb import Hardware
@@ -31,8 +33,8 @@ class Assignment:
     records: Sequence[Record]
 
     @classmethod
-    def of(cls, handle: Handle, problem: Problem, kinds: Sequence[Hardware]) -> Assignment:
-        store, key = handle.engine.store, problem.key
+    def of(cls, engine: Engine, problem: Problem, kinds: Sequence[Hardware]) -> Assignment:
+        store, key = engine.store, problem.key
         trials = [trial for hardware in kinds for trial in store.trials(key, hardware).values()]
         return cls(problem, trials, [record for hardware in kinds if (record := store.record(key, hardware))])
 
@@ -45,11 +47,12 @@ class Finished:
     results: Sequence[Result]  # all that were sent as they came, in case one was lost or is late
 
 
-class Station:
+class DeviceTuner:
     def __init__(self, arguments: dict[str, Any], limits: Limits) -> None:
         arguments = {**arguments, "db": ":memory:", "system_db": None}
-        self.handle = Handle(**arguments)
-        self._searches = SearchSequence(self.handle, limits)
+        self.engine = Engine(arguments, Stored)
+        self.worker = Worker(self.engine)
+        self._searches = SearchSequence(self.worker, limits)
 
     def tune(self, assignment: Assignment, send: Callable[[Result], None]) -> Finished:
         results: list[Result] = []
@@ -58,10 +61,8 @@ class Station:
             results.append(result)
             send(result)
 
-        with self.handle.engine.store.user_database() as database:
+        with self.engine.store.user_database() as database:
             database.save(trials=assignment.trials, records=assignment.records)
-        before = self.handle.stats.compiles
+        before = self.engine.compiles
         (report,) = self._searches.run([assignment.problem], on_result=keep)
-        return Finished(
-            report, self.handle.target.identity.name, self.handle.stats.compiles - before, results
-        )
+        return Finished(report, self.engine.target.identity.name, self.engine.compiles - before, results)

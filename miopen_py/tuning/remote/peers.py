@@ -8,28 +8,29 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.handle import Handle
+from miopen_py.engine import Engine
 from miopen_py.tuning.limits import Limits
-from miopen_py.tuning.remote.device_tuner import Assignment, Finished, Station
+from miopen_py.tuning.remote.device_tuner import Assignment, DeviceTuner, Finished
 from miopen_py.tuning.trials import Result
 
 
-def spread(handle: Handle, problems: Sequence[Problem], limits: Limits) -> Iterator[Result | Finished]:
-    waiting = deque(Assignment.of(handle, problem, [handle.engine.store.hardware]) for problem in problems)
-    peers = handle.target.peers[: len(problems)]
-    stations = [Station({**handle.engine.arguments, "target": peer}, limits) for peer in peers]
+def spread(engine: Engine, problems: Sequence[Problem], limits: Limits) -> Iterator[Result | Finished]:
+    waiting = deque(Assignment.of(engine, problem, [engine.store.hardware]) for problem in problems)
+    peers = engine.target.peers[: len(problems)]
+    tuners = [DeviceTuner({**engine.arguments, "target": peer}, limits) for peer in peers]
     events: queue.SimpleQueue[Result | Finished | BaseException] = queue.SimpleQueue()
 
-    def work(station: Station) -> None:
+    def work(tuner: DeviceTuner) -> None:
         try:
             while (assignment := _take(waiting)) is not None:
-                events.put(station.tune(assignment, events.put))
+                events.put(tuner.tune(assignment, events.put))
         except BaseException as error:
             events.put(error)
         finally:
-            station.handle.close()
+            tuner.worker.stop()
+            tuner.engine.store.close()
 
-    threads = [threading.Thread(target=work, args=[station], daemon=True) for station in stations]
+    threads = [threading.Thread(target=work, args=[tuner], daemon=True) for tuner in tuners]
     try:
         for thread in threads:
             thread.start()
@@ -41,8 +42,8 @@ def spread(handle: Handle, problems: Sequence[Problem], limits: Limits) -> Itera
             yield event
     finally:
         waiting.clear()
-        for station in stations:
-            station.handle.engine.worker.abandon()
+        for tuner in tuners:
+            tuner.worker.abandon()
         for thread in threads:
             thread.join()
 

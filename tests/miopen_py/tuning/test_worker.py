@@ -58,7 +58,7 @@ def test_a_forked_child_does_not_keep_a_killed_parents_worker_alive():
         if os.fork() == 0:
             sys.stdin.read()
             os._exit(0)
-        print(handle.engine.worker._process.child.pid, flush=True)
+        print(handle._worker._process.child.pid, flush=True)
         time.sleep(3600)
     """
     with processes.start(script, stdin=subprocess.PIPE) as parent:  # the child lives until stdin closes
