@@ -3,6 +3,7 @@
 `finddb.database` holds the database itself; importing it imports SQLAlchemy.
 """
 
+from finddb import forking as _forking  # noqa: F401 (its hooks must precede any fork that waits for us)
 from finddb.location import Location
 from finddb.model import (
     FORMAT_VERSION,

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+import sqlalchemy.dialects.sqlite  # now, so that opening a database imports nothing
 
 from finddb import forking, schema
 from finddb.location import Location
@@ -48,7 +49,7 @@ class Connections:
         self.lock = threading.RLock()
         self._reader: sa.Connection | None = None
         self._file_id: tuple[int, int] | None = None
-        self._memory: _Memory | None = None
+        self._memory: sqlite3.Connection | None = None
         self._was_locked = False
         self._postgres: Any = None  # the module, where the database is on a server
         try:

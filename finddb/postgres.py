@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 import sqlalchemy as sa
+import sqlalchemy.dialects.postgresql
 from psycopg.conninfo import make_conninfo
 
 CONNECT_WAIT_S = 2  # the shortest that libpq allows

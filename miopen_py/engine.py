@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -47,9 +48,19 @@ class Engine:
         self.heuristic = settings.choice("heuristic", named, settings.HEURISTICS)
         self.counters = Counters()
         self._open_ranker = open_ranker
-        self.connect(measure)
+        # Solvers that a search tries only on request, and that this engine's do.
+        self.requested: frozenset[str] = frozenset()
+        self._connect(measure)
 
-    def connect(self, measure: Measure | None) -> None:
+    def twin(self, accuracy: str, requested: frozenset[str], measure: Measure | None) -> Engine:
+        """It shares this one's target, databases and counters."""
+        twin = copy.copy(self)
+        twin.arguments = {**self.arguments, "accuracy": settings.choice("accuracy", accuracy, ACCURACIES)}
+        twin.requested = requested
+        twin._connect(measure)
+        return twin
+
+    def _connect(self, measure: Measure | None) -> None:
         rules = ("workspace_limit", "deterministic", "accuracy", "exclude")
         self.context = Context(
             target=self.target,

@@ -21,6 +21,7 @@ from miopen_py.registry.solvers import Registry
 
 if TYPE_CHECKING:
     from miopen_py.engine import Engine
+    from miopen_py.selection.dispatcher import Measure
     from miopen_py.tuning.worker import Worker
 
 Where = str | os.PathLike[str]
@@ -61,6 +62,7 @@ class Handle:
     cache_dir: Path
     engine: Engine  # internal
     _worker: Worker
+    _twins: dict[tuple[str, frozenset[str]], Handle]
 
     def __init__(
         self,
@@ -87,8 +89,9 @@ class Handle:
             from miopen_py.tuning.learning.heuristic import Stored
             from miopen_py.tuning.worker import Worker
 
-        # Solutions keep the dispatcher alive, but the tuning worker should end with the handle.
-        engine = Engine(arguments, Stored, partial(_measure, weakref.proxy(self)))
+        self._wrap(Engine(arguments, Stored, self._measuring()), Worker)
+
+    def _wrap(self, engine: Engine, worker: type[Worker]) -> None:
         self.__attrs_init__(
             engine.target,
             engine.mode,
@@ -101,8 +104,13 @@ class Handle:
             engine.registry,
             engine.cache_dir,
             engine,
-            Worker(engine),
+            worker(engine),
+            {},
         )
+
+    def _measuring(self) -> Measure:
+        # Solutions keep the dispatcher alive, but the tuning worker should end with the handle.
+        return partial(_measure, weakref.proxy(self))
 
     @property
     def db(self) -> str:
@@ -118,17 +126,32 @@ class Handle:
         """A new handle with some arguments changed. An in-memory database is not shared."""
         return Handle(**{**self.engine.arguments, **changes})
 
+    def _twin(self, *, accuracy: str | None = None, requested: frozenset[str] = frozenset()) -> Handle:
+        """One with another accuracy, or whose searches also try `requested`. See `Engine.twin`."""
+        changes = (accuracy or self.accuracy, self.engine.requested | requested)
+        if changes == (self.accuracy, self.engine.requested):
+            return self
+        if changes not in self._twins:
+            twin = object.__new__(Handle)
+            twin._wrap(self.engine.twin(*changes, twin._measuring()), type(self._worker))
+            self._twins.setdefault(changes, twin)
+        return self._twins[changes]
+
     def _also(self, *solvers: type[Solver]) -> Handle:
         """A twin with more solvers, which shares this handle's target, databases and statistics."""
         twin, engine = copy.copy(self), copy.copy(self.engine)
         engine.registry = self.registry._extended(*solvers)
         engine.arguments = {**engine.arguments, "registry": engine.registry}
-        engine.connect(partial(_measure, weakref.proxy(twin)))
-        vars(twin).update(registry=engine.registry, engine=engine, _worker=type(self._worker)(engine))
+        engine._connect(partial(_measure, weakref.proxy(twin)))
+        vars(twin).update(
+            registry=engine.registry, engine=engine, _worker=type(self._worker)(engine), _twins={}
+        )
         return twin
 
     def close(self) -> None:
         """End the tuning worker and close connections. The handle reopens them if it is used again."""
+        for twin in list(self._twins.values()):
+            twin.close()
         self._worker.stop()
         self.engine.store.close()
 

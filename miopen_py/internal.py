@@ -3,7 +3,7 @@
 from finddb import Record
 from miopen_py.contracts.cached import cached
 from miopen_py.diagnosis.mirrored import MirroredTarget
-from miopen_py.errors import reraise_interruption
+from miopen_py.errors import HostError, reraise_interruption, tolerating
 from miopen_py.miopen import serving
 from miopen_py.miopen.answers import NOT_MODELLED, Card, ChosenRelease, Find, Pick
 from miopen_py.miopen.releases import ReleaseName, Rocm
@@ -18,6 +18,7 @@ from miopen_py.problems.resize import ResizeProblem
 from miopen_py.problems.terms import OPS, Term
 from miopen_py.problems.view import View
 from miopen_py.selection.ranking import Choice, Ranking
+from miopen_py.system import default_threads, fork_safe, no_fork, uninterrupted, unpinned, usable_cpus
 
 __all__ = [
     "NOT_MODELLED",
@@ -29,6 +30,7 @@ __all__ = [
     "CopyProblem",
     "ElementwiseProblem",
     "Find",
+    "HostError",
     "MirroredTarget",
     "NormProblem",
     "OperationProblem",
@@ -43,6 +45,13 @@ __all__ = [
     "Term",
     "View",
     "cached",
+    "default_threads",
+    "fork_safe",
+    "no_fork",
     "reraise_interruption",
     "serving",
+    "tolerating",
+    "uninterrupted",
+    "unpinned",
+    "usable_cpus",
 ]

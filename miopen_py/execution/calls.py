@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from miopen_py.contracts.problem import Operand, Problem
 from miopen_py.contracts.solver import Context, Plan, Solver
 from miopen_py.contracts.target import Runtime
-from miopen_py.errors import BadOperand, Error, SolverError, describe
+from miopen_py.errors import BadOperand, Error, SolverError, describe, reraise_interruption
 
 Call = Callable[[tuple[Any, ...], Any, dict[str, Any]], Any]
 
@@ -49,6 +49,7 @@ def parameters(problem: Problem) -> dict[str, list[Operand]]:
 
 def blame(runtime: Runtime, action: str, error: Exception) -> NoReturn:
     """Raise a solver's own exception as a `SolverError`; ours, and a lack of memory, pass as they are."""
+    reraise_interruption(error)
     if isinstance(error, Error | Warning) or runtime.is_out_of_memory(error):
         raise error
     raise SolverError(f"{action}: {describe(error)}") from error

@@ -1,4 +1,4 @@
-"""One entry of a command buffer: what it runs, on what, and whether that can be captured."""
+"""One command of a command buffer: what it runs, on what, and whether that can be captured."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class KernelCommand(Command):
 
 
 @attrs.frozen(eq=False, repr=False)
-class Entry:
+class BoundCommand:
     """A command with its operands. `obstacle` says why it can never be captured, if that is so."""
 
     command: Any
@@ -55,16 +55,18 @@ class Entry:
     is_native: bool = False  # whether that step has native records
 
     @classmethod
-    def of(cls, target: Target, command: Any, operands: tuple[Any, ...], keywords: dict[str, Any]) -> Entry:
+    def of(
+        cls, target: Target, command: Any, operands: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> BoundCommand:
         """Solutions are compiled, and their operands checked, now."""
         if isinstance(command, Solution | BoundSolution):
-            return _solution_entry(target, command, operands, keywords)
+            return _bound_solution(target, command, operands, keywords)
         if isinstance(command, Command):
             run = partial(command.function, *operands, **keywords)
             launches_of = target.runtime._glue.launches_of if isinstance(command, KernelCommand) else None
             step = Step(run, partial(launches_of, run) if launches_of else None)
-            entry = cls(command, operands, keywords, command.category)
-            return attrs.evolve(entry, step=lambda workspace: step, is_native=launches_of is not None)
+            added = cls(command, operands, keywords, command.category)
+            return attrs.evolve(added, step=lambda workspace: step, is_native=launches_of is not None)
         if not callable(command):
             raise BadOperand(
                 f"a command is a Solution, a Command or a function, not {type(command).__name__}"
@@ -83,9 +85,9 @@ class Entry:
         return f"<{getattr(command, 'solver', None) or getattr(command, '__name__', type(command).__name__)}>"
 
 
-def _solution_entry(
+def _bound_solution(
     target: Target, command: Solution | BoundSolution, operands: tuple[Any, ...], keywords: dict[str, Any]
-) -> Entry:
+) -> BoundCommand:
     solution = command.solution if isinstance(command, BoundSolution) else command
     theirs = solution._ctx.target
     if theirs.device != target.device:
@@ -94,7 +96,9 @@ def _solution_entry(
         )
     plan, problem, runtime = command._built(), solution.problem, theirs.runtime
     if isinstance(problem, RaggedProblem):
-        return Entry(command, operands, keywords, obstacle="each call checks the values of its operands")
+        return BoundCommand(
+            command, operands, keywords, obstacle="each call checks the values of its operands"
+        )
     passed: list[Any] = []
     bound = problem.bindable if isinstance(command, BoundSolution) else None
     check = calls.checked_call(
@@ -103,11 +107,11 @@ def _solution_entry(
     out = check(operands, keywords.get("out"), {name: v for name, v in keywords.items() if name != "out"})
     keywords = keywords if out is None else {**keywords, "out": out}
     category = categories.FUSION if isinstance(problem, OperationProblem) else categories.CONVOLUTION
-    entry = Entry(command, operands, keywords, category)
+    added = BoundCommand(command, operands, keywords, category)
     if problem.empty:
-        return attrs.evolve(entry, obstacle="the problem is empty")
+        return attrs.evolve(added, obstacle="the problem is empty")
     if not solution._running.traits.capturable:
-        return attrs.evolve(entry, obstacle=f"{solution.solver} does not declare itself capturable")
+        return attrs.evolve(added, obstacle=f"{solution.solver} does not declare itself capturable")
     arrays, named = passed[0][:-1], passed[1]
     given = [
         *operands,
@@ -115,7 +119,7 @@ def _solution_entry(
     ]
     for array in (*arrays, *(value for name, value in named.items() if name not in problem.scalars)):
         if array is not None and not any(runtime.overlaps(array, original) for original in given):
-            return attrs.evolve(entry, obstacle="an operand is strided or unaligned, so each call copies it")
+            return attrs.evolve(added, obstacle="an operand is strided or unaligned, so each call copies it")
 
     def step(workspace: Any) -> Step:
         run, launches = (f and partial(f, *arrays, workspace, **named) for f in (plan.run, plan.launches))
@@ -123,4 +127,4 @@ def _solution_entry(
         return Step(run, launches)
 
     workspace = solution._running.workspace
-    return attrs.evolve(entry, workspace=workspace, step=step, is_native=plan.launches is not None)
+    return attrs.evolve(added, workspace=workspace, step=step, is_native=plan.launches is not None)

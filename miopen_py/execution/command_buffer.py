@@ -15,10 +15,11 @@ import attrs
 from miopen_py import settings
 from miopen_py.api import resolve_handle
 from miopen_py.contracts.target import Step
-from miopen_py.errors import BadOperand, PerformanceWarning, describe
+from miopen_py.errors import BadOperand, PerformanceWarning, describe, reraise_interruption
 from miopen_py.execution import categories
-from miopen_py.execution.command import Entry
+from miopen_py.execution.command import BoundCommand
 from miopen_py.handle import Handle
+from miopen_py.system import fork_safe
 
 KEPT_RECORDINGS = 16  # of each segment
 
@@ -28,7 +29,7 @@ class Segment:
     """Consecutive commands that are replayed as one, or else run one by one for `reason`."""
 
     captured: bool
-    commands: tuple[Entry, ...]
+    commands: tuple[BoundCommand, ...]
     reason: str | None = None
 
 
@@ -40,8 +41,8 @@ class CommandBuffer:
         self._runtime = self._handle.target.runtime
         self._enabled = categories.enabled(capture)
         self._min_size = max(1, settings.count("min_size", min_size, 0))
-        self._lock = threading.RLock()
-        self._entries: list[Entry] = []
+        self._lock = fork_safe(threading.RLock())
+        self._commands: list[BoundCommand] = []
         self._runs: list[Callable[[], Any]] | None = None
         self._workspace: Any = ()
         # By a segment's first and last position.
@@ -50,25 +51,27 @@ class CommandBuffer:
 
     def add(self, command: Any, /, *operands: Any, **keywords: Any) -> Any:
         """Append a `Solution`, a `Command` or a plain callable. Returns `out`, allocated if none is given."""
-        entry = Entry.of(self._handle.target, command, operands, keywords)
+        added = BoundCommand.of(self._handle.target, command, operands, keywords)
         with self._lock:
-            self._entries.append(entry)
+            self._commands.append(added)
             self._runs = None
-        return entry.keywords.get("out")
+        return added.keywords.get("out")
 
     def replace(self, old: Any, new: Any) -> None:
         """Wherever the array `old` is an operand, use `new`. If any command refuses it, nothing changes."""
 
-        def swapped(entry: Entry) -> Entry:
-            operands = tuple(new if value is old else value for value in entry.operands)
-            keywords = {name: new if value is old else value for name, value in entry.keywords.items()}
-            return Entry.of(self._handle.target, entry.command, operands, keywords)
+        def swapped(added: BoundCommand) -> BoundCommand:
+            operands = tuple(new if value is old else value for value in added.operands)
+            keywords = {name: new if value is old else value for name, value in added.keywords.items()}
+            return BoundCommand.of(self._handle.target, added.command, operands, keywords)
 
         with self._lock:
-            users = [any(value is old for value in entry.values) for entry in self._entries]
+            users = [any(value is old for value in added.values) for added in self._commands]
             if not any(users):
                 raise BadOperand("the array to replace is no operand of this buffer")
-            self._entries = [swapped(e) if uses else e for e, uses in zip(self._entries, users, strict=True)]
+            self._commands = [
+                swapped(e) if uses else e for e, uses in zip(self._commands, users, strict=True)
+            ]
             self._runs = None
 
     @property
@@ -80,8 +83,8 @@ class CommandBuffer:
         """Run every command in order, on what the arrays hold now."""
         with self._lock:
             if self._runtime.capturing():  # into the caller's own graph
-                for entry in self._entries:
-                    entry.run()
+                for added in self._commands:
+                    added.run()
                 return
             if self._runs is not None:
                 for run in self._runs:
@@ -91,14 +94,14 @@ class CommandBuffer:
             self._recordings = {place: kept for place, kept in self._recordings.items() if place in placed}
             self._runs = [self._first_run(place, segment) for place, segment in placed.items()]
 
-    def _reason(self, entry: Entry) -> str | None:
-        if entry.category is not None and entry.category not in self._enabled:
-            return f'the category {entry.category} is off; capture="+{entry.category}" turns it on'
-        return entry.obstacle
+    def _reason(self, added: BoundCommand) -> str | None:
+        if added.category is not None and added.category not in self._enabled:
+            return f'the category {added.category} is off; capture="+{added.category}" turns it on'
+        return added.obstacle
 
     def _placed_segments(self) -> list[tuple[tuple[int, int], Segment]]:
         placed, first = [], 0
-        for reason, group in itertools.groupby(self._entries, self._reason):
+        for reason, group in itertools.groupby(self._commands, self._reason):
             commands = tuple(group)
             place = (first, first := first + len(commands))
             if reason is None and len(commands) < self._min_size:
@@ -109,12 +112,12 @@ class CommandBuffer:
 
     def _first_run(self, place: tuple[int, int], segment: Segment) -> Callable[[], Any]:
         """Run a segment on its present operands, and return what runs it again."""
-        eager = partial(_in_turn, [entry.run for entry in segment.commands])
-        if not (segment.captured or any(entry.is_native for entry in segment.commands)):
+        eager = partial(_in_turn, [added.run for added in segment.commands])
+        if not (segment.captured or any(added.is_native for added in segment.commands)):
             eager()
             return eager
         kept = self._recordings.setdefault(place, OrderedDict())
-        key = tuple(id(value) for entry in segment.commands for value in entry.values)
+        key = tuple(id(value) for added in segment.commands for value in added.values)
         if key in kept:
             kept.move_to_end(key)
             kept[key][0]()
@@ -123,6 +126,7 @@ class CommandBuffer:
         try:
             replay = self._record(segment) if segment.captured else self._link(segment)
         except Exception as error:
+            reraise_interruption(error)
             if not segment.captured:
                 return eager
             if not self._failures:
@@ -136,19 +140,19 @@ class CommandBuffer:
         return replay
 
     def _record(self, segment: Segment) -> Callable[[], Any]:
-        return self._runtime.record([self._step(entry) for entry in segment.commands])
+        return self._runtime.record([self._step(added) for added in segment.commands])
 
     def _link(self, segment: Segment) -> Callable[[], Any]:
         """One call for each command. Those with native records are spared the checks that `add` has made."""
         calls = [self._runtime.record([self._step(e)]) if e.is_native else e.run for e in segment.commands]
         return partial(_in_turn, calls)
 
-    def _step(self, entry: Entry) -> Step:
-        if isinstance(self._workspace, tuple) or len(self._workspace) < entry.workspace:
-            needed = max(other.workspace for other in self._entries)
+    def _step(self, added: BoundCommand) -> Step:
+        if isinstance(self._workspace, tuple) or len(self._workspace) < added.workspace:
+            needed = max(other.workspace for other in self._commands)
             self._workspace = self._runtime.take_workspace(needed)  # earlier recordings keep theirs
-        assert entry.step is not None
-        return entry.step(self._workspace[: entry.workspace])
+        assert added.step is not None
+        return added.step(self._workspace[: added.workspace])
 
 
 def _in_turn(calls: list[Callable[[], Any]]) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from miopen_py.contracts.choice import Choice
 from miopen_py.contracts.problem import Problem, RaggedProblem
 from miopen_py.contracts.solver import Context, Plan, Traits
-from miopen_py.errors import BadOperand, Error, SolverError, describe
+from miopen_py.errors import BadOperand, Error, HostError, SolverError, describe, reraise_interruption
 from miopen_py.execution import ragged_calls
 from miopen_py.execution.calls import (
     Call,
@@ -17,14 +19,10 @@ from miopen_py.execution.calls import (
     plan_with_constant,
     workspace_size,
 )
-from miopen_py.system import ProcessLock
-
-if TYPE_CHECKING:
-    from miopen_py.selection.ranking import Choice
-
+from miopen_py.system import fork_safe
 
 # Threads that meet at a first call build its plan once.
-_building = ProcessLock()
+_building = fork_safe(threading.RLock())
 
 
 class Solution:
@@ -97,7 +95,7 @@ class Solution:
 
     def compile(self) -> Solution:
         """Build the kernels now; returns this solution."""
-        with _building.lock:
+        with _building:
             if self._call is None:
                 self._plan = self._build()
                 self._call = self._checked(self._plan)
@@ -129,15 +127,17 @@ class Solution:
                 raise self._failure
             plan = build_plan(self._ctx, option.solver, self._problem.canonical(), option.config)
             runtime.compile(plan.kernels)
-        except Warning:  # one that the user turned into an error
+        except (Warning, HostError):  # a warning is one that the user turned into an error
             raise
         except Exception as error:
+            reraise_interruption(error)
             self._failure = error
             if self._substitute is None:
                 raise SolverError(f"{self.solver} could not build its kernel: {describe(error)}") from error
             try:
                 other = self._substitute(error).compile()
             except Error as nothing_left:
+                reraise_interruption(nothing_left)
                 raise nothing_left from error
             plan, self._running = other._built(), other._running
         return plan

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from miopen_py.contracts.solver import WTI_CK, WTI_NAIVE, Config, Context, Plan, Refusal, Solver, Traits
-from miopen_py.errors import BadSetting, NoSolution
+from miopen_py.errors import BadSetting, NoSolution, reraise_interruption
 from miopen_py.problems.conv.problem import FusedConvProblem
 from miopen_py.storage import provenance
 
@@ -50,6 +50,7 @@ class UnfusedSolver(Solver):
         try:
             plain = _plain(ctx, problem, config)
         except (NoSolution, BadSetting, ValueError, RecursionError) as error:
+            reraise_interruption(error)
             return Refusal(str(error))
         if config.get("source") not in (None, *_source(plain).values()):
             return Refusal(f"{plain.solver} has changed since")

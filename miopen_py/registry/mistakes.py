@@ -72,7 +72,7 @@ def _unknown_target(cls: type[Solver]) -> Iterator[str]:
     yield f"{cls.__name__}.target is {cls.target!r}, which is no family of targets: {advice}"
 
 
-def _families_of(kind: type[Target]) -> Iterator[str]:
+def _families_of(kind: type[object]) -> Iterator[str]:
     for subclass in kind.__subclasses__():
         if isinstance(family := getattr(subclass, "family", None), str):
             yield family

@@ -171,8 +171,9 @@ class Dispatcher:
         wanted = f"record of {problem.key} on {self._target.identity.name}"
         if outages := self._store.outages():
             return NoSolution(f"the mode is frozen, and no {wanted} could be read: {'; '.join(outages)}")
+        place = self._store.location
         return NoSolution(
-            f"the mode is frozen, and the find-db {self._store.location} has no usable {wanted}; tune it first"
+            f"the mode is frozen, and the find-db {place} has no usable {wanted}; tune it first"
         )
 
     def _measured(self, problem: Problem, force: bool) -> Iterator[Choice] | None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextvars
+import importlib
 import os
 import time
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -64,7 +65,10 @@ class Source:
         with system.no_fork:
             from finddb.database import FindDb
 
-            return FindDb(self.location, read_only=self._read_only)
+            if self.location.url:
+                with suppress(ImportError):  # `FindDb` says what to install
+                    importlib.import_module("finddb.postgres")
+        return FindDb(self.location, read_only=self._read_only)
 
     def generation(self) -> Hashable:
         """Changes after an outage too, since the picks made during one lacked the records."""

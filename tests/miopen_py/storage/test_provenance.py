@@ -61,7 +61,7 @@ def test_an_edit(old, new, stale, tmp_path, monkeypatch):
 def test_digests_are_the_same_in_every_process_however_the_solver_was_used():
     script = """
         import sys, miopen_py as mi, toys
-        from miopen_py.discovery import provenance
+        from miopen_py.storage import provenance
 
         seen = {}
         remember = lambda self, ctx, problem: seen.setdefault(problem.length, True)
