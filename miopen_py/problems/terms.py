@@ -35,7 +35,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "cos": np.cos,
     "erf": np.vectorize(math.erf, otypes=[float]),
     "clamp": lambda v, low, high: np.minimum(np.maximum(v, low), high),
-    "gelu_tanh": lambda v: v / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v**3))),
+    "gelu_tanh": lambda v: v / (1 + np.exp(-math.sqrt(8 / math.pi) * (v + 0.044715 * v**3))),
     "hardsigmoid": lambda v: np.clip(v + 3, 0, 6) / 6,
     "mish": lambda v: v * np.tanh(np.logaddexp(v, 0)),
     "softplus": lambda v, beta, threshold: np.where(

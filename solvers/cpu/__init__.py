@@ -1,4 +1,4 @@
-"""Convolutions and embeddings on the host's processor, generated through LLVM for its vector width."""
+"""A model's operations on the host's processor, generated through LLVM for its vector width."""
 
 from solvers.cpu.conv.depthwise.solvers import CpuDepthwise, CpuDepthwiseWrw
 from solvers.cpu.conv.fft.solver import CpuFft
@@ -12,6 +12,15 @@ from solvers.cpu.conv.winograd.solver import CpuWinograd
 from solvers.cpu.conv.wrw.gemm_solvers import CpuCkWrw, CpuGemmWrw
 from solvers.cpu.conv.wrw.winograd_solver import CpuWinogradWrw
 from solvers.cpu.embedding.solvers import CpuEmbeddingGeneral, CpuEmbeddingNaive, CpuEmbeddingRowwise
+from solvers.cpu.ops.concat import CpuConcat
+from solvers.cpu.ops.copy import CpuCopy
+from solvers.cpu.ops.elementwise import CpuElementwise
+from solvers.cpu.ops.group_norm import CpuGroupNorm
+from solvers.cpu.ops.pool import CpuPool
+from solvers.cpu.ops.reduce import CpuReduce
+from solvers.cpu.ops.resize import CpuResize
+from solvers.cpu.ops.row_norm import CpuRowNorm
+from solvers.cpu.ops.transpose import CpuTranspose
 from solvers.cpu.target import open_target
 
 # Ties in WTI go to the earlier solver.
@@ -33,6 +42,15 @@ SOLVERS = (
     CpuEmbeddingRowwise,
     CpuEmbeddingGeneral,
     CpuEmbeddingNaive,
+    CpuElementwise,
+    CpuTranspose,
+    CpuCopy,
+    CpuConcat,
+    CpuPool,
+    CpuReduce,
+    CpuRowNorm,
+    CpuGroupNorm,
+    CpuResize,
 )
 
 __all__ = ["SOLVERS", "open_target"]

@@ -10,7 +10,7 @@ from solvers.cpu.conv.layer import activation_strides
 from solvers.cpu.conv.naive_kernel import Loop, Naive, Slide, naive_routine
 from solvers.cpu.jit import program
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.micro.epilogue import constants_of
+from solvers.cpu.micro.epilogue import slots_of
 from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
 _CYCLES_PER_FLOP = 2
@@ -33,9 +33,7 @@ class CpuNaive(CpuConvSolver):
         per_task = ceil_div(outputs, wanted_tasks(threads, cycles))
         parameters = Naive._make([*_loops(problem), outputs, per_task])
         stage = Stage(naive_routine(problem.dtype, problem.fusion), parameters, ceil_div(outputs, per_task))
-        run = Program(
-            ctx.target.runtime, [stage], parallel=threads > 1, constants=constants_of(problem.fusion)
-        )
+        run = Program(ctx.target.runtime, [stage], parallel=threads > 1, slots=slots_of(problem.fusion))
         return mi.Plan(run, run.kernels, launches=run.launches)
 
 

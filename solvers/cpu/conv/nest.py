@@ -16,7 +16,7 @@ from solvers.cpu.jit import program
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.micro.epilogue import constants_of
+from solvers.cpu.micro.epilogue import slots_of
 from solvers.cpu.runtime import aligned_empty
 from solvers.cpu.sizing import LINE, round_up, scratch_room
 
@@ -111,7 +111,7 @@ def _program(
         stages,
         scratch,
         parallel=blocking.threads > 1,
-        constants=constants_of(layer.fusion),
+        slots=slots_of(layer.fusion),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import miopen_py as mi
 from solvers.cpu.conv.unfused_kernel import Rows, in_place_routine
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.micro.epilogue import constants_of
+from solvers.cpu.micro.epilogue import slots_of
 from solvers.cpu.sizing import ceil_div, useful_threads, wanted_tasks
 
 _CYCLES_PER_ELEMENT = 1
@@ -23,7 +23,5 @@ class CpuUnfused(mi.UnfusedSolver):
         per_task = ceil_div(rows, wanted_tasks(threads, cycles))
         routine = in_place_routine(problem.dtype, problem.fusion, problem.channels_last)
         stage = Stage(routine, Rows(rows, length, per_task, channels), ceil_div(rows, per_task))
-        run = Program(
-            ctx.target.runtime, [stage], parallel=threads > 1, constants=constants_of(problem.fusion)
-        )
+        run = Program(ctx.target.runtime, [stage], parallel=threads > 1, slots=slots_of(problem.fusion))
         return mi.Plan(run, run.kernels, launches=run.launches)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from solvers.cpu.jit.values import Vec
 
-ITEMSIZE = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int32": 4, "word": 8}
+ITEMSIZE = {"fp64": 8, "fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int32": 4, "word": 8}
 STORED_AS = {
+    "fp64": "double",
     "fp32": "float",
     "fp16": "i16",
     "bf16": "i16",

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-import struct
+import itertools
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+import miopen_py as mi
+from miopen_py.contracts.cached import cached
 from solvers.cpu.jit import records, scheduler
+from solvers.cpu.jit.cache import KernelCache
 from solvers.cpu.jit.kernel import Kernel, Routine
+from solvers.cpu.jit.pool import Pool
 
-if TYPE_CHECKING:
-    from solvers.cpu.runtime import CpuRuntime
-
-# Slots of a call's buffers. The scales and the program's constants are fp32 numbers in the slot itself.
-FIRST, SECOND, OUT, WORKSPACE, BIAS, RESIDUAL, CONV_SCALE, RESIDUAL_SCALE, ALPHA, BETA, GAMMA = range(11)
-_SLOTS = struct.Struct("6Q" + "f4x" * 5)
-
-Constants = tuple[float, float, float]
+# The slots of a call with two positional operands, such as a convolution's.
+FIRST, SECOND, OUT, WORKSPACE = range(4)
+BIAS = 4
 
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -30,6 +28,39 @@ _DATA_FIELD = object.__basicsize__
 def address_of(values: np.ndarray) -> int:
     """An array's first byte, read from NumPy's C structure: `ctypes.data` takes ten times as long."""
     return _word_at(id(values) + _DATA_FIELD).value
+
+
+class Host(Protocol):
+    """What a program needs of the runtime."""
+
+    cache: KernelCache
+    threads: int
+
+    @property
+    def pool(self) -> Pool: ...
+
+    def compile(self, kernels: Sequence[Kernel]) -> None: ...
+
+
+class Slots(NamedTuple):
+    """A call's words: its positional arguments, `out` and `workspace` among them, and then these.
+
+    An array's slot has its address, or 0 if it is left out. A number's slot has that number in fp32.
+    """
+
+    keywords: tuple[str, ...] = ()
+    scalars: tuple[tuple[str, float], ...] = ()  # with their defaults
+    constants: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, problem: mi.Problem, constants: Sequence[float] = ()) -> Slots:
+        keywords = tuple([operand.name for operand in problem.operands if operand.keyword])
+        return cls(keywords, tuple(problem.scalars.items()), tuple(constants))
+
+
+def _number_words(numbers: Sequence[float]) -> list[int]:
+    """Beyond fp32, they become infinite."""
+    return memoryview(array("f", numbers)).cast("B").cast("I").tolist()
 
 
 class Stage(NamedTuple):
@@ -44,29 +75,28 @@ class Program:
     """Immutable, and safe to call from many threads. Its arguments are those of a solver's `run`.
 
     `scratch_bytes` is each thread's own memory. A program that is not `parallel` stays on the
-    calling thread, which is quicker for a few microseconds of work. Every call gets the `constants`
-    in the slots `ALPHA`, `BETA` and `GAMMA`.
+    calling thread, which is quicker for a few microseconds of work.
     """
 
     def __init__(
         self,
-        runtime: CpuRuntime,
+        runtime: Host,
         stages: Sequence[Stage],
         scratch_bytes: int = 0,
         parallel: bool = True,
-        constants: Constants = (0.0, 0.0, 0.0),
+        slots: Slots = Slots(),  # noqa: B008 (immutable)
     ) -> None:
         self.runtime, self.stages = runtime, tuple(stages)
         self.scratch_bytes, self.parallel = scratch_bytes, parallel and runtime.threads > 1
-        self._constants = tuple(array("f", constants))  # beyond fp32, they become infinite
+        self._slots, self._constants = slots, _number_words(slots.constants)
 
-    @functools.cached_property
+    @cached
     def kernels(self) -> tuple[Kernel, ...]:
         used = (leaf.kernel for leaf in records.leaves(self.stages) if isinstance(leaf, Routine))
         return tuple(dict.fromkeys([scheduler.LEAD.kernel, *used]))
 
     def __call__(self, *operands: Any, **keywords: Any) -> None:
-        self.run(_buffers(self._constants, *operands, **keywords))
+        self.run(self._words(operands, keywords))
 
     def run(self, buffers: array[int]) -> None:
         """With any words as the tasks' `buffers`."""
@@ -75,7 +105,14 @@ class Program:
 
     def launches(self, *operands: Any, **keywords: Any) -> list[Launch]:
         """The same call as a record for a `LaunchList`, which runs it later."""
-        return [Launch(self, _buffers(self._constants, *operands, **keywords), (operands, keywords))]
+        return [Launch(self, self._words(operands, keywords), (operands, keywords))]
+
+    def _words(self, operands: tuple[Any, ...], keywords: dict[str, Any]) -> array[int]:
+        names, scalars, _ = self._slots
+        words = [0 if each is None else address_of(each) for each in (*operands, *map(keywords.get, names))]
+        if scalars:
+            words += _number_words([keywords.get(name, default) for name, default in scalars])
+        return array("q", words + self._constants)
 
     @property
     def linked(self) -> _Linked:
@@ -120,8 +157,8 @@ class LaunchList:
         self._launches = tuple(launches)
         programs = [launch.program for launch in launches]
         self._buffers = array("q", [word for launch in launches for word in launch.buffers])
-        slots = _SLOTS.size // self._buffers.itemsize
-        self._words = array("q", _list_words([(p.linked, i * slots) for i, p in enumerate(programs)]))
+        firsts = itertools.accumulate([len(launch.buffers) for launch in launches], initial=0)
+        self._words = array("q", _list_words([(p.linked, i) for p, i in zip(programs, firsts, strict=False)]))
         self._scratch_bytes = max(program.scratch_bytes for program in programs)
         self._parallel = any(program.parallel for program in programs)
         self._pool = programs[0].runtime.pool
@@ -137,28 +174,3 @@ def _list_words(programs: Sequence[tuple[_Linked, int]]) -> Iterator[int]:
     for linked, first_buffer in programs:
         for entry in linked.entries:
             yield from (*entry, first_buffer)
-
-
-def _buffers(
-    constants: Sequence[float],
-    first: np.ndarray,
-    second: np.ndarray,
-    out: np.ndarray,
-    workspace: np.ndarray,
-    bias: np.ndarray | None = None,
-    residual: np.ndarray | None = None,
-    conv_scale: float = 1.0,
-    residual_scale: float = 1.0,
-) -> array[int]:
-    packed = _SLOTS.pack(
-        address_of(first),
-        address_of(second),
-        address_of(out),
-        address_of(workspace),
-        0 if bias is None else address_of(bias),
-        0 if residual is None else address_of(residual),
-        conv_scale,
-        residual_scale,
-        *constants,
-    )
-    return array("q", packed)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.pointer import Pointer
-from solvers.cpu.jit.values import Int
+from solvers.cpu.jit.values import Int, Vec
 
 R = TypeVar("R")
 
@@ -49,6 +49,10 @@ class Task(NamedTuple):
 
     def buffer(self, slot: Int | int, dtype: str = "fp32") -> Pointer:
         return self.buffers.pointer(slot, dtype)
+
+    def scalar(self, slot: Int | int) -> Vec:
+        """The number in a slot, in one lane."""
+        return (self.buffers.cast("word") + slot).cast("fp32").load(1)
 
 
 def leaves(record: Any) -> Iterator[Any]:

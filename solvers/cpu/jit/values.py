@@ -116,7 +116,7 @@ class Vec(Value):
 
     @property
     def is_float(self) -> bool:
-        return self.element == "float"
+        return self.element in ("float", "double")
 
     def opaque(self) -> Self:
         isa = self.k.isa
@@ -126,7 +126,7 @@ class Vec(Value):
         """`number` as a vector of this type."""
         if isinstance(number, Vec):
             return number
-        text = _float_literal(number) if self.is_float else str(int(number))
+        text = _float_literal(number, self.element) if self.is_float else str(int(number))
         return Vec(self.k, self.type, f"splat ({self.element} {text})")
 
     def binary(self, opcode: str, other: Vec | float) -> Vec:
@@ -181,7 +181,7 @@ class Vec(Value):
 
     def intrinsic(self, name: str, *others: Vec | float) -> Vec:
         """A lane-wise LLVM intrinsic, such as `fabs` or `copysign`."""
-        suffix = f"v{self.lanes}{'f32' if self.is_float else self.element}"
+        suffix = f"v{self.lanes}" + {"float": "f32", "double": "f64"}.get(self.element, self.element)
         arguments = [self, *map(self.constant, others)]
         return Vec(self.k, self.type, self.k.intrinsic(f"{name}.{suffix}", self.type, *arguments))
 
@@ -201,7 +201,7 @@ class Vec(Value):
         return Vec(self.k, f"<{len(lanes)} x {self.element}>", ref)
 
 
-def _float_literal(number: float) -> str:
+def _float_literal(number: float, element: str) -> str:
     """LLVM spells an fp32 constant as the bits of the double that equals it."""
-    (rounded,) = struct.unpack("f", struct.pack("f", number))
+    (rounded,) = struct.unpack("f", struct.pack("f", number)) if element == "float" else (number,)
     return "0x" + struct.pack(">d", rounded).hex()

@@ -14,15 +14,18 @@ from solvers.cpu.micro.activations import activate
 
 Fetch = Callable[[Pointer], Vec]
 
+BIAS, RESIDUAL, CONV_SCALE, RESIDUAL_SCALE, ALPHA, BETA, GAMMA = range(program.WORKSPACE + 1, 11)
+
 
 def as_compiled(fusion: mi.Fusion | None) -> mi.Fusion | None:
     """Without the activation's parameters, so that all their values share one kernel."""
     return fusion and mi.Fusion(bias=fusion.bias, residual=fusion.residual, activation=fusion.activation)
 
 
-def constants_of(fusion: mi.Fusion | None) -> program.Constants:
-    """Those parameters, for a program that has an epilogue."""
-    return (fusion.alpha, fusion.beta, fusion.gamma) if fusion else (0.0, 0.0, 0.0)
+def slots_of(fusion: mi.Fusion | None) -> program.Slots:
+    """For a program that has an epilogue. The slots are the same whichever steps it has."""
+    parameters = (fusion.alpha, fusion.beta, fusion.gamma) if fusion else (0.0, 0.0, 0.0)
+    return program.Slots(("bias", "residual"), (("conv_scale", 1.0), ("residual_scale", 1.0)), parameters)
 
 
 class Epilogue:
@@ -30,9 +33,9 @@ class Epilogue:
 
     def __init__(self, buffers: Pointer, dtype: str, fusion: mi.Fusion | None) -> None:
         self._dtype, self._fusion = dtype, fusion
-        self._bias = buffers.pointer(program.BIAS, dtype)
-        self._residual = buffers.pointer(program.RESIDUAL, dtype)
-        slots = (program.CONV_SCALE, program.RESIDUAL_SCALE, program.ALPHA, program.BETA, program.GAMMA)
+        self._bias = buffers.pointer(BIAS, dtype)
+        self._residual = buffers.pointer(RESIDUAL, dtype)
+        slots = (CONV_SCALE, RESIDUAL_SCALE, ALPHA, BETA, GAMMA)
         self._numbers = [(buffers.cast("word") + slot).cast("fp32").load(1) for slot in slots]
 
     def __call__(self, total: Vec, fetch_bias: Fetch, fetch_residual: Fetch) -> Vec:
@@ -62,4 +65,4 @@ class Ending(NamedTuple):
     def residual_at(self, place: Pointer) -> Pointer:
         """The residual's element that matches one of the output."""
         buffers = cast(Pointer, self.buffers)
-        return place.plus_bytes(buffers.word(program.RESIDUAL) - buffers.word(program.OUT))
+        return place.plus_bytes(buffers.word(RESIDUAL) - buffers.word(program.OUT))

@@ -16,7 +16,7 @@ from solvers.cpu.conv.fft.planning import Tiles, spans_of, written_size
 from solvers.cpu.conv.fft.spectra import Index, Transformer, carved, overlap
 from solvers.cpu.conv.fft.spectra_epilogue import FINISH_IMAGE, Images
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.micro.epilogue import constants_of
+from solvers.cpu.micro.epilogue import slots_of
 from solvers.cpu.micro.pack import Block, scatter_routine
 from solvers.cpu.runtime import aligned_empty
 from solvers.cpu.sizing import ceil_div
@@ -223,5 +223,5 @@ def _epilogue(ctx: mi.Context, problem: mi.ConvProblem) -> Program:
     return Program(
         ctx.target.runtime,
         [Stage(FINISH_IMAGE, Images(block, scatter), images)],
-        constants=constants_of(problem.fusion),
+        slots=slots_of(problem.fusion),
     )

@@ -18,7 +18,7 @@ from solvers.cpu.conv.tensors import Axes, View
 from solvers.cpu.jit import program
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.micro.epilogue import constants_of
+from solvers.cpu.micro.epilogue import slots_of
 from solvers.cpu.micro.multiply import tile_for
 from solvers.cpu.micro.pack import gather_routine, scatter_routine
 from solvers.cpu.sizing import LINE, ceil_div, round_up, useful_threads
@@ -103,7 +103,7 @@ class CpuGemmIm2col(CpuConvSolver):
             stages,
             scratch_bytes,
             parallel=useful_threads(ctx, cycles) > 1,
-            constants=constants_of(problem.fusion),
+            slots=slots_of(problem.fusion),
         )
         return mi.Plan(run, run.kernels, launches=run.launches)
 

@@ -1,0 +1,86 @@
+"""Nearest and linear resizing, with vectors along the channels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import miopen_py as mi
+from miopen_py.internal import ResizeProblem
+from solvers.cpu.jit.builder import Builder
+from solvers.cpu.jit.kernel import routine
+from solvers.cpu.jit.program import Stage
+from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.micro import ragged
+from solvers.cpu.micro.functions import at_least, at_most
+from solvers.cpu.ops.base import CpuOperationSolver
+from solvers.cpu.ops.walking import Grid, as_float, runs, vectors
+from solvers.cpu.sizing import ceil_div
+
+X, Y, _, SHIFT, SCALES = range(5)
+
+
+class Axis(NamedTuple):
+    size: int
+    out_size: int
+
+
+class Resizing(NamedTuple):
+    grid: Grid  # the result's pixels and channels
+    w: Axis
+    h: Axis
+    d: Axis
+
+
+def _resize(k: Builder, mode: str, rank: int, dtype: str) -> None:
+    task, p = k.task(Resizing)
+    x, y, channels = task.buffer(X, dtype), task.buffer(Y, dtype), p.grid.columns
+    axes, shift = (p.w, p.h, p.d)[:rank], task.scalar(SHIFT)
+    scales = [task.scalar(SCALES + axis) for axis in range(rank)]
+
+    def taps(axis: int, position: Int) -> list[tuple[Int, Vec]]:
+        """Source pixels with their weights."""
+        last = k.int(axes[axis].size - 1)
+        place = at_least((as_float(k, position) + shift).binary("fmul", scales[axis]) - shift, 0)
+        first = k.min(place.convert("fptosi", "i64").as_int(), last)
+        weight = at_most(place - as_float(k, first), 1).spread(k.lanes)
+        both = [(first, 1 - weight), (k.min(first + 1, last), weight)]
+        return both if mode == "linear" else both[:1]
+
+    first_pixel, stop_pixel, first_channel, stop_channel = p.grid.part(k, task.number)
+    for line, first, stop in runs(k, first_pixel, stop_pixel, p.w.out_size):
+        rest, pitch = line, k.int(p.w.size * channels)
+        rows = [(x, k.zero().constant(1))]
+        for axis in range(1, rank):
+            rest, position = divmod(rest, axes[axis].out_size)
+            pairs = itertools.product(rows, taps(axis, position))
+            rows = [(row + index * pitch, share * weight) for (row, share), (index, weight) in pairs]
+            pitch *= axes[axis].size
+        with k.loop(stop, start=first) as column:
+            pairs = itertools.product(rows, taps(0, column))
+            corners = [
+                (row + (rest * pitch + i * channels), share * weight) for (row, share), (i, weight) in pairs
+            ]
+            out = y + (line * p.w.out_size + column) * channels
+            for at, lanes in vectors(k, stop_channel, first_channel):
+                values = [ragged.load(corner + at, lanes) for corner, _ in corners]
+                if mode == "linear":
+                    values = [value * weight for value, (_, weight) in zip(values, corners, strict=True)]
+                ragged.store(out + at, sum(values[1:], values[0]), lanes)
+
+
+class CpuResize(CpuOperationSolver):
+    problem_type = ResizeProblem
+
+    def cycles(self, problem: ResizeProblem, lanes: int) -> float:
+        taps = 2 ** len(problem.size) if problem.mode == "linear" else 1
+        return problem.n * math.prod(problem.out_size) * (10 + ceil_div(problem.c, lanes) * (3 + taps))
+
+    def GetSolution(self, ctx: mi.Context, problem: ResizeProblem, config: mi.Config) -> mi.Plan:
+        p = problem
+        w, h, d = [*map(Axis, p.size[::-1], p.out_size[::-1]), *[Axis(1, 1)] * 2][:3]
+        grid = Grid.of(p.n * math.prod(p.out_size), p.c, self.tasks(ctx, p))
+        stage = Stage(routine(_resize, p.mode, len(p.size), p.dtype), Resizing(grid, w, h, d), grid.tasks)
+        shift = 0.5 if p.mode == "linear" and not p.align_corners else 0.0
+        return self.plan(ctx, p, [stage], constants=[shift, *p.scales[::-1]])
