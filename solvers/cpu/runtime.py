@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import miopen_py as mi
-from solvers.cpu.embedding.ranges import RangeChecker
+from miopen_py.internal import cached
 from solvers.cpu.glue import CpuGlue
 from solvers.cpu.jit import pool, scheduler
 from solvers.cpu.jit.cache import KernelCache
 from solvers.cpu.jit.kernel import Kernel
 from solvers.cpu.jit.program import LaunchList, address_of
+from solvers.cpu.micro.ranges import RangeChecker
 
 _CACHE_LINE = 64
 _WORTH_ALIGNING_BYTES = 16 << 10
@@ -37,7 +38,7 @@ class CpuRuntime(mi.HostRuntime):
             if self.cache.load(kernel):
                 self.compiles += 1
 
-    @functools.cached_property
+    @cached
     def pool(self) -> pool.Pool:
         self.compile([scheduler.LEAD.kernel])
         return pool.pool(self.threads, self.cache)

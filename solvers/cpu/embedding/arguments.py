@@ -130,8 +130,3 @@ def state_of(task: Task, table: Int, sizes: Sizes) -> Pointer:
 
 def number_from_bits(bits: Int) -> Vec:
     return bits.as_vector().convert("trunc", "i32").convert("bitcast", "float")
-
-
-def share(task: Task, tasks: int, total: Index) -> tuple[Int, Int]:
-    """This task's even part of `total` things."""
-    return task.number * total // tasks, (task.number + 1) * total // tasks

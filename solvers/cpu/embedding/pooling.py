@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from solvers.cpu.embedding.arguments import Call, Sizes, share, weights_of
+from solvers.cpu.embedding.arguments import Call, Sizes, weights_of
 from solvers.cpu.embedding.rows import Columns, LongSum, Span, Style, reciprocal
 from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.micro.walking import share
 
 # A long bag is summed in parts, which keeps its rounding error small and its rows in the cache.
 _ROWS_IN_A_PART = 64
@@ -36,7 +37,7 @@ def _pool(k: Builder, style: Style, weights_dtype: str, out_dtype: str, scaling:
         """An index and a bag count as equal work."""
         return k.first_where(lambda bag: call.offsets[bag] + bag >= work, bags)
 
-    first_bag, stop_bag = map(bag_after, share(task, p.tasks, call.index_count + bags))
+    first_bag, stop_bag = map(bag_after, share(k, call.index_count + bags, p.tasks, task.number))
     with k.loop(k.ceil_div(stop_bag, sizes.batch), start=first_bag // sizes.batch) as feature:
         table, base = sizes.table_of[feature], feature * sizes.batch
         first, stop = k.max(first_bag, base), k.min(stop_bag, base + sizes.batch)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from solvers.cpu.embedding.arguments import Call, Sizes, share
+from solvers.cpu.embedding.arguments import Call, Sizes
 from solvers.cpu.embedding.entries import Entries, Format
 from solvers.cpu.embedding.rows import LINE_BYTES
 from solvers.cpu.jit.builder import Builder, Index, Variable
@@ -16,6 +16,7 @@ from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Task
 from solvers.cpu.jit.values import Int
+from solvers.cpu.micro.walking import share
 
 LEAST_DIGIT_BITS = 3
 _BINS_IN_A_VECTOR = 1 << LEAST_DIGIT_BITS
@@ -39,7 +40,7 @@ def sorting_routines(format: Format) -> tuple[Routine, ...]:
 class _Piece:
     def __init__(self, k: Builder, task: Task, p: Pass, format: Format) -> None:
         self._k, self._pass, self.call = k, p, Call.of(task)
-        self.first, self.stop = share(task, p.pieces, self.call.index_count)
+        self.first, self.stop = share(k, self.call.index_count, p.pieces, task.number)
         self.entries = Entries(self.call, p.sizes, p.pieces * p.bins, p.side, format)
         self._histogram = self.histogram(task.number)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from solvers.cpu.embedding.arguments import Call, Sizes, share, state_of, weights_of
+from solvers.cpu.embedding.arguments import Call, Sizes, state_of, weights_of
 from solvers.cpu.embedding.entries import Entries, Format
 from solvers.cpu.embedding.optimizers import Optimizer, Row, update_row
 from solvers.cpu.embedding.rows import Columns, LongSum, Span, Style, reciprocal
@@ -20,6 +20,7 @@ from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.micro.walking import share
 
 
 class Variant(NamedTuple):
@@ -64,7 +65,7 @@ class _Slices:
     @contextmanager
     def each(self) -> Iterator[tuple[Int, Int, Int]]:
         """A loop that gives each slice's number, first entry and end."""
-        first, stop = share(self.task, self.p.tasks, self.count)
+        first, stop = share(self.k, self.count, self.p.tasks, self.task.number)
         with self.k.loop(stop, start=first) as number:
             start = number * self.p.slice_length
             yield number, start, self.k.min(start + self.p.slice_length, self.call.index_count)

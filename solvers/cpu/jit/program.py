@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 import miopen_py as mi
-from miopen_py.contracts.cached import cached
+from miopen_py.internal import cached
 from solvers.cpu.jit import records, scheduler
 from solvers.cpu.jit.cache import KernelCache
 from solvers.cpu.jit.kernel import Kernel, Routine

@@ -12,8 +12,8 @@ from solvers.cpu.jit.kernel import routine
 from solvers.cpu.jit.program import Stage
 from solvers.cpu.jit.records import Table
 from solvers.cpu.micro import ragged
+from solvers.cpu.micro.walking import Grid, vectors
 from solvers.cpu.ops.base import CpuOperationSolver
-from solvers.cpu.ops.walking import Grid, vectors
 from solvers.cpu.sizing import ceil_div
 
 _ROWS_AT_ONCE = 8  # so few that a line which two inputs share is still in the first cache

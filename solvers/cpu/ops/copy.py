@@ -14,8 +14,8 @@ from solvers.cpu.jit.program import Stage
 from solvers.cpu.jit.records import Table
 from solvers.cpu.jit.values import Bool, Int
 from solvers.cpu.micro import ragged
+from solvers.cpu.micro.walking import Grid, fetch, kind_of, runs, vectors
 from solvers.cpu.ops.base import CpuOperationSolver
-from solvers.cpu.ops.walking import Grid, fetch, kind_of, runs, vectors
 from solvers.cpu.sizing import ceil_div
 
 X, Y, _, VALUE = range(4)

@@ -12,10 +12,10 @@ from solvers.cpu.jit.kernel import routine
 from solvers.cpu.jit.program import Stage
 from solvers.cpu.jit.records import Table
 from solvers.cpu.micro import ragged
+from solvers.cpu.micro.walking import Grid, fetch, kind_of, runs, vectors
 from solvers.cpu.ops import formulas
 from solvers.cpu.ops.base import CpuOperationSolver
 from solvers.cpu.ops.formulas import Formula
-from solvers.cpu.ops.walking import Grid, fetch, kind_of, runs, vectors
 from solvers.cpu.sizing import ceil_div
 
 

@@ -15,9 +15,9 @@ from solvers.cpu.jit.records import Task
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.functions import at_least
+from solvers.cpu.micro.walking import as_float, share, vector_groups, vectors
 from solvers.cpu.ops.base import CpuOperationSolver
 from solvers.cpu.ops.row_norm import Norm, activation_cycles, constants_of
-from solvers.cpu.ops.walking import as_float, share, vector_groups, vectors
 from solvers.cpu.sizing import LINE, ceil_div, round_up
 
 _RUN = 32  # pixels that are summed in fp32, as distances from the first of them

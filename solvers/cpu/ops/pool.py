@@ -13,8 +13,8 @@ from solvers.cpu.jit.program import Stage
 from solvers.cpu.jit.values import Int
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.functions import maximum
+from solvers.cpu.micro.walking import Grid, as_float, runs, vector_groups
 from solvers.cpu.ops.base import CpuOperationSolver
-from solvers.cpu.ops.walking import Grid, as_float, runs, vector_groups
 from solvers.cpu.sizing import ceil_div
 
 

@@ -15,8 +15,8 @@ from solvers.cpu.jit.program import Stage
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.functions import maximum
+from solvers.cpu.micro.walking import across_lanes, as_float, share, vector_groups, vectors
 from solvers.cpu.ops.base import CpuOperationSolver
-from solvers.cpu.ops.walking import across_lanes, as_float, share, vector_groups, vectors
 from solvers.cpu.sizing import LINE, ceil_div, even_size, round_up
 
 X, Y, WORKSPACE = range(3)

@@ -14,8 +14,8 @@ from solvers.cpu.jit.program import Stage
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.functions import at_least, at_most
+from solvers.cpu.micro.walking import Grid, as_float, runs, vectors
 from solvers.cpu.ops.base import CpuOperationSolver
-from solvers.cpu.ops.walking import Grid, as_float, runs, vectors
 from solvers.cpu.sizing import ceil_div
 
 X, Y, _, SHIFT, SCALES = range(5)

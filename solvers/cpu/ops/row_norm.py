@@ -15,10 +15,10 @@ from solvers.cpu.jit.records import Task
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.functions import at_least
+from solvers.cpu.micro.walking import across_lanes, as_float, share, vectors
 from solvers.cpu.ops import formulas
 from solvers.cpu.ops.base import CpuOperationSolver
 from solvers.cpu.ops.formulas import Formula
-from solvers.cpu.ops.walking import across_lanes, as_float, share, vectors
 from solvers.cpu.sizing import ceil_div
 
 _LONGEST_SHORT_ROW = 2048
@@ -71,7 +71,7 @@ def _lane_sums(sums: Sequence[Vec]) -> Vec:
     if len(sums) == 1:
         return across_lanes(sums[0])
     while len(sums) > 1 or sums[0].lanes > 4:
-        pairs = list(zip(sums[::2], sums[1::2], strict=False)) or [(sums[0], None)]
+        pairs = list(zip(sums[::2], sums[1::2] or sums, strict=True))
         lanes = sums[0].lanes * (1 + (len(sums) > 1))
         each = lanes * len(pairs) // 4  # lanes of each original vector
         low = [lane for lane in range(lanes) if lane % each < each // 2]

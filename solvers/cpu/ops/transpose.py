@@ -16,9 +16,9 @@ from solvers.cpu.jit.records import Table
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.transpose import QUAD, load_transposed
+from solvers.cpu.micro.walking import runs, share, vectors
 from solvers.cpu.ops.base import CpuOperationSolver
 from solvers.cpu.ops.copy import X, Y, merged_axes
-from solvers.cpu.ops.walking import runs, share, vectors
 from solvers.cpu.sizing import ceil_div
 
 _BLOCK = 64
@@ -107,8 +107,8 @@ def _separate(k: Builder, dtypes: tuple[str, str], planes: int) -> None:
             pixels = [source[at * planes + i * k.lanes] for i in range(planes)]
             for plane, vector in enumerate(_shuffled(pixels, order)):
                 out[at + plane * p.out_pitch] = vector
-        with k.loop(rows, start=whole) as at, k.loop(planes) as plane:
-            (out + (plane * p.out_pitch + at)).store((source + (at * planes + plane)).load(1))
+        with k.loop(rows, start=whole) as at, k.loop(planes) as column:
+            (out + (column * p.out_pitch + at)).store((source + (at * planes + column)).load(1))
 
 
 def _contiguous_axis(problem: CopyProblem) -> int | None:

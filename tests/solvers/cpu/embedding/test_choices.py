@@ -8,9 +8,9 @@ import pytest
 import miopen_py as mi
 from embedding_cases import check_case, random_case
 from miopen_py.testing import assert_picks
-from solvers.cpu.embedding.ranges import CHECK
 from solvers.cpu.jit import compiler
 from solvers.cpu.jit.isa import AVX512, NEON, SSE2
+from solvers.cpu.micro.ranges import CHECK
 from solvers.cpu.target import CpuTarget
 
 STEP = mi.EmbeddingProblem(tables=[(200_000, 128)] * 8, batch=2048, direction="bwd")

@@ -1,4 +1,4 @@
-"""Loops that the operations' kernels share. Each is a generator: the body of a `for` is emitted in them."""
+"""Loops that kernels share. Each is a generator: the body of a `for` is emitted in them."""
 
 from __future__ import annotations
 
@@ -15,9 +15,7 @@ from solvers.cpu.sizing import LINE, ceil_div, round_up
 
 def share(k: Builder, total: Index, parts: Index, part: Index) -> tuple[Int, Int]:
     """The start and stop of one of `parts` even parts."""
-    each, extra = divmod(k.int(total), parts)
-    start = each * part + k.min(part, extra)
-    return start, each * (part + 1) + k.min(part + 1, extra)
+    return k.int(total) * part // parts, k.int(total) * (part + 1) // parts
 
 
 class Grid(NamedTuple):

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from solvers.cpu.embedding.arguments import Call, call_words, share
 from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import routine
 from solvers.cpu.jit.pointer import Pointer
-from solvers.cpu.jit.program import Program, Stage
-from solvers.cpu.jit.records import Table
+from solvers.cpu.jit.program import Host, Program, Stage, address_of
+from solvers.cpu.jit.records import Table, read
 from solvers.cpu.jit.values import Bool, Int
-
-if TYPE_CHECKING:
-    from solvers.cpu.runtime import CpuRuntime
+from solvers.cpu.micro.walking import share
 
 _WORTH_THREADS = 32_768  # values and offsets
 _TASKS_PER_THREAD = 2
@@ -29,10 +27,19 @@ class _Ranges(NamedTuple):
     limit_of: Table
 
 
+class _Call(NamedTuple):
+    """The words of one call. One more follows, which counts the faults."""
+
+    indices: Pointer
+    index_bytes: Int
+    index_count: Int
+    offsets: Table
+
+
 class RangeChecker:
     """As `mi.Runtime.range_checker` describes it."""
 
-    def __init__(self, runtime: CpuRuntime, limits: Sequence[int], segments: int) -> None:
+    def __init__(self, runtime: Host, limits: Sequence[int], segments: int) -> None:
         def program(tasks: int) -> Program:
             ranges = _Ranges(tasks, len(limits), segments, Table(limits))
             return Program(runtime, [Stage(CHECK, ranges, tasks)], parallel=tasks > 1)
@@ -41,22 +48,21 @@ class RangeChecker:
         runtime.compile(self._alone.kernels)
 
     def __call__(self, values: np.ndarray, offsets: np.ndarray) -> bool:
-        words = call_words((), values, offsets)
-        words.append(0)  # counts the faults
+        words = array("q", [address_of(values), values.itemsize, len(values), address_of(offsets), 0])
         (self._together if len(values) + len(offsets) > _WORTH_THREADS else self._alone).run(words)
         return not words[-1]
 
 
 def _check(k: Builder) -> None:
     task, p = k.task(_Ranges)
-    call, bags = Call.of(task), p.features * p.batch
+    call, bags = read(task.buffers, _Call), p.features * p.batch
     valid = Variable(k.equal(call.offsets[bags], call.index_count))
-    first, stop = share(task, p.tasks, bags)
+    first, stop = share(k, bags, p.tasks, task.number)
     with k.loop(stop, start=first) as bag:
         start, end = call.offsets[bag], call.offsets[bag + 1]
         valid.value &= (start >= 0) & (start <= end)
 
-    first, stop = share(task, p.tasks, call.index_count)
+    first, stop = share(k, call.index_count, p.tasks, task.number)
     with k.loop(p.features) as feature:
         # The offsets may be anything, so they only narrow this task's own positions.
         start, end = (k.clamp(call.offsets[f * p.batch], first, stop) for f in (feature, feature + 1))
@@ -64,7 +70,7 @@ def _check(k: Builder) -> None:
             values = call.indices.cast("word" if is_wide else "int32")
             valid.value &= _all_within(k, values, start, end, p.limit_of[feature])
     with k.when(~valid.value):
-        task.buffers.atomic_update("add", len(Call._fields), 1)
+        task.buffers.atomic_update("add", len(_Call._fields), 1)
 
 
 def _all_within(k: Builder, values: Pointer, start: Int, end: Int, limit: Int) -> Bool:
