@@ -13,6 +13,7 @@ from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal
 from miopen_py.handle import Handle
 from miopen_py.io import tables
+from miopen_py.miopen import serving
 from miopen_py.problems.conv import keys
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.workloads.workload import Workload
@@ -64,8 +65,9 @@ def show(workload: Workload, handle: Handle, as_json: bool, with_trials: bool) -
     """Show each problem's record, best entry first."""
     with handle.engine.store.user_database() as database:
         database.generation()  # an unreadable database is an error here, not an empty one
+        names = _stored_names(database, handle)
         described = [
-            {**_describe(handle, problem, with_trials), "parameters": _parameters(database, handle, problem)}
+            {**_describe(handle, problem, with_trials), "parameters": _parameters(database, names, problem)}
             for problem in workload
         ]
     if as_json:
@@ -96,6 +98,7 @@ def _describe(handle: Handle, problem: Problem, with_trials: bool) -> dict[str, 
     return {
         "key": problem.key,
         "target": record and record.hardware.name,
+        "rocm": (record.hardware.model or None) if record and handle.target.rules.mirrors else None,
         "borrowed": record is not None and record.hardware.name != handle.target.identity.name,
         "complete": record and record.complete,
         "entries": entries,
@@ -103,17 +106,24 @@ def _describe(handle: Handle, problem: Problem, with_trials: bool) -> dict[str, 
     }
 
 
-def _parameters(database: FindDb, handle: Handle, problem: Problem) -> dict[str, str]:
+def _parameters(database: FindDb, names: list[str], problem: Problem) -> dict[str, str]:
     """From an imported perf-db, by solver."""
     from finddb import Parameters
+    from miopen_py.dbtools.releases import merged
     from miopen_py.miopen import perf_db
 
-    if not isinstance(problem, ConvProblem):
+    if not isinstance(problem, ConvProblem) or problem.needs:
         return {}
     key = perf_db.key_of(keys.parse(problem.key).fields)
-    return {
-        item.solver: item.value for item in database.scan(Parameters, handle.target.identity.name, key=key)
-    }
+    return {item.solver: item.value for item in merged(database, Parameters, names, key)}
+
+
+def _stored_names(database: FindDb, handle: Handle) -> list[str]:
+    from miopen_py.dbtools.releases import names_by_card
+
+    return [
+        name for names in names_by_card(database, exchanging.stored_target(handle)).values() for name in names
+    ]
 
 
 def _as_text(problem: Problem, found: dict[str, Any]) -> str:
@@ -124,6 +134,7 @@ def _as_text(problem: Problem, found: dict[str, Any]) -> str:
     status = "no record"
     if found["target"]:
         status = f"{'borrowed from' if found['borrowed'] else 'recorded on'} {found['target']}"
+        status += f" under ROCm {found['rocm']}" if found["rocm"] else ""
         status += "" if found["complete"] else ", partial search"
     rows = [
         row(e, f"dropped: {e['dropped']}" if e["dropped"] else "stale" * e["stale"]) for e in found["entries"]
@@ -138,11 +149,17 @@ def _as_text(problem: Problem, found: dict[str, Any]) -> str:
 @with_workload
 @with_database
 def remove(workload: Workload, handle: Handle, as_json: bool) -> None:
-    """Delete this target's records and trials of the workload."""
+    """Delete this target's records and trials of the workload; if it names a release, only that one's."""
+    from finddb import Hardware
+
+    target, wanted = exchanging.stored_target(handle), [problem.key for problem in workload]
+    release = serving.split(target)[1]
     with handle.engine.store.user_database() as database:
-        records, trials = database.remove(handle.engine.store.hardware, [problem.key for problem in workload])
+        names = [n for n in _stored_names(database, handle) if release in (None, serving.split(n)[1])]
+        removed = [database.remove(Hardware(name), wanted) for name in names]
+    records, trials = (sum(counts[at] for counts in removed) for at in (0, 1))
     if as_json:
         output.show_json({"records": records, "trials": trials})
     else:
         counts = f"{tables.counted(records, 'record')} and {tables.counted(trials, 'trial')}"
-        output.show(f"Removed {counts} of {handle.target.identity.name}.")
+        output.show(f"Removed {counts} of {target}.")

@@ -9,21 +9,36 @@ import click
 
 from miopen_py.cli import output
 from miopen_py.cli.options import with_database
+from miopen_py.cli.paths import check_outputs
 from miopen_py.errors import BadSetting, DatabaseWarning
 from miopen_py.handle import Handle
 from miopen_py.io import tables
-from miopen_py.miopen.names import MiopenDevice
+from miopen_py.miopen import serving
+from miopen_py.miopen.releases import ReleaseName
+
+
+def stored_target(handle: Handle) -> str:
+    """The handle's hardware and, if a gfx target names one, its release: "gfx942130@7.2"."""
+    hardware = handle.engine.store.hardware
+    release = serving.release_of(hardware) if handle.target.rules.mirrors else None
+    return serving.stored_name(hardware.name, release)
 
 
 def given_target(handle: Handle) -> str | None:
-    """The name of the handle's target, unless `--target` was left at its default."""
-    source = click.get_current_context().get_parameter_source("target")
-    return None if source is click.core.ParameterSource.DEFAULT else handle.target.identity.name
+    """None if neither `--target` nor `--rocm` was given, and "@7.2" for `--rocm` alone."""
+    given = click.get_current_context().params
+    if given["target"] is not None:
+        return stored_target(handle)
+    if given["rocm"] is None:
+        return None
+    if (release := ReleaseName.parse(given["rocm"])) is None:
+        raise BadSetting(f"--rocm takes a release of ROCm, such as 7.2, not {given['rocm']!r}")
+    return serving.stored_name("", release)
 
 
 def given_gfx_target(handle: Handle) -> str | None:
     target = given_target(handle)
-    return target if target and MiopenDevice.parse(target) else None
+    return target if handle.target.rules.mirrors or serving.split(target)[0] is None else None
 
 
 def _required_gfx_target(handle: Handle) -> str | None:
@@ -49,8 +64,11 @@ def import_(files: tuple[str, ...], handle: Handle, as_json: bool) -> None:
         counts = attrs.filters.exclude("skips")
         output.show_json([{**attrs.asdict(r, filter=counts), "skipped": r.skips.counts} for r in results])
         return
-    rows = [(r.file, r.target, r.records, r.entries, r.parameters, r.skips.counts.total()) for r in results]
-    table = tables.render(rows, ["file", "target", "records", "entries", "parameters", "skipped"])
+    rows = [
+        (r.file, r.target, r.rocm or "any", r.records, r.entries, r.parameters, r.skips.counts.total())
+        for r in results
+    ]
+    table = tables.render(rows, ["file", "target", "ROCm", "records", "entries", "parameters", "skipped"])
     skipped = [tables.printable(f"{r.file}: {r.skips.summary()}") for r in results if r.skips.counts]
     total = tables.counted(sum(result.records for result in results), "record")
     if parameters := sum(result.parameters for result in results):
@@ -69,6 +87,8 @@ def export(path: str, handle: Handle, as_json: bool, user: str | None, sqlite: b
     """Write gfx records for MIOpen, into a directory or one file."""
     from miopen_py.dbtools import exporting
 
+    if Path(path).expanduser().is_file():
+        check_outputs(handle, path)
     with handle.engine.store.user_database() as database:
         results = exporting.export(
             database, Path(path).expanduser(), _required_gfx_target(handle), user, sqlite

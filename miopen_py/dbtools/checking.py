@@ -11,11 +11,12 @@ import finddb
 from finddb import Entry, Model, Parameters, Record, Trial
 from finddb.database import FindDb
 from miopen_py.contracts.solver import Refusal
+from miopen_py.contracts.target import Target
+from miopen_py.dbtools.releases import names_by_card
 from miopen_py.errors import BadProblem
 from miopen_py.handle import Handle
-from miopen_py.miopen import find_db
+from miopen_py.miopen import find_db, serving
 from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
-from miopen_py.miopen.names import MiopenDevice
 from miopen_py.problems.keys import problem_of_key
 from miopen_py.selection.ranking import Ranking
 
@@ -42,9 +43,11 @@ def check(database: FindDb, handle: Handle, target: str | None = None) -> tuple[
     @cache
     def judge_of(name: str) -> Handle | None:
         """With no filter, so that only the entry can be at fault."""
-        if not MiopenDevice.parse(name) and name != handle.target.identity.name:
+        where: str | Target = handle.target
+        if (parsed := serving.parse_stored_name(name)) is not None:
+            where = serving.stored_name(parsed[0].base_name, parsed[1] or serving.split(target)[1])
+        elif name != handle.target.identity.name:
             return None
-        where = name if MiopenDevice.parse(name) else handle.target
         return Handle(
             where, ":memory:", accuracy="tf32", threads=handle.threads, registry=handle.registry, environ={}
         )
@@ -52,12 +55,18 @@ def check(database: FindDb, handle: Handle, target: str | None = None) -> tuple[
     try:
         for fault in database.structural_damage():
             damaged(fault)
-        for record in database.scan(Record, target, on_damage=damaged):
-            count += 1
-            findings += _of_record(record, judge_of(record.hardware.name))
-        for kind in (Trial, Parameters, Model):
-            for _ in database.scan(kind, target, on_damage=damaged):
-                pass
+        names: list[str | None] = [None]
+        if target is not None:
+            names = [name for stored in names_by_card(database, target).values() for name in stored] or [
+                target
+            ]
+        for name in names:
+            for record in database.scan(Record, name, on_damage=damaged):
+                count += 1
+                findings += _of_record(record, judge_of(record.hardware.name))
+            for kind in (Trial, Parameters, Model):
+                for _ in database.scan(kind, name, on_damage=damaged):
+                    pass
     except finddb.Error as error:
         damaged(error)
     return count, findings
@@ -69,14 +78,14 @@ def _of_record(record: Record, judge: Handle | None) -> Iterator[Finding]:
     try:
         problem = problem_of_key(record.key)
     except BadProblem as error:
-        if MiopenDevice.parse(record.hardware.name):  # other targets have other kinds of problem too
+        if serving.parse_stored_name(record.hardware.name):  # other targets have other kinds of problem too
             yield Finding("obsolete key" if "obsolete" in str(error) else "invalid key", str(error), *where)
     else:
         if problem.key != record.key:
             yield Finding("invalid key", f"it can never hit: it is looked up as {problem.key}", *where)
         ranking = judge and judge.engine.dispatcher.ranking(problem)
     for entry in record.entries:
-        faults = [*_of_entry(entry, record.key), *(_verdict(ranking, entry) if ranking else ())]
+        faults = [*_of_entry(entry, record.key), *(_verdict(ranking, record, entry) if ranking else ())]
         yield from (Finding(kind, detail, *where, entry.solver) for kind, detail in faults)
 
 
@@ -93,8 +102,11 @@ def _of_entry(entry: Entry, key: str) -> Iterator[tuple[str, str]]:
         yield "wrong direction", f"its algorithm is {entry.algorithm}"
 
 
-def _verdict(ranking: Ranking, entry: Entry) -> Iterator[tuple[str, str]]:
+def _verdict(ranking: Ranking, record: Record, entry: Entry) -> Iterator[tuple[str, str]]:
     if isinstance(verdict := ranking.judge(entry), Refusal):
-        yield "inapplicable" if entry.solver in ranking.solvers else "removed solver", verdict.reason
+        if (solver := ranking.solvers.get(entry.solver)) is None:
+            yield "removed solver", verdict.reason
+        elif not ranking.filters.rules._vouches_for(record, solver, ranking.canonical):
+            yield "inapplicable", verdict.reason
     elif ranking.is_stale(entry):
         yield "stale", "measured with other versions; it serves until `tune` measures it again"

@@ -9,6 +9,7 @@ import attrs
 
 from finddb import Parameters, Record
 from finddb.database import FindDb
+from miopen_py.dbtools.releases import merged, names_by_card
 
 ONLY_FIRST, ONLY_SECOND = "only in the first", "only in the second"
 WINNER, ENTRIES, PARAMETERS = "another winner", "other entries", "other parameters"
@@ -27,14 +28,18 @@ class Difference:
 
 def differences(first: FindDb, second: FindDb, target: str | None = None) -> Iterator[Difference]:
     """Databases of one target each are compared by key, even if the two targets differ."""
-    names = [[s.target for s in side.summary() if target in (None, s.target)] for side in (first, second)]
-    pairs = [(name, name) for name in sorted({*names[0], *names[1]})]
-    if len(names[0]) == len(names[1]) == 1:
-        pairs = [(names[0][0], names[1][0])]
+    cards = [names_by_card(side, target) for side in (first, second)]
+    pairs = [(name, name) for name in sorted({*cards[0], *cards[1]})]
+    if len(cards[0]) == len(cards[1]) == 1:
+        pairs = [(*cards[0], *cards[1])]  # type: ignore[list-item]
     for one, other in pairs:
-        label = one if one == other else f"{one} / {other}"
-        for kind in (Record, Parameters):
-            yield from _compared(label, first.scan(kind, one), second.scan(kind, other))
+        ours, theirs = cards[0].get(one, []), cards[1].get(other, [])
+        groups = {one if one == other else f"{one} / {other}": (ours, theirs)}
+        if len(ours) > 1 and len(theirs) > 1:  # both keep releases apart; else what would serve is compared
+            groups = {name: ([name], [name]) for name in sorted({*ours, *theirs})}
+        for label, (ours, theirs) in groups.items():
+            yield from _compared(label, merged(first, Record, ours), merged(second, Record, theirs))
+            yield from _compared(label, merged(first, Parameters, ours), merged(second, Parameters, theirs))
 
 
 def _compared(target: str, first: Iterable[Any], second: Iterable[Any]) -> Iterator[Difference]:

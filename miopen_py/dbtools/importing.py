@@ -23,6 +23,7 @@ from miopen_py.io.skips import Skips
 from miopen_py.miopen import find_db, perf_db, serving
 from miopen_py.miopen.in_place import SQLITE_MAGIC
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
+from miopen_py.miopen.releases import ReleaseName
 
 STANDARD_INPUT = Path("-")
 
@@ -34,6 +35,7 @@ class Imported:
     file: str
     target: str
     user: bool
+    rocm: str | None  # None serves every release
     records: int = 0
     entries: int = 0
     parameters: int = 0
@@ -41,7 +43,7 @@ class Imported:
 
 
 def import_files(database: FindDb, paths: Iterable[Path], target: str | None = None) -> list[Imported]:
-    """All or nothing. `target` is a base name: it overrides a file's own, and picks among a directory's."""
+    """All or nothing. `target` overrides a file's card and release, and picks among a directory's files."""
     readers = [_Reader(file, target) for path in paths for file in _files_at(path, target)]
     with database.transaction() as transaction:
         results = [reader.read_into(transaction) for reader in readers]
@@ -62,11 +64,22 @@ def _files_at(path: Path, target: str | None) -> list[Path]:
         raise DatabaseError(f"{path} does not exist")
     if not os.path.isdir(path):
         return [path]
-    files = [
-        file for file in MiopenFile.within(path) if file.device and target in (None, file.device.base_name)
-    ]
+    card, release = serving.split(target)
+    device = MiopenDevice.parse(card or "")
+    files, passed_over = [], serving.unrecognised(path)
+    for file in MiopenFile.within(path):
+        if device not in (None, file.device):
+            passed_over[file.path.name] = "of another card"
+        elif reason := serving.other_release(file, release):
+            passed_over[file.path.name] = reason
+        else:
+            files.append(file)
+    for name, reason in passed_over.items():
+        warnings.warn(f"{path / name} is passed over: it is {reason}", DatabaseWarning, stacklevel=2)
     if not files:
-        raise DatabaseError(f"{path} holds no database of {target or 'MIOpen'}")
+        raise DatabaseError(
+            f"{path} holds no database of {(target or 'MIOpen').replace('@', ' ROCm ').strip()}"
+        )
     # A later file replaces an earlier one's records, so the one that MIOpen would read comes last.
     return [file.path for file in sorted(files, key=lambda file: file._preference)]
 
@@ -74,22 +87,36 @@ def _files_at(path: Path, target: str | None) -> list[Path]:
 class _Reader:
     def __init__(self, path: Path, target: str | None) -> None:
         self._path, self._named = path, MiopenFile.named(path)
-        self._hardware = Hardware(self._target(target))
+        card, release = serving.split(target)
+        card, release = self._card(card), self._release(release)
+        device = MiopenDevice.parse(card) or MiopenDevice(card)
+        name = serving.stored_name(device.base_name, release) if release else card
+        self._hardware = Hardware(name, device.base_name, str(release or ""))
         user = self._named is not None and self._named.user
         self._origin = serving.USER if user else serving.SYSTEM
         self._name = "standard input" if path == STANDARD_INPUT else str(path)
-        self._result = Imported(self._name, self._hardware.name, user)
+        self._result = Imported(self._name, card, user, self._hardware.model or None)
 
-    def _target(self, given: str | None) -> str:
-        device = MiopenDevice.parse(self._path.name.partition(".")[0]) or (self._named and self._named.device)
-        own = device.base_name if device and device.units else None
-        if given and own not in (None, given):
-            warnings.warn(
-                f"{self._path} is of {own}, and is filed under {given}", DatabaseWarning, stacklevel=2
-            )
-        if (target := given or own) is None:
-            raise DatabaseError(f"the name of {self._path} tells no GPU; give one, as in --target gfx90a:110")
-        return target
+    def _card(self, given: str | None) -> str:
+        """Named as in the file's name, so that an export gives that name back."""
+        stem = self._path.name.lower().partition(".")[0]
+        device = MiopenDevice.parse(stem) or (self._named.device if self._named else None)
+        if device is None or not device.units:
+            if given is None:
+                raise DatabaseError(
+                    f"the name of {self._path} tells no GPU; give one, as in --target gfx90a:110"
+                )
+            return given
+        if given is None or MiopenDevice.parse(given) == device:
+            return stem if stem == device._hexadecimal_name else device.base_name
+        message = f"{self._path} is of {device.base_name}, and is filed under {given}"
+        warnings.warn(message, DatabaseWarning, stacklevel=2)
+        return given
+
+    def _release(self, given: ReleaseName | None) -> ReleaseName | None:
+        if self._named and (reason := serving.other_release(self._named, given)):
+            warnings.warn(f"{self._path} is {reason}, yet is filed under it", DatabaseWarning, stacklevel=2)
+        return given or (self._named.release if self._named else None)
 
     def read_into(self, transaction: Transaction) -> Imported:
         try:

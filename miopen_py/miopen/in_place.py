@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
@@ -26,9 +26,10 @@ class FindDbFile:
 
     def __init__(self, path: Path) -> None:
         self._path, self._named = path, MiopenFile.named(path)
+        self._release = str(self._named.release or "") if self._named else ""
         self._values: dict[str, tuple[int, str]] | None = None
         self._read_at: Hashable = None
-        self._consulted: set[str] = set()
+        self._reported: set[str] = set()
         self.skips = Skips()  # the damaged lines, and the damaged entries of the keys that were looked up
 
     def generation(self) -> Hashable:
@@ -42,20 +43,26 @@ class FindDbFile:
         return state
 
     def lookup(self, hardware: Hardware, key: str) -> tuple[list[Record], list[Trial]]:
-        if (found := self._loaded(hardware).get(key)) is None:
-            return [], []
+        found = self._loaded(hardware).get(key)
+        return [] if found is None else self._records(hardware, key, *found), []
+
+    def records_of(self, hardware: Hardware) -> Iterator[Record]:
+        for key, found in self._loaded(hardware).items():
+            yield from self._records(hardware, key, *found)
+
+    def _records(self, hardware: Hardware, key: str, number: int, value: str) -> list[Record]:
         skips = Skips()
-        entries = find_db.entries(found[1], str(self._path), found[0], skips)
-        if key not in self._consulted:
-            self._consulted.add(key)
+        entries = find_db.entries(value, str(self._path), number, skips)
+        if skips.counts and key not in self._reported:
+            self._reported.add(key)
             self.skips.absorb(skips)
             skips.warn(DatabaseWarning)
         origin = serving.USER if self._named and self._named.user else serving.SYSTEM
-        release = self._named and self._named.release
         # A file that serves a named release is of that release: one version of MIOpen spans several.
-        measured_on = attrs.evolve(hardware, model=hardware.model or str(release) if release else "")
-        record = Record(measured_on, key, entries, origin=origin, source_file=str(self._path))
-        return [record] if entries else [], []
+        measured_on = attrs.evolve(hardware, model=hardware.model or self._release if self._release else "")
+        return (
+            [Record(measured_on, key, entries, origin=origin, source_file=str(self._path))] if entries else []
+        )
 
     def trials(self, hardware: Hardware, key: str) -> list[Trial]:
         return []
@@ -69,7 +76,7 @@ class FindDbFile:
             values, skips = _read(self._path, self.generation())
             if skips.counts and not values:
                 raise finddb.Error(f"{self._path} holds no find-db record ({skips.faults[0]})")
-            self._values, self._consulted, self.skips = values, set(), Skips()
+            self._values, self._reported, self.skips = values, set(), Skips()
             self.skips.absorb(skips)
             skips.warn(DatabaseWarning)
         return values
@@ -99,7 +106,11 @@ def find_dbs_at(path: Path, hardware: Hardware) -> list[Path] | None:
     chosen = serving.choose(files, device, serving.release_of(hardware)) if device else None
     if chosen is None or not chosen.files:
         others = sorted(
-            {serving.stored_name(f.device, f.release) for f in files if f.device and f.kind == "find"}
+            {
+                serving.stored_name(f.device.base_name, f.release)
+                for f in files
+                if f.device and f.kind == "find"
+            }
         )
         instead = f", only of {', '.join(others)}" if others else ""
         release = f" under ROCm {hardware.model}" if device and hardware.model else ""

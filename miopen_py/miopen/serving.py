@@ -17,7 +17,7 @@ from miopen_py.miopen.names import MiopenDevice, MiopenFile
 from miopen_py.miopen.releases import ReleaseName
 
 if TYPE_CHECKING:
-    from finddb import Hardware, Record
+    from finddb import Hardware, Parameters, Record
 
 # Values of `Record.origin`.
 SYSTEM, USER = "miopen-system", "miopen-user"
@@ -25,23 +25,31 @@ SYSTEM, USER = "miopen-system", "miopen-user"
 _NEAREST_COUNT_SINCE = (10, 1)
 
 
-def stored_name(device: MiopenDevice, release: ReleaseName | None) -> str:
-    return device.base_name + (f"@{release}" if release else "")
+def stored_name(card: str, release: ReleaseName | None) -> str:
+    return f"{card}@{release}" if release else card
+
+
+def split(name: str | None) -> tuple[str | None, ReleaseName | None]:
+    """A target's hardware and release, either of which may be left open, as in "@7.2"."""
+    card, at, version = (name or "").rpartition("@")
+    release = ReleaseName.parse(version) if at else None
+    return (card or None, release) if release else (name, None)
 
 
 def parse_stored_name(name: str) -> tuple[MiopenDevice, ReleaseName | None] | None:
     """None unless it is a gfx target's."""
-    card, _, release = name.partition("@")
-    device = MiopenDevice.parse(card)
-    return None if device is None else (device, ReleaseName.parse(release))
+    card, release = split(name)
+    device = MiopenDevice.parse(card or "")
+    return None if device is None else (device, release)
 
 
 def covers(target: str | None, stored: str) -> bool:
     """Whether a stored name is among those that a target reads. None stands for every target."""
-    wanted, found = parse_stored_name(target or ""), parse_stored_name(stored)
-    if wanted is None or found is None:
+    (card, release), found = split(target), parse_stored_name(stored)
+    if found is None:
         return target in (None, stored)
-    return wanted[0] == found[0] and (wanted[1] is None or found[1] in (None, wanted[1]))
+    same_card = card is None or MiopenDevice.parse(card) == found[0]
+    return same_card and (release is None or found[1] in (None, release))
 
 
 def release_of(hardware: Hardware) -> ReleaseName | None:
@@ -49,15 +57,16 @@ def release_of(hardware: Hardware) -> ReleaseName | None:
     return ReleaseName.parse(hardware.model) if hardware.model else None
 
 
-def precedence(origin: str, release: ReleaseName | None) -> tuple[bool, tuple[ReleaseName, ...]]:
-    """Greater for the user's than for the system's, then for the newer release."""
-    return origin != SYSTEM, (release,) if release else ()
+def precedence(item: Record | Parameters) -> tuple[bool, tuple[ReleaseName, ...], bool]:
+    """Greater for the user's than for the system's, then for the newer release or file name."""
+    release = release_of(item.hardware)
+    return item.origin != SYSTEM, (release,) if release else (), "_" not in item.hardware.name
 
 
 def best_record(records: Iterable[Record], name: str, release: ReleaseName | None) -> Record | None:
     """The one that serves the target, under the target's name. It keeps its own release."""
     fitting = [one for one in records if release is None or release_of(one.hardware) in (None, release)]
-    best = max(fitting, key=lambda one: precedence(one.origin, release_of(one.hardware)), default=None)
+    best = max(fitting, key=precedence, default=None)
     return best and attrs.evolve(best, hardware=attrs.evolve(best.hardware, name=name))
 
 
@@ -114,9 +123,8 @@ def choose(files: Iterable[MiopenFile], device: MiopenDevice, release: ReleaseNa
 
 
 def unrecognised(directory: Path) -> dict[str, str]:
-    """The files that are named like a find-db, but of no GPU that we can read, each with the reason."""
+    """The files that are named like a database, but not like one that we read, each with the reason."""
     names = os.listdir(directory) if os.path.isdir(directory) and os.access(directory, os.R_OK) else []
     files = (MiopenFile.named(directory / name) for name in sorted(names))
-    return {
-        f.path.name: "named for no GPU that we know" for f in files if f and f.kind == "find" and not f.device
-    }
+    unknown = (file.path.name for file in files if file and file.device is None and file.path.suffix != ".db")
+    return dict.fromkeys(unknown, "not named as a convolution database of a GPU that we know")
