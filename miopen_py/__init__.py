@@ -21,6 +21,7 @@ from miopen_py.contracts.solver import (
     Traits,
 )
 from miopen_py.contracts.target import Identity, Runtime, Step, Target, TargetRequest
+from miopen_py.convolving import convolve
 from miopen_py.errors import (
     BadOperand,
     BadProblem,
@@ -116,6 +117,7 @@ __all__ = [
     "Workload",
     "WorkloadWarning",
     "__version__",
+    "convolve",
     "driver_command",
     "explain",
     "find_convolution",
