@@ -16,6 +16,8 @@ from solvers.cpu.jit.kernel import Kernel
 
 # "no-builtins" keeps LLVM from replacing short loops with calls to the C library.
 _ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "min-legal-vector-width"="512" }'
+# The processor's name is for scheduling. It implies these too, which a virtual machine may hide.
+_UNCHECKED = ("-bmi", "-bmi2", "-lzcnt", "-movbe", "-avx512cd")
 
 
 def object_code(kernel: Kernel, isa: Isa) -> bytes:
@@ -68,7 +70,7 @@ def _target_machine(isa: Isa) -> Any:
     native = host is not None and isa.architecture == host.architecture
     _initialise(native)
     triple = llvm.get_process_triple() if native else f"{isa.architecture}-unknown-linux-gnu"
-    features = ",".join(f"+{feature}" for feature in isa.features)
+    features = ",".join([*(f"+{feature}" for feature in isa.features), *(_UNCHECKED if isa.is_x86 else ())])
     cpu = {"avx2": "x86-64-v3", "avx512": "x86-64-v4"}.get(isa.name, "")
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
 
