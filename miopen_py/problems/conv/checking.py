@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _TOLERANCES = {"fp32": 1e-4, "fp16": 3e-3, "bf16": 2e-2, "int8": 0.0}
 _TF32_TOLERANCE = 3e-3
+_LARGEST_MEAN, _MEAN_BY_ROOT_LENGTH = 50.0, 600.0  # in standard deviations
 
 
 def sample(problem: ConvProblem, rng: np.random.Generator) -> dict[str, Any]:
@@ -25,6 +26,22 @@ def sample(problem: ConvProblem, rng: np.random.Generator) -> dict[str, Any]:
     values = {operand.name: random_values(rng, operand) for operand in (first, *others)}
     scales = {name: float(np.float32(rng.uniform(0.5, 1.5))) for name in problem.scalars}
     return {**values, second.name: random_values(rng, second, scale), **scales}
+
+
+def sample_with_large_mean(problem: ConvProblem, rng: np.random.Generator) -> dict[str, Any]:
+    """Like a bright picture under edge filters: the mean cancels, but its rounding errors do not."""
+    values = sample(problem, rng)
+    bright, centred = (operand.name for operand in problem.operands[:2])
+    if problem.direction == "wrw":
+        bright, centred = centred, bright
+    sides = tuple(range(1, problem.rank + 1) if problem.channels_last else range(2, problem.rank + 2))
+    # Plain fp32 sums must pass with room to spare, and their error grows with the root of their length.
+    length = problem.flops / (2 * problem.operands[2].size)
+    mean = min(_LARGEST_MEAN, _MEAN_BY_ROOT_LENGTH / math.sqrt(length))
+    cancelling = values[centred]
+    if math.prod(cancelling.shape[side] for side in sides) > 1:
+        cancelling -= cancelling.mean(sides, keepdims=True)
+    return values | {bright: values[bright] + mean * values[bright].std(), centred: cancelling}
 
 
 def _canonical_inputs(problem: ConvProblem, inputs: Mapping[str, Any]) -> dict[str, Any]:

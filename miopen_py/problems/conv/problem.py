@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
@@ -28,6 +28,7 @@ DIRECTIONS = ("fwd", "bwd", "wrw")
 _EXCHANGED_DIRECTION = {"fwd": "bwd", "bwd": "fwd", "wrw": "wrw"}
 _EXCHANGED_OPERAND = {"x": "dy", "dy": "x"}
 
+_FEWEST_RESULTS = 64
 _PAD_END = frozenset({"pad_end"})
 
 Axes = int | Sequence[int]
@@ -332,6 +333,11 @@ class ConvProblem(ListedProblem):
 
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
         return checking.sample(self, rng)
+
+    def _harder_samples(self, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+        # Among only a few results, the largest may happen to be tiny.
+        if self.dtype == "fp32" and self.flops and self.operands[2].size >= _FEWEST_RESULTS:
+            yield checking.sample_with_large_mean(self, rng)
 
     def reference(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         return {"out": checking.expected(self, inputs)}

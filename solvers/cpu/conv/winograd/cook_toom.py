@@ -15,22 +15,27 @@ import numpy as np
 from solvers.cpu.conv.layer import Axis, Phase
 from solvers.cpu.conv.winograd.transform import Matrix
 
-# By number of products: the positive points, and how much they magnify rounding errors. Their
-# negatives and infinity join them, and zero does in an even number. A search over short binary
-# fractions found them; the textbook's 1 and 2 for six products magnify twice as much.
+
+def _mirrored(*points: float) -> tuple[float, ...]:
+    return tuple(sign * point for point in (1.0, *points) for sign in (1, -1))
+
+
+# By number of products: the points, and about how much they magnify rounding errors. Infinity joins them,
+# and zero does in an even number. A search over short binary fractions found them. All have 1 and -1, so
+# that the other products see only differences of the input, and its mean is never magnified.
 _POINTS: dict[int, tuple[tuple[float, ...], float]] = {
-    3: ((1.0,), 1.2),
-    4: ((1.0,), 1.4),
-    5: ((0.4375, 1.25), 2.1),
-    6: ((0.75, 1.375), 3.0),
-    7: ((0.25, 0.875, 1.75), 4.5),
-    8: ((0.5625, 1.0, 1.75), 7.0),
-    9: ((0.25, 0.6875, 1.125, 2.0), 11.0),
-    10: ((0.4375, 0.75, 1.25, 2.5), 20.0),
-    11: ((0.25, 0.5625, 1.0, 1.25, 2.5), 30.0),
-    12: ((0.375, 0.6875, 1.0, 1.25, 3.5), 45.0),
-    13: ((0.1875, 0.5, 0.75, 1.125, 1.5, 3.0), 75.0),
-    14: ((0.375, 0.625, 0.875, 1.125, 1.625, 3.0), 120.0),
+    3: (_mirrored(), 1.2),
+    4: (_mirrored(), 1.4),
+    5: (_mirrored(0.4375), 2.1),
+    6: ((*_mirrored(), 1.75, -0.5625), 3.0),
+    7: (_mirrored(0.1875, 1.5625), 4.5),
+    8: (_mirrored(0.5625, 1.75), 7.0),
+    9: (_mirrored(0.25, 0.75, 2.4375), 11.0),
+    10: (_mirrored(0.4375, 0.8125, 3.4375), 20.0),
+    11: (_mirrored(0.1875, 0.5625, 1.25, 2.25), 30.0),
+    12: (_mirrored(0.375, 0.6875, 1.25, 3.5), 45.0),
+    13: (_mirrored(0.1875, 0.5, 0.8125, 1.625, 3.0625), 75.0),
+    14: (_mirrored(0.3125, 0.625, 0.875, 1.875, 3.4375), 120.0),
 }
 # For int8, as fractions. Transformed in two axes, the inputs stay within int16. Each denominator of
 # the interpolation holds at most one factor of two, so dividing costs an int32 one bit for each axis.
@@ -122,7 +127,7 @@ def _minimal_filter(tile: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.nd
     if tile == 1:
         return np.eye(taps), np.eye(taps), np.ones((1, taps))
     count = tile + taps - 1
-    points = [0.0] * (1 - count % 2) + [sign * point for point in _POINTS[count][0] for sign in (1, -1)]
+    points = [0.0] * (1 - count % 2) + list(_POINTS[count][0])
 
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])

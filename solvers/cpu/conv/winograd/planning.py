@@ -14,7 +14,7 @@ from solvers.cpu.conv.nest import Algorithm
 from solvers.cpu.conv.tensors import Axes
 from solvers.cpu.conv.winograd import winograd_kernel
 from solvers.cpu.conv.winograd.cook_toom import integer_transforms, scheme, transforms_of
-from solvers.cpu.conv.winograd.transform import axis_maps, spare_elements
+from solvers.cpu.conv.winograd.transform import Matrix, axis_maps, spare_elements
 from solvers.cpu.conv.winograd.winograd_kernel import Planes, Sweep
 from solvers.cpu.jit.records import Table
 from solvers.cpu.micro.multiply import multiply_routine, tile_for
@@ -164,20 +164,23 @@ def _prefetched_output_bytes(blocking: Blocking) -> int:
 def _sweeps(tiling: Tiling) -> tuple[Sweep, Sweep]:
     if tiling.layer.dtype == "int8":
         transforms, factor = integer_transforms(tiling.w)
-        h, w = (Sweep._make([*axis_maps(*transforms, divisor), 1]) for divisor in (1, factor**2))
+        h, w = (Sweep(*axis_maps(*transforms, divisor=divisor)) for divisor in (1, factor**2))
         return h, w
-    h, w = (
-        Sweep._make([*axis_maps(*transforms_of(*along)), interleaving(along[0])]) for along in tiling.tiles
-    )
+    h, w = (sweep_of(axis, *transforms_of(axis, tile)) for axis, tile in tiling.tiles)
     # An identity is never called, so it need not be compiled.
     return sharing_code(h, w), sharing_code(w, h)
+
+
+def sweep_of(axis: Axis, inputs: Matrix, weights: Matrix, outputs: Matrix) -> Sweep:
+    maps = axis_maps(inputs, weights, outputs, axis.in_advance)
+    return Sweep(*maps, dilation=interleaving(axis), repeats_edge=not axis.padding[1])
 
 
 def sharing_code(sweep: Sweep, other: Sweep) -> Sweep:
     if sweep.outputs.rows * sweep.outputs.columns * sweep.inputs.columns > 1:
         return sweep
     identity = other.inputs._replace(rows=1, columns=1)
-    return Sweep(identity, identity, identity, 1)
+    return Sweep(identity, identity, identity)
 
 
 def input_planes(tiling: Tiling, box: Axes, chunk: int, lanes: int) -> Planes:

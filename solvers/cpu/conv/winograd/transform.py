@@ -47,16 +47,18 @@ class Grid(NamedTuple):
 
 
 def axis_maps(
-    first: Matrix, second: Matrix, third: Matrix, divisor: int | None = None
-) -> tuple[AxisMap, ...]:
+    first: Matrix, second: Matrix, third: Matrix, stride: int = 1, divisor: int | None = None
+) -> tuple[AxisMap, AxisMap, AxisMap]:
     """The three matrices of one bilinear algorithm, which are compiled together.
 
+    The first takes the input, in which the samples of one signal lie `stride` apart.
     With a `divisor`, all are of integers: the first two take pairs of int16, and the third takes int32
     and divides its results, which must be multiples of the divisor.
     """
     matrices = (first, second, third)
-    compiled = routines([_first, _second, _third], matrices, divisor)
-    return tuple(AxisMap(apply, len(m), len(m[0])) for apply, m in zip(compiled, matrices, strict=True))
+    compiled = routines([_first, _second, _third], matrices, stride, divisor)
+    a, b, c = (AxisMap(apply, len(m), len(m[0])) for apply, m in zip(compiled, matrices, strict=True))
+    return a, b, c
 
 
 def spare_elements(h: AxisMap, w: AxisMap) -> int:
@@ -81,25 +83,30 @@ def transform_grid(
         k.call(w.apply, Transform(source.start, source.w, 0, target.start, target.w, 0, 1, length))
 
 
-def _first(k: Builder, matrices: tuple[Matrix, ...], divisor: int | None) -> None:
-    _transform(k, matrices[0], "i16" if divisor else "float")
+def _first(k: Builder, matrices: tuple[Matrix, ...], stride: int, divisor: int | None) -> None:
+    is_plain = divisor or len(matrices[0][0]) <= stride
+    _transform(k, matrices[0], "i16" if divisor else "float", stride=0 if is_plain else stride)
 
 
-def _second(k: Builder, matrices: tuple[Matrix, ...], divisor: int | None) -> None:
+def _second(k: Builder, matrices: tuple[Matrix, ...], stride: int, divisor: int | None) -> None:
     _transform(k, matrices[1], "i16" if divisor else "float")
 
 
-def _third(k: Builder, matrices: tuple[Matrix, ...], divisor: int | None) -> None:
+def _third(k: Builder, matrices: tuple[Matrix, ...], stride: int, divisor: int | None) -> None:
     _transform(k, matrices[2], "i32" if divisor else "float", divisor)
 
 
-def _transform(k: Builder, matrix: Matrix, kind: str, divisor: int | None = None) -> None:
+def _transform(k: Builder, matrix: Matrix, kind: str, divisor: int | None = None, stride: int = 0) -> None:
     t, lanes = k.arguments(Transform), k.lanes * (2 if kind == "i16" else 1)
     with k.loop(t.lines) as line, k.loop(t.length, step=k.lanes) as element:
         source = t.source + (line * t.source_line + element)
         target = t.target + (line * t.target_line + element)
         values = [source[j * t.source_step].convert("bitcast", kind, lanes) for j in range(len(matrix[0]))]
-        for i, value in _times(*_with_paired_columns(matrix, values)):
+        if stride:
+            results = _times_differences(matrix, values, stride)
+        else:
+            results = _times(*_with_paired_columns(matrix, values))
+        for i, value in results:
             value = _divided(value, divisor) if divisor else value
             target[i * t.target_step] = value.convert("bitcast", "float", k.lanes)
 
@@ -116,6 +123,31 @@ def _mirrored(first: Sequence[float], second: Sequence[float]) -> bool:
     if not all(math.isclose(abs(a), abs(b), rel_tol=1e-12) for a, b in pairs):
         return False
     return len(pairs) > 2 and len({a * b > 0 for a, b in pairs}) == 2
+
+
+def _times_differences(matrix: Matrix, values: list[Vec], stride: int) -> Iterator[tuple[int, Vec]]:
+    """Each row's result, from the middle value of each signal and from differences of its others.
+
+    A row that cancels a constant never meets one, and the others round it once. So a large mean costs
+    no accuracy. Differences skip a value, which keeps the rows of points p and -p mirrored.
+    """
+    rows, count, differences = [list(row) for row in matrix], len(values), list(values)
+    middle = max(count // 2 - stride, 0)
+    inward = [(j, j + 2 * stride) for j in range(middle)]
+    inward += [(j, j - 2 * stride) for j in reversed(range(middle + 2 * stride, count))]
+    inward += [(j, j - stride) for j in range(middle + stride, min(middle + 2 * stride, count))]
+    for outer, inner in inward:
+        differences[outer] = values[outer] - values[inner]
+        for row in rows:
+            cancels = math.isclose(row[inner], -row[outer], rel_tol=1e-9)
+            row[inner] = 0.0 if cancels else row[inner] + row[outer]
+    kept = slice(middle, middle + stride)
+    others = tuple((*row[: kept.start], *row[kept.stop :]) for row in rows)
+    for i, total in _times(others, differences[: kept.start] + differences[kept.stop :]):
+        if sum(map(bool, matrix[i])) == 1:  # a plain copy
+            yield i, _combination(matrix[i], values)
+        else:
+            yield i, _combination((1, *rows[i][kept]), [total, *values[kept]])
 
 
 def _with_paired_columns(matrix: Matrix, values: list[Vec]) -> tuple[Matrix, list[Vec]]:

@@ -6,6 +6,7 @@ the taps along d. Its rows are tiles; a cell is one tile, or several interleaved
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, cast
@@ -27,7 +28,10 @@ class Sweep(NamedTuple):
     inputs: AxisMap
     weights: AxisMap
     outputs: AxisMap
-    dilation: int
+    dilation: int = 1
+    # Only discarded outputs read past the input's end. Zeros there would make a step, whose rounding
+    # errors reach the tile's other outputs.
+    repeats_edge: int = 0
 
 
 class Planes(NamedTuple):
@@ -149,11 +153,31 @@ def transform_box(k: Builder, step: Step, p: Winograd | Tiled) -> None:
         in_place = _is_inside(k, view, corner, source.extent(unit.cells)) & (p.inputs.touches_tensor > 0)
         with k.when(~in_place):
             source.stage(k, step.buffers, step.group, unit, step.channels, window)
+            _repeat_edges(k, p, unit, depth, window)
         own = view.at(step.buffers, view.offset(step.group, corner, step.channels.first))
         stride = view.stride.where(k, in_place, source.window_stride)
         pixels = Grid(k.select(in_place, own, window), stride.h, stride.w)
         with _tiles(k, p, unit, within, source.advance, pixels, p.inputs, step.inputs) as (tile, across):
             transform_grid(k, p.h.inputs, p.w.inputs, tile, across, depth, spare)
+
+
+def _repeat_edges(k: Builder, p: Winograd | Tiled, unit: Box, depth: Int, window: Pointer) -> None:
+    source, stride = p.source, p.source.window_stride
+    extent, inside = (
+        source.extent(unit.cells),
+        Axes.of(map(operator.sub, source.view.size, source.corner(unit))),
+    )
+    with (
+        k.when(k.truth(p.w.repeats_edge > 0) & (inside.w > 0) & (inside.w < extent.w)),
+        k.loop(extent.h) as h,
+    ):
+        row = window + h * stride.h
+        with k.loop(extent.w, start=inside.w) as w, k.loop(depth, step=k.lanes) as channel:
+            row[w * stride.w + channel] = row[(inside.w - 1) * stride.w + channel]
+    with k.when(k.truth(p.h.repeats_edge > 0) & (inside.h > 0)), k.loop(extent.h, start=inside.h) as h:
+        row, last = window + h * stride.h, window + (inside.h - 1) * stride.h
+        with k.loop(extent.w) as w, k.loop(depth, step=k.lanes) as channel:
+            row[w * stride.w + channel] = last[w * stride.w + channel]
 
 
 def _transform_weights(k: Builder) -> None:

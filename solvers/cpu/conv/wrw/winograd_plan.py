@@ -13,9 +13,9 @@ from solvers.cpu.conv.layer import Axis, Cells, Layer
 from solvers.cpu.conv.nest import Algorithm
 from solvers.cpu.conv.tensors import Axes
 from solvers.cpu.conv.winograd.cook_toom import transforms_of
-from solvers.cpu.conv.winograd.planning import Tiling, input_planes, interleaving, sharing_code
+from solvers.cpu.conv.winograd.planning import Tiling, input_planes, sharing_code, sweep_of
 from solvers.cpu.conv.winograd.tiles import Side
-from solvers.cpu.conv.winograd.transform import Matrix, axis_maps, spare_elements
+from solvers.cpu.conv.winograd.transform import Matrix, spare_elements
 from solvers.cpu.conv.winograd.winograd_kernel import Planes, Sweep, Tiled
 from solvers.cpu.conv.wrw import split_k, winograd_kernel
 from solvers.cpu.conv.wrw.split_k import Split
@@ -173,7 +173,7 @@ def plan(ctx: mi.Context, layer_cut: Cut) -> mi.Plan:
     parameters = winograd_kernel.WeightWinograd(
         slices=split.slices,
         x=x.tiled((h, w), spare_at, staging_at),
-        dy=dy.tiled((h._replace(inputs=h.outputs), w._replace(inputs=w.outputs)), spare_at, staging_at),
+        dy=dy.tiled((_for_dy(h), _for_dy(w)), spare_at, staging_at),
         h=h.weights,
         w=w.weights,
         d_taps=d.taps,
@@ -195,7 +195,11 @@ def plan(ctx: mi.Context, layer_cut: Cut) -> mi.Plan:
 
 def _sweep(axis: Axis, tile: int) -> Sweep:
     inputs, weights, outputs = transforms_of(axis, tile)
-    return Sweep._make([*axis_maps(inputs, _transposed(weights), _transposed(outputs)), interleaving(axis)])
+    return sweep_of(axis, inputs, _transposed(weights), _transposed(outputs))
+
+
+def _for_dy(sweep: Sweep) -> Sweep:
+    return sweep._replace(inputs=sweep.outputs, repeats_edge=False)
 
 
 def _transposed(matrix: Matrix) -> Matrix:
