@@ -1,66 +1,136 @@
-"""About how long each solver takes. The constants are fitted to AMD's records, mostly of gfx942."""
+"""About how long each solver takes, from the shape of its kernels.
+
+The costs are fitted to AMD's records of gfx942, and scale to other cards by their peak and bandwidth.
+`benchmarks/miopen_find.py` measures how far off they are.
+"""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from solvers.rocm import winograd, winograd_matrix
 from solvers.rocm.base import MiopenSolver
 from solvers.rocm.case import Case, ceil_div
 from solvers.rocm.winograd_transposed import Transposing
 
-_LAUNCH_MS = 0.006
+
+class Work(NamedTuple):
+    """What a call does, or what one of each costs in ms."""
+
+    launches: float = 0
+    arithmetic: float = 0  # in ms at the peak, with tiles' padding
+    traffic: float = 0  # of the operands, in ms at full bandwidth
+    copying: float = 0  # likewise, of transposing or unfolding them
+    depth: float = 0  # in millions of steps that must follow one another
+
+
+# By the kind of kernel and the direction.
+_COSTS = {
+    ("assembly", "fwd"): Work(0.0068, 1.2, 2.5, 3.5, 12),
+    ("assembly", "bwd"): Work(0.0072, 1.3, 3.4, 2.4, 9),
+    ("assembly", "wrw"): Work(0.009, 1.3, 1.5, 3.6, 0.013),
+    ("ck", "fwd"): Work(0.0063, 2, 1.1, 4.9, 5.9),
+    ("ck", "bwd"): Work(0.0085, 2.1, 1.6, 5.6, 17),
+    ("ck", "wrw"): Work(0.0086, 2.8, 1, 4.3, 0.19),
+    ("gemm", "fwd"): Work(0.012, 1.1, 5.5, 13, 6.1),
+    ("gemm", "bwd"): Work(0.015, 1.3, 2.9, 7.4, 12),
+    ("gemm", "wrw"): Work(0.0098, 1.1, 4.4, 14, 3.4),
+    ("naive", "fwd"): Work(0.0031, 0.54, 1, 0, 210),
+    ("naive", "bwd"): Work(0.0044, 1.2, 2.6, 0, 310),
+    ("naive", "wrw"): Work(0.0037, 0.59, 13, 0, 160),
+    ("winograd", "fwd"): Work(0.002, 1.1, 2.3),
+    ("winograd", "bwd"): Work(0.0055, 0.72, 1.1),
+    ("winograd", "wrw"): Work(0.002, 1.1, 5.9),
+}
+# Copies come nearer to RDNA's bandwidth than to HBM's, by the few times that users have reported.
+_RDNA_COPY_SPEEDUP = 2.5
 
 
 def estimate_ms(solver: MiopenSolver, case: Case) -> float:
     """Of one call, whether or not the solver applies."""
+    kind, work = work_of(solver, case)
+    return sum(amount * cost for amount, cost in zip(work, _COSTS[kind, case.direction], strict=True))
+
+
+def work_of(solver: MiopenSolver, case: Case) -> tuple[str, Work]:
     if isinstance(solver, Transposing):
-        return estimate_ms(solver.inner, case) + _transposes_ms(case)
+        kind, work = work_of(solver.inner, case)
+        return kind, work._replace(launches=work.launches + 3, traffic=3 * work.traffic)
     if "Naive" in solver.name:
-        return _naive_ms(case)
+        return "naive", _naive(case)
     if solver.algorithm == "GEMM":
-        return _gemm_ms(solver, case)
-    if case.rank == 2 and isinstance(solver, winograd_matrix.Fury | winograd_matrix.Rage):
-        groups = case.groups if isinstance(solver, winograd_matrix.Fury) else 1
-        return _LAUNCH_MS + _cycles_ms(case, groups * solver.cycles(case))
-    if case.rank == 2 and solver.name.startswith("ConvBinWinogradRxSf"):
-        return _LAUNCH_MS + _cycles_ms(case, winograd.rxs_cycles(case))
-    if solver.algorithm == "ImplicitGEMM" and solver.dynamic:
-        return _product_ms(case, case.n) + _transposes_ms(case) * case.default_layout
-    return 2 * _product_ms(case, case.n)
+        return "gemm", _gemm(solver, case)
+    if case.rank == 2 and (cycles := _winograd_cycles(solver, case)):
+        arithmetic = cycles / case.gpu.card.gigahertz / 1e6
+        return "winograd", Work(1, arithmetic, _traffic(case))
+    return "assembly" if solver.name.startswith("ConvAsmImplicitGemm") else "ck", _implicit_gemm(solver, case)
 
 
-def _cycles_ms(case: Case, cycles: float) -> float:
-    return cycles / case.gpu.card.gigahertz / 1e6
+def _moving_ms(case: Case, nbytes: float) -> float:
+    speedup = _RDNA_COPY_SPEEDUP if case.gpu.architecture.startswith("gfx1") else 1
+    return nbytes / (speedup * case.gpu.card.gigabytes_per_second * 1e6)
 
 
-def _traffic_ms(case: Case, nbytes: float) -> float:
-    return nbytes / (0.5e6 * case.gpu.card.gigabytes_per_second)
+def _traffic(case: Case) -> float:
+    return _moving_ms(case, sum(tensor.nbytes for tensor in case.tensors))
 
 
-def _transposes_ms(case: Case) -> float:
-    return 3 * _LAUNCH_MS + _traffic_ms(case, 2 * sum(tensor.nbytes for tensor in case.tensors))
+def _product_ms(case: Case, products: int, sides: tuple[int, int, int], tile: tuple[int, int, int]) -> float:
+    padded = math.prod(ceil_div(side, step) * step for side, step in zip(sides, tile, strict=True))
+    return 2 * products * padded / case.gpu.peak_gigaflops(case.arithmetic) / 1e6
 
 
-def _flops(case: Case) -> int:
-    return 2 * case.n * case.y.area * case.w.elements
+def _naive(case: Case) -> Work:
+    """A workgroup of 256 threads for each plane of the result, and a thread sums each element alone."""
+    c, k, taps = case.c // case.groups, case.k // case.groups, case.w.area
+    if case.direction == "wrw":
+        plane, terms = c * taps, case.n * case.y.area
+    else:
+        result, terms = case.result, (c if case.direction == "fwd" else k) * taps
+        plane = result.area if case.default_layout else result.area // result.sides[0] * result.channels
+    multiplies = case.result.elements // plane * ceil_div(plane, 64) * 64 * terms
+    # Its sums are in FP64, which RDNA does at a fraction of the rate.
+    slowness = 4 if case.gpu.architecture.startswith("gfx1") else 1
+    arithmetic = slowness * multiplies / case.gpu.gigacycles / 1e6
+    return Work(1, arithmetic, _traffic(case), depth=ceil_div(plane, 256) * terms / 1e6)
 
 
-def _naive_ms(case: Case) -> float:
-    rate = 1 if case.gpu.architecture.startswith("gfx1") else 4
-    return _LAUNCH_MS + _flops(case) / (rate * case.gpu.gigacycles * 1e6)
-
-
-def _product_ms(case: Case, images: int) -> float:
-    flops = _flops(case) * images / max(case.n, 1)
-    nbytes = (case.x.nbytes + case.y.nbytes) * images / max(case.n, 1) + case.w.nbytes
-    return _LAUNCH_MS + flops / (0.4e6 * case.gpu.peak_gigaflops(case.arithmetic)) + _traffic_ms(case, nbytes)
-
-
-def _gemm_ms(solver: MiopenSolver, case: Case) -> float:
+def _gemm(solver: MiopenSolver, case: Case) -> Work:
+    k, columns, pixels = case.k // case.groups, case.w.channels * case.w.area, case.y.area
+    sides = {"fwd": (k, pixels, columns), "bwd": (columns, pixels, k), "wrw": (k, columns, pixels)}
     workspace = solver.workspace(case)
-    if not workspace:
-        return _product_ms(case, case.n)
-    return case.n * (
-        _LAUNCH_MS + _traffic_ms(case, 2 * workspace) + _product_ms(case, 1)
-    ) + 0 * math.pi * ceil_div(1, 1)
+    transposes = solver.name.endswith(("_0_2", "_stride2"))
+    # Images go one at a time, unless one batched call can take them as they lie.
+    singly = not transposes and (workspace > 0 or case.direction == "wrw" or case.groups > 1)
+    turns = case.n if singly else 1
+    return Work(
+        launches=turns * (3 if transposes else 2 if workspace else 1),
+        arithmetic=_product_ms(case, case.n * case.groups, sides[case.direction], (32, 32, 16)),
+        traffic=_traffic(case),
+        copying=_moving_ms(case, turns * workspace),
+        depth=turns * sides[case.direction][2] / 1e6,
+    )
+
+
+def _implicit_gemm(solver: MiopenSolver, case: Case) -> Work:
+    c, k, taps, pixels = case.c // case.groups, case.k // case.groups, case.w.area, case.n * case.y.area
+    sides = {"fwd": (pixels, k, c), "bwd": (pixels, c, k), "wrw": (k, c, pixels)}[case.direction]
+    tile = (32, 8, 32) if case.direction == "wrw" else (64, 32, 8)
+    transposes = case.default_layout and solver.dynamic
+    return Work(
+        launches=4 if transposes else 1,
+        arithmetic=_product_ms(case, case.groups * taps, sides, tile),
+        traffic=_traffic(case),
+        copying=_traffic(case) * transposes,
+        depth=sides[2] * (1 if case.direction == "wrw" else taps) / 1e6,
+    )
+
+
+def _winograd_cycles(solver: MiopenSolver, case: Case) -> float:
+    """Zero for a solver with no model of its own."""
+    if isinstance(solver, winograd_matrix.Fury):
+        return case.groups * solver.cycles(case)
+    if isinstance(solver, winograd_matrix.Rage):
+        return solver.cycles(case)
+    return winograd.rxs_cycles(case) if solver.name.startswith("ConvBinWinograd") else 0
