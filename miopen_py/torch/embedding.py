@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,7 +12,8 @@ from miopen_py.api import find_embedding
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.handle import Handle
 from miopen_py.problems.embedding.problem import EmbeddingProblem
-from miopen_py.torch import arrays, devices, lookups
+from miopen_py.torch import arrays, devices
+from miopen_py.torch.embedding_steps import Pool
 from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import surveyed
 
@@ -84,12 +84,14 @@ class EmbeddingTables(torch.nn.Module):
         trained = {table.requires_grad and torch.is_grad_enabled() for table in tables}
         if len(trained) > 1:
             raise BadOperand("a step updates every table, so frozen tables need a module of their own")
+        if any(trained) and not all(table.is_leaf for table in tables):
+            raise BadOperand("a step updates tables in place, so they cannot be computed from other tensors")
         batch = (offsets.numel() - 1) // self._template.feature_count
         problems = self.problems(batch, weighted=scales is not None)
         if (found := surveyed.get()) is not None:
             found += [(self._handle(), problem) for problem in problems[: 1 + any(trained)]]
             return self._output.new_zeros(problems[0].output_shape).requires_grad_(any(trained)).clone()
-        return _Pool.apply(self, problems, indices, offsets, scales, *tables)
+        return Pool.apply(self, problems, torch.is_grad_enabled(), indices, offsets, scales, *tables)
 
     def _check(self, **tensors: Any) -> None:
         device, features = self.weights[0].device, self._template.feature_count
@@ -159,83 +161,3 @@ class _State(torch.nn.Module):
             return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
 
         return super()._apply(in_fp32, recurse)
-
-
-class _Step:
-    """Gathers the lookups of one backward pass in one set of tables, and updates them at its end."""
-
-    def __init__(
-        self, module: EmbeddingTables, tables: list[torch.Tensor], state: list[torch.Tensor]
-    ) -> None:
-        self._module, self._tables, self._state = module, tables, state
-        self.lookups: list[lookups.Lookup] = []
-
-    def __call__(self, scales_gradient: torch.Tensor | None = None) -> None:
-        module, lookup = self._module, lookups.merged(self.lookups)
-        module._call(
-            lookup.problem,
-            weights=self._tables,
-            indices=lookup.indices,
-            offsets=lookup.offsets,
-            per_sample_weights=lookup.scales,
-            grad_output=lookup.grad_output,
-            state=self._state,
-            lr=module.lr,
-            eps=module.eps,
-            weight_decay=module.weight_decay,
-            # From PyTorch's generator, so that `manual_seed` repeats a run.
-            seed=int(torch.randint(2**62, (), device="cpu"))
-            if lookup.problem.rounds_stochastically
-            else None,
-            out=scales_gradient,
-        )
-        torch.autograd.graph.increment_version([*self._tables, *self._state])
-
-
-# By the first table's id and the backward pass. The autograd engine holds each until that pass ends.
-_steps: weakref.WeakValueDictionary[tuple[int, int], _Step] = weakref.WeakValueDictionary()
-# A module's calls whose graphs are still alive.
-_calls: weakref.WeakKeyDictionary[EmbeddingTables, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
-
-
-class _Pool(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        module: EmbeddingTables,
-        problems: Any,
-        indices: Any,
-        offsets: Any,
-        scales: Any,
-        *tables: Any,
-    ) -> Any:
-        problem, ctx.problem = problems
-        ctx.module, ctx.tables, ctx.state = module, list(tables), list(module.state)
-        ctx.save_for_backward(indices, offsets, scales)
-        _calls.setdefault(module, weakref.WeakSet()).add(ctx)
-        out = module._output.new_empty(problem.output_shape)
-        module._call(
-            problem, weights=ctx.tables, indices=indices, offsets=offsets, per_sample_weights=scales, out=out
-        )
-        return out
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad_output: torch.Tensor) -> tuple[Any, ...]:
-        indices, offsets, scales = ctx.saved_tensors
-        lookup = lookups.Lookup(ctx.problem, indices, offsets, scales, grad_output)
-        wants_gradient, trains = ctx.needs_input_grad[4:6]
-        step, gradient = _Step(ctx.module, ctx.tables, ctx.state), None
-        if ctx.problem.empty:
-            gradient = torch.zeros_like(scales) if wants_gradient else None
-        elif wants_gradient and trains and len(_calls[ctx.module]) == 1:
-            step.lookups.append(lookup)
-            step(gradient := scales.new_empty(scales.shape))
-        else:
-            gradient = lookups.scales_gradient(lookup, ctx.tables) if wants_gradient else None
-            if trains:
-                shared = _steps.setdefault((id(ctx.tables[0]), torch._C._current_graph_task_id()), step)
-                shared.lookups.append(lookup)
-                if shared is step:
-                    torch.autograd.Variable._execution_engine.queue_callback(step)
-        return (None, None, None, None, gradient, *[None] * len(ctx.tables))

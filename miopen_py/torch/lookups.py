@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import attrs
 import torch
 
+from miopen_py.contracts.cached import cached
 from miopen_py.problems.embedding.bounds import PRUNED, ordered_offsets
 from miopen_py.problems.embedding.problem import EmbeddingProblem
 
 _ELEMENTS_AT_ONCE = 1 << 24
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Lookup:
     """One call that has passed its forward check, with its incoming gradient."""
 
@@ -33,7 +33,7 @@ class Lookup:
         starts = self._ordered[:: self.problem.batch].tolist()
         return map(slice, starts, starts[1:])
 
-    @cached_property
+    @cached
     def _ordered(self) -> torch.Tensor:
         if self.problem.bounds == "fatal":
             return self.offsets.long()

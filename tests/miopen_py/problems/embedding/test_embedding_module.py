@@ -1,9 +1,11 @@
 import copy
 import io
+import itertools
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import miopen_py as mi
 from miopen_py.torch import EmbeddingTables
@@ -171,3 +173,76 @@ def test_problems_of_lists_its_lookups():
     module = EmbeddingTables(TABLES)
     assert mi.torch.problems_of(module, *bags(6)) == module.problems(6)
     assert mi.torch.problems_of(module.eval(), *bags(6)) == module.problems(6)[:1]
+
+
+def reentrant(function):
+    return lambda *inputs: checkpoint(function, *inputs, use_reentrant=True)
+
+
+WRAPS = {
+    "plain": lambda function: function,
+    "reentrant": reentrant,
+    "nested": lambda function: reentrant(lambda z: reentrant(function)(z * 1)),
+    "recorded": lambda function: lambda z: checkpoint(function, z, use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(WRAPS, repeat=2))[1:])
+def test_checkpoints_change_neither_the_step_nor_the_gradients(first, second, weighted):
+    def step(*wraps):
+        torch.manual_seed(0)
+        module, z, (indices, offsets) = (
+            EmbeddingTables(TABLES, lr=0.5),
+            torch.ones(1, requires_grad=True),
+            bags(4),
+        )
+
+        def tower(z):
+            return (module(indices, offsets, z.expand(len(indices)) if weighted else None) * z).square()
+
+        for _ in range(2):
+            (WRAPS[wraps[0]](tower)(z) + WRAPS[wraps[1]](tower)(z * 2)).sum().backward()
+        return z.grad, module.state_dict()
+
+    torch.testing.assert_close(step(first, second), step("plain", "plain"))
+
+
+def test_a_pass_that_does_not_ask_for_the_tables_moves_nothing():
+    module, (indices, offsets) = EmbeddingTables(TABLES), bags(4)
+    before, scales = copy.deepcopy(module.state_dict()), torch.ones(len(indices), requires_grad=True)
+    (expected,) = torch.autograd.grad(by_pytorch(module.weights, indices, offsets, scales).sum(), scales)
+    loss = module(indices, offsets, scales).sum()
+    torch.testing.assert_close(torch.autograd.grad(loss, scales, retain_graph=True), (expected,))
+    loss.backward(inputs=[scales], retain_graph=True)
+    torch.testing.assert_close(scales.grad, expected)
+    with pytest.raises(mi.BadOperand, match="never formed"):
+        torch.autograd.grad(loss, list(module.weights), retain_graph=True)
+    with pytest.raises(mi.BadOperand, match="all of them or for none"):
+        loss.backward(inputs=[module.weights[1]], retain_graph=True)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    loss.backward(inputs=list(module.weights), retain_graph=True)
+    assert not torch.equal(module.weights[0], before["weights.0"])
+    with pytest.raises(mi.BadOperand, match="they have changed"):
+        loss.backward()
+
+
+def test_a_failed_pass_moves_nothing_and_leaves_nothing_behind():
+    module, given, z = EmbeddingTables(TABLES), bags(4), torch.ones(1, requires_grad=True)
+    twin, hook = copy.deepcopy(module), z.register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as kept:
+        reentrant(lambda z: module(*given) * z)(z).sum().backward()
+    hook.remove()
+    reentrant(lambda z: module(*given) * z)(z).sum().backward()
+    twin(*given).sum().backward()
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
+    assert kept.traceback
+
+
+def test_tables_that_one_step_cannot_serve_are_refused():
+    module, other, given = EmbeddingTables(TABLES), EmbeddingTables(TABLES), bags(4)
+    with pytest.raises(mi.BadOperand, match="computed from other tensors"):
+        torch.func.functional_call(module, {"weights.0": module.weights[0] * 2}, given)
+    other.weights[1] = module.weights[1]
+    with pytest.raises(mi.BadOperand, match="share a table"):
+        (module(*given) + other(*given)).sum().backward()
