@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import IO, Any
 
 import click
 
@@ -19,6 +20,18 @@ _DATA = "miopen_py.data_stream"
 
 
 class ReportingGroup(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """Click lets every failure of the system through but a broken pipe, even in `--help`."""
+        try:
+            return super().main(*arguments, **options)
+        except OSError as error:
+            _discard(sys.stdout)
+            try:
+                click.ClickException(tables.printable(_without_passwords(_trouble(error)))).show()
+            except OSError:
+                _discard(sys.stderr)
+            sys.exit(1)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with _plain_warnings():
@@ -35,6 +48,26 @@ class ReportingGroup(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
+
+
+def _trouble(error: OSError) -> str:
+    if error.filename is not None:
+        return f"cannot use {error.filename}: {error.strerror}"
+    try:
+        os.getcwd()
+    except OSError:
+        return "the working directory no longer exists"
+    return error.strerror or describe(error)
+
+
+def _discard(stream: IO[str] | None) -> None:
+    """Else Python would try what is left in it again on its way out, and complain."""
+    with suppress(OSError, ValueError):
+        if stream is not None:
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _without_passwords(message: str) -> str:
@@ -55,13 +88,23 @@ def _plain_warnings() -> Iterator[None]:
 @contextmanager
 def data_only() -> Iterator[None]:
     """Keeps standard output for `show`: what a plug-in prints is not our data."""
+    if sys.stdout is None:
+        raise Error("cannot write to standard output: it is closed")
     click.get_current_context().meta[_DATA] = sys.stdout
     with redirect_stdout(sys.stderr):
         yield
 
 
 def show(*paragraphs: object) -> None:
-    click.echo("\n\n".join(map(str, paragraphs)), file=click.get_current_context().meta[_DATA])
+    text, stream = "\n\n".join(map(str, paragraphs)), click.get_current_context().meta[_DATA]
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    try:
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    except BrokenPipeError:
+        raise  # `| head` wants no message
+    except OSError as error:
+        _discard(stream)
+        raise Error(f"cannot write to standard output: {error.strerror}") from None
 
 
 def show_json(data: Any) -> None:
