@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import zipfile
-import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from miopen_py.errors import reraise_interruption
 from miopen_py.io.skips import Skips
 
 LONGEST_LINE = 65_536
@@ -20,14 +17,9 @@ LONGEST_SKIPPED_LINE = 1 << 28
 DAMAGED_LINE = "damaged line"
 
 _CHUNK = 1 << 18
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-# zipfile raises RuntimeError for a password and for a method that it lacks.
-_TROUBLE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, ValueError)
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_SAMPLE = 4096
+_MASK = bytes(range(128)) + b"?" * 128
 
 
 class Unreadable(Exception):
@@ -39,16 +31,18 @@ def cause(error: Exception) -> str:
 
 
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    """The content, unpacked if it is gzip, bzip2, xz or a zip of one file."""
-    gathered = b""
+    """The content, unpacked if it is gzip, bzip2, xz, zstd or a zip of one file."""
+    gathered, total = b"", 0
     try:
         source = _unpacked(stream)
-        while more := source.read1(_CHUNK):
-            gathered += more
+        # The read that meets the end of a truncated archive is lost, so each is small beside the whole.
+        while more := source.read1(min(64 + total // 128, _CHUNK)):
+            gathered, total = gathered + more, total + len(more)
             if len(gathered) >= LONGEST_LINE:
                 yield gathered
                 gathered = b""
-    except _TROUBLE as error:
+    except Exception as error:  # each decompressor has errors of its own
+        reraise_interruption(error)
         yield gathered
         raise Unreadable(cause(error)) from None
     yield gathered
@@ -92,27 +86,24 @@ def _decoded(content: Iterator[bytes]) -> Iterator[str]:
 
 
 def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    for encoding, zeros in (("utf-16-be", start[0:16:2]), ("utf-16-le", start[1:16:2])):
-        if zeros and zeros.count(0) == start[:16].count(0) > len(zeros) // 2:  # no mark, but ASCII letters
-            return encoding
-    return "utf-8-sig"
+    # Our formats are ASCII, so the rest is masked: a damaged character must not rule out its encoding.
+    sample = start[:4] + start[4 : min(_SAMPLE, len(start) // 4 * 4)].translate(_MASK)
+    if b"\0" not in sample:
+        return "utf_8_sig"
+    import charset_normalizer
+
+    # To its measure of mess, a log looks like noise.
+    best = charset_normalizer.from_bytes(sample, cp_isolation=_UNICODE, threshold=10).best()
+    return "utf_8_sig" if best is None or best.encoding == "utf_8" else best.encoding
 
 
 def _unpacked(stream: IO[bytes]) -> Any:
-    magic = stream.read(6)
-    if magic.startswith(b"PK\x03\x04"):
+    from xopen import xopen
+
+    whole = io.BufferedReader(_Nameless(stream), _CHUNK)
+    if whole.peek(4).startswith(b"PK\x03\x04"):
         return _only_member(stream)
-    if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        raise Unreadable("it is compressed with zstd; unpack it first with `zstd -d`")
-    whole = io.BufferedReader(_Rejoined(magic, stream), _CHUNK)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.open(whole)
-    if magic.startswith(b"BZh") and magic[4:] in (b"1A", b"\x17r"):
-        return bz2.open(whole)
-    return lzma.open(whole) if magic == b"\xfd7zXZ\0" else whole
+    return xopen(whole, "rb", threads=0)
 
 
 def _only_member(stream: IO[bytes]) -> Any:
@@ -122,22 +113,21 @@ def _only_member(stream: IO[bytes]) -> Any:
     files = [
         item for item in archive.infolist() if not (item.is_dir() or item.filename.startswith("__MACOSX"))
     ]
+    if any(item.filename in ("xl/workbook.xml", "META-INF/manifest.xml") for item in files):
+        raise Unreadable("it is a spreadsheet's own format; save it as CSV")
     if len(files) != 1:
         raise Unreadable(f"the zip archive holds {len(files)} files, not one; unpack it first")
     return archive.open(files[0])
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream with its first bytes put back, which a pipe cannot do by seeking."""
+class _Nameless(io.RawIOBase):
+    """Makes xopen go by the content: a browser unpacks a download and leaves `.gz` in its name."""
 
-    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
-        self._start, self._rest = io.BytesIO(start), rest
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._start.read(len(buffer))
-        data += self._rest.read(len(buffer) - len(data))
-        buffer[: len(data)] = data
-        return len(data)
+        return self._stream.readinto(buffer)

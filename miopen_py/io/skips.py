@@ -17,14 +17,15 @@ class Skips:
         self.counts: Counter[str] = Counter()
         self.faults: list[str] = []
 
-    def fault(self, cause: str, name: str, line: int, message: object) -> None:
+    def fault(self, cause: str, name: str, line: int | str, message: object) -> None:
         self.counts[cause] += 1
         self.remark(name, line, message)
 
-    def remark(self, name: str, line: int, message: object) -> None:
-        """For a line that was used all the same."""
+    def remark(self, name: str, line: int | str, message: object) -> None:
+        """For a line that was used all the same. A file without lines names the place in words."""
         if len(self.faults) < MOST_REPORTED:
-            self.faults.append(f"{name}, line {line}: {message}")
+            place = line if isinstance(line, str) else f"line {line}"
+            self.faults.append(f"{name}, {place}: {message}")
 
     def absorb(self, other: Skips) -> None:
         self.counts += other.counts

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from miopen_py.errors import Error
+from miopen_py.errors import Error, reraise_interruption
 
 
 @contextmanager
@@ -23,6 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
             yield (draft := Path(directory, path.name))
             os.replace(draft, target)
     except OSError as error:
+        reraise_interruption(error)
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
