@@ -3,69 +3,99 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import re
 from typing import Any
 
+import attrs
+
 from miopen_py.contracts import fields
 from miopen_py.contracts.listed import ListedProblem
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadProblem
 from miopen_py.io import typography
 from miopen_py.io.reading import LONGEST_LINE
 from miopen_py.problems.conv import keys
-from miopen_py.problems.keys import kind_with, problem_of_key
+from miopen_py.problems.conv.fusion import Fusion
+from miopen_py.problems.keys import kind_with, problem_of_key, registered_type
+from miopen_py.workloads import cells
 from miopen_py.workloads.overrides import directions
 
+Counted = list[tuple[Problem, int]]
+
 _NOTES = ("kind", "name", "comment")
-_SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]]+""")
-_KEY_LIKE = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d|^emb-\d", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(\d[\d.]*(e[-+]?\d+)?|nan|inf|infinity)|n/a", re.IGNORECASE)
-_FAILED_CELL = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")  # and so no comment
+_CELL_ENDS = re.compile(r"[,;|\t]")
+_SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]=]+""")
+_CONVOLUTION_KEY = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d", re.IGNORECASE)
 _THOUSANDS = re.compile(r"""(?<![^\s"';|])\d{1,3}(,\d{3}){1,3}(?![^\s"';|])""")
 _TRAILING_COMMA = re.compile(r",\s*(?=[}\]]|$)")
+_LIST_MARK = re.compile(r"^\(?\d+[.)]\s")
+_COUNT_WORD = re.compile(r"[-x]|counts?:?|calls?:?|times|", re.IGNORECASE)
 
 
-def parse_line(line: str) -> list[tuple[ListedProblem, int]]:
+def has_key(text: str) -> bool:
+    return "-" in text and bool(_keys(_SEPARATORS.split(text)))
+
+
+def _keys(words: list[str]) -> list[str]:
+    """Damaged ones too. A word such as pool-1 is a layer's name, and no key."""
+    return [word for word in words if _CONVOLUTION_KEY.search(word[: keys.LONGEST_KEY]) or _has_prefix(word)]
+
+
+def _has_prefix(word: str) -> bool:
+    if registered_type(word) is None:
+        return False
+    with contextlib.suppress(BadProblem):
+        return problem_of_key(word) is not None
+    return bool(re.search(r"\dx\d|\dtables|-(fp|bf)\d", word))
+
+
+def parse_line(line: str) -> Counted:
     """The line's problems with their counts; none for a comment or other text."""
     line = typography.plain(line).strip()
     if line.lstrip("[ ").startswith("{"):
-        return [counted for described in _objects(line) for counted in _from_json(described)]
+        return [counted for described in _objects(line) for counted in from_fields(described)]
     # In MIOpen's find-db files, entries follow the key after "=".
-    text = _THOUSANDS.sub(lambda match: match[0].replace(",", ""), re.split("[#=]", line, maxsplit=1)[0])
-    words = _SEPARATORS.split(text)
-    found = [word for word in words if _KEY_LIKE.search(word[: keys.LONGEST_KEY])]
-    counts = [word for word in words if _NUMBER.fullmatch(word)] if found else []
-    if found and (failed := _FAILED_CELL.search(line)):
-        raise BadProblem(f"the spreadsheet's {failed[0]} is no count")
+    text = re.split(r'#|=(?!")', _LIST_MARK.sub("", line), maxsplit=1)[0]
+    text = _THOUSANDS.sub(lambda match: match[0].replace(",", ""), text)
+    by_cell = [_SEPARATORS.split(cell) for cell in _CELL_ENDS.split(text)]
+    found = [key for words in by_cell for key in _keys(words)]
+    counts = [word for words in by_cell for word in _counts(words)] if found else []
+    if found and (failed := cells.FAILED.search(line)):
+        counts = [failed[0]]
     if counts and (len(counts) > 1 or len(found) > 1):
         raise BadProblem("it is unclear which number counts which key: give one key and one count a line")
-    count = fields.integer("the count", _tidied(counts[0]), 1) if counts else 1
+    count = cells.count(counts[0]) if counts else 1
     return [(problem_of_key(word), count) for word in found]
+
+
+def _counts(words: list[str]) -> list[str]:
+    """The numbers of one cell, but for those in a name, as in "conv 17"."""
+    found, is_name = [], False
+    for word in words:
+        if not cells.NUMBER.fullmatch(word):
+            is_name = not _keys([word]) and (is_name or not _COUNT_WORD.fullmatch(word))
+        elif not is_name:
+            found.append(word)
+    return found
 
 
 def _objects(text: str) -> list[dict[str, Any]]:
     """One JSON object or an array of them, perhaps with the bracket of a longer array."""
     try:
         found = json.loads(f"[{_TRAILING_COMMA.sub('', text).strip('[] ')}]")
-        return [{name.strip().lower(): _tidied(value) for name, value in one.items()} for one in found]
+        return [{name.strip().lower(): cells.tidied(value) for name, value in one.items()} for one in found]
     except (ValueError, RecursionError, AttributeError) as error:
         raise BadProblem(f"not a JSON object ({error})") from None
 
 
-def _tidied(value: Any) -> Any:
-    """Spreadsheets write 8 as 8.0, "8" or 8E+00, and pad their words. "1.000" stays text: it is ambiguous."""
-    if isinstance(value, list):
-        return [_tidied(item) for item in value]
-    if isinstance(value, str):
-        value = value.strip()
-        if re.fullmatch(r"[-+]?\d{1,15}(\.(?!\d{3}$)\d{1,15})?(e[-+]?\d\d?)?", value, re.IGNORECASE):
-            value = float(value)
-        elif value.lower() in ("true", "false"):
-            return value.lower() == "true"
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+@functools.cache
+def field_names(kind: Any) -> set[str]:
+    return {*attrs.fields_dict(kind), *attrs.fields_dict(Fusion)}
 
 
-def _from_json(given: dict[str, Any]) -> list[tuple[ListedProblem, int]]:
+def from_fields(given: dict[str, Any]) -> Counted:
     count = fields.integer("count", given.pop("count", 1), 1)
     if "key" in given:
         return [(problem_of_key(given["key"]), count)]
@@ -75,11 +105,13 @@ def _from_json(given: dict[str, Any]) -> list[tuple[ListedProblem, int]]:
     return [(kind._from_described({**described, "direction": one}), count) for one in ways]
 
 
-def format_line(problem: ListedProblem, count: int) -> str:
+def format_line(problem: Problem, count: int) -> str:
     """The key where that gives the problem back, else JSON."""
     with contextlib.suppress(BadProblem):
-        if problem_of_key(problem.key) == problem:
+        if _keys(_SEPARATORS.split(problem.key)) == [problem.key] and problem_of_key(problem.key) == problem:
             return problem.key if count == 1 else f"{problem.key} {count}"
+    if not isinstance(problem, ListedProblem):
+        raise BadProblem(f"{problem.label()} cannot be saved, since its key does not give it back")
     line = json.dumps({**problem._described(), "count": count})
     if len(line) >= LONGEST_LINE:
         raise BadProblem(f"{problem.label()} is too long for a workload's line of {LONGEST_LINE} characters")

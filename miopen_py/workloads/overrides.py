@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from miopen_py.contracts.listed import ListedProblem
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadProblem
 from miopen_py.workloads.workload import Workload
 
@@ -23,16 +24,19 @@ def overridden(workload: Workload, direction: Any, **overrides: Any) -> Workload
     return Workload(((problem, count) for _, problem, count in variants), workload.skips, workload.log)
 
 
-def directions(text: Any, kind: type[ListedProblem]) -> Iterable[Any]:
+def directions(text: Any, kind: type[Problem]) -> Iterable[Any]:
     """From one, "all", or several with commas."""
-    if not isinstance(text, str):
+    if not (isinstance(text, str) and issubclass(kind, ListedProblem)):
         return [text]
     if text.lower() == "all":
         return kind._directions
-    return dict.fromkeys(word.strip() for word in text.split(","))
+    words = list(dict.fromkeys(word.strip() for word in text.split(",")))
+    return words if len(kind._directions) > 1 else words[:1]  # or it would count once for each
 
 
-def _changed(problem: ListedProblem, **overrides: Any) -> ListedProblem:
+def _changed(problem: Problem, **overrides: Any) -> Problem:
+    if not isinstance(problem, ListedProblem):
+        return problem
     try:
         return problem._overridden(**overrides)
     except BadProblem as error:

@@ -1,4 +1,4 @@
-"""Gathers problems from lines of any mix: keys, JSON, driver commands and whole logs."""
+"""Gathers problems from lines of any mix: keys, JSON, tables, driver commands and whole logs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import reprlib
 from collections import Counter
 from collections.abc import Iterable
 
-from miopen_py.contracts.listed import ListedProblem
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadProblem
 from miopen_py.io import reading, typography
 from miopen_py.io.reading import DAMAGED_LINE
@@ -16,14 +16,21 @@ from miopen_py.miopen import pasted
 from miopen_py.miopen.log.reader import MAYBE_EVIDENCE, OTHER_TEXT, LogReader
 from miopen_py.miopen.pasted import DRIVER
 from miopen_py.problems.conv import keys
-from miopen_py.workloads import lines
+from miopen_py.workloads import cells, lines, tables
 from miopen_py.workloads.workload import Workload
 
 _JSON_START = re.compile(r"\s*(\[\s*)?\{")
 _JSON_INSIDE = re.compile(r"""\s*(["{}\[\]]|(-?[\d.e+-]+|true|false|null),?\s*$)""")
-_MAYBE_KEY = re.compile(r"[-\u2010-\u2015\u2212\uff0d]\d+([xX\xd7\uff58]|tables\.)")
-_MAYBE_USEFUL = re.compile(rf'-\d+x|"(?:key|filter|tables)"|{MAYBE_EVIDENCE.pattern}')
-_NO_CONTENT = re.compile(r"""[\s,;|"'`\[\]\ufeff\u200b\x1a-]*(#|$)""")
+_JSON_PROBLEM = re.compile(r'"(filter|tables)"', re.IGNORECASE)
+# In a log: what may be a problem, and what may start a table or a JSON object of several lines.
+_MAYBE_USEFUL = re.compile(rf'-\d+[xX]|-[fb][pf][13]|"(?:key|filter|tables)"|{MAYBE_EVIDENCE.pattern}')
+_MAYBE_START = re.compile(r"(?=\D*+$).*(?i:count|key|command|filter|kernel|tables|\bk\b)|[\s\[]*+\{[^}]*+$")
+_NO_CONTENT = re.compile(r"""[\s,;|"'`\[\]\ufeff\u200b\x1a:=+-]*+(#|$)""")
+# Docker numbers a build's lines so, and a progress bar may stand before MIOpen's line.
+_COMMENT = re.compile(
+    r"""[\s"'\ufeff]*+(?!#\d+ \d+\.\d|##.*MIOpen(\(| Error))(#|(//|::|(?i:rem) )(?!.*MIOpen\())"""
+)
+_LAST_COMMENT = re.compile(r"\s#")
 
 
 class Reader:
@@ -32,10 +39,13 @@ class Reader:
     def __init__(self, name: str) -> None:
         self.skips = Skips()
         self._name = name
-        self._tallies: dict[ListedProblem, list[int]] = {}  # calls, then finds
+        self._tallies: dict[Problem, list[int]] = {}  # calls, then finds
         self._logs = LogReader(name, self.skips, self._tallies)
         self._faults_unless_log = Skips()
         self._number, self._unfinished = 0, ""
+        self._header: tables.Header | None = None
+        self._doubts: set[str] = set()
+        self._has_commented_command = False
 
     @property
     def _is_log(self) -> bool:
@@ -49,10 +59,10 @@ class Reader:
                 # Nearly all of a long log is the program's own output and the same calls over again.
                 if self._logs.is_log and not self._unfinished:
                     if "MIOpen" not in line:
-                        if not _MAYBE_USEFUL.search(line):
+                        if not (_MAYBE_USEFUL.search(line) or _MAYBE_START.match(line) or self._header):
                             passed_over += 1
                             continue
-                    elif self._logs.takes_routine(line):
+                    elif "#" not in line[:9] and self._logs.takes_routine(line):
                         continue
                 self._gather(number, line)
         except reading.Unreadable as error:
@@ -63,9 +73,9 @@ class Reader:
         self.skips.counts += Counter({OTHER_TEXT: passed_over})
 
     def _gather(self, number: int, line: str) -> None:
-        """Joins a command continued with backslashes, or a JSON object spread over lines."""
+        """Joins a command continued with backslashes, and a JSON object or a cell spread over lines."""
         text = typography.uncoloured(line)
-        if self._unfinished and (joined := _joined(self._unfinished, text)) is not None:
+        if self._unfinished and (joined := self._joined(text)) is not None:
             text = joined
         else:
             self._finish()
@@ -90,52 +100,102 @@ class Reader:
                 f"expected keys such as {keys.EXAMPLE}, or the MIOpenDriver commands that MIOpen "
                 "writes to standard error with MIOPEN_ENABLE_LOGGING_CMD=1"
             )
+            if self._has_commented_command:
+                expected = "its commands are commented out. If that # is a prompt, remove it"
             raise BadProblem(f"{self._name} holds no problem; {expected}{self.skips.explanation()}")
         return Workload(counted, self.skips, self._logs.log)
 
     def _goes_on(self, line: str) -> bool:
-        if "\\" in line[-4:] and line.rstrip().endswith("\\"):
-            return len(line) < reading.LONGEST_LINE and (DRIVER in line or bool(pasted.NAMELESS.match(line)))
-        if self._is_log or "{" not in line or not _JSON_START.match(line):
+        if len(line) >= reading.LONGEST_LINE:
             return False
-        return len(line) < reading.LONGEST_LINE and ("}" not in line or line.count("{") > line.count("}"))
+        if "\\" in line[-4:] and line.rstrip().endswith("\\"):
+            return (DRIVER in line or bool(pasted.NAMELESS.match(line))) and not _COMMENT.match(line)
+        if "{" in line and _JSON_START.match(line):
+            return "}" not in line or line.count("{") > line.count("}")
+        return self._header is not None and self._header.is_unfinished(line)
+
+    def _joined(self, line: str) -> str | None:
+        """None if the line is not the sequel."""
+        if (start := self._unfinished.rstrip()).endswith("\\"):
+            return f"{start[:-1]} {line.lstrip('> ')}"
+        if not _JSON_START.match(start):  # a stray quote must not swallow the rows below it
+            return None if self._header and self._header.starts_row(line) else f"{start} {line}"
+        is_logged = "MIOpen" in line and not line.lstrip().startswith('"')
+        return start + line.strip() if _JSON_INSIDE.match(line) and not is_logged else None
 
     def _read_line(self, line: str) -> None:
-        if "{" in line and '"key"' in line and _JSON_START.match(line):  # `find --json` has commands inside
-            self._read_listed(line)
-        elif self._logs.takes(self._number, line):
-            pass
-        elif _MAYBE_KEY.search(line) or (
-            "{" in line
-            and (not self._is_log or '"filter"' in line or '"tables"' in line)
-            and _JSON_START.match(line)
-        ):
-            self._read_listed(line)
-        else:
-            self._pass_over(line)
-
-    def _read_listed(self, line: str) -> None:
         try:
-            found = lines.parse_line(line)
+            if "{" in line and _JSON_START.match(line):
+                self._read_json(line)
+            elif not (self._read_row(line) or self._read_comment(line) or self._read_other(line)):
+                self._pass_over(line)
         except BadProblem as error:
-            skips = self._faults_unless_log if _JSON_START.match(line) else self.skips
-            skips.fault(DAMAGED_LINE, self._name, self._number, error)
+            self.skips.fault(DAMAGED_LINE, self._name, self._number, error)
+
+    def _read_json(self, line: str) -> None:
+        # `find --json` has commands inside.
+        if '"key"' not in line and self._logs.takes(self._number, line):
             return
-        if not found:
+        is_ours = bool(_JSON_PROBLEM.search(line)) or ('"key"' in line and lines.has_key(line))
+        if self._logs.is_log and not is_ours:
             self._pass_over(line)
+            return
+        try:
+            self._add(lines.parse_line(line))
+        except BadProblem as error:
+            skips = self.skips if is_ours else self._faults_unless_log
+            skips.fault(DAMAGED_LINE, self._name, self._number, error)
+
+    def _read_row(self, line: str) -> bool:
+        is_comment = _COMMENT.match(line) and not cells.FAILED.match(line)
+        row = self._header.row(line) if self._header and not is_comment else None
+        if row is None and "MIOpen(" not in line and (header := tables.Header.of(line)) is not None:
+            self._header = header
+            return True
+        if is_comment or (row := row or tables.counted_command(line)) is None:
+            return False
+        if row.doubt and row.doubt not in self._doubts:
+            self._doubts.add(row.doubt)
+            self.skips.remark(self._name, self._number, row.doubt)
+        if isinstance(row.problem, dict):
+            self._add(lines.from_fields(row.problem), row.calls)
+        elif not self._logs.takes(self._number, row.problem, row.calls):
+            if not (found := lines.parse_line(row.problem)):
+                return False
+            self._add(found, row.calls)
+        return True
+
+    def _read_comment(self, line: str) -> bool:
+        if not _COMMENT.match(line):
+            return False
+        if (failed := cells.FAILED.match(line)) and (DRIVER in line or lines.has_key(line)):
+            cells.count(failed[0])
+        self._has_commented_command |= DRIVER in line
+        return True
+
+    def _read_other(self, line: str) -> bool:
+        # Before a problem, such a # ends a prompt.
+        if "#" in line and "MIOpen(" not in line and (start := _LAST_COMMENT.search(line)):
+            before = line[: start.start()]
+            if tables.is_problem(before) and not cells.FAILED.match(line, start.end() - 1):
+                line = before
+        if self._logs.takes(self._number, line):
+            return True
+        self._add(found := lines.parse_line(line))
+        return bool(found)
+
+    def _add(self, found: lines.Counted, times: int = 1) -> None:
         for problem, count in found:
-            self._tallies.setdefault(problem, [0, 0])[0] += count
+            self._tallies.setdefault(problem, [0, 0])[0] += count * times
 
     def _pass_over(self, line: str) -> None:
-        if self._is_log:
+        if _NO_CONTENT.match(line) and not self._logs.is_log:
+            return
+        is_cut_key = not self._logs.is_log and re.match(r"\s*\d+-\d+-\d+-", line)
+        message = f"{reprlib.repr(line.strip())} is no problem"
+        if is_cut_key or (self._header and not self._logs.is_log):
+            self.skips.fault(OTHER_TEXT, self._name, self._number, message)
+        elif self._is_log:
             self.skips.counts[OTHER_TEXT] += 1
-        elif (self._tallies or re.match(r"\s*\d+-\d+-\d+-", line)) and not _NO_CONTENT.match(line):
-            shown = reprlib.repr(line.strip())
-            self._faults_unless_log.fault(OTHER_TEXT, self._name, self._number, f"{shown} is no problem")
-
-
-def _joined(start: str, line: str) -> str | None:
-    """None if the line is not the sequel."""
-    if (start := start.rstrip()).endswith("\\"):
-        return f"{start[:-1]} {line.lstrip('> ')}"
-    return start + line.strip() if _JSON_INSIDE.match(line) else None
+        elif self._tallies:
+            self._faults_unless_log.fault(OTHER_TEXT, self._name, self._number, message)

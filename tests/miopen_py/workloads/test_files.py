@@ -1,4 +1,7 @@
+import warnings
+
 import pytest
+from xopen import xopen
 
 import miopen_py as mi
 
@@ -122,3 +125,21 @@ def test_saving_expands_the_home_directory_as_loading_does(tmp_path, monkeypatch
 def test_only_problems_are_saved(tmp_path, stranger):
     with pytest.raises(mi.BadProblem, match=f"not {stranger!r}"):
         mi.save_workload(stranger, tmp_path / "layers.txt")
+
+
+@pytest.mark.parametrize(
+    "title", ["\x1b[36m(pid=7)\x1b[0m", "\N{ROCKET}" * 30, "-" * 99, "\u5377\u79ef", "a\0b"]
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_no_title_hides_the_encoding(title, encoding, tmp_path):
+    (tmp_path / "keys").write_bytes(f"Title {title}\n{CLEAN}".encode(encoding) + b"\xdc")
+    with warnings.catch_warnings(action="ignore"):
+        assert mi.load_workload(tmp_path / "keys").items() == [(A, 2), (B, 1)]
+
+
+def test_content_decides_how_a_file_is_unpacked(tmp_path):
+    with xopen(tmp_path / "keys.zst", "w") as file:
+        file.write(CLEAN)
+    (tmp_path / "keys.zst").rename(tmp_path / "packed.txt")
+    (tmp_path / "plain.gz").write_text(CLEAN)
+    assert mi.load_workload(tmp_path / "packed.txt") == mi.load_workload(tmp_path / "plain.gz") == [A, B]
