@@ -1,4 +1,4 @@
-"""Convolution and embedding solvers for GPUs, written in Triton. PyTorch and Triton load on first use."""
+"""The solvers for GPUs, written in Triton. PyTorch and Triton load on first use."""
 
 import importlib.util
 from typing import Any
@@ -19,8 +19,9 @@ def __getattr__(name: str) -> Any:
     _require_extra()
     from solvers.gpu import conv
     from solvers.gpu.embedding import solvers as embedding
+    from solvers.gpu.ops import solvers as ops
 
-    return (*conv.SOLVERS, *embedding.SOLVERS)
+    return (*conv.SOLVERS, *embedding.SOLVERS, *ops.SOLVERS)
 
 
 def _require_extra() -> None:

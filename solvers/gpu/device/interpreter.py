@@ -6,9 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
+import triton.language as tl
 from triton.language.semantic import TritonSemantic
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from solvers.gpu.device.launch import (
@@ -39,9 +42,23 @@ def _see_through_constants() -> None:
     TritonSemantic.to_tensor = unwrapping
 
 
+@functools.cache
+def _round_to_nearest() -> None:
+    """The interpreter truncates to bf16, where a card rounds."""
+    cast = InterpreterBuilder.cast_impl
+
+    def rounding(self: Any, source: Any, dtype: Any) -> Any:
+        if source.dtype.scalar == tl.float32 and dtype.scalar == tl.bfloat16:
+            return TensorHandle(source.data.astype(ml_dtypes.bfloat16).view(np.uint16), tl.bfloat16)
+        return cast(self, source, dtype)
+
+    InterpreterBuilder.cast_impl = rounding
+
+
 class InterpreterRuntime(TensorRuntime):
     def __init__(self) -> None:
         _see_through_constants()
+        _round_to_nearest()
         super().__init__(torch.device("cpu"))
 
     def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:

@@ -1,0 +1,106 @@
+"""Operations for the GPU's solvers, and checks that run on a card or in Triton's interpreter."""
+
+import math
+import random
+from unittest import mock
+
+import numpy as np
+
+import miopen_py as mi
+import operation_cases
+from miopen_py.internal import (
+    OPS,
+    ConcatProblem,
+    CopyProblem,
+    ElementwiseProblem,
+    NormProblem,
+    PoolProblem,
+    ReduceProblem,
+    ResizeProblem,
+    Term,
+    View,
+)
+from miopen_py.tuning.bench import Bench
+from solvers.gpu.ops import arguments
+from solvers.gpu.ops.solvers import SOLVERS
+
+_CONSTANTS = {"const": (1.5,), "clamp": (-0.5, 0.7), "power": (1.5, 0.5, 2.0), "softplus": (2.0, 3.0)}
+SILU = Term("silu", (0,))
+
+
+def one_term(op, dtype="fp32", size=64):
+    term = Term(op, [0, 1][: OPS[op]], _CONSTANTS.get(op, ()))
+    inputs = [View.dense((size,), dtype)] * max(OPS[op], 1)
+    return ElementwiseProblem(shape=(size,), inputs=inputs, expression=[term], dtype=dtype)
+
+
+def _transposed(shape, strides, dtype="bf16"):
+    return CopyProblem(shape=shape, source=View(math.prod(shape), 0, strides, dtype), dtype="bf16")
+
+
+_IMAGES = {"n": 2, "c": 24, "size": (7, 6), "dtype": "bf16"}
+_SCALE = View(2 * 24, 0, (24, 0, 1), "bf16")
+# What random problems seldom are: aligned throughout, so that kernels take whole vectors.
+ALIGNED = [
+    _transposed((2, 72, 24), (72 * 24, 1, 72)),
+    _transposed((2, 64, 3), (64 * 3, 1, 64), "fp32"),
+    CopyProblem(shape=(3, 5, 16), source=View.dense((3, 5, 16), "bf16"), pad=((2, 0), (1, 1), (0, 0))),
+    ElementwiseProblem(
+        shape=(2, 49, 24),
+        inputs=(View.dense((2, 49, 24), "bf16"), _SCALE, View(98, 0, (49, 1, 0), "fp32")),
+        expression=(Term("logistic", (1,)), Term("mul", (0, 3)), Term("sub", (4, 2))),
+        dtype="bf16",
+    ),
+    ConcatProblem(rows=49, widths=(24, 8, 8), inputs=[View(49 * 32, 8, (32, 1), "fp16")] * 3, dtype="fp16"),
+    PoolProblem(**_IMAGES, window=(3, 3), stride=(2, 2), pad=(1, 1)),
+    PoolProblem(**_IMAGES, window=(7, 6), stride=(1, 1), pad=(0, 0), mode="avg"),
+    ResizeProblem(**_IMAGES, out_size=(14, 12), scales=(0.5, 0.5)),
+    ReduceProblem(outer=2, length=700, inner=24, op="mean", dtype="bf16"),
+    ReduceProblem(outer=3, length=96, inner=1, op="sum", dtype="bf16"),
+    NormProblem(n=20, pixels=1, c=96, groups=1, eps=1e-6, centred=False, activation=SILU, dtype="bf16"),
+    NormProblem(n=2, pixels=150, c=40, groups=4, eps=1e-6, activation=SILU, dtype="bf16"),
+]
+
+
+def random_problems(make, count, most_elements=math.inf):
+    """That many of each type."""
+    problems = []
+    for seed, dtype in enumerate(("fp32", "fp16", "bf16")):
+        drawn = operation_cases.cases(make, 10 * count, dtype, seed)
+        problems += [problem for problem in drawn if problem.operands[0].size <= most_elements][:count]
+    return problems
+
+
+def options(handle, problem):
+    """Every config of every solver that takes the problem, the default pick's first."""
+    picked, filters = mi.find_convolution(problem, handle).solver, handle.engine.filters
+    solvers = [type_() for type_ in SOLVERS if type_.problem_type is type(problem)]
+    solvers.sort(key=lambda solver: solver.name != picked)
+    return [o for s in solvers if filters.refusal(s, problem) is None for o in filters.options(s, problem)]
+
+
+def faults(problems, wide=False):
+    """Every other problem runs on its default pick, and the rest on any solver and config."""
+    rng, found = random.Random(0), []
+    with (
+        mi.Handle("gpu", ":memory:") as handle,
+        mock.patch.object(arguments, "NARROW_LIMIT", 0 if wide else arguments.NARROW_LIMIT),
+    ):
+        ctx, cases = handle.engine.context, []
+        for number, problem in enumerate(problems):
+            offered = options(handle, problem)
+            cases.append((problem, rng.choice(offered) if number % 2 else offered[0]))
+        plans = [option.solver.GetSolution(ctx, problem, option.config) for problem, option in cases]
+        ctx.target.runtime.compile([kernel for plan in plans for kernel in plan.kernels])
+        for problem, option in cases:
+            if fault := Bench(ctx, problem).check(option).fault:
+                found.append(f"{option.solver.name} {option.config} on {problem.key}: {fault}")
+    return found
+
+
+def result_and_reference(problem, **inputs):
+    with mi.Handle("gpu", ":memory:") as handle:
+        runtime = handle.target.runtime
+        inputs = {name: np.asarray(values, np.float32) for name, values in inputs.items()}
+        result = mi.find_convolution(problem, handle)(*map(runtime.upload, inputs.values()))
+        return result.cpu().numpy(), problem.reference(inputs)["y"]
