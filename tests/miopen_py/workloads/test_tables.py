@@ -35,7 +35,8 @@ def load(tmp_path):
         "| n | c | k | size | filter | pad | stride | count |\n|:--|--:|--|--|--|--|--|--|\n"
         "| 2 | 8 | 16 | 9 x 7 | 3x3 | 1 | 1 | **30** |\n| 4 | 8 | 1024 | 5 | 1 | 0 | 2 | 1 |",
         "   n  c     k    size  filter  pad  stride  count\n"
-        "0  2  8    16  (9, 7)       3    1       1     30\n1  4  8  1024  (5, 5)       1    0       2      1",
+        "0  2  8    16  (9, 7)       3    1       1     30\n"
+        "1  4  8  1024  (5, 5)       1    0       2      1",
         "# n,c,k,size,filter,pad,stride,count\n2,8,16,(9, 7),3,1,1,30\n#1,1,1,1,1\n4,8,1024,5,1,0,2,1",
         f'note,key,count\n"two\nlines, 7",{A.key},30\n"5"" disk",{B.key},1',
         f'command,count\n"{RUN_A}",30\n{RUN_B},',
