@@ -33,9 +33,9 @@ def _synonyms(**names: str) -> dict[str, str]:
 _COLUMNS = _synonyms(
     key="keys find_db_key problem_key command commands cmd driver_command miopendriver_command",
     count="counts calls call_count num_calls n_calls occurrences repeat repeats frequency freq qty quantity",
-    note="notes name layer layer_name layer_id module op node model network comment comments remark remarks description "
-    "problem label id index idx no number row unnamed_0 solver source wti workspace time time_ms ms flops "
-    "gflops tflops",
+    note="notes name layer layer_name layer_id module op node model network comment comments "
+    "remark remarks description problem label id index idx no number row unnamed_0 solver source wti "
+    "workspace time time_ms ms flops gflops tflops",
 )
 _AXES = {
     f"{field}.{axis}": " ".join(form.format(axis, word) for form in forms.split())
