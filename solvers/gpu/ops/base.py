@@ -8,7 +8,11 @@ from solvers.gpu.conv.planning import estimate
 from solvers.gpu.device.program import Program
 
 _CAPTURABLE = mi.Traits(capturable=True)
-_LANE_CONFIGS = ({"vectors": 2}, {"vectors": 1}, {"vectors": 4})  # of each thread
+
+
+def lane_configs(default: int) -> list[mi.Config]:
+    """How many vectors each thread takes."""
+    return [{"vectors": count} for count in dict.fromkeys((default, 1, 2, 4))]
 
 
 class OperationSolver(mi.Solver):
@@ -34,7 +38,7 @@ class OperationSolver(mi.Solver):
         return estimate.wti(problem, hardware, seconds + launches * estimate.LAUNCH_SECONDS)
 
     def GetConfigs(self, ctx: mi.Context, problem: Any) -> Iterable[mi.Config]:
-        return _LANE_CONFIGS
+        return lane_configs(2)
 
     def GetSolution(self, ctx: mi.Context, problem: Any, config: mi.Config) -> mi.Plan:
         return self.program(ctx, problem, config).plan(ctx.target.runtime, problem)

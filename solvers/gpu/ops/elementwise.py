@@ -90,7 +90,7 @@ def _elementwise_launch(
         vector, rows = aligned, rows_of(aligned, config)
     else:
         vector = min(next_power_of_two(last.size), _TRANSPOSED_COLUMNS)
-        rows = _TRANSPOSED_ELEMENTS * config["vectors"] // vector
+        rows = config["vectors"] * _TRANSPOSED_ELEMENTS // max(vector, 8)
     blocks = _Axis(ceil_div(last.size, vector), tuple([stride * vector for stride in last.strides]))
     order = [*(axis for axis in axes[:-1] if axis is not across), blocks, *([across] if across else [])]
 

@@ -10,9 +10,9 @@ from solvers.gpu.conv.planning.views import ceil_div, next_power_of_two, round_u
 from solvers.gpu.device.launch import ALIGNMENT, WORKSPACE, Launch, Pointer
 from solvers.gpu.device.program import Program
 from solvers.gpu.ops.arguments import THREADS, Indexing, expression, full_vector
-from solvers.gpu.ops.base import OperationSolver
+from solvers.gpu.ops.base import OperationSolver, lane_configs
 from solvers.gpu.ops.kernels import normalisation as kernels
-from solvers.gpu.ops.reduction import WALK_CONFIGS, Columns
+from solvers.gpu.ops.reduction import Columns, walk_configs
 
 _LONGEST_ROW = 16384  # that the registers of one program hold
 _MOST_PER_THREAD = 32
@@ -28,6 +28,9 @@ class GpuRowNorm(OperationSolver):
         if problem.pixels > 1 or problem.groups > 1 or problem.c > _LONGEST_ROW:
             return mi.Refusal(f"needs one pixel and one group, of at most {_LONGEST_ROW} channels")
         return True
+
+    def GetConfigs(self, ctx: mi.Context, problem: NormProblem) -> Iterable[mi.Config]:
+        return lane_configs(1 if problem.c <= 128 else 2)
 
     def program(self, ctx: mi.Context, problem: NormProblem, config: mi.Config) -> Program:
         indexing, columns = Indexing.of(problem), next_power_of_two(problem.c)
@@ -54,7 +57,8 @@ class GpuGroupNorm(OperationSolver):
         return problem.traffic + problem.operands[0].nbytes, 3
 
     def GetConfigs(self, ctx: mi.Context, problem: NormProblem) -> Iterable[mi.Config]:
-        return WALK_CONFIGS
+        # Narrow tiles need fewer slices, which counts while the tensor is in the cache.
+        return walk_configs(32 if problem.traffic < ctx.target.hardware.cache_bytes else 64)
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: NormProblem, config: mi.Config) -> int:
         return sum(_array_bytes(_columns(ctx, problem, config)))

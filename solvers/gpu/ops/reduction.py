@@ -14,12 +14,14 @@ from solvers.gpu.ops.arguments import THREADS, Indexing, full_vector
 from solvers.gpu.ops.base import OperationSolver
 from solvers.gpu.ops.kernels.reduction import UNROLL, Walk, reduce
 
-# A tile's most columns, and the programs that should share a multiprocessor.
-WALK_CONFIGS = tuple(
-    {"columns": columns, "resident": resident} for columns in (64, 128, 32) for resident in (8, 4)
-)
 _MOST_CHUNKS_UNSPLIT = 4  # walking them takes no longer than a second launch
 _LONGEST_WALK = 1024  # chunks: bounds the rounding error of a running sum
+
+
+def walk_configs(default_columns: int) -> list[mi.Config]:
+    """A tile's most columns, and the programs that should share a multiprocessor."""
+    widths = dict.fromkeys((default_columns, 32, 64, 128))
+    return [{"columns": columns, "resident": resident} for columns in widths for resident in (8, 4)]
 
 
 class Columns(NamedTuple):
@@ -85,7 +87,7 @@ class GpuReduce(OperationSolver):
     problem_type = ReduceProblem
 
     def GetConfigs(self, ctx: mi.Context, problem: ReduceProblem) -> Iterable[mi.Config]:
-        return WALK_CONFIGS
+        return walk_configs(64)
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: ReduceProblem, config: mi.Config) -> int:
         columns = _first_pass(ctx, problem, config)

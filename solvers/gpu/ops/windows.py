@@ -10,21 +10,21 @@ from solvers.gpu.conv.planning.views import row_major_strides
 from solvers.gpu.device.launch import Integer, Launch, Pointer
 from solvers.gpu.device.program import Program
 from solvers.gpu.ops.arguments import Indexing, full_vector, lane_launch, rows_of
-from solvers.gpu.ops.base import OperationSolver
+from solvers.gpu.ops.base import OperationSolver, lane_configs
 from solvers.gpu.ops.kernels.windows import PoolAxis, ResizeAxis, pool, resize
-from solvers.gpu.ops.reduction import WALK_CONFIGS, GpuReduce
-
-_CONFIGS = ({"vectors": 1}, {"vectors": 2})  # a window's loads are already several at a time
+from solvers.gpu.ops.reduction import GpuReduce, walk_configs
 
 
-class GpuPool(OperationSolver):
+class _WindowSolver(OperationSolver):
+    def GetConfigs(self, ctx: mi.Context, problem: Any) -> Iterable[mi.Config]:
+        return lane_configs(1)  # a window's loads are already several at a time
+
+
+class GpuPool(_WindowSolver):
     problem_type = PoolProblem
 
     def IsApplicable(self, ctx: mi.Context, problem: PoolProblem) -> bool | mi.Refusal:
         return mi.Refusal("a whole image is too much for one thread") if _is_global(problem) else True
-
-    def GetConfigs(self, ctx: mi.Context, problem: PoolProblem) -> Iterable[mi.Config]:
-        return _CONFIGS
 
     def program(self, ctx: mi.Context, problem: PoolProblem, config: mi.Config) -> Program:
         taps = math.prod(problem.window)
@@ -52,7 +52,7 @@ class GpuGlobalPool(OperationSolver):
         return _is_global(problem) or mi.Refusal("needs a window of the image's size, and no padding")
 
     def GetConfigs(self, ctx: mi.Context, problem: PoolProblem) -> Iterable[mi.Config]:
-        return WALK_CONFIGS
+        return walk_configs(64)
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: PoolProblem, config: mi.Config) -> int:
         return GpuReduce().GetWorkspaceSize(ctx, _as_reduction(problem), config)
@@ -61,7 +61,7 @@ class GpuGlobalPool(OperationSolver):
         return GpuReduce().program(ctx, _as_reduction(problem), config)
 
 
-class GpuResize(OperationSolver):
+class GpuResize(_WindowSolver):
     problem_type = ResizeProblem
 
     def program(self, ctx: mi.Context, problem: ResizeProblem, config: mi.Config) -> Program:
