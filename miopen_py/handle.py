@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +13,6 @@ import attrs
 
 from miopen_py import system
 from miopen_py.contracts.problem import Problem
-from miopen_py.contracts.solver import Solver
 from miopen_py.contracts.target import Target
 from miopen_py.registry.packages import sibling
 from miopen_py.registry.solvers import Registry
@@ -136,17 +134,6 @@ class Handle:
             twin._wrap(self.engine.twin(*changes, twin._measuring()), type(self._worker))
             self._twins.setdefault(changes, twin)
         return self._twins[changes]
-
-    def _also(self, *solvers: type[Solver]) -> Handle:
-        """A twin with more solvers, which shares this handle's target, databases and statistics."""
-        twin, engine = copy.copy(self), copy.copy(self.engine)
-        engine.registry = self.registry._extended(*solvers)
-        engine.arguments = {**engine.arguments, "registry": engine.registry}
-        engine._connect(partial(_measure, weakref.proxy(twin)))
-        vars(twin).update(
-            registry=engine.registry, engine=engine, _worker=type(self._worker)(engine), _twins={}
-        )
-        return twin
 
     def close(self) -> None:
         """End the tuning worker and close connections. The handle reopens them if it is used again."""

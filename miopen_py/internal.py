@@ -18,11 +18,22 @@ from miopen_py.problems.resize import ResizeProblem
 from miopen_py.problems.terms import OPS, Term
 from miopen_py.problems.view import View
 from miopen_py.selection.ranking import Choice, Ranking
-from miopen_py.system import default_threads, fork_safe, no_fork, uninterrupted, unpinned, usable_cpus
+from miopen_py.system import (
+    default_threads,
+    fork_safe,
+    is_imported,
+    join_thread,
+    no_fork,
+    uninterrupted,
+    unpinned,
+    usable_cpus,
+)
+from miopen_py.tuning.bench import Bench
 
 __all__ = [
     "NOT_MODELLED",
     "OPS",
+    "Bench",
     "Card",
     "Choice",
     "ChosenRelease",
@@ -47,6 +58,8 @@ __all__ = [
     "cached",
     "default_threads",
     "fork_safe",
+    "is_imported",
+    "join_thread",
     "no_fork",
     "reraise_interruption",
     "serving",

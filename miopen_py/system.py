@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -75,10 +76,28 @@ def uninterrupted(work: Callable[[], T]) -> T:
     if thread.ident is None:
         return work()
     done.acquire()  # an interrupted `join` would take the thread for ended, and exit would not wait for it
-    thread.join()
+    join_thread(thread)
     if errors:
         raise errors.pop()
     return results[0]
+
+
+def join_thread(thread: threading.Thread) -> None:
+    """Wait until the system, too, has let go of it, so that no one who counts threads sees it."""
+    thread.join()
+    task, deadline = Path(f"/proc/self/task/{thread.native_id}/comm"), time.monotonic() + 1
+    # Under gevent, it never was a thread of its own.
+    while thread.native_id != threading.get_native_id() and _text(task) and time.monotonic() < deadline:
+        time.sleep(2e-5)
+
+
+# In a tuning worker: the modules of the program that it works for.
+parents_modules: set[str] = set()
+
+
+def is_imported(module: str) -> bool:
+    """By the user's program."""
+    return sys.modules.get(module) is not None or module in parents_modules
 
 
 def usable_cpus() -> set[int]:

@@ -95,6 +95,8 @@ class Solver:
     supports: ClassVar[Collection[str]] = frozenset()
     # For a GetWorkspaceSize that is costly and never raises: it is then asked only when the figure is needed.
     defers_workspace: ClassVar[bool] = False
+    # A library that it wraps and that is slow to import. A search then tries it only on request.
+    _library: ClassVar[str] = ""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -196,6 +196,13 @@ class Target(ABC):
         """Targets for all the identical local devices that tuning may use at once, if there are several."""
         return ()
 
+    def _vet(self, ctx: Any, problem: Problem, option: Any, kernels: Sequence[Any]) -> bool:
+        """Sees each built plan before it serves, and raises if its results are wrong.
+
+        False puts the verdict off, as a capture must: the plan then serves once, and is built again.
+        """
+        return True
+
     def ideal_ms(self, problem: Problem) -> float:
         """The numerator of WTI: the larger of arithmetic at the peak and traffic at full bandwidth.
 

@@ -45,13 +45,13 @@ class Solution:
         ctx: Context,
         problem: Problem,
         choice: Choice,
-        substitute: Callable[[Exception], Solution] | None = None,
+        substitute: Callable[[str, Exception], Solution] | None = None,
     ) -> None:
-        """`substitute` gives the solution to run instead if this solver cannot build its own."""
+        """`substitute` gives the solution to run instead if a step of building this one fails."""
         self._ctx, self._problem, self._choice, self._substitute = ctx, problem, choice, substitute
         self._running = choice.option  # or its substitute's
         self._plan: Plan | None = None
-        self._failure: Exception | None = None
+        self._failure: tuple[str, Exception] | None = None
         self._call: Callable[..., Any] | None = None
 
     @property
@@ -95,11 +95,18 @@ class Solution:
 
     def compile(self) -> Solution:
         """Build the kernels now; returns this solution."""
-        with _building:
-            if self._call is None:
-                self._plan = self._build()
-                self._call = self._checked(self._plan)
+        self._ready()
         return self
+
+    def _ready(self) -> tuple[Plan, Call]:
+        with _building:
+            if self._plan is not None and self._call is not None:
+                return self._plan, self._call
+            plan, vetted = self._build()
+            call = self._checked(plan)
+            if vetted:
+                self._plan, self._call = plan, call
+            return plan, call
 
     def _checked(self, plan: Plan, bound: str | None = None) -> Call:
         ctx, problem, running = self._ctx, self._problem, self._running
@@ -114,38 +121,41 @@ class Solution:
         return checked_call(ctx.target.runtime, problem, self.solver, plan, running.workspace, bound)
 
     def _built(self) -> Plan:
-        plan = self._plan or self.compile()._plan
-        assert plan is not None
-        return plan
+        return self._plan or self._ready()[0]
 
-    def _build(self) -> Plan:
+    def _build(self) -> tuple[Plan, bool]:
+        """The plan, and whether the target has accepted it for good."""
         if self._problem.empty:
-            return Plan(lambda *operands, **keywords: None)
-        option, runtime = self._choice.option, self._ctx.target.runtime
+            return Plan(lambda *operands, **keywords: None), True
+        ctx, option, canonical = self._ctx, self._choice.option, self._problem.canonical()
+        runtime, step = ctx.target.runtime, "GetSolution"
         try:
-            if self._failure is not None:
-                raise self._failure
-            plan = build_plan(self._ctx, option.solver, self._problem.canonical(), option.config)
-            runtime.compile(plan.kernels)
+            if self._failure is None:
+                plan = build_plan(ctx, option.solver, canonical, option.config)
+                runtime.compile(plan.kernels)
+                step = "the check of its first result"
+                return plan, ctx.target._vet(ctx, canonical, option, plan.kernels)
         except (Warning, HostError):  # a warning is one that the user turned into an error
             raise
         except Exception as error:
             reraise_interruption(error)
-            self._failure = error
-            if self._substitute is None:
-                raise SolverError(f"{self.solver} could not build its kernel: {describe(error)}") from error
-            try:
-                other = self._substitute(error).compile()
-            except Error as nothing_left:
-                reraise_interruption(nothing_left)
-                raise nothing_left from error
-            plan, self._running = other._built(), other._running
-        return plan
+            self._failure = step, error
+        step, failure = self._failure
+        if self._substitute is None:
+            raise SolverError(f"{self.solver} could not build its kernel: {describe(failure)}") from failure
+        try:
+            other = self._substitute(step, failure)
+            plan = other._built()
+        except HostError:
+            raise
+        except Error as nothing_left:
+            reraise_interruption(nothing_left)
+            raise nothing_left from failure
+        self._running = other._running
+        return plan, other._plan is not None
 
     def __call__(self, *operands: Any, out: Any = None, **keywords: Any) -> Any:
-        call = self._call or self.compile()._call
-        assert call is not None
-        return call(operands, out, keywords)
+        return (self._call or self._ready()[1])(operands, out, keywords)
 
     def bind(self, w: Any) -> BoundSolution:
         """Prepare constant weights once. Later changes to the array do not reach the result."""

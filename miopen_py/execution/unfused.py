@@ -78,7 +78,7 @@ class UnfusedSolver(Solver):
 
         return Plan(
             both(plain.run, epilogue.run),
-            epilogue.kernels,
+            (*plain.kernels, *epilogue.kernels),
             plain.prepare,
             both(plain.run_prepared, epilogue.run),
             both(plain.launches, epilogue.launches),

@@ -23,7 +23,7 @@ _HOOKS |= {
     "getdefaultperformanceconfig": "GetConfigs",  # MIOpen's names
     "isvalidperformanceconfig": "IsValidConfig",
 }
-_SETTINGS = {_plain(name): name for name in Solver.__annotations__}
+_SETTINGS = {_plain(name): name for name in Solver.__annotations__ if name[0] != "_"}
 _CARD_WORDS = ("gfx", "cuda", "hip", "sm", "nvidia", "amd", "triton")
 
 

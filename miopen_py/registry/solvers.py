@@ -43,12 +43,6 @@ class Registry:
         registry._with_installed = True
         return registry
 
-    def _extended(self, *extra: type[Solver]) -> Registry:
-        """A new registry with this one's solvers, then `extra`."""
-        registry = Registry([*self._added.values(), *extra])
-        registry._with_builtin, registry._with_installed = self._with_builtin, self._with_installed
-        return registry
-
     def add(self, solver: SolverClass) -> SolverClass:
         """Add a solver; also a decorator. Defining a class again, as a notebook does, replaces it."""
         warn_of_mistakes(check_solver_class(solver))

@@ -206,9 +206,9 @@ class Dispatcher:
         return self._mode != "normal"
 
     def _solution(self, problem: Problem, choice: Choice) -> Solution:
-        def substitute(error: Exception) -> Solution:
+        def substitute(step: str, error: Exception) -> Solution:
             solver = choice.option.solver
-            refusal = self.filters.failed(solver, "GetSolution", error)
+            refusal = self.filters.failed(solver, step, error)
             self._unbuildable.setdefault(problem, {})[solver.name] = refusal
             self._picks.pop(problem, None)
             return self.find_unmeasured(problem)

@@ -189,7 +189,8 @@ class Ranking:
         return [
             name
             for name, one in self.solvers.items()
-            if name not in seen and self.refusal(one) is None and isinstance(self.default_option(one), Option)
+            if name not in seen and not one._library
+            if self.refusal(one) is None and isinstance(self.default_option(one), Option)
         ]
 
     def overlooked_pick(self, record: Record) -> Choice | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -12,19 +11,17 @@ import torch
 
 from miopen_py.contracts.host import HostRuntime
 from miopen_py.handle import Handle
-from miopen_py.torch.vendor import CpuVendor
 
 _WORTH_GIVING_BACK_BYTES = 16 << 20
 _CPU = torch.device("cpu")
-_with_vendor: weakref.WeakKeyDictionary[Handle, Handle] = weakref.WeakKeyDictionary()
+_VENDOR = frozenset(["CpuVendor"])  # so that a tuned model is never slower than before
 
 
 def handle_for(given: Handle | None, device: torch.device) -> Handle | None:
     """`given` if it serves this device. Without one: a handle that follows PyTorch's settings."""
     if given is None:
         return _following_pytorch(device)
-    twin = _with_vendor.get(given) or _with_vendor.setdefault(given, given._also(CpuVendor))
-    return twin if device_of(given) == device else None
+    return given._twin(requested=_VENDOR) if device_of(given) == device else None
 
 
 def why_unserved(given: Handle | None, device: torch.device) -> str:
@@ -56,7 +53,8 @@ def _following_pytorch(device: torch.device) -> Handle | None:
 @cache
 def _default(target: str, threads: int | None, deterministic: bool, tf32: bool) -> Handle:
     accuracy = "tf32" if tf32 else "standard"
-    return Handle(target, threads=threads, deterministic=deterministic, accuracy=accuracy)._also(CpuVendor)
+    handle = Handle(target, threads=threads, deterministic=deterministic, accuracy=accuracy)
+    return handle._twin(requested=_VENDOR)
 
 
 def give_back(handle: Handle, freed_bytes: int) -> None:

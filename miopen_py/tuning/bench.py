@@ -36,10 +36,11 @@ class Bench:
         problem: Problem,
         compiling: Callable[[], AbstractContextManager[Any]] = nullcontext,
         call: Problem | None = None,
+        sampled: bool = False,
     ) -> None:
         self._ctx, self._runtime, self._compiling = ctx, ctx.target.runtime, compiling
         self._problem = problem.canonical()
-        self._checker = Checker(self._runtime, call or self._problem)
+        self._checker = Checker(self._runtime, call or self._problem, sampled)
 
     def check(self, option: Option, *, bound: bool = False) -> Verdict:
         plan = self._plan(option)

@@ -64,11 +64,16 @@ def _nbytes(problem: Problem) -> int:
 class Checker:
     """`arrays` holds the operands by name, and `arguments()` arranges them for a call."""
 
-    def __init__(self, runtime: Runtime, problem: Problem) -> None:
+    def __init__(self, runtime: Runtime, problem: Problem, sampled: bool = False) -> None:
+        """A `sampled` checker is the quickest to make: it has one sample, and never the whole reference."""
         self._runtime, self._problem = runtime, problem
         rng = np.random.default_rng(0)
-        self._sample = _Sample(runtime, problem, problem.sample(rng), rng, WHOLE_REFERENCE_FLOPS)
-        harder = problem._harder_samples(rng) if _nbytes(problem) <= _HARDER_SAMPLE_BYTES else ()
+        self._sample = _Sample(
+            runtime, problem, problem.sample(rng), rng, -1 if sampled else WHOLE_REFERENCE_FLOPS
+        )
+        harder = (
+            problem._harder_samples(rng) if not sampled and _nbytes(problem) <= _HARDER_SAMPLE_BYTES else ()
+        )
         self.harder = [_Sample(runtime, problem, inputs, rng, _HARDER_WHOLE_FLOPS) for inputs in harder]
         self.arrays = {operand.name: runtime.allocator(operand)() for operand in problem.operands}
         self.out = self.arrays[written.name] if (written := calls.result(problem)) else None

@@ -15,3 +15,4 @@ class Limits:
     force: bool
     timeout_given: bool = False  # only then is a trial that timed out sooner tried again
     solvers: frozenset[str] = frozenset()  # if there are any, no others are tried
+    requested: frozenset[str] = frozenset()  # solvers that are otherwise left out, for their library

@@ -36,7 +36,7 @@ class Search:
         self._on_result = on_result
         self._engine, self._store, self._worker = worker.engine, worker.engine.store, worker
         self.problem, self._limits = problem, limits
-        self._space = Space(self._ranking())
+        self._space = Space(self._ranking(), limits.requested)
         self._previous = self._store.record(problem.key)
         self._trials = Trials(worker.engine, problem.key, self._space, limits, on_result)
         self._owed = {self._space.untuned}

@@ -20,6 +20,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from miopen_py import system
 from miopen_py.contracts.choice import Option
 from miopen_py.contracts.problem import Problem
 from miopen_py.engine import Engine
@@ -79,6 +80,7 @@ class Server:
                 self._reply("failed", self._failure(error))
 
     def know_modules(self, files: dict[str, str | None]) -> None:
+        system.parents_modules.update(files)
         sys.meta_path.append(_ParentModules(files))
 
     def open(self, arguments: dict[str, Any], pickled_solvers: dict[str, bytes]) -> None:
@@ -118,6 +120,9 @@ class Server:
     def _option(self, job: Job) -> Option:
         for solver in self.engine.registry.solvers(self.engine.target.family):
             if solver.name == job.solver:
+                if solver._library and solver._library not in sys.modules:
+                    with self._compiling():
+                        importlib.import_module(solver._library)
                 return Option(solver, job.config, job.workspace, job.traits)
         raise _Unloadable(self._unloadable.get(job.solver, "its class cannot be pickled"))
 

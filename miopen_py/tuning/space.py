@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from finddb import config_text
@@ -20,7 +20,7 @@ def name_of(solver: str, config: Mapping[str, Any] | None) -> Name:
 class Space:
     """`options` are those that pass the filters; `defaults` has every applicable solver, filtered or not."""
 
-    def __init__(self, ranking: Ranking) -> None:
+    def __init__(self, ranking: Ranking, requested: Collection[str] = ()) -> None:
         filters, problem = ranking.filters, ranking.canonical
         unfiltered = filters.unfiltered()
         self.options: dict[Name, Option] = {}
@@ -28,6 +28,8 @@ class Space:
         self.wtis: dict[str, float] = {}
         self._positions: dict[Name, int] = {}
         for solver in ranking.solvers.values():
+            if solver._library and solver.name not in requested:
+                continue
             applicable = filters.applicability(solver, problem) is None
             # A solver may read the filters itself, and so refuse here what it offers to other handles.
             if applicable or unfiltered.applicability(solver, problem) is None:

@@ -47,6 +47,7 @@ class Tuner:
         if not (scheduler is None or (isinstance(scheduler, str) and scheduler.strip())):
             raise BadSetting(f"scheduler must be an address such as tcp://host:8786, not {scheduler!r}")
         self._engine, self._worker, self._scheduler = worker.engine, worker, scheduler
+        named = frozenset(map(self._registered, solvers))
         self._limits = Limits(
             math.inf if budget_s is None else settings.seconds("budget_s", budget_s, zero_allowed=True),
             DEFAULT_TIMEOUT_S
@@ -54,7 +55,8 @@ class Tuner:
             else settings.seconds("timeout_s", timeout_s, zero_allowed=False),
             settings.flag("force", force),
             timeout_given=timeout_s is not None,
-            solvers=frozenset(self._registered(name) for name in solvers),
+            solvers=named,
+            requested=named | self._engine.requested,
         )
         self._targets: set[str] = set()  # the hardware that other devices measured on
 

@@ -28,6 +28,7 @@ from miopen_py.errors import Error, tolerating
 # For starting, making operands and compiling, none of which is a candidate's own running time.
 PATIENCE_S = 1800.0
 _WAKE_S = 0.25
+_THREAD_VARIABLES = (*system.THREAD_VARIABLES, "OPENBLAS_NUM_THREADS")
 OUT_OF_MEMORY = "out of memory"
 
 _BOOTSTRAP = (
@@ -151,7 +152,9 @@ class Worker:
             with tolerating(Exception):  # its trials are then skipped, with that reason
                 pickled[solver.name] = cloudpickle.dumps(type(solver))
         arguments = {**self.engine.arguments, "threads": self.engine.threads, "registry": None}
-        self._process = _Process(self.variables)
+        # Solvers that are built on NumPy or PyTorch are timed with as many threads as ours.
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(self.engine.threads))
+        self._process = _Process(threads | self.variables)
         for request in (("know_modules", _module_files()), ("open", arguments, pickled)):
             if isinstance(failure := self._exchange(*request, timeout_s=PATIENCE_S), Failure):
                 self.stop()

@@ -22,6 +22,7 @@ from solvers.cpu.ops.resize import CpuResize
 from solvers.cpu.ops.row_norm import CpuRowNorm
 from solvers.cpu.ops.transpose import CpuTranspose
 from solvers.cpu.target import open_target
+from solvers.cpu.vendor import CpuVendor
 
 # Ties in WTI go to the earlier solver.
 SOLVERS = (
@@ -37,6 +38,7 @@ SOLVERS = (
     CpuCkFwd,
     CpuCkBwd,
     CpuCkWrw,
+    CpuVendor,
     CpuUnfused,
     CpuNaive,
     CpuEmbeddingRowwise,

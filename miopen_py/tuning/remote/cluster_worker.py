@@ -23,8 +23,7 @@ from miopen_py.system import fork_safe
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.remote.device_tuner import DeviceTuner
 
-# Dask's nanny sets these, which would slow solvers that are built on NumPy or PyTorch.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# Dask's nanny sets it, which would slow solvers that are built on NumPy or PyTorch.
 _ALLOCATOR_VARIABLE = "MALLOC_TRIM_THRESHOLD_"
 
 _lock = fork_safe(threading.Lock())
@@ -72,8 +71,7 @@ def _tuners_of(order: Order) -> list[DeviceTuner]:
                 DeviceTuner({**arguments, "target": peer}, order.limits) for peer in first.engine.target.peers
             ]
             for tuner in peers or [first]:
-                threads = dict.fromkeys(_THREAD_VARIABLES, str(tuner.engine.threads))
-                tuner.worker.variables = {**threads, _ALLOCATOR_VARIABLE: None}
+                tuner.worker.variables = {_ALLOCATOR_VARIABLE: None}
             _tuners[order.run] = peers or [first]
         if (tuners := _tuners[order.run]) is None:
             raise Error("the tuning run is over")

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import hashlib
+import mmap
 import os
 import tempfile
-import threading
 import warnings
 from pathlib import Path
 
 import miopen_py as mi
+from miopen_py.internal import HostError, no_fork, uninterrupted
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.kernel import Kernel, Routine
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-
-_lock = threading.RLock()
-# A child must not inherit the lock, or LLVM's state, from the middle of a compile.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.cache
@@ -52,11 +50,14 @@ class KernelCache:
 
     def load(self, kernel: Kernel) -> bool:
         """Make the kernel runnable. True if that took a compile."""
-        if kernel in self._addresses:
-            return False
-        with _lock:
+        # Neither an exception from a signal handler nor a fork may find LLVM in the middle of its work.
+        return kernel not in self._addresses and uninterrupted(functools.partial(self._load, kernel))
+
+    def _load(self, kernel: Kernel) -> bool:
+        with no_fork:
             if kernel in self._addresses:
                 return False
+            _check_executable_memory()
             from solvers.cpu.jit import compiler
 
             name = self._file_name(kernel)
@@ -104,6 +105,18 @@ class KernelCache:
 @functools.cache
 def kernel_cache(isa: Isa, directory: Path, bundled: tuple[Path, ...] = ()) -> KernelCache:
     return KernelCache(isa, directory, bundled)
+
+
+def _check_executable_memory() -> None:
+    """LLVM ignores a refusal, and the first call would crash. Not cached: a sandbox may begin later."""
+    protect = ctypes.CDLL(None, use_errno=True).mprotect
+    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
+        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+        if protect(address, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
+            raise HostError(
+                "the CPU kernels are generated at run time, but this process is forbidden to make memory "
+                "executable (as by systemd's MemoryDenyWriteExecute, or SELinux without execmem)"
+            )
 
 
 def _checksum(name: str, code: bytes) -> bytes:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import mmap
 import os
-import sys
 import threading
-from ctypes import c_int64, c_size_t, c_uint, c_void_p
-from pathlib import Path
+from ctypes import c_int64, c_size_t, c_void_p
 from typing import Any
 
-from solvers.cpu.jit import scheduler
+from miopen_py.internal import fork_safe, tolerating, unpinned, usable_cpus
+from solvers.cpu.jit import openmp, scheduler
 from solvers.cpu.jit.cache import KernelCache
 
 _NativeCall = ctypes.CFUNCTYPE(None, c_void_p)  # releases the GIL
 _HUGE_PAGE = 2 << 20
-_FORKED_WITHOUT_EXEC = 0x40  # among Linux's process flags
+
+# Spins before a member with nothing to do yields its core, and before it sleeps. With more threads
+# than cores, the one that it waits for may need that very core.
+_PATIENCE, _CROWDED_PATIENCE = (4_000, 5_000), (0, 200)
 
 
 def _python_api(name: str, result: Any, *arguments: Any) -> Any:
@@ -39,7 +40,6 @@ class _Team:
         self._address = memory + -memory % 128
         self._state = (c_int64 * words).from_address(self._address)
         self._state[scheduler.THREADS] = threads
-        self._state[scheduler.YIELD] = _function_address(ctypes.CDLL(None).sched_yield)
         self._lead = _NativeCall(cache.address(scheduler.LEAD))
         self._scratch_bytes = -1
 
@@ -55,6 +55,7 @@ class _Team:
 
     def _grow_scratch(self, least: int) -> None:
         each = least + -least % mmap.PAGESIZE
+        self._scratch_bytes = -1  # if this is interrupted, the next call does it again
         self._scratch = mmap.mmap(-1, self.threads * each + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._scratch))
         _advise_huge_pages(self._scratch)
@@ -65,56 +66,60 @@ class _Team:
 
 def _advise_huge_pages(memory: mmap.mmap) -> None:
     """Small pages lie anywhere, so blocks that were sized to fit the L2 cache would collide in it."""
-    try:
+    with tolerating(AttributeError, OSError):  # this system has none
         memory.madvise(mmap.MADV_HUGEPAGE)
-    except (AttributeError, OSError):
-        return  # this system has none
 
 
-class _WorkerTeam(_Team):
-    """A team with workers of its own. They never enter Python, so they cannot hold up its exit."""
+class _SharedTeam(_Team):
+    """Its members wait for each other. `callers` of them return from native code when a list ends."""
 
-    def __init__(self, threads: int, cache: KernelCache) -> None:
+    def __init__(self, threads: int, cache: KernelCache, callers: int) -> None:
         super().__init__(threads, cache)
         state = self._state
+        state[scheduler.CALLERS] = callers
+        state[scheduler.YIELD] = _function_address(ctypes.CDLL(None).sched_yield)
         state[scheduler.ACQUIRE] = _function_address(ctypes.pythonapi.PyThread_acquire_lock)
         state[scheduler.RELEASE] = _function_address(ctypes.pythonapi.PyThread_release_lock)
-        for rank in range(1, threads):
+        patience = _PATIENCE if threads <= len(usable_cpus()) else _CROWDED_PATIENCE
+        state[scheduler.SPINS_BEFORE_YIELD], state[scheduler.SPINS_BEFORE_SLEEP] = patience
+        for rank in range(threads):
             member = self._member(rank)
             lock = _python_api("PyThread_allocate_lock", c_void_p)()
             _python_api("PyThread_acquire_lock", ctypes.c_int, c_void_p, ctypes.c_int)(lock, 1)
             state[member + scheduler.LOCK] = lock
             state[member + scheduler.RANK] = rank
             state[member + scheduler.TEAM] = self._address
-            # If the system refuses a thread, the others take its share.
-            start = _python_api("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
-            start(cache.address(scheduler.WORK), self._address + 8 * member)
 
 
-class _OpenMpTeam(_Team):
-    """A team of PyTorch's threads. They spin after each of its operators, and would starve ours."""
+class _WorkerTeam(_SharedTeam):
+    """A team with workers of its own. They never enter Python, so they cannot hold up its exit."""
 
-    def __init__(self, threads: int, cache: KernelCache, openmp: ctypes.CDLL) -> None:
-        super().__init__(threads, cache)
-        self._state[scheduler.OPENMP_RANK] = _function_address(openmp.omp_get_thread_num)
-        parallel = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_uint)(("GOMP_parallel", openmp))
-        join = cache.address(scheduler.JOIN_OPENMP)
+    def __init__(self, threads: int, cache: KernelCache) -> None:
+        super().__init__(threads, cache, callers=1)
+        self._work = cache.address(scheduler.WORK)
+        self.unstarted = list(range(1, threads))
+
+    def start(self) -> None:
+        """If the system refuses a thread, the others take its share."""
+        start = _python_api("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
+        with unpinned():
+            while self.unstarted:
+                start(self._work, self._address + 8 * self._member(self.unstarted.pop()))
+
+
+class _OpenMpTeam(_SharedTeam):
+    """A team of PyTorch's threads."""
+
+    def __init__(self, threads: int, cache: KernelCache, runtime: openmp.OpenMp) -> None:
+        super().__init__(threads, cache, callers=threads)
+        state, parallel, join = self._state, runtime.parallel, cache.address(scheduler.JOIN_OPENMP)
+        state[scheduler.OPENMP_RANK] = _function_address(runtime.rank)
 
         def lead(address: int) -> None:
-            self._state[scheduler.FINISHED] = 0
+            state[scheduler.FINISHED] = 0
             parallel(join, address, threads, 0)
 
         self._lead = lead  # type: ignore[assignment]
-
-
-@functools.cache
-def _usable_openmp() -> ctypes.PyDLL | None:
-    """GNU OpenMP, if it is loaded. It hangs in a forked child, which may predate this module's import."""
-    try:
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-        return None if flags & _FORKED_WITHOUT_EXEC else ctypes.PyDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
-    except OSError:
-        return None
 
 
 class Pool:
@@ -125,11 +130,11 @@ class Pool:
 
     def __init__(self, threads: int, cache: KernelCache) -> None:
         self._threads, self._cache = threads, cache
+        self._team_in_use = fork_safe(threading.Lock())
         self.reset()
 
     def reset(self) -> None:
         """Start again with no threads, as a forked child must."""
-        self._team_in_use = threading.Lock()
         self._workers: _WorkerTeam | None = None
         self._openmp: _OpenMpTeam | None = None
         self._idle_soloists: list[_Team] = []
@@ -147,13 +152,13 @@ class Pool:
         self._idle_soloists.append(soloist)
 
     def _team(self) -> _Team:
-        openmp = _usable_openmp() if "torch._C" in sys.modules else None
-        # OpenMP would restart its threads whenever their number changed.
-        if openmp and openmp.omp_get_max_threads() == self._threads:
-            self._openmp = self._openmp or _OpenMpTeam(self._threads, self._cache, openmp)
+        if runtime := openmp.started(self._threads):
+            self._openmp = self._openmp or _OpenMpTeam(self._threads, self._cache, runtime)
             return self._openmp
-        self._workers = self._workers or _WorkerTeam(self._threads, self._cache)
-        return self._workers
+        workers = self._workers = self._workers or _WorkerTeam(self._threads, self._cache)
+        if workers.unstarted:
+            workers.start()
+        return workers
 
 
 _pools: dict[int, Pool] = {}
@@ -165,7 +170,6 @@ def pool(threads: int, cache: KernelCache) -> Pool:
 
 
 def _forget_threads() -> None:
-    _usable_openmp.cache_clear()
     for inherited in _pools.values():
         inherited.reset()
 

@@ -1,8 +1,12 @@
 """The native half of the thread pool: runs a launch list, stage after stage, on a team.
 
-Each member owns an even share of a stage's tasks, and takes from the others' once its own is
-done. The leader works too, and never waits for a worker to wake: a late worker finds nothing left.
-A stage's description is read only after claiming one of its tasks, which keeps the stage open.
+A member's share of a stage is always the same fraction of its tasks, so it tends to read what it wrote
+itself in the stage before. Only when a stage lingers do idle members take tasks, from the far end of the
+others' shares. Whoever ends a stage opens the next, so nobody is waited for who does not hold a task.
+
+Tasks are numbered on through all the stages that a team ever runs. A counter that is below a stage's
+first number is thereby reset, so opening a stage writes one cache line, and a late member can claim
+nothing. A stage's description is read only after claiming one of its tasks, which keeps it open.
 """
 
 from __future__ import annotations
@@ -13,22 +17,28 @@ from solvers.cpu.jit import records
 from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import routines
 from solvers.cpu.jit.pointer import Pointer
-from solvers.cpu.jit.values import Int, Value
+from solvers.cpu.jit.values import Bool, Int, Value
 
-# Words of a team's shared state. What different threads write lies in different cache lines.
-THREADS, ACQUIRE, RELEASE, YIELD, OPENMP_RANK, LAUNCHES, BUFFERS = range(7)
-_STAGE, _STAGE_BUFFERS, _STAGE_NUMBER = 16, 17, 18
-_POSTED, FINISHED, _DONE = 32, 33, 48
-FIRST_MEMBER, MEMBER_WORDS = 64, 32
+# Words of a team's shared state. What different threads write lies in different pairs of cache lines.
+THREADS, ACQUIRE, RELEASE, YIELD, OPENMP_RANK = range(5)
+SPINS_BEFORE_YIELD, SPINS_BEFORE_SLEEP = 5, 6
+CALLERS = 7  # how many members return when a list ends
+LAUNCHES, BUFFERS, _CONTROL = 16, 17, 18
+_FIRST, _END, _STAGE, FINISHED = 32, 33, 34, 35
+_DONE = 48
+_SLEEPERS = 64
+FIRST_MEMBER, MEMBER_WORDS = 80, 32
 # Words of a member.
-_TASKS_LEFT, _ASLEEP, LOCK, SCRATCH, RANK, TEAM = 0, 16, 17, 18, 19, 20
+_CLAIMED, _STOLEN = 0, 1
+_ASLEEP, LOCK, SCRATCH, RANK, TEAM = range(16, 21)
 
-_SPINS_BEFORE_SLEEP = 5_000
-_SPINS_BEFORE_YIELD = 4_000
+# Looking at the others' shares slows their next claim, and their owners are seldom this late.
+_SPINS_BEFORE_STEALING = 24
+_X86_EXCEPTION_FLAGS = 0x3F
 
 
-class Entry(NamedTuple):
-    """One stage of a launch list. The list starts with the number of entries."""
+class ListedStage(NamedTuple):
+    """One stage of a launch list. The list starts with the number of stages."""
 
     routine: Pointer
     parameters: Pointer
@@ -40,119 +50,183 @@ def _member(team: Pointer, rank: Int | int) -> Pointer:
     return team.cast("word") + (FIRST_MEMBER + rank * MEMBER_WORDS)
 
 
+def _listed(team: Pointer, index: Int) -> ListedStage:
+    return records.read(team.pointer(LAUNCHES, "word") + (1 + index * len(ListedStage._fields)), ListedStage)
+
+
+def _share(k: Builder, team: Pointer, rank: Int, tasks: Int) -> tuple[Int, Int]:
+    """Its first task and its size."""
+    start, stop = (k.ceil_div(edge * tasks, team.word(THREADS)) for edge in (rank, rank + 1))
+    return start, stop - start
+
+
+def _float_control(k: Builder) -> Int:
+    """This thread's rounding and flush-to-zero modes."""
+    if not k.isa.is_x86:
+        return Int(k, "i64", k.intrinsic("aarch64.get.fpcr", "i64"))
+    slot = k.stack(1, "word")
+    slot.set_word(0, 0)
+    k.intrinsic("x86.sse.stmxcsr", "void", slot)
+    return Int(k, "i64", k.emit(f"and {slot.word(0)}, {~_X86_EXCEPTION_FLAGS}"))
+
+
+def _set_float_control(k: Builder, control: Int) -> None:
+    with k.when(~k.equal(_float_control(k), control)):
+        if k.isa.is_x86:
+            slot = k.stack(1, "word")
+            slot.set_word(0, control)
+            k.intrinsic("x86.sse.ldmxcsr", "void", slot)
+        else:
+            k.intrinsic("aarch64.set.fpcr", "void", control)
+
+
 def _pause(k: Builder) -> None:
     if k.isa.is_x86:
         k.intrinsic("x86.sse2.pause", "void")
-    else:
-        k.intrinsic("aarch64.hint", "void", Value(k, "i32", "1"))
+    else:  # Arm's own hint takes no time on most cores
+        k.intrinsic("aarch64.isb", "void", Value(k, "i32", "15"))
 
 
-def _wait_briefly(k: Builder, team: Pointer, spins: Variable[Int]) -> None:
-    """Spin, then give the core away: the thread being waited for may need it."""
-    _pause(k)
-    spins.value += 1
-    with k.when(spins.value > _SPINS_BEFORE_YIELD):
-        k.call_c(team.pointer(YIELD).ref, "void")
+def _run_task(k: Builder, team: Pointer, rank: Int, stage: ListedStage, task: Int, previous: Int) -> None:
+    buffers, scratch = (
+        team.pointer(BUFFERS, "word") + stage.first_buffer,
+        _member(team, rank).pointer(SCRATCH),
+    )
+    k.call(stage.routine, records.Task(stage.parameters, buffers, task, previous, scratch))
 
 
-def _do_tasks(k: Builder, team: Pointer, rank: Int | int) -> None:
-    threads = team.word(THREADS)
-    previous, previous_stage = Variable(k.int(-1)), Variable(k.int(-1))
-    with k.loop(threads) as distance:
-        owner = (rank + distance) % threads
-        share = _member(team, owner)
-        with k.while_(lambda: share.atomic_word(_TASKS_LEFT) > 0):
-            left = share.atomic_update("sub", _TASKS_LEFT, 1)
-            with k.when(left > 0):
-                stage, number = records.read(team.pointer(_STAGE), Entry), team.word(_STAGE_NUMBER)
-                task = (owner + 1) * stage.tasks // threads - left
-                last = k.select(k.equal(number, previous_stage.value), previous.value, -1)
-                scratch = _member(team, rank).pointer(SCRATCH)
-                buffers = team.pointer(_STAGE_BUFFERS)
-                k.call(stage.routine, records.Task(stage.parameters, buffers, task, last, scratch))
-                previous.value, previous_stage.value = task, number
-                team.atomic_update("add", _DONE, 1)
+def _wake(k: Builder, team: Pointer, rank: Int) -> None:
+    member = _member(team, rank)
+    with k.when(member.atomic_word(_ASLEEP) > 0), k.when(member.atomic_update("xchg", _ASLEEP, 0) > 0):
+        k.call_c(team.pointer(RELEASE).ref, "void", member.pointer(LOCK))
 
 
-def _post(k: Builder, team: Pointer, entry: Pointer, buffers: Pointer, tasks: Int) -> None:
-    threads, number = team.word(THREADS), team.word(_STAGE_NUMBER) + 1
-    for word, value in ((_STAGE, entry), (_STAGE_BUFFERS, buffers)):
-        team.set_word(word, value)
-    team.set_word(_STAGE_NUMBER, number)
-    team.set_word(_DONE, 0)
-    with k.loop(threads) as rank:
-        share = (rank + 1) * tasks // threads - rank * tasks // threads
-        _member(team, rank).atomic_update("xchg", _TASKS_LEFT, share)
-    team.atomic_update("xchg", _POSTED, number)
-    with k.loop(k.min(threads, tasks), start=1) as rank:
-        worker = _member(team, rank)
-        with k.when(worker.atomic_update("xchg", _ASLEEP, 0) > 0):
-            k.call_c(team.pointer(RELEASE).ref, "void", worker.pointer(LOCK))
-
-
-def _run_list(k: Builder, team: Pointer) -> None:
-    launches = team.pointer(LAUNCHES, "word")
-    with k.loop(launches.word(0)) as index:
-        entry = launches + (1 + index * len(Entry._fields))
-        stage = records.read(entry, Entry)
-        buffers = team.pointer(BUFFERS, "word") + stage.first_buffer
+def _go_on(k: Builder, team: Pointer, rank: Int, start: Int) -> None:
+    """From stage `start`, run those that need no team, then open the next or end the list."""
+    index, count = Variable(start), team.pointer(LAUNCHES, "word").word(0)
+    opened = Variable(k.truth(False))
+    with k.while_(lambda: (index.value < count) & ~opened.value):
+        stage = _listed(team, index.value)
         for alone in k.branch(k.min(stage.tasks, team.word(THREADS)) <= 1):
             if alone:
-                scratch = _member(team, 0).pointer(SCRATCH)
                 with k.loop(stage.tasks) as task:
-                    k.call(stage.routine, records.Task(stage.parameters, buffers, task, task - 1, scratch))
+                    _run_task(k, team, rank, stage, task, task - 1)
+                index.value += 1
                 continue
-            _post(k, team, entry, buffers, stage.tasks)
-            _do_tasks(k, team, 0)
-            spins = Variable(k.int(0))
-            with k.while_(lambda: team.atomic_word(_DONE) < stage.tasks):
-                _wait_briefly(k, team, spins)
+            first = team.atomic_word(_END)
+            team.set_word(_STAGE, index.value)
+            k.do(f"store atomic {first}, {team.cast('word') + _FIRST} release, align 8")
+            team.atomic_update("xchg", _END, first + stage.tasks)
+            with (
+                k.when(team.atomic_word(_SLEEPERS) > 0),
+                k.loop(team.word(THREADS)) as other,
+                k.when(_share(k, team, other, stage.tasks)[1] > 0),
+            ):
+                _wake(k, team, other)
+            opened.value = k.truth(True)
+    with k.when(~opened.value):
+        team.atomic_update("xchg", FINISHED, 1)
+        with k.loop(team.word(CALLERS)) as caller:
+            _wake(k, team, caller)
+
+
+def _claim(k: Builder, share: Pointer, first: Int, size: Int) -> Bool:
+    """Whether one more of a share's tasks is now this thread's."""
+    won, left = Variable(k.truth(False)), Variable(k.truth(True))
+    with k.while_(lambda: left.value & ~won.value):
+        seen = share.atomic_word(_CLAIMED)
+        claimed = k.max(seen, first)
+        left.value = claimed < first + size
+        with k.when(left.value):
+            swap = k.emit(f"cmpxchg {share + _CLAIMED}, {seen}, {claimed + 1} seq_cst seq_cst")
+            won.value = Bool(k, "i1", k.emit(f"extractvalue {{i64, i1}} {swap}, 1"))
+    return won.value
+
+
+def _drain(
+    k: Builder, team: Pointer, rank: Int, owner: Int, first: Int, end: Int, last: Variable[Int]
+) -> None:
+    """Run what is left of a share of the stage whose tasks are numbered from `first` to `end`."""
+    share, (start, size) = _member(team, owner), _share(k, team, owner, end - first)
+    done = Variable(k.int(0))
+    with k.while_(lambda: _claim(k, share, first, size)):
+        task = Variable(start + done.value)
+        with k.when(~k.equal(owner, rank)):
+            share.atomic_update("max", _STOLEN, first)
+            task.value = start + size - 1 - (share.atomic_update("add", _STOLEN, 1) - first)
+        with k.when(done.value < 1):
+            _set_float_control(k, team.word(_CONTROL))
+        _run_task(k, team, rank, _listed(team, team.word(_STAGE)), task.value, last.value)
+        last.value, done.value = task.value, done.value + 1
+    with k.when(done.value > 0), k.when(team.atomic_update("add", _DONE, done.value) + done.value >= end):
+        _go_on(k, team, rank, team.word(_STAGE) + 1)
+
+
+def _sleep(k: Builder, team: Pointer, rank: Int, seen: Int, returns: bool) -> None:
+    me = _member(team, rank)
+    me.atomic_update("xchg", _ASLEEP, 1)
+    team.atomic_update("add", _SLEEPERS, 1)
+    # Whoever opened a stage or ended the list just now may have seen this member awake.
+    must_block, news = Variable(k.truth(True)), team.atomic_word(_END) > seen
+    with k.when(news | (team.atomic_word(FINISHED) > 0) if returns else news):
+        must_block.value = me.atomic_update("xchg", _ASLEEP, 0) < 1
+    with k.when(must_block.value):
+        k.call_c(team.pointer(ACQUIRE).ref, "void", me.pointer(LOCK), Value(k, "i32", "1"))
+    team.atomic_update("sub", _SLEEPERS, 1)
+
+
+def _take_part(k: Builder, team: Pointer, rank: Int, returns: bool) -> None:
+    """Work on each stage as it opens. In between: spin, then give the core away, then sleep."""
+    first, seen, spins, last = (Variable(k.int(0)) for _ in range(4))
+    threads = team.word(THREADS)
+    with k.while_(lambda: team.atomic_word(FINISHED) < 1 if returns else True):
+        end = team.atomic_word(_END)
+        is_new = end > seen.value
+        with k.when(is_new):
+            # If this is a later stage's already, it is no less than `end`, and there is nothing to do.
+            first.value = k.min(team.atomic_word(_FIRST), end)
+            seen.value, spins.value, last.value = end, k.int(0), k.int(-1)
+        with k.when(is_new | k.equal(spins.value, _SPINS_BEFORE_STEALING)):
+            distance, farthest = Variable(k.min(spins.value, 1)), k.select(is_new, k.int(1), threads)
+            with k.while_(lambda: (distance.value < farthest) & k.equal(team.atomic_word(_END), end)):
+                _drain(k, team, rank, (rank + distance.value) % threads, first.value, end, last)
+                distance.value += 1
+        spins.value += 1
+        with k.when(~is_new):
+            _pause(k)
+        with k.when(spins.value > _SPINS_BEFORE_STEALING + team.word(SPINS_BEFORE_YIELD)):
+            k.call_c(team.pointer(YIELD).ref, "void")
+        with k.when(spins.value > _SPINS_BEFORE_STEALING + team.word(SPINS_BEFORE_SLEEP)):
+            _sleep(k, team, rank, seen.value, returns)
+            spins.value = k.int(1)
+
+
+def _begin(k: Builder, team: Pointer) -> None:
+    team.set_word(_CONTROL, _float_control(k))
+    _go_on(k, team, k.int(0), k.int(0))
 
 
 def _lead(k: Builder) -> None:
     """The calling thread's part. Its argument is the team."""
-    _run_list(k, k.argument)
+    k.argument.set_word(FINISHED, 0)
+    _begin(k, k.argument)
+    _take_part(k, k.argument, k.int(0), returns=True)
 
 
 def _work(k: Builder) -> None:
-    """A worker's whole life: spin for a while after each stage, then sleep on its lock."""
-    me = k.argument
-    team = me.pointer(TEAM)
-    seen, spins = Variable(k.int(0)), Variable(k.int(0))
-    with k.while_(lambda: True):
-        posted = team.atomic_word(_POSTED)
-        with k.when(posted > seen.value):
-            seen.value, spins.value = posted, k.int(0)
-            _do_tasks(k, team, me.word(RANK))
-        _wait_briefly(k, team, spins)
-        with k.when(spins.value > _SPINS_BEFORE_SLEEP):
-            me.atomic_update("xchg", _ASLEEP, 1)
-            # A stage posted just now may have seen this worker awake.
-            must_block = Variable(k.truth(True))
-            with k.when(team.atomic_word(_POSTED) > seen.value):
-                must_block.value = me.atomic_update("xchg", _ASLEEP, 0) < 1
-            with k.when(must_block.value):
-                k.call_c(team.pointer(ACQUIRE).ref, "void", me.pointer(LOCK), Value(k, "i32", "1"))
-            spins.value = k.int(0)
+    """A worker's whole life. Its argument is its member."""
+    _take_part(k, k.argument.pointer(TEAM), k.argument.word(RANK), returns=False)
 
 
 def _join_openmp(k: Builder) -> None:
     """The body of an OpenMP parallel region, whose threads stand in for the team."""
-    team = k.argument
+    team, own_control = k.argument, _float_control(k)
     rank32 = k.call_c(team.pointer(OPENMP_RANK).ref, "i32")
     rank = Int(k, "i64", k.emit(f"zext i32 {rank32} to i64"))
-    for leads in k.branch(rank < 1):
-        if leads:
-            _run_list(k, team)
-            team.atomic_update("xchg", FINISHED, 1)
-            continue
-        seen, spins = Variable(k.int(0)), Variable(k.int(0))
-        with k.while_(lambda: team.atomic_word(FINISHED) < 1):
-            posted = team.atomic_word(_POSTED)
-            with k.when(posted > seen.value):
-                seen.value, spins.value = posted, k.int(0)
-                _do_tasks(k, team, rank)
-            _wait_briefly(k, team, spins)
+    with k.when(rank < 1):
+        _begin(k, team)
+    _take_part(k, team, rank, returns=True)
+    _set_float_control(k, own_control)
 
 
 LEAD, WORK, JOIN_OPENMP = routines([_lead, _work, _join_openmp])

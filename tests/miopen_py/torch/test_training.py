@@ -9,7 +9,7 @@ import miopen_py as mi
 import processes
 from miopen_py.testing import check_solver, sample_problems
 from miopen_py.torch import optimize
-from miopen_py.torch.vendor import CpuVendor
+from solvers.cpu.vendor import CpuVendor
 from torch_models import DEVICES, Net, assert_close, assert_same_results, image
 
 

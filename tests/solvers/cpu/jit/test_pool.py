@@ -1,4 +1,6 @@
 import itertools
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +9,7 @@ import pytest
 
 import miopen_py as mi
 import processes
+from solvers.cpu.jit import pool
 from solvers.cpu.jit.kernel import routine
 from solvers.cpu.jit.program import FIRST, OUT, LaunchList, Program, Stage
 from solvers.cpu.jit.records import Task
@@ -113,3 +116,74 @@ def test_a_child_of_pytorch_may_be_the_first_to_convolve():
 def test_beside_pytorch_no_threads_are_added():
     counts = "before = threads(); print(is_right(), threads() - before)"
     assert processes.run(PYTORCH_AT_WORK, CONVOLUTION, counts).split() == ["True", "0"]
+
+
+def test_pytorchs_threads_are_not_started_for_it():
+    fork = """
+        import signal
+        assert is_right()
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            os._exit(int(torch.ones(1 << 20).sum() != 1 << 20))
+        print(os.waitpid(child, 0)[1])
+    """
+    assert processes.run("import torch; torch.set_num_threads(2)", CONVOLUTION, fork).split() == ["0"]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_openmps_binding_confines_neither_our_threads_nor_the_tuning_worker():
+    script = """
+        assert is_right() and len(os.sched_getaffinity(0)) < len(everywhere)
+        handle = mi.Handle(db=":memory:")
+        handle._worker.start()
+        started = [max(map(int, os.listdir("/proc/self/task"))), handle._worker._process.child.pid]
+        print(handle.threads == min(torch.get_num_threads(), mi.system.cpu_quota() or 1024))
+        print(*[os.sched_getaffinity(one) == everywhere for one in started])
+        print(os.sched_getaffinity(0) != everywhere)
+    """
+    prelude = "import os; everywhere = os.sched_getaffinity(0); import torch"
+    environment = processes.environment(OMP_PROC_BIND="CLOSE")
+    assert processes.run(prelude, CONVOLUTION, script, env=environment).split() == ["True"] * 4
+
+
+@pytest.mark.parametrize("prelude", ["import torch", PYTORCH_AT_WORK], ids=["own threads", "pytorch's"])
+def test_every_thread_flushes_to_zero_as_the_caller_does(prelude):
+    script = """
+        solution = mi.find_convolution(problem, mi.Handle(db=":memory:", threads=2, accuracy="strict"))
+        x, w, tiny = x * 1e-30, w * 1e-12, torch.full((1 << 20,), 1e-42)
+        for flush in (False, True, False, True):
+            torch.set_flush_denormal(flush)
+            print(*{(solution(x, w).view(np.int32) != 0).mean() for _ in range(5)})
+        torch.set_flush_denormal(False)
+        print(float((tiny * 2).view(torch.int32).bool().all()))
+    """
+    assert processes.run(prelude, CONVOLUTION, script).split() == ["1.0", "0.0", "1.0", "0.0", "1.0"]
+
+
+def test_an_interrupted_growth_of_scratch_leaves_the_team_valid(make_bench, monkeypatch):
+    runtime = make_bench(threads=3).ctx.target.runtime
+    small, large = (Program(runtime, [Stage(routine(check_scratch), (), 50)], size) for size in (8, 1 << 26))
+    counts = np.zeros(2, np.int64)
+    small(counts, counts, counts, counts)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pool, "_advise_huge_pages", lambda memory: signal.raise_signal(signal.SIGINT))
+        large(counts, counts, counts, counts)
+    small(counts, counts, counts, counts)
+    assert counts.tolist() == [0, 100]
+
+
+def test_without_executable_memory_one_sentence_says_so():
+    script = """
+        import ctypes, warnings
+        warnings.simplefilter("error")
+        if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, for this process alone
+            raise SystemExit(print("unsupported"))
+        try:
+            is_right()
+        except mi.Error as error:
+            print(error)
+    """
+    if (output := processes.run(CONVOLUTION, script)) == "unsupported\n":
+        pytest.skip("needs Linux 6.3")
+    assert "forbidden to make memory executable" in output
+    assert output.count("\n") == 1

@@ -6,25 +6,38 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
-from miopen_py.contracts.solver import Config, Context, Refusal, Solver
-from miopen_py.problems.conv.problem import ConvProblem
+import miopen_py as mi
+from miopen_py.internal import is_imported
 
 
-class CpuVendor(Solver):
+class CpuVendor(mi.Solver):
     """Its WTI is unknown, so only measurement picks it."""
 
     algorithm = "vendor"
+    _library = "torch"
 
-    def IsApplicable(self, ctx: Context, problem: ConvProblem) -> bool | Refusal:
-        return problem.dtype != "int8" or Refusal("needs a floating-point type")
+    def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
+        if not is_imported(self._library):
+            return _NO_PYTORCH
+        return problem.dtype != "int8" or mi.Refusal("needs a floating-point type")
 
-    def GetSolution(self, ctx: Context, problem: ConvProblem, config: Config) -> Callable[..., None]:
+    def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Callable[..., None]:
+        import torch
+
         geometry = (problem.stride, problem.pad, problem.dilation, False, problem.output_pad, problem.groups)
 
+        def as_tensor(values: np.ndarray) -> torch.Tensor:
+            if not values.flags.writeable:
+                values = values.copy()
+            if values.dtype.name == "bfloat16":
+                tensor = torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+            else:
+                tensor = torch.from_numpy(values)
+            return tensor.movedim(-1, 1) if problem.channels_last else tensor
+
         def run(first: np.ndarray, second: np.ndarray, out: np.ndarray, workspace: Any) -> None:
-            a, b, result = (_tensor(values, problem.channels_last) for values in (first, second, out))
+            a, b, result = map(as_tensor, (first, second, out))
             with torch.autocast("cpu", enabled=False):
                 if problem.direction == "fwd":
                     result.copy_(torch.convolution(a, b, None, *geometry))
@@ -37,11 +50,4 @@ class CpuVendor(Solver):
         return run
 
 
-def _tensor(values: np.ndarray, channels_last: bool) -> torch.Tensor:
-    if not values.flags.writeable:
-        values = values.copy()
-    if values.dtype.name == "bfloat16":
-        tensor = torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
-    else:
-        tensor = torch.from_numpy(values)
-    return tensor.movedim(-1, 1) if channels_last else tensor
+_NO_PYTORCH = mi.Refusal("needs a program that has imported torch")
