@@ -2,7 +2,7 @@
 
 import importlib
 
-from miopen_py.api import explain, find_convolution, find_embedding, get_solutions, learn, tune
+from miopen_py.api import CommandBuffer, explain, find_convolution, find_embedding, get_solutions, learn, tune
 from miopen_py.contracts.dtypes import ITEM_SIZES, numpy_dtype
 from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.host import HostRuntime
@@ -38,7 +38,7 @@ from miopen_py.errors import (
     WorkloadWarning,
 )
 from miopen_py.execution.command import Command
-from miopen_py.execution.command_buffer import CommandBuffer, Segment
+from miopen_py.execution.command_buffer import Segment
 from miopen_py.execution.solution import BoundSolution, Solution
 from miopen_py.execution.unfused import UnfusedSolver
 from miopen_py.handle import Handle, Stats

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from miopen_py.execution.command_buffer import CommandList
 from miopen_py import system
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Config, Solver
@@ -138,3 +139,10 @@ def learn(handle: Handle | None = None) -> LearningReport:
     from miopen_py.tuning.learning import training
 
     return training.learn(handle)
+
+
+class CommandBuffer(CommandList):
+    """A list of calls on fixed arrays. Runs from several threads take turns."""
+
+    def __init__(self, handle: Handle | None = None, capture: str | None = None, min_size: int = 5) -> None:
+        super().__init__(resolve_handle(handle).target, capture, min_size)

@@ -1,6 +1,7 @@
 """Private names that the built-in solvers may import. Any of them may change in any release."""
 
 from finddb import Record
+from miopen_py.system import cpu_quota
 from miopen_py.contracts.cached import cached
 from miopen_py.diagnosis.mirrored import MirroredTarget
 from miopen_py.errors import HostError, reraise_interruption, tolerating
@@ -31,6 +32,7 @@ from miopen_py.system import (
 from miopen_py.tuning.bench import Bench
 
 __all__ = [
+    "cpu_quota",
     "NOT_MODELLED",
     "OPS",
     "Bench",

@@ -13,12 +13,10 @@ from typing import Any
 import attrs
 
 from miopen_py import settings
-from miopen_py.api import resolve_handle
-from miopen_py.contracts.target import Step
+from miopen_py.contracts.target import Step, Target
 from miopen_py.errors import BadOperand, PerformanceWarning, describe, reraise_interruption
 from miopen_py.execution import categories
 from miopen_py.execution.command import BoundCommand
-from miopen_py.handle import Handle
 from miopen_py.system import fork_safe
 
 KEPT_RECORDINGS = 16  # of each segment
@@ -33,12 +31,11 @@ class Segment:
     reason: str | None = None
 
 
-class CommandBuffer:
-    """A list of calls on fixed arrays. Runs from several threads take turns."""
+class CommandList:
+    """What a `CommandBuffer` does, for one target."""
 
-    def __init__(self, handle: Handle | None = None, capture: str | None = None, min_size: int = 5) -> None:
-        self._handle = resolve_handle(handle)
-        self._runtime = self._handle.target.runtime
+    def __init__(self, target: Target, capture: str | None, min_size: int) -> None:
+        self._target, self._runtime = target, target.runtime
         self._enabled = categories.enabled(capture)
         self._min_size = max(1, settings.count("min_size", min_size, 0))
         self._lock = fork_safe(threading.RLock())
@@ -51,7 +48,7 @@ class CommandBuffer:
 
     def add(self, command: Any, /, *operands: Any, **keywords: Any) -> Any:
         """Append a `Solution`, a `Command` or a plain callable. Returns `out`, allocated if none is given."""
-        added = BoundCommand.of(self._handle.target, command, operands, keywords)
+        added = BoundCommand.of(self._target, command, operands, keywords)
         with self._lock:
             self._commands.append(added)
             self._runs = None
@@ -63,7 +60,7 @@ class CommandBuffer:
         def swapped(added: BoundCommand) -> BoundCommand:
             operands = tuple(new if value is old else value for value in added.operands)
             keywords = {name: new if value is old else value for name, value in added.keywords.items()}
-            return BoundCommand.of(self._handle.target, added.command, operands, keywords)
+            return BoundCommand.of(self._target, added.command, operands, keywords)
 
         with self._lock:
             users = [any(value is old for value in added.values) for added in self._commands]

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from miopen_py.system import cpu_quota
 from miopen_py.contracts.host import HostRuntime
 from miopen_py.handle import Handle
 
@@ -41,13 +42,18 @@ def device_of(handle: Handle) -> torch.device:
 def _following_pytorch(device: torch.device) -> Handle | None:
     deterministic = torch.are_deterministic_algorithms_enabled()
     if device.type == "cpu":
-        return _default("cpu", torch.get_num_threads(), deterministic, False)
+        return _default("cpu", _within_quota(torch.get_num_threads()), deterministic, False)
     if device.type == "cuda":
         cudnn = torch.backends.cudnn
         precisions = (cudnn.conv.fp32_precision, cudnn.fp32_precision, torch.backends.fp32_precision)
         tf32 = next((precision for precision in precisions if precision != "none"), "ieee") == "tf32"
         return _default(f"gpu:{device.index}", None, deterministic or cudnn.deterministic, tf32)
     return None
+
+
+@cache
+def _within_quota(threads: int) -> int:
+    return min(threads, cpu_quota() or threads)
 
 
 @cache

@@ -36,8 +36,8 @@ class OpenMp:
     def _find_pool(self) -> None:
         """No call tells whether a thread has a pool, so watch a new thread get one, of itself alone.
 
-        Its first setting puts its state under a thread-specific key, and its first region fills one word
-        of that. If this runtime behaves otherwise, we go without it.
+        Its first setting puts its state under a thread-specific key, and its first region puts an
+        address in that. If this runtime behaves otherwise, we go without it.
         """
         unset = [key for key in range(os.sysconf("SC_THREAD_KEYS_MAX")) if not self._thread_value(key)]
         self._set_threads(1)
@@ -46,7 +46,7 @@ class OpenMp:
             state = _ThreadState.from_address(self._thread_value(keys[0]))
             before = list(state)
             self.parallel(self.rank, None, 1, 0)
-            filled = [word for word, value in enumerate(state) if value and not before[word]]
+            filled = [word for word, value in enumerate(state) if _is_address(value) and not before[word]]
             self._pool_at = (keys[0], filled[0]) if filled else None
 
     def has_pool_of(self, threads: int) -> bool:
@@ -55,6 +55,11 @@ class OpenMp:
             return False
         state = self._thread_value(self._pool_at[0])
         return bool(state and _ThreadState.from_address(state)[self._pool_at[1]])
+
+
+def _is_address(word: int) -> bool:
+    """Rather than two small integers, such as the thread's place."""
+    return word & 0xFFFF_FFFF > 0xFFF or word >> 32 > 0xFFF
 
 
 def started(threads: int) -> OpenMp | None:

@@ -9,7 +9,7 @@ import threading
 from ctypes import c_int64, c_size_t, c_void_p
 from typing import Any
 
-from miopen_py.internal import fork_safe, tolerating, unpinned, usable_cpus
+from miopen_py.internal import cpu_quota, fork_safe, tolerating, unpinned, usable_cpus
 from solvers.cpu.jit import openmp, scheduler
 from solvers.cpu.jit.cache import KernelCache
 
@@ -80,7 +80,7 @@ class _SharedTeam(_Team):
         state[scheduler.YIELD] = _function_address(ctypes.CDLL(None).sched_yield)
         state[scheduler.ACQUIRE] = _function_address(ctypes.pythonapi.PyThread_acquire_lock)
         state[scheduler.RELEASE] = _function_address(ctypes.pythonapi.PyThread_release_lock)
-        patience = _PATIENCE if threads <= len(usable_cpus()) else _CROWDED_PATIENCE
+        patience = _PATIENCE if threads <= min(len(usable_cpus()), cpu_quota() or threads) else _CROWDED_PATIENCE
         state[scheduler.SPINS_BEFORE_YIELD], state[scheduler.SPINS_BEFORE_SLEEP] = patience
         for rank in range(threads):
             member = self._member(rank)
@@ -155,7 +155,9 @@ class Pool:
         if runtime := openmp.started(self._threads):
             self._openmp = self._openmp or _OpenMpTeam(self._threads, self._cache, runtime)
             return self._openmp
-        workers = self._workers = self._workers or _WorkerTeam(self._threads, self._cache)
+        # Any team can run any tasks, and more threads than CPUs would only get in each other's way.
+        workers = self._workers or _WorkerTeam(min(self._threads, len(usable_cpus())), self._cache)
+        self._workers = workers
         if workers.unstarted:
             workers.start()
         return workers

@@ -29,6 +29,14 @@ CONVOLUTION = """
 """
 
 
+@pytest.fixture(autouse=True)
+def large_teams(monkeypatch):
+    """Teams of their whole size, however few CPUs there are."""
+    monkeypatch.setattr(pool, "usable_cpus", lambda: range(64))
+    monkeypatch.setattr(pool, "cpu_quota", lambda: 1)
+    monkeypatch.setattr(pool, "_pools", {})
+
+
 def add_mirrored(k, count):
     """out[i] += first[count - 1 - i] + 1, so a stage needs all of the one before."""
     task = k.arguments(Task)
