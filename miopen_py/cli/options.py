@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -23,6 +24,7 @@ from miopen_py.registry.solvers import Registry
 from miopen_py.workloads.files import load_workload
 
 Command = Callable[..., Any]
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _choice(names: Any) -> click.Choice[str]:
@@ -101,6 +103,8 @@ def with_settings(command: Command, options: dict[str, Any] = _HANDLE_OPTIONS) -
         chosen = {name: arguments.pop(name) for name in options}
         with output.data_only():
             plugins = [cls for file in dict.fromkeys(chosen.pop("plugin")) for cls in load_plugin(file)]
+            if callable(load := arguments.get("workload")):  # a plug-in may add a type of problem
+                arguments["workload"] = load()
             return command(chosen=chosen | {"registry": Registry.installed(*plugins)}, **arguments)
 
     return _with_options(wrapper, options)
@@ -155,10 +159,12 @@ def with_overrides(command: Command) -> Command:
 
 
 def with_workload(command: Command) -> Command:
+    """Goes above `with_handle`, which does the loading."""
+
     @click.argument("workload")
     @functools.wraps(command)
     def wrapper(workload: str, overrides: dict[str, Any], **arguments: Any) -> Any:
-        return command(workload=load_workload(workload, **overrides), **arguments)
+        return command(workload=lambda: load_workload(workload, **overrides), **arguments)
 
     return with_overrides(wrapper)
 

@@ -1,4 +1,4 @@
-"""One self-contained HTML page: headings, lists, a sortable table and a bar chart.
+"""One self-contained HTML page: headings, lists, boxes, tables that sort and filter, and bar charts.
 
 Every string is escaped; only `Markup`, which these functions return, goes in as it is.
 """
@@ -9,49 +9,12 @@ import base64
 import hashlib
 import html
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import attrs
 
 from miopen_py.io import tables
-
-_STYLE = """
-:root { color-scheme: light dark; --accent: #3b73c4; --warning: #c8561a; --rule: #8884; }
-body { font: 14px/1.45 system-ui, sans-serif; margin: 2em auto; padding: 0 1.5em; max-width: 110em; }
-h1 { font-size: 1.5em; } h2 { font-size: 1.15em; margin-top: 1.8em; }
-.scrolls { overflow-x: auto; }
-table { border-collapse: collapse; width: 100%; }
-th, td { padding: .3em .6em; border-bottom: 1px solid var(--rule); text-align: left; vertical-align: top; }
-td { overflow-wrap: anywhere; min-width: 4.5em; }
-th button { all: unset; cursor: pointer; white-space: nowrap; }
-th button:focus-visible { outline: 2px solid var(--accent); }
-th[aria-sort=ascending] button::after { content: " \\25B2"; }
-th[aria-sort=descending] button::after { content: " \\25BC"; }
-.number, td[data-value] { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.flagged { color: var(--warning); }
-summary { cursor: pointer; white-space: nowrap; }
-pre { font: 12px monospace; padding: .8em; background: color-mix(in srgb, Canvas 93%, gray); overflow: auto; }
-/* An opened row's text runs under the other columns, and does not widen its own. */
-td pre { position: relative; box-sizing: border-box; width: min(94vw, 126em); margin-right: -126em; }
-svg { width: 100%; max-width: 1160px; font-size: 13px; fill: currentColor; }
-svg .measured { fill: var(--accent); }
-svg .estimated { fill: url(#hatching); stroke: var(--warning); }
-svg line { stroke: var(--warning); stroke-width: 3; }
-"""
-_SCRIPT = """
-for (const header of document.querySelectorAll("th")) header.addEventListener("click", () => {
-  const numeric = header.classList.contains("number"), was = header.getAttribute("aria-sort");
-  const descending = was ? was === "ascending" : numeric;
-  for (const other of header.parentNode.children) other.removeAttribute("aria-sort");
-  header.setAttribute("aria-sort", descending ? "descending" : "ascending");
-  const cell = row => row.cells[header.cellIndex];
-  const value = row => Number(cell(row).dataset.value ?? -Number.MAX_VALUE);
-  const words = new Intl.Collator(undefined, {numeric: true});
-  const order = (a, b) =>
-    numeric ? value(a) - value(b) : words.compare(cell(a).textContent, cell(b).textContent);
-  const body = header.closest("table").tBodies[0];
-  for (const row of [...body.rows].sort((a, b) => descending ? order(b, a) : order(a, b))) body.append(row);
-});
-"""
+from miopen_py.io.page_style import SCRIPT, STYLE
 
 
 @attrs.frozen
@@ -83,15 +46,15 @@ class Bar:
 
 def document(title: str, *parts: Content) -> str:
     """The whole page. Its policy lets no script run but its own, and nothing load."""
-    digest = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+    digest = base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"{_tag('title', title).html}\n<style>{_STYLE}</style>\n</head>\n<body>\n"
+        f"{_tag('title', title).html}\n<style>{STYLE}</style>\n</head>\n<body>\n"
         + "\n".join(map(_html, [_tag("h1", title), *parts]))
-        + f"\n<script>{_SCRIPT}</script>\n</body>\n</html>\n"
+        + f"\n<script>{SCRIPT}</script>\n</body>\n</html>\n"
     )
 
 
@@ -99,8 +62,26 @@ def heading(text: str) -> Markup:
     return _tag("h2", text)
 
 
-def paragraph(text: str) -> Markup:
-    return _tag("p", text)
+def paragraph(*parts: Content) -> Markup:
+    return _tag("p", *parts)
+
+
+def aside(text: str) -> Markup:
+    """In a fainter colour."""
+    return _tag("span", text, attributes=' class="aside"')
+
+
+def code(text: str) -> Markup:
+    return _tag("code", text)
+
+
+def box(title: str, *parts: Content, tone: Literal["bad", "warning", "good", "plain"] = "plain") -> Markup:
+    return _tag("section", _tag("h3", title), *parts, attributes=f' class="{tone}"')
+
+
+def fields(pairs: Iterable[tuple[str, Sequence[Content]]]) -> Markup:
+    """Names on the left, and their values beside them."""
+    return _tag("dl", *(tag for name, parts in pairs for tag in (_tag("dt", name), _tag("dd", *parts))))
 
 
 def bullets(items: Iterable[Content]) -> Markup:
@@ -116,35 +97,46 @@ def details(summary: str, *parts: Content) -> Markup:
     return _tag("details", _tag("summary", summary), *parts)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Content | Cell]]) -> Markup:
-    """A click on a header sorts by that column."""
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[Content | Cell]], keywords: Sequence[str] = ()
+) -> Markup:
+    """A click on a header sorts by that column. With `keywords` for each row, a box filters by them."""
     cells = [[cell if isinstance(cell, Cell) else Cell(cell) for cell in row] for row in rows]
     numeric = [any(row[column].value is not None for row in cells) for column in range(len(headers))]
     head = [
         _tag("th", _tag("button", header), attributes=' class="number"' * is_numeric)
         for header, is_numeric in zip(headers, numeric, strict=True)
     ]
-    body = [_tag("tr", *map(_cell, row)) for row in cells]
+    marks = [f' data-keywords="{_html(words.lower())}"' for words in keywords] or [""] * len(cells)
+    body = [_tag("tr", *map(_cell, row), attributes=mark) for row, mark in zip(cells, marks, strict=True)]
     sortable = _tag("table", _tag("thead", _tag("tr", *head)), _tag("tbody", *body))
-    return _tag("div", sortable, attributes=' class="scrolls"')
+    return _tag("div", *[_FILTER] * bool(keywords), _tag("div", sortable, attributes=' class="scrolls"'))
 
 
 def bar_chart(title: str, bars: Sequence[Bar]) -> Markup:
     """Horizontal bars, in the order given."""
     longest = max((bar.value for bar in bars), default=0) or 1
+    left = min(430, 8 * max((len(bar.label) for bar in bars), default=0) + 10)
     shapes = []
     for index, bar in enumerate(bars):
-        top, length = 22 * index, 520 * max(bar.value, 0) / longest
+        top, length = 24 * index, 520 * max(bar.value, 0) / longest
         kind = "estimated" if bar.estimated else "measured"
         shapes += [
-            _tag("text", bar.label, attributes=f' x="430" y="{top + 14}" text-anchor="end"'),
-            _tag("rect", attributes=f' class="{kind}" x="440" y="{top}" width="{length:.1f}" height="18"'),
-            _tag("text", bar.text, attributes=f' x="{446 + length:.1f}" y="{top + 14}"'),
+            _tag("text", bar.label, attributes=f' x="{left}" y="{top + 14}" text-anchor="end"'),
+            _tag(
+                "rect",
+                attributes=f' class="{kind}" x="{left + 10}" y="{top}" width="{length:.1f}" height="18"',
+            ),
+            _tag("text", bar.text, attributes=f' x="{left + 16 + length:.1f}" y="{top + 14}"'),
         ]
-    frame = f' role="img" viewBox="0 0 1160 {22 * len(bars)}"'
+    frame = f' role="img" viewBox="0 0 1160 {24 * len(bars)}"'
     return _tag("svg", _tag("title", title), _HATCHING, *shapes, attributes=frame)
 
 
+_FILTER = Markup(
+    '<p><input type="search" placeholder="Filter by solver, finding, size, type..." aria-label="Filter">'
+    ' <output class="aside"></output></p>'
+)
 _HATCHING = Markup(
     '<pattern id="hatching" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">'
     '<line x1="3" y1="0" x2="3" y2="6"></line></pattern>'

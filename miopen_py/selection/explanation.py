@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -9,9 +11,12 @@ import attrs
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal, Solver
 from miopen_py.io import tables
+from miopen_py.miopen.answers import NOT_MODELLED
 
 if TYPE_CHECKING:
     from miopen_py.selection.ranking import Choice, Ranking
+
+_FOLDED_WHOLE, _MOST_REASONS, _MOST_NAMES = 24, 8, 3
 
 
 @attrs.frozen(kw_only=True)
@@ -49,24 +54,49 @@ class Explanation:
         }
 
     def __str__(self) -> str:
+        return self._text(folded=True)
+
+    def _text(self, folded: bool) -> str:
+        """Folded, the solvers that do not apply take a line for each reason instead of a row each."""
+        refused = [c for c in self.candidates if folded and not c.applicable]
         pick = tables.printable(f"{self.solver} ({self.source})") if self.solver else "none"
         rows = [
             (
                 c.rank,
                 c.solver,
-                "yes" if c.applicable else "no",
+                "yes" if c.applicable else NOT_MODELLED if c.reason.startswith(NOT_MODELLED) else "no",
                 tables.wti(c.wti),
                 tables.milliseconds(c.time_ms) + " (stale)" * c.stale,
                 tables.size(c.workspace),
                 c.reason,
             )
             for c in self.candidates
+            if c.applicable or not folded
         ]
         table = tables.render(rows, ["#", "solver", "applicable", "WTI", "ms", "workspace", "reason"])
         heading = [f"{self.problem.label()} on {self.target}", f"key:  {self.problem.key}", f"pick: {pick}"]
-        return "\n".join([*heading, *(f"note: {tables.printable(note)}" for note in self.notes), "", table])
+        notes = [f"note: {tables.printable(note)}" for note in self.notes]
+        return "\n\n".join(
+            filter(None, map("\n".join, [heading, [table] * bool(rows), _folded(refused), notes]))
+        )
 
     __repr__ = __str__
+
+
+def _folded(refused: list[Candidate]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for candidate in refused:
+        by_reason.setdefault(candidate.reason, []).append(candidate.solver)
+    groups = list(by_reason.items())
+    shown = groups if len(refused) <= _FOLDED_WHOLE else groups[:_MOST_REASONS]
+    most = len(refused) if len(refused) <= _FOLDED_WHOLE else _MOST_NAMES
+    lines = []
+    for reason, names in shown:
+        others = f" and {len(names) - most} more" * (len(names) > most)
+        lines.append(tables.printable(f"  {', '.join(names[:most])}{others}: {reason}"))
+    if rest := sum(len(names) for _, names in groups[len(shown) :]):
+        lines.append(f"  and {rest} more; `explain --all` and `candidates` have every one")
+    return [f"{tables.counted(len(refused), 'other solver')} cannot be used:", *lines] if refused else []
 
 
 def explain(ranking: Ranking, mode: str) -> Explanation:
@@ -76,7 +106,7 @@ def explain(ranking: Ranking, mode: str) -> Explanation:
     ranked = [_ranked(ranking, choice, choices[0], rank) for rank, choice in enumerate(choices, 1)]
     listed = {candidate.solver for candidate in ranked}
     others = [_unranked(ranking, s, source) for name, s in ranking.solvers.items() if name not in listed]
-    others.sort(key=lambda candidate: not candidate.applicable)
+    others.sort(key=lambda candidate: (not candidate.applicable, -_promise(ranking, candidate)))
     return Explanation(
         ranking.problem,
         ranking.filters.ctx.target.identity.name,
@@ -89,6 +119,17 @@ def explain(ranking: Ranking, mode: str) -> Explanation:
             *environment_notes(ranking),
         ],
     )
+
+
+def _promise(ranking: Ranking, candidate: Candidate) -> float:
+    """Higher for a solver whose refusal is more likely to have decided the pick."""
+    solver, filters = ranking.solvers[candidate.solver], ranking.filters
+    if candidate.applicable or "direction" in candidate.reason or not filters.is_dynamic(solver):
+        return -math.inf
+    # Only a mirror's solvers can rate a problem that they refuse.
+    with suppress(Exception):  # and even they need not
+        return solver.GetWti(filters.ctx, ranking.canonical) if filters.rules.mirrors else 0.0
+    return 0.0
 
 
 def environment_notes(ranking: Ranking) -> list[str]:

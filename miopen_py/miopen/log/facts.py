@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import attrs
@@ -80,11 +80,12 @@ class Rank:
 class Log:
     def __init__(self) -> None:
         self.devices: list[MiopenDevice] = []
-        self.card: str | None = None  # its name in a shop, or its architecture by another program's account
+        self.cards: list[str] = []  # names in shops, then architectures by other programs' accounts
         self.version: str | None = None  # MIOpen's
         self.rocm: str | None = None
         self.find_mode: str | None = None
         self.variables: dict[str, str] = {}
+        self.has_calls = False  # that MIOpen logged itself
         self.windows = False
         self.loaded_fury = False
         self.observed: dict[str, Observed] = defaultdict(Observed)  # by key
@@ -111,6 +112,10 @@ class Log:
             sharper = [known for known in self.devices if not known.covers(device)]
             self.devices = [*sharper, device][:MOST_LISTED]
 
+    def add_card(self, card: str) -> None:
+        if card not in self.cards and len(self.cards) < MOST_LISTED:
+            self.cards = sorted([*self.cards, card], key=lambda name: name.startswith("gfx"))
+
     def add_message(self, text: str, is_error: bool, keys: Iterable[str] = (), count: int = 1) -> None:
         text = text[:LONGEST_MESSAGE]
         if (shape := _VARYING.sub("#", text)) not in self.messages and len(self.messages) >= MOST_MESSAGES:
@@ -131,12 +136,21 @@ class Log:
         if solver in self.stray_times_ms or len(self.stray_times_ms) < MOST_LISTED:
             self.stray_times_ms[solver] = self.stray_times_ms.get(solver, 0.0) + time_ms
 
+    def name_rank(self, name: str, calls: Mapping[str, int]) -> None:
+        """Takes the whole log to be one rank's."""
+        rank = self.ranks[name]
+        rank.calls.update(calls)
+        rank.solvers |= {key: seen.solver for key, seen in self.observed.items() if seen.solver}
+        rank.times_ms |= {key: seen.time_ms for key, seen in self.observed.items() if seen.time_ms}
+
     def absorb(self, later: Log) -> None:
         """Adds another log of the same run."""
         for device in later.devices:
             self.add_device(device)
-        for name in ("card", "version", "rocm", "find_mode", "windows", "loaded_fury"):
+        for name in ("version", "rocm", "find_mode", "windows", "loaded_fury"):
             setattr(self, name, getattr(later, name) or getattr(self, name))
+        for card in later.cards:
+            self.add_card(card)
         self.variables |= later.variables
         self.mentioned |= later.mentioned
         self.ceilings |= later.ceilings

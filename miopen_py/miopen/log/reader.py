@@ -30,6 +30,7 @@ _MOST_CALLS = 20_000
 _LONGEST_CALL = 1000
 _OWN_LINE = re.compile(r"MIOpen(?:\(|: | Error| Forward| Backward| Driver:)")
 _RECORD = re.compile(r"(?<![\w-])(\d{1,10}-\d{1,10}-\d{1,10}-[-\w]{20,300}) ?= ?(?=\w)")
+_AFTER_RECORD = re.compile(r"""(?:[\s"'`*|]|\\n).*""")
 _STORED = re.compile(r"(content inserted|Contents found): ")
 
 
@@ -129,7 +130,7 @@ class LogReader:
         return match is not None
 
     def _entries(self, number: int, text: str) -> tuple[Any, ...]:
-        value = re.sub(r"""(?:[\s"'`*|,]|\\n).*""", "", text.replace("; ", ";").replace("not used", "-"))
+        value = _AFTER_RECORD.sub("", text.replace("; ", ";").replace("not used", "-"))
         return find_db.entries(value, self._name, number, self._skips)
 
     def _read_commands(self, number: int, line: str, times: int) -> bool:
@@ -141,6 +142,7 @@ class LogReader:
             if command is not None:
                 self.has_commands = found = True
                 self.is_log |= logged
+                self.log.has_calls |= logged
                 if isinstance(command, BadProblem):
                     self._skips.fault(DAMAGED_LINE, self._name, number, command)
                     self._writers.note(prefix, ())

@@ -44,40 +44,35 @@ def read(log: Log, line: str) -> bool:
     log.rocm = rocm[1] if rocm else log.rocm
     log.find_mode = mode[1] if mode else log.find_mode
     if "GPU Model" in line and (card := _CARD.search(line)):
-        log.card = card[1]
+        log.add_card(card[1])
     return bool(version or rocm or mode)
 
 
 def read_device(log: Log, text: str) -> bool:
     """From one of MIOpen's own lines, or the name of one of its files."""
-    device, version = _device_in(text[max(text.find("gfx") - len("Raw device name: "), 0) :][:400])
+    start = max(text.find("gfx") - len("Raw device name: "), 0)
+    device, version, rocm = _device_in(text[start : start + 400])
     if device is not None:
         log.add_device(device)
-        log.version = log.version or version
+        log.version, log.rocm = log.version or version, log.rocm or rocm
     return device is not None
 
 
 @lru_cache(maxsize=256)
-def _device_in(text: str) -> tuple[MiopenDevice | None, str | None]:
-    if match := _DATABASE.search(text):
-        named = MiopenFile.named(Path(f"{match[1]}.HIP.fdb.txt"))
-        version = _USER_VERSION.search(match[0])
-        return named.device if named else None, version and ".".join(version.groups())
-    return (MiopenDevice.parse(match[1]) if (match := _DEVICE.search(text)) else None), None
+def _device_in(text: str) -> tuple[MiopenDevice | None, str | None, str | None]:
+    """With MIOpen's version and ROCm's, where a file's name tells them."""
+    if (match := _DATABASE.search(text)) and (named := MiopenFile.named(Path(f"{match[1]}.HIP.fdb.txt"))):
+        version, rocm = _USER_VERSION.search(match[0]), named.earliest_release
+        return named.device, version and ".".join(version.groups()), str(rocm) if rocm else None
+    return (MiopenDevice.parse(match[1]) if (match := _DEVICE.search(text)) else None), None, None
 
 
-def read_hints(log: Log, line: str) -> bool:
-    """From another program's line. MIOpen's own word replaces these, and a card's name its architecture."""
-    card, architecture, build = (
-        _CARD.search(line),
-        _ARCHITECTURE_NAMED.search(line),
-        _TORCH_BUILD.search(line),
-    )
-    if card and (log.card is None or log.card.startswith("gfx")):
-        log.card = card[1]
-    log.card = log.card or (architecture and architecture[1])
-    log.rocm = log.rocm or (build and build[1])
-    return bool(card or architecture or build)
+def read_hints(log: Log, line: str) -> None:
+    """From another program's line. MIOpen's own word outranks these."""
+    for card in filter(None, (_CARD.search(line), _ARCHITECTURE_NAMED.search(line))):
+        log.add_card(card[1])
+    if log.rocm is None and (build := _TORCH_BUILD.search(line)):
+        log.rocm = build[1]
 
 
 def read_variables(log: Log, line: str) -> bool:

@@ -27,13 +27,18 @@ class Logged:
     @classmethod
     def of(cls, observed: Observed, ranking: Ranking, pick: Solution | None) -> Logged | None:
         """None if the log says nothing that can be shown."""
+        if observed.solver is None and observed.entries:  # a record in the input is evidence too
+            best = observed.entries[0]
+            observed = attrs.evolve(
+                observed, solver=best.solver, time_ms=best.time_ms, workspace=best.workspace, measured=True
+            )
         solver = observed.solver
         if solver is not None and solver.isdigit():
             numbered = (
                 name for name, one in ranking.solvers.items() if str(getattr(one, "id", "")) == solver
             )
             solver = next(numbered, f"solver {solver}")
-        estimate = _is_made_up(observed, solver, ranking)
+        estimate = is_made_up(observed, solver, ranking)
         refusals = [
             f"{name} was refused: it required {required} bytes of workspace and got {provided}"
             for name, (required, provided) in observed.refusals.items()
@@ -51,7 +56,7 @@ class Logged:
         return ", ".join(part for part in parts if part)
 
 
-def _is_made_up(observed: Observed, solver: str | None, ranking: Ranking) -> bool:
+def is_made_up(observed: Observed, solver: str | None, ranking: Ranking) -> bool:
     """A fallback reports 10 / WTI as the time, or 10, 20, 30... for TunaNet's order."""
     if not observed.time_ms:
         return False

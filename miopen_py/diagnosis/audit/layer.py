@@ -8,13 +8,15 @@ import attrs
 
 from miopen_py import api
 from miopen_py.contracts.problem import Problem
-from miopen_py.contracts.solver import WTI_NAIVE, Refusal
+from miopen_py.contracts.solver import WTI_NAIVE
+from miopen_py.diagnosis.audit.logged import Logged
+from miopen_py.diagnosis.mirror import Mirror
+from miopen_py.diagnosis.outcome import Row
 from miopen_py.errors import NoSolution
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
 from miopen_py.io import tables
 from miopen_py.miopen.commands import command_if_any
-from miopen_py.miopen.diagnosis.logged import Logged
 from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
 from miopen_py.miopen.log import Observed
 from miopen_py.selection.explanation import environment_notes
@@ -49,7 +51,9 @@ class Layer:
     logged: Logged | None
 
     @classmethod
-    def of(cls, problem: Problem, count: int, observed: Observed | None, handle: Handle) -> Layer:
+    def of(
+        cls, problem: Problem, count: int, observed: Observed | None, handle: Handle, mirror: Mirror | None
+    ) -> Layer:
         pick = _pick(problem, handle)
         ranking = handle.engine.dispatcher.ranking(problem)
         logged = Logged.of(observed, ranking, pick) if observed else None
@@ -57,9 +61,9 @@ class Layer:
             problem,
             count,
             pick,
-            _cost(pick, logged, ranking),
+            _cost(pick, logged, ranking, mirror),
             handle.target.rules.caveat(pick._choice.option.solver) if pick else "",
-            _suspicions(pick, ranking),
+            _suspicions(pick, ranking, mirror),
             environment_notes(ranking),
             logged,
         )
@@ -93,6 +97,19 @@ class Layer:
     def disagreements(self) -> list[str]:
         return self.logged.disagreements if self.logged else []
 
+    def row(self, handle: Handle) -> Row:
+        return Row(
+            problem=self.problem,
+            count=self.count,
+            solver=self.pick.solver if self.pick else None,
+            evidence="find-db" if self.hit else "predicted",
+            time_ms=self.cost.ms if self.cost else None,
+            estimated=bool(self.cost and self.cost.estimated),
+            total_ms=self.total_ms,
+            workspace=self.workspace,
+            ideal_ms=handle.target.ideal_ms(self.problem.canonical()),
+        )
+
     def as_dict(self) -> dict[str, Any]:
         fields = ("solver", "source", "wti", "time_ms", "workspace", "config")
         return {
@@ -123,13 +140,17 @@ def _is_recorded(pick: Solution) -> bool:
     return pick._choice.entry is not None
 
 
-def _cost(pick: Solution | None, logged: Logged | None, ranking: Ranking) -> Cost | None:
+def _cost(
+    pick: Solution | None, logged: Logged | None, ranking: Ranking, mirror: Mirror | None
+) -> Cost | None:
     if logged and logged.time_ms and not logged.time_is_estimate:
         return Cost(logged.time_ms, "logged")
     if pick is None:
         return None
     if pick.time_ms:
         return Cost(pick.time_ms, "recorded")
+    if mirror is not None:
+        return Cost(mirror.estimate_ms(ranking.problem, pick.solver), "estimate")
     wti = pick.wti if pick.wti > 0 else 1.0  # one that wins with no WTI is among the fastest kernels
     if wti != WTI_NAIVE and pick.source != "wti":  # preferred to the WTI pick, so presumably no slower
         wti = max(wti, next((choice.wti for choice in ranking.by_wti()), wti))
@@ -137,21 +158,20 @@ def _cost(pick: Solution | None, logged: Logged | None, ranking: Ranking) -> Cos
     return Cost(ideal_ms / wti, "estimate") if ideal_ms > 0 else None
 
 
-def _suspicions(pick: Solution | None, ranking: Ranking) -> list[str]:
+def _suspicions(pick: Solution | None, ranking: Ranking, mirror: Mirror | None) -> list[str]:
     found = []
     if (record := next(ranking.records(), None)) and record.entries:
-        fastest = record.entries[0]
+        fastest = record.entries[0].solver
         # An entry that only a filter stops is sound, so the filters are left out of this.
-        verdict = ranking.filters.rules.recorded_solver(
-            fastest.solver, fastest.algorithm, ranking.solvers.get(fastest.solver)
-        )
-        refusal = (
-            verdict
-            if isinstance(verdict, Refusal)
-            else ranking.filters.applicability(verdict, ranking.canonical)
-        )
-        if refusal is not None:
-            found.append(f"its fastest entry, {fastest.solver}, is dropped: {refusal.reason}")
+        if mirror is not None:
+            reason = mirror.dropped(ranking.problem).get(fastest)
+        elif fastest not in ranking.solvers:
+            reason = "not a registered solver"
+        else:
+            refusal = ranking.filters.applicability(ranking.solvers[fastest], ranking.canonical)
+            reason = None if refusal is None else refusal.reason
+        if reason:
+            found.append(f"its fastest entry, {fastest}, is dropped: {reason}")
     if pick is not None and (entry := pick._choice.entry) is not None:
         if pick.wti == WTI_NAIVE:
             found.append("the naive solver wins")

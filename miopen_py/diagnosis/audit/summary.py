@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import attrs
 
 from miopen_py import api
-from miopen_py.errors import DatabaseError
+from miopen_py.diagnosis.audit.layer import Layer
+from miopen_py.diagnosis.case import about_the_card, under_logged_release
+from miopen_py.diagnosis.mirror import Mirror
 from miopen_py.handle import Handle
 from miopen_py.io import tables
-from miopen_py.miopen.diagnosis.layer import Layer
 from miopen_py.miopen.log import Log
-from miopen_py.miopen.names import MiopenDevice
 from miopen_py.workloads.workload import Workload
 
 LARGEST = 5
@@ -30,11 +29,15 @@ class Section:
 
 class Audit:
     def __init__(self, workload: Workload, handle: Handle) -> None:
+        self._log = workload.log or Log()
+        self.mirror = under_logged_release(Mirror(handle), self._log) if handle.target.rules.mirrors else None
+        handle = self.mirror.handle if self.mirror else handle
         self.handle, self._workload, self._rules = handle, workload, handle.target.rules
         self.target = handle.target.identity.name
-        self._log = workload.log or Log()
         observed = self._log.observed if self._rules.mirrors else {}  # they say nothing of our own kernels
-        self.layers = [Layer.of(p, count, observed.get(p.key), handle) for p, count in workload.items()]
+        self.layers = [
+            Layer.of(p, count, observed.get(p.key), handle, self.mirror) for p, count in workload.items()
+        ]
         if not any(layer.pick for layer in self.layers):
             api.find_convolution(workload[0], handle)  # raises, with each solver's reason
         self.worst_first = sorted(self.layers, key=lambda layer: -layer.total_ms)
@@ -43,9 +46,9 @@ class Audit:
     def overview(self) -> list[str]:
         """Sentences about the whole workload."""
         lines = [self._totals()]
-        if self._rules.mirrors:
+        if self.mirror is not None:
             lines += [self._hit_rate(), *self._stalls()]
-            lines += [f"Note: {note}." for note in (*self._rules.scope(), *self._about_the_log())]
+            lines += [f"Note: {note}." for note in (*self._rules.scope(), *self._about_the_log(self.mirror))]
         elif devices := self._log.devices:
             lines.append(f"For what MIOpen picks on the log's GPU, give --target {devices[0].base_name}.")
         # Their warnings have scrolled away by now, and they may be all that explains a miss.
@@ -102,34 +105,17 @@ class Audit:
             which = "every problem" if self._rules.stops_to_measure(True) else "each miss"
             yield f"A Find call would stop to benchmark on {which}: {tables.counted(count, 'time')} in all."
 
-    def _about_the_log(self) -> Iterator[str]:
-        log, ours = self._log, MiopenDevice.parse(self.target)
-        for device in log.devices:
-            agrees = ours is not None and (device.covers(ours) or ours.covers(device))
-            advice = f", which disagrees with the target {self.target}; try --target {device.base_name}"
-            yield f"the log is from {device.base_name}" + ("" if agrees else advice)
+    def _about_the_log(self, mirror: Mirror) -> Iterator[str]:
+        log = self._log
         if log.version:
-            same = f"MIOpen {log.version}.".startswith(f"{self._rules.mirrors}.")
+            same = f"{log.version}.".startswith(f"{mirror.release.miopen}.") and mirror.release.exact
             yield f"the log is from MIOpen {log.version}" + ("" if same else ", whose picks may differ")
         if log.find_mode:
-            same = any(f" in {log.find_mode} mode" in line for line in self._rules.scope())
             advice = f", not the mode modelled here; set MIOPEN_FIND_MODE={log.find_mode}"
-            yield f"the log's find mode is {log.find_mode}" + ("" if same else advice)
-        if ours is not None and not any(layer.hit for layer in self.layers):
-            yield from self._other_cards(ours)
-
-    def _other_cards(self, ours: MiopenDevice) -> Iterator[str]:
-        """Records of the same GPU with another CU count never serve, which is easy to overlook."""
-        names = []
-        with suppress(DatabaseError), self.handle.engine.store.user_database() as database:
-            names = [summary.target for summary in database.summary()]
-        for name in names:
-            if (
-                (device := MiopenDevice.parse(name))
-                and device != ours
-                and device.architecture == ours.architecture
-            ):
-                yield f"the find-db has records of {name}; to use them, give --target {name}"
+            yield f"the log's find mode is {log.find_mode}" + advice * (log.find_mode != mirror.find_mode)
+        yield from about_the_card(log, mirror, any(layer.hit for layer in self.layers))
+        if errors := sum(message.count for message in log.messages.values() if message.is_error):
+            yield f"the log has {tables.counted(errors, 'error')}, which `miopen-py doctor` explains"
 
 
 def _fallback(layer: Layer) -> list[str]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import shlex
 
+from miopen_py.diagnosis.audit.layer import Layer
+from miopen_py.diagnosis.audit.summary import Audit, Section
 from miopen_py.io import tables
-from miopen_py.miopen.diagnosis.findings import Audit, Section
-from miopen_py.miopen.diagnosis.layer import Layer
 
 MOST_ROWS = 10
 
@@ -29,7 +29,10 @@ def _costliest(audit: Audit, flags: list[str]) -> list[str]:
     if not (audit.handle.target.rules.mirrors and layer.total_ms and len(audit.layers) > 1):
         return []
     command = tables.printable(shlex.join(["miopen-py", "explain", layer.problem.key, *flags]))
-    return [f"The costliest is {layer.problem.label()}. For the reasons:\n  {command}"]
+    return [
+        f"The costliest is {layer.problem.label()}. For the reasons:\n  {command}\n"
+        "For causes and remedies, give the same arguments to `miopen-py doctor`."
+    ]
 
 
 def overview(audit: Audit) -> str:

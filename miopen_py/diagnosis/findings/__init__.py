@@ -1,0 +1,1 @@
+"""Each module looks for some kinds of trouble in a case."""

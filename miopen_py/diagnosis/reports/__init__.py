@@ -1,0 +1,1 @@
+"""A diagnosis or an audit as text, as a page and as a script."""
