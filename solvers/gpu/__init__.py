@@ -8,7 +8,7 @@ import miopen_py as mi
 
 def open_target(request: mi.TargetRequest) -> mi.Target:
     _require_extra()
-    from solvers.gpu.device.target import open_gpu
+    from solvers.gpu.target import open_gpu
 
     return open_gpu(request)
 
@@ -25,6 +25,10 @@ def __getattr__(name: str) -> Any:
 
 
 def _require_extra() -> None:
-    missing = [package for package in ("torch", "triton") if importlib.util.find_spec(package) is None]
-    if missing:
-        raise mi.Error(f"the gpu target needs {' and '.join(missing)}: pip install 'miopen-py[gpu]'")
+    if importlib.util.find_spec("torch") is None:
+        raise mi.Error("the gpu target needs PyTorch: pip install '.[gpu]' in miopen-py's folder")
+    if importlib.util.find_spec("triton") is None:
+        raise mi.Error(
+            "the gpu target needs Triton, which PyTorch's Linux builds for CUDA and ROCm bring: install the "
+            "one for your card from https://pytorch.org (PyPI's triton would overwrite ROCm's)"
+        )

@@ -15,7 +15,7 @@ from miopen_py.tuning.bench import Bench
 from solvers.gpu.conv import SOLVERS
 from solvers.gpu.device.hardware import H100
 from solvers.gpu.device.interpreter import InterpreterRuntime
-from solvers.gpu.device.target import GpuTarget
+from solvers.gpu.target import GpuTarget
 
 BY_NAME = {solver.name: solver() for solver in SOLVERS}
 ACTIVATIONS = [

@@ -1,10 +1,11 @@
 """The figures of a card that solvers plan and estimate with."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import attrs
 import triton
+
+from miopen_py.internal import cached
 
 # Dense 16-bit matrix FLOP per multiprocessor and cycle, and plain fp32 FLOP, from the vendors' data sheets.
 # On a Radeon, a multiprocessor is a pair of compute units.
@@ -78,35 +79,35 @@ class Hardware:
             **memory._asdict(),
         )
 
-    @cached_property
+    @cached
     def compute_capability(self) -> int:
         """90 for sm_90; 0 for cards that are not NVIDIA's."""
         return int(self.architecture[3:]) if self.architecture.startswith("sm_") else 0
 
-    @cached_property
+    @cached
     def has_copy_engine(self) -> bool:
         """Whether boxes can be moved by TMA."""
         return self.compute_capability >= 90
 
-    @cached_property
+    @cached
     def overlaps_launches(self) -> bool:
         """Whether a kernel can start while the one before it ends (programmatic dependent launch)."""
         return self.compute_capability >= 90
 
-    @cached_property
+    @cached
     def has_tf32(self) -> bool:
         return self.compute_capability >= 80
 
-    @cached_property
+    @cached
     def uses_matrix_units(self) -> bool:
         """Whether Triton's products do. Below sm_80 only the vendor's library reaches them."""
         return self.compute_capability >= 80 or self.architecture.startswith(_AMD_WITH_MATRIX_UNITS)
 
-    @cached_property
+    @cached
     def has_int8_products(self) -> bool:
         return not 0 < self.compute_capability < 80
 
-    @cached_property
+    @cached
     def chains_products(self) -> bool:
         """Whether one step of a pipelined loop may add several products to the same sums (triton#10821)."""
         return not 100 <= self.compute_capability < 120 or TRITON_RELEASE >= (3, 9)
@@ -115,17 +116,17 @@ class Hardware:
         """How many steps' operands a loop of that many stages holds in shared memory."""
         return stages if self.compute_capability else max(stages - 1, 1)
 
-    @cached_property
+    @cached
     def matrix_flops(self) -> float:
         """The card's peak per second, on 16-bit operands with fp32 sums, which halve a GeForce's rate."""
         return self._flops()[0] * self.multiprocessors * self.clock_hz / (2 if "GeForce" in self.model else 1)
 
-    @cached_property
+    @cached
     def product_flops(self) -> float:
         """As much of that peak as is open to our own kernels."""
         return self.matrix_flops if self.uses_matrix_units else self.vector_flops
 
-    @cached_property
+    @cached
     def vector_flops(self) -> float:
         """Per second, in fp32 without the matrix units."""
         return self._flops()[1] * self.multiprocessors * self.clock_hz

@@ -1,7 +1,6 @@
 """A kernel launch as data: made once per solution, and bound to tensors at each call."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import attrs
@@ -92,7 +91,7 @@ class Launch:
             for name in self.function.arg_names[:-1]
         ]
 
-    @cached_property
+    @cached
     def kernel(self) -> Kernel:
         arguments = tuple(self.ordered_arguments())
         flat = list(leaves(arguments))

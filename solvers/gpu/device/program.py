@@ -1,11 +1,11 @@
 """A list of launches, and the `Plan` that runs it."""
 
-from functools import cached_property
 from typing import Any
 
 import attrs
 
 import miopen_py as mi
+from miopen_py.internal import cached
 from solvers.gpu.device.launch import PREPARED, WORKSPACE, BoundLaunch, Launch, Slots
 
 
@@ -68,16 +68,16 @@ class _Runner:
             values = (*values, *map(named.get, self._names, self._defaults))
         self._runtime.submit(self._through_prepared, values)
 
-    @cached_property
+    @cached
     def _through_workspace(self) -> list[BoundLaunch]:
         prepared = (self._slots[WORKSPACE][0], self._program.filters_offset)
         return self._bind(self._program.all_launches, {**self._slots, PREPARED: prepared})
 
-    @cached_property
+    @cached
     def _packing(self) -> list[BoundLaunch]:
         return self._bind(self._program.pack_filters, {self._bindable: (0, 0), PREPARED: (1, 0)})
 
-    @cached_property
+    @cached
     def _through_prepared(self) -> list[BoundLaunch]:
         slots = dict(self._slots)
         slots[PREPARED] = slots.pop(self._bindable)

@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import torch
 
 import miopen_py as mi
+from miopen_py.internal import cached
 from solvers.gpu.device import graphs
 
 # Starting a graph costs microseconds, so calls that are compared must share it over equally many repeats.
@@ -63,6 +63,6 @@ class GraphTimers:
                 self._latest = None
             return self._latest
 
-    @cached_property
+    @cached
     def _stream(self) -> Any:
         return torch.cuda.Stream(self._device)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import miopen_py as mi
 from solvers.gpu.conv.kernels.indexing import Divisor
 from solvers.gpu.conv.planning.views import ceil_div, next_power_of_two
+from solvers.gpu.device.bounds import INDEX_TYPES
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import BoundLaunch, Fixed, Integer, Launch, Pointer
 from solvers.gpu.embedding import calls
@@ -136,7 +137,7 @@ class Backward:
 
         @lru_cache(maxsize=32)
         def bound(index_size: int, capacity: int) -> list[BoundLaunch]:
-            launches = self.launches(calls.INDEX_TYPES[index_size], capacity)
+            launches = self.launches(INDEX_TYPES[index_size], capacity)
             return [runtime.bind(launch, {}) for launch in launches]
 
         def run(
@@ -162,5 +163,5 @@ class Backward:
                 launches = bound(indices.itemsize, capacity_for(count))
                 runtime.submit(launches, (*arrays, *weights, *state, count, lr, eps, weight_decay, seed))
 
-        kernels = {launch.kernel for dtype in calls.INDEX_TYPES.values() for launch in self.launches(dtype)}
+        kernels = {launch.kernel for dtype in INDEX_TYPES.values() for launch in self.launches(dtype)}
         return mi.Plan(run, list(kernels))

@@ -12,7 +12,6 @@ from solvers.gpu.conv.planning.views import round_up
 from solvers.gpu.device.launch import Fixed, Launch, Pointer, Scalar
 from solvers.gpu.embedding.kernels.tables import Features, Tables, record_addresses
 
-INDEX_TYPES = {4: "int32", 8: "int64"}  # by item size
 COUNT, LR, EPS, WEIGHT_DECAY, SEED = itertools.starmap(
     Scalar, enumerate(("int32", "fp32", "fp32", "fp32", "int64"), start=-5)
 )

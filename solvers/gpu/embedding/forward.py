@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.conv.planning.views import ceil_div
+from solvers.gpu.device.bounds import INDEX_TYPES
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import BoundLaunch, Launch, Pointer
 from solvers.gpu.embedding import calls
@@ -55,7 +56,7 @@ class Forward:
 
         @cache
         def bound(index_size: int) -> list[BoundLaunch]:
-            return [runtime.bind(launch, {}) for launch in self.launches(calls.INDEX_TYPES[index_size])]
+            return [runtime.bind(launch, {}) for launch in self.launches(INDEX_TYPES[index_size])]
 
         def run(
             weights: list[Any],
@@ -68,5 +69,5 @@ class Forward:
             buffers = (constants, workspace, indices, offsets, per_sample_weights, out, None, *weights)
             runtime.submit(bound(indices.itemsize), buffers)
 
-        kernels = {launch.kernel for dtype in calls.INDEX_TYPES.values() for launch in self.launches(dtype)}
+        kernels = {launch.kernel for dtype in INDEX_TYPES.values() for launch in self.launches(dtype)}
         return mi.Plan(run, list(kernels))

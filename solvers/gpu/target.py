@@ -1,13 +1,13 @@
 """The `gpu` target: which card, its figures, and its runtime."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import attrs
 import torch
 import triton
 
 import miopen_py as mi
+from miopen_py.internal import cached
 from solvers.gpu.conv.planning.estimate import ideal_seconds
 from solvers.gpu.device.cache import KernelCache
 from solvers.gpu.device.card import CardRuntime
@@ -50,7 +50,7 @@ class GpuTarget(mi.Target):
     def runtime(self) -> TensorRuntime:
         return self._runtime
 
-    @cached_property
+    @cached
     def versions(self) -> Mapping[str, str]:
         return {
             "torch": str(torch.__version__),  # and with it the vendor's libraries

@@ -2,9 +2,9 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
 
-from solvers.gpu.conv.kernels.memory import await_previous_kernel
-from solvers.gpu.embedding.kernels.tables import entries_between, last_at_most
+from solvers.gpu.device.kernels.search import entries_between, last_at_most
 
 
 @triton.jit
@@ -24,7 +24,8 @@ def flag_strays(
     step = tl.num_programs(0).to(tl.int64) * BLOCK
     lanes = tl.arange(0, BLOCK)
     segment_count = limit_count * segments
-    await_previous_kernel(OVERLAP)
+    if OVERLAP:
+        gdc_wait()
     lead = tl.load(offsets)
     faults = tl.full((BLOCK,), 0, tl.int1) | (lead < 0) | (tl.load(offsets + segment_count) != value_count)
     for start in range(first, segment_count, step):

@@ -1,0 +1,1 @@
+"""The kernels that the runtime itself launches."""
