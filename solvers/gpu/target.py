@@ -1,6 +1,7 @@
 """The `gpu` target: which card, its figures, and its runtime."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 import torch
@@ -8,6 +9,7 @@ import triton
 
 import miopen_py as mi
 from miopen_py.internal import cached
+from solvers.gpu import vetting
 from solvers.gpu.conv.planning.estimate import ideal_seconds
 from solvers.gpu.device.cache import KernelCache
 from solvers.gpu.device.card import CardRuntime
@@ -15,6 +17,7 @@ from solvers.gpu.device.compiler import source_digest
 from solvers.gpu.device.hardware import H100, Hardware
 from solvers.gpu.device.interpreter import InterpreterRuntime
 from solvers.gpu.device.tensors import TensorRuntime
+from solvers.gpu.device.verdicts import Verdicts, is_proven
 
 
 class GpuTarget(mi.Target):
@@ -27,12 +30,15 @@ class GpuTarget(mi.Target):
         identity: mi.Identity,
         device: str = "gpu",
         peers: Sequence[str] = (),
+        verdicts: Verdicts | None = None,
     ) -> None:
+        """With `verdicts`, no kernel serves before one of its results has been checked."""
         self.hardware = hardware
         self._runtime = runtime
         self._identity = identity
         self._device = device
         self._peers = peers
+        self._verdicts = verdicts
 
     @property
     def identity(self) -> mi.Identity:
@@ -61,6 +67,9 @@ class GpuTarget(mi.Target):
     def ideal_ms(self, problem: mi.Problem) -> float:
         return ideal_seconds(problem, self.hardware) * 1e3
 
+    def vet(self, ctx: mi.Context, problem: mi.Problem, option: Any, kernels: Sequence[Any]) -> bool:
+        return self._verdicts is None or vetting.vet(ctx, problem, option, kernels, self._verdicts)
+
 
 def open_gpu(request: mi.TargetRequest) -> GpuTarget:
     number = request.name.partition(":")[2]
@@ -84,9 +93,9 @@ def open_gpu(request: mi.TargetRequest) -> GpuTarget:
     cards = () if number else range(torch.cuda.device_count())
     alike = [f"gpu:{card}" for card in cards if attrs.astuple(_hardware(card)) == attrs.astuple(hardware)]
     device = f"gpu:{torch.cuda.get_device_properties(index).uuid}"
-    return GpuTarget(
-        hardware, CardRuntime(index, hardware, cache), identity, device, alike if len(alike) > 1 else ()
-    )
+    runtime = CardRuntime(index, hardware, cache, request.threads)
+    verdicts = None if is_proven(hardware) else Verdicts(cache.directory, hardware)
+    return GpuTarget(hardware, runtime, identity, device, alike if len(alike) > 1 else (), verdicts)
 
 
 def _hardware(index: int) -> Hardware:

@@ -16,7 +16,9 @@ _MOST_BAGS = 2**12
 _PROBES = 4096
 
 
-def vet(ctx: mi.Context, problem: mi.Problem, option: Any, kernels: Sequence[Kernel], known: Verdicts) -> bool:
+def vet(
+    ctx: mi.Context, problem: mi.Problem, option: Any, kernels: Sequence[Kernel], known: Verdicts
+) -> bool:
     """False if the check must wait. It runs on sample data: a user's may be all zeros, or hold NaN."""
     runtime = ctx.target.runtime
     if not kernels:

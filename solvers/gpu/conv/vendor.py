@@ -1,23 +1,48 @@
 """The vendor's library (cuDNN or MIOpen) through PyTorch, so that tuning never ends slower than it."""
 
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
 import miopen_py as mi
+from miopen_py.internal import fork_safe
 from solvers.gpu.conv.planning import estimate
 
 # An estimate that errs on the slow side: the library searches at its first call in every process.
 _ASSUMED_EFFICIENCY = 0.05
+_EFFICIENCY_WITHOUT_RIVAL = 0.5  # where only the library reaches the matrix units
 _ASSUMED_START_SECONDS = 10e-6
-_GLOBAL_FLAGS = threading.Lock()
+_GLOBAL_FLAGS = fork_safe(threading.Lock())
+
+
+class _Flag(NamedTuple):
+    """A global setting of PyTorch. The public setters raise after `disable_global_flags`."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], Any]
+
+
+_ENABLED = _Flag(torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled)
+_BENCHMARK = _Flag(torch._C._get_cudnn_benchmark, torch._C._set_cudnn_benchmark)
+_DETERMINISTIC = _Flag(torch._C._get_cudnn_deterministic, torch._C._set_cudnn_deterministic)
+# One that is unset reads as the one before it, so writing back what it read would pin it.
+# Overridden in this order, only those that a program has set still differ when their turn comes.
+_PRECISIONS = [
+    _Flag(
+        partial(torch._C._get_fp32_precision_getter, *at), partial(torch._C._set_fp32_precision_setter, *at)
+    )
+    for at in (("generic", "all"), ("cuda", "all"), ("cuda", "conv"))
+]
 
 
 class GpuVendor(mi.Solver):
     target = "gpu"
     algorithm = "vendor"
+    supports = frozenset({"pad_end"})
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if problem.dtype == "int8":
@@ -30,7 +55,8 @@ class GpuVendor(mi.Solver):
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         hardware = ctx.target.hardware
-        seconds = estimate.ideal_seconds(problem, hardware) / _ASSUMED_EFFICIENCY + _ASSUMED_START_SECONDS
+        efficiency = _ASSUMED_EFFICIENCY if hardware.uses_matrix_units else _EFFICIENCY_WITHOUT_RIVAL
+        seconds = estimate.ideal_seconds(problem, hardware) / efficiency + _ASSUMED_START_SECONDS
         return estimate.wti(problem, hardware, seconds)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> tuple[mi.Config, ...]:
@@ -48,7 +74,8 @@ class GpuVendor(mi.Solver):
         return mi.Traits(deterministic=config["deterministic"], accuracy=accuracy, capturable=True)
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        call = _LibraryCall(problem, config["deterministic"], config["tf32"], ctx.target.runtime)
+        options = (config["deterministic"], config["tf32"], ctx.target.runtime)
+        call = (_UnevenCall if problem.needs else _LibraryCall)(problem, *options)
         return mi.Plan(call.run, produce=call.produce)
 
 
@@ -103,18 +130,35 @@ class _LibraryCall:
     def _backward_weights(self, dy: Any, x: Any, like: Any) -> Any:
         p = self._problem
         geometry = (p.stride, p.pad, p.dilation, False, [0] * p.rank, p.groups)
-        cudnn = torch.backends.cudnn
-        # This operator reads global flags. `cudnn.flags` would raise once a program has set `fp32_precision`.
-        with _GLOBAL_FLAGS, ExitStack() as restoring:
-            _override(restoring, cudnn, "enabled", True)
-            _override(restoring, cudnn, "benchmark", not self._capturing())
-            _override(restoring, cudnn, "deterministic", self._deterministic)
-            if p.dtype == "fp32":
-                _override(restoring, cudnn.conv, "fp32_precision", "tf32" if self._tf32 else "ieee")
+        wanted: dict[_Flag, Any] = {_ENABLED: True, _DETERMINISTIC: self._deterministic}
+        wanted[_BENCHMARK] = not self._capturing()
+        precision = "tf32" if self._tf32 else "ieee"
+        with _GLOBAL_FLAGS, ExitStack() as restoring:  # this operator has no arguments for them
+            if p.dtype == "fp32" and _PRECISIONS[-1].read() != precision:
+                wanted |= dict.fromkeys(_PRECISIONS, precision)
+            for flag, value in wanted.items():
+                if (before := flag.read()) != value:
+                    restoring.callback(flag.write, before)
+                    flag.write(value)
             return torch.ops.aten.convolution_backward(dy, x, like, None, *geometry, [False, True, False])[1]
 
 
-def _override(restoring: ExitStack, owner: Any, name: str, value: Any) -> None:
-    if (before := getattr(owner, name)) != value:
-        setattr(owner, name, value)
-        restoring.callback(setattr, owner, name, before)
+class _UnevenCall(_LibraryCall):
+    """The library pads both ends alike, so it gets a padded copy of x, or gives the gradient of one."""
+
+    def __init__(self, problem: mi.ConvProblem, deterministic: bool, tf32: bool, runtime: Any) -> None:
+        sides = list(zip(problem.size, problem.pad, problem.pad_after, strict=True))
+        padded = problem.replace(size=[sum(side) for side in sides], pad=0, pad_end=None)
+        super().__init__(padded, deterministic, tf32, runtime)
+        self._margins = [margin for _, *ends in reversed(sides) for margin in ends]
+
+    def _compute(self, first: Any, second: Any, out: Any | None) -> Any:
+        direction, channels = self._problem.direction, [0, 0] if self._problem.channels_last else []
+        if direction == "bwd":
+            cropping = [-margin for margin in self._margins]
+            return torch.constant_pad_nd(super()._compute(first, second, None), cropping)
+        if direction == "fwd":
+            first = torch.constant_pad_nd(first.detach(), channels + self._margins)
+        else:
+            second = torch.constant_pad_nd(second.detach(), channels + self._margins)
+        return super()._compute(first, second, out)

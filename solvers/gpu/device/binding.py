@@ -5,11 +5,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from solvers.gpu.device import cuda_driver
+from miopen_py.internal import fork_safe
+from solvers.gpu.device import cuda_driver, hip_driver
 from solvers.gpu.device.launch import (
     BoundLaunch,
     Descriptor,
-    Fixed,
     Integer,
     Launch,
     Pointer,
@@ -18,7 +18,6 @@ from solvers.gpu.device.launch import (
     is_constant,
     leaves,
     locate,
-    map_leaves,
 )
 
 _SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters; ours leave them unused
@@ -37,6 +36,9 @@ class Parameters:
             if not is_constant(leaf):
                 self.values += self._convert(leaf, metadata, slots)
         self.values += [ctypes.c_void_p() for _ in range(_SCRATCH_POINTERS)]
+        self.table = (ctypes.c_void_p * len(self.values))(*map(ctypes.addressof, self.values))
+        # Held from setting them until the launch returns, when the driver has copied them.
+        self.lock = fork_safe(threading.Lock())
 
     def _convert(self, leaf: Any, metadata: Any, slots: Slots) -> list[Any]:
         if isinstance(leaf, Pointer):
@@ -59,29 +61,28 @@ class CudaKernel:
     """Launched through the driver: Triton's launcher takes several times as long, and a C compiler."""
 
     def __init__(self, binary: Any) -> None:
-        self.metadata = binary.metadata
+        self._metadata = binary.metadata
         self._function = cuda_driver.load_function(binary.kernel, binary.name, binary.metadata.shared)
 
     def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
-        metadata, function = self.metadata, self._function
+        metadata, function = self._metadata, self._function
         parameters = Parameters(launch, metadata, slots)
-        table = (ctypes.c_void_p * len(parameters.values))(*map(ctypes.addressof, parameters.values))
         config = cuda_driver.launch_config(
             launch.programs, 32 * launch.warps, metadata.shared, metadata.launch_pdl
         )
-        config_pointer = ctypes.byref(config)
+        config_pointer, table, lock = ctypes.byref(config), parameters.table, parameters.lock
         launch_kernel = cuda_driver.library().cuLaunchKernelEx
         replace_address = cuda_driver.library().cuTensorMapReplaceAddress if parameters.tensor_maps else None
-        lock = threading.Lock()  # the driver has copied the parameters when the launch returns
 
         def call(values: Sequence[Any], stream: int) -> None:
             with lock:
                 for pointer, place, offset in parameters.pointers:
                     pointer.value = values[place].data_ptr() + offset
-                for words, base, place, offset in parameters.tensor_maps:
-                    if (address := values[place].data_ptr() + offset) != base.value:
-                        base.value = address
-                        cuda_driver.check(replace_address(words, base))  # type: ignore[misc]
+                for words, held, place, offset in parameters.tensor_maps:
+                    if (address := values[place].data_ptr() + offset) != held.value:
+                        held.value = None  # unknown, should a signal end the call here
+                        cuda_driver.check(replace_address(words, ctypes.c_void_p(address)))  # type: ignore[misc]
+                        held.value = address
                 for place, number in parameters.scalars:
                     number.value = values[place]
                 config.stream = stream
@@ -91,28 +92,27 @@ class CudaKernel:
         return call
 
 
-class PortableKernel:
-    """Launched by Triton, on cards that are not NVIDIA's. These have no copy engine."""
+class HipKernel:
+    """The same on AMD's cards, which have no copy engine."""
 
     def __init__(self, binary: Any) -> None:
-        self.metadata = binary.metadata
-        self._binary = binary
+        self._metadata = binary.metadata
+        self._binary = binary.kernel  # the runtime may read it later
+        self._function = hip_driver.load_function(self._binary, binary.name)
 
     def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
-        runner = self._binary[launch.programs, 1, 1]
-        template = map_leaves(_plain_value, tuple(launch.ordered_arguments()))
+        metadata, function = self._metadata, self._function
+        parameters = Parameters(launch, metadata, slots)
+        extents = (launch.programs, 1, 1, metadata.warp_size * launch.warps, 1, 1, metadata.shared)
+        launch_kernel = hip_driver.library().hipModuleLaunchKernel
 
         def call(values: Sequence[Any], stream: int) -> None:
-            def resolve(leaf: Any) -> Any:
-                if isinstance(leaf, Pointer):
-                    place, offset = leaf.locate(slots)
-                    return values[place].data_ptr() + offset
-                return values[locate(leaf.slot, slots)[0]] if isinstance(leaf, Scalar) else leaf
-
-            runner(*map_leaves(resolve, template), False, stream=stream)
+            with parameters.lock:
+                for pointer, place, offset in parameters.pointers:
+                    pointer.value = values[place].data_ptr() + offset
+                for place, number in parameters.scalars:
+                    number.value = values[place]
+                if status := launch_kernel(function, *extents, stream, parameters.table, None):
+                    hip_driver.check(status)
 
         return call
-
-
-def _plain_value(leaf: Any) -> Any:
-    return leaf.value if isinstance(leaf, Integer | Fixed) else leaf

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from solvers.gpu.device.launch import Integer, Launch, Pointer, Scalar
 from solvers.gpu.device.kernels.bounds import flag_strays
+from solvers.gpu.device.launch import Integer, Launch, Pointer, Scalar
 
 INDEX_TYPES = {4: "int32", 8: "int64"}  # by item size
 _SEGMENTS_PER_PROGRAM = 32  # each loops, so this only has to suit the usual lengths

@@ -11,6 +11,7 @@ from typing import Any
 from triton.compiler import CompiledKernel
 
 import miopen_py as mi
+from miopen_py.internal import reraise_interruption
 from solvers.gpu.device.compiler import Build
 
 _PARTS = (".json", ".cubin", ".hsaco")  # Triton's metadata, and the binary of either vendor
@@ -35,6 +36,7 @@ class KernelCache:
                     return CompiledKernel(build.source, {part.name: str(part) for part in parts}, build.name)
                 self._warn_once(f"the kernel cache in {directory} is damaged; compiling again")
             except OSError as error:
+                reraise_interruption(error)
                 self._warn_once(f"cannot read the kernel cache in {directory}: {error.strerror}")
         return None
 
@@ -42,18 +44,24 @@ class KernelCache:
         files = {Path(name).suffix: Path(path) for name, path in compiled.metadata_group.items()}
         try:
             parts = {suffix: files[suffix].read_bytes() for suffix in _PARTS if suffix in files}
-            self.directory.mkdir(parents=True, exist_ok=True)
             for suffix, content in {**parts, ".index": _index(parts.items())}.items():
-                draft = self.directory / f"{build.name}.{os.getpid()}-{threading.get_ident()}.tmp"
-                draft.write_bytes(content)
-                draft.replace(self.directory / f"{build.name}{suffix}")
+                publish(self.directory / f"{build.name}{suffix}", content)
         except OSError as error:
+            reraise_interruption(error)
             self._warn_once(f"cannot keep compiled kernels in {self.directory}: {error.strerror}")
 
     def _warn_once(self, message: str) -> None:
         if not self._warned:
             self._warned = True
             warnings.warn(message, mi.PerformanceWarning, stacklevel=3)
+
+
+def publish(path: Path, content: bytes) -> None:
+    """No reader ever sees a part of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.tmp")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 def _index(parts: Iterable[tuple[str, bytes]]) -> bytes:

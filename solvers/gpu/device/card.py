@@ -1,6 +1,5 @@
 """The runtime of a real card: compiled kernels, launched on PyTorch's current stream."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import torch
 
 import miopen_py as mi
+from miopen_py.internal import fork_safe, reraise_interruption
 from solvers.gpu.device import graphs
-from solvers.gpu.device.binding import CudaKernel, PortableKernel
+from solvers.gpu.device.binding import CudaKernel, HipKernel
 from solvers.gpu.device.cache import KernelCache
 from solvers.gpu.device.compile_pool import fill_cache
 from solvers.gpu.device.compiler import Build
@@ -24,15 +24,15 @@ _empty_on_current_card = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class CardRuntime(TensorRuntime):
-    def __init__(self, index: int, hardware: Hardware, cache: KernelCache) -> None:
+    def __init__(self, index: int, hardware: Hardware, cache: KernelCache, threads: int) -> None:
         super().__init__(torch.device("cuda", index))
-        self.parallel_compiles = max(len(os.sched_getaffinity(0)), 2)
+        self.parallel_compiles = threads
         self._index = index
         self._hardware = hardware
         self._cache = cache
-        self._loaded: dict[Kernel, CudaKernel | PortableKernel] = {}
+        self._loaded: dict[Kernel, CudaKernel | HipKernel] = {}
         self._failures: dict[Kernel, str] = {}
-        self._compiling = threading.Lock()
+        self._compiling = fork_safe(threading.Lock())
         self._thread = threading.local()
         self._timers = GraphTimers(self.device)
 
@@ -60,6 +60,9 @@ class CardRuntime(TensorRuntime):
             except Warning:  # one that the user turned into an error
                 raise
             except Exception as error:
+                reraise_interruption(error)
+                if self.is_out_of_memory(error):  # which says nothing of the kernel
+                    raise
                 self._failures[kernel] = str(error) or type(error).__name__
         self.compiles += sum(kernel in self._loaded for kernel in missing)
 
@@ -68,13 +71,13 @@ class CardRuntime(TensorRuntime):
         self._cache.store(build, binary)
         return binary
 
-    def _load(self, binary: Any) -> CudaKernel | PortableKernel:
+    def _load(self, binary: Any) -> CudaKernel | HipKernel:
         needed, available = binary.metadata.shared, self._hardware.shared_memory
         if needed > available:
             raise mi.SolverError(f"it needs {needed} bytes of shared memory, and the card has {available}")
         with torch.cuda.device(self._index):
             self._attach_thread()
-            return CudaKernel(binary) if self._hardware.compute_capability else PortableKernel(binary)
+            return CudaKernel(binary) if self._hardware.compute_capability else HipKernel(binary)
 
     def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
         self.compile([launch.kernel])

@@ -4,7 +4,6 @@ import atexit
 import hashlib
 import os
 import tempfile
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from miopen_py.internal import no_fork, tolerating, uninterrupted
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import Kernel
 
@@ -27,7 +27,7 @@ def source_digest(folder: str) -> str:
 @cache
 def _secure_triton_cache() -> None:
     """Triton compiles only through a cache of its own, in the home directory, which may be read-only."""
-    with suppress(OSError):
+    with tolerating(OSError):
         os.makedirs(triton.knobs.cache.dir, exist_ok=True)
         if os.access(triton.knobs.cache.dir, os.W_OK):
             return
@@ -59,5 +59,10 @@ class Build:
         self.name = f"{self.source.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}"
 
     def compile(self) -> Any:
-        _secure_triton_cache()
-        return triton.compile(self.source, target=self._target, options=self._options)
+        """Stopped halfway, Triton would keep a placeholder for the hash of a function's source."""
+        return uninterrupted(self._compile)
+
+    def _compile(self) -> Any:
+        with no_fork:
+            _secure_triton_cache()
+            return triton.compile(self.source, target=self._target, options=self._options)

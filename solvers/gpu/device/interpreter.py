@@ -14,6 +14,7 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from miopen_py.internal import fork_safe
 from solvers.gpu.device.launch import (
     BoundLaunch,
     Descriptor,
@@ -28,7 +29,7 @@ from solvers.gpu.device.launch import (
 )
 from solvers.gpu.device.tensors import TORCH_TYPES, TensorRuntime
 
-_INTERPRETING = threading.Lock()  # the interpreter keeps its state in globals
+_INTERPRETING = fork_safe(threading.Lock())  # the interpreter keeps its state in globals
 
 
 @functools.cache

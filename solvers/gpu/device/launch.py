@@ -6,6 +6,9 @@ from typing import Any
 import attrs
 import triton.language as tl
 
+import miopen_py as mi
+from miopen_py.internal import cached
+
 _TRITON_TYPES = {"fp32": "fp32", "fp16": "fp16", "bf16": "bf16", "int8": "i8", "int32": "i32", "int64": "i64"}
 ALIGNMENT = 16  # bytes: of every buffer, and of the widest access
 
@@ -74,7 +77,7 @@ class Kernel:
     options: tuple[tuple[str, int], ...]
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Launch:
     """`arguments` are by name. They leave out OVERLAP, every kernel's last, which depends on the card."""
 
@@ -84,6 +87,10 @@ class Launch:
     warps: int = 4
     stages: int = 1
     register_limit: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.programs >= 2**31:
+            raise mi.SolverError(f"{self.function.__name__} would need {self.programs:,} programs at once")
 
     def ordered_arguments(self) -> list[Any]:
         return [

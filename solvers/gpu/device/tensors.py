@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 import miopen_py as mi
+from solvers.gpu.device.bounds import RangeChecker
 from solvers.gpu.device.glue import GpuGlue
 from solvers.gpu.device.launch import ALIGNMENT, BoundLaunch, Launch, Slots
-from solvers.gpu.device.bounds import RangeChecker
 
 TORCH_TYPES = {
     "fp32": torch.float32,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import miopen_py as mi
-from miopen_py.internal import cached
+from miopen_py.internal import cached, fork_safe, reraise_interruption
 from solvers.gpu.device import graphs
 
 # Starting a graph costs microseconds, so calls that are compared must share it over equally many repeats.
@@ -20,7 +20,7 @@ class GraphTimers:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._lock = threading.Lock()
+        self._lock = fork_safe(threading.Lock())
         self._latest: Any = None  # PyTorch cannot reuse a pool once its last graph has gone
 
     def timer(self, call: Callable[[], Any]) -> Callable[[], float]:
@@ -59,8 +59,9 @@ class GraphTimers:
         with self._lock:
             try:
                 self._latest = graphs.capture(self._stream, work, self._latest and self._latest.pool())
-            except (RuntimeError, mi.Error):
+            except (RuntimeError, mi.Error) as error:
                 self._latest = None
+                reraise_interruption(error)
             return self._latest
 
     @cached

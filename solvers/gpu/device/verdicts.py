@@ -19,7 +19,7 @@ def is_proven(hardware: Hardware) -> bool:
 
 
 class Verdicts:
-    """A pass belongs to each kernel of a solution. A fault belongs to them together, since any may be to blame.
+    """A pass belongs to each kernel of a solution. A fault belongs to them together: any may be to blame.
 
     Each is a file that is named as the binaries are, so another card, Triton or source starts afresh.
     """

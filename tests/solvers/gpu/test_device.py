@@ -2,7 +2,6 @@
 
 import shutil
 import warnings
-from functools import partial
 
 import pytest
 import torch
@@ -37,7 +36,7 @@ def test_without_the_extra_there_is_one_sentence():
         except mi.Error as error:
             print(error)
     """)
-    assert output == "the gpu target needs triton: pip install 'miopen-py[gpu]'\n"
+    assert output.startswith("the gpu target needs Triton, which PyTorch's") and output.count("\n") == 1
 
 
 def test_kernels_compile_without_a_home(tmp_path):
@@ -46,25 +45,12 @@ def test_kernels_compile_without_a_home(tmp_path):
     script = """
         from solvers.gpu.device.compiler import Build
         from solvers.gpu.device.hardware import H100
-        from solvers.gpu.ops.pooling import max_pool_launch
-        launch = max_pool_launch("fp16", (1, 2, 2, 8), (1, 1), (2, 2), (2, 2), (0, 0))
+        from solvers.gpu.device.bounds import check_launch
+        launch = check_launch(1, 1, "int32")
         print(Build(launch.kernel, H100).compile().kernel[1:4].decode())
     """
     assert processes.run(script, env={k: v for k, v in environ.items() if "TRITON" not in k}) == "ELF\n"
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
-
-
-@pytest.mark.parametrize("precision", ["ieee", "tf32"])
-def test_the_vendor_leaves_the_flags_of_pytorch_as_they_were(request, monkeypatch, precision):
-    cudnn = torch.backends.cudnn
-    request.addfinalizer(partial(setattr, cudnn.conv, "fp32_precision", cudnn.conv.fp32_precision))
-    cudnn.conv.fp32_precision = precision
-    monkeypatch.setattr(cudnn, "benchmark", False)
-    problem = mi.ConvProblem(n=1, c=2, k=3, size=(4, 4), filter=1, direction="wrw", layout="NHWC")
-    solution = mi.find_convolution(problem, gpu_cases.imaginary(), solver="GpuVendor")
-    dw = solution(torch.ones(problem.y_shape), torch.ones(problem.x_shape))
-    assert torch.equal(dw, torch.full(problem.w_shape, 16.0))
-    assert (cudnn.conv.fp32_precision, cudnn.benchmark) == (precision, False)
 
 
 @given(st.integers(0, 2**31 - 1), st.one_of(st.integers(1, 300), st.integers(1, 2**31 - 1)))

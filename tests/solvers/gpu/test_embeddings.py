@@ -12,9 +12,9 @@ from embedding_cases import GOLDEN
 from gpu_embedding_cases import GENERAL, NAIVE, ROWWISE
 from miopen_py.testing import assert_picks
 from solvers.gpu.device import binding
+from solvers.gpu.device.bounds import check_launch
 from solvers.gpu.device.compiler import Build
 from solvers.gpu.device.hardware import H100
-from solvers.gpu.device.bounds import check_launch
 from solvers.gpu.embedding.solvers import SOLVERS
 from solvers.gpu.embedding.workspace import capacity_for
 

@@ -11,8 +11,8 @@ import triton.language as tl
 
 from solvers.gpu.conv.kernels.indexing import Divisor, divide
 from solvers.gpu.conv.kernels.memory import await_previous_kernel
-from solvers.gpu.embedding.kernels.bitonic import THREADS, TILE, TILE_BITS, stable_order
 from solvers.gpu.device.kernels.search import entries_between, last_at_most
+from solvers.gpu.embedding.kernels.bitonic import THREADS, TILE, TILE_BITS, stable_order
 from solvers.gpu.embedding.kernels.tables import Features
 
 
