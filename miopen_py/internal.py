@@ -1,25 +1,28 @@
 """Private names that the built-in solvers may import. Any of them may change in any release."""
 
 from finddb import Record
-from miopen_py.system import cpu_quota
 from miopen_py.contracts.cached import cached
 from miopen_py.diagnosis.mirrored import MirroredTarget
 from miopen_py.errors import HostError, reraise_interruption, tolerating
 from miopen_py.miopen import serving
 from miopen_py.miopen.answers import NOT_MODELLED, Card, ChosenRelease, Find, Pick
 from miopen_py.miopen.releases import ReleaseName, Rocm
+from miopen_py.problems.bottleneck import BottleneckProblem
 from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.elementwise import ElementwiseProblem
 from miopen_py.problems.norm import NormProblem
 from miopen_py.problems.operation import OperationProblem
+from miopen_py.problems.panels import Panels
 from miopen_py.problems.pool import PoolProblem
+from miopen_py.problems.projection import ProjectionProblem
 from miopen_py.problems.reduce import ReduceProblem
 from miopen_py.problems.resize import ResizeProblem
 from miopen_py.problems.terms import OPS, Term
 from miopen_py.problems.view import View
 from miopen_py.selection.ranking import Choice, Ranking
 from miopen_py.system import (
+    cpu_quota,
     default_threads,
     fork_safe,
     is_imported,
@@ -32,10 +35,10 @@ from miopen_py.system import (
 from miopen_py.tuning.bench import Bench
 
 __all__ = [
-    "cpu_quota",
     "NOT_MODELLED",
     "OPS",
     "Bench",
+    "BottleneckProblem",
     "Card",
     "Choice",
     "ChosenRelease",
@@ -47,8 +50,10 @@ __all__ = [
     "MirroredTarget",
     "NormProblem",
     "OperationProblem",
+    "Panels",
     "Pick",
     "PoolProblem",
+    "ProjectionProblem",
     "Ranking",
     "Record",
     "ReduceProblem",
@@ -58,6 +63,7 @@ __all__ = [
     "Term",
     "View",
     "cached",
+    "cpu_quota",
     "default_threads",
     "fork_safe",
     "is_imported",

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from miopen_py.contracts.listed import PROBLEM_TYPES, ListedProblem
-from miopen_py.problems import concat, copy, elementwise, norm, pool, reduce, resize  # noqa: F401 (registers)
+from miopen_py.problems import bottleneck, concat, copy, elementwise, norm, pool, projection, reduce, resize  # noqa: F401 (registers)
 from miopen_py.problems.conv.problem import ConvProblem
 
 

@@ -12,7 +12,7 @@ from miopen_py.contracts import fields
 from miopen_py.contracts.problem import Operand
 from miopen_py.errors import BadProblem
 from miopen_py.problems import operation, spelling
-from miopen_py.problems.terms import TERM, Term, evaluate
+from miopen_py.problems.terms import ACTIVATION, Term, activated, check_activation
 
 
 def _eps(value: Any) -> float:
@@ -46,7 +46,7 @@ class NormProblem(operation.OperationProblem):
         ("eps", "eps", spelling.REAL),
         ("centred", "centred", spelling.FLAG),
         ("affine", "affine", spelling.FLAG),
-        ("activation", "", spelling.optional(TERM)),
+        ("activation", "", ACTIVATION),
         ("dtype", "", spelling.WORD),
     )
 
@@ -56,10 +56,7 @@ class NormProblem(operation.OperationProblem):
             raise BadProblem(f"c={self.c} is no multiple of groups={self.groups}")
         if self.eps < 0:
             raise BadProblem(f"eps must not be negative, but is {self.eps}")
-        if not (
-            self.activation is None or (isinstance(self.activation, Term) and self.activation.args == (0,))
-        ):
-            raise BadProblem(f"activation must be a Term whose args are (0,), not {self.activation!r}")
+        check_activation(self.activation)
 
     @property
     def y_shape(self) -> tuple[int, int, int]:
@@ -95,7 +92,7 @@ class NormProblem(operation.OperationProblem):
         )
         if self.affine:
             values = values * inputs["weight"][channel] + inputs["bias"][channel]
-        return evaluate([self.activation], [values], self.dtype) if self.activation else values
+        return activated(self.activation, values, self.dtype)
 
     def label(self) -> str:
         words = ["norm" if self.centred else "rms norm", self.dtype, operation.shown(self.y_shape)]

@@ -95,4 +95,14 @@ def evaluate(expression: Sequence[Term], inputs: Sequence[np.ndarray], dtype: st
     return values[-1]
 
 
+def activated(activation: Term | None, values: np.ndarray, dtype: str = "fp32") -> np.ndarray:
+    return evaluate([activation], [values], dtype) if activation else values
+
+
+def check_activation(activation: Any) -> None:
+    if not (activation is None or (isinstance(activation, Term) and activation.args == (0,))):
+        raise BadProblem(f"an activation must be a Term whose args are (0,), not {activation!r}")
+
+
 TERM = spelling.record(Term, op=spelling.WORD, args=spelling.INTEGERS, constants=spelling.REALS)
+ACTIVATION = spelling.optional(TERM)

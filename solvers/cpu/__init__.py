@@ -15,6 +15,8 @@ from solvers.cpu.embedding.solvers import CpuEmbeddingGeneral, CpuEmbeddingNaive
 from solvers.cpu.ops.concat import CpuConcat
 from solvers.cpu.ops.copy import CpuCopy
 from solvers.cpu.ops.elementwise import CpuElementwise
+from solvers.cpu.ops.fused.bottleneck import CpuBottleneck
+from solvers.cpu.ops.fused.projection import CpuProjection
 from solvers.cpu.ops.group_norm import CpuGroupNorm
 from solvers.cpu.ops.pool import CpuPool
 from solvers.cpu.ops.reduce import CpuReduce
@@ -53,6 +55,8 @@ SOLVERS = (
     CpuRowNorm,
     CpuGroupNorm,
     CpuResize,
+    CpuBottleneck,
+    CpuProjection,
 )
 
 __all__ = ["SOLVERS", "open_target"]

@@ -6,11 +6,13 @@ import numpy as np
 
 import miopen_py as mi
 from miopen_py.internal import (
+    BottleneckProblem,
     ConcatProblem,
     CopyProblem,
     ElementwiseProblem,
     NormProblem,
     PoolProblem,
+    ProjectionProblem,
     ReduceProblem,
     ResizeProblem,
     Term,
@@ -18,6 +20,7 @@ from miopen_py.internal import (
 )
 
 WIDTHS = (1, 2, 3, 4, 7, 16, 21, 64, 85, 130)
+CLAMP = Term("clamp", (0,), (-0.5, 2))
 
 
 def pick(rng, *choices):
@@ -124,7 +127,41 @@ def resize(rng, dtype):
     return ResizeProblem(**sizes, mode=mode, scales=scales, align_corners=corners, dtype=dtype)
 
 
+def projection(rng, dtype):
+    n, pixels = pick(rng, 1, 1, 3), pick(rng, 1, 3, 6, 13, 49, 64, 500)
+    widths = [pick(rng, *WIDTHS) for _ in range(pick(rng, 1, 2, 9))]
+    views = [View(1 + n * pixels * (width + 2), 3, (width + 2, 1), dtype) for width in widths]
+    normed = {"affine": True, "before": Term("leakyrelu", (0,), (0.3,))}
+    steps = pick(rng, normed, {"gated": True, "residual": True, "activation": CLAMP}, {})
+    return ProjectionProblem(n=n, pixels=pixels, widths=widths, inputs=views, k=pick(rng, *WIDTHS), **steps)
+
+
+def bottleneck(rng, dtype):
+    c, expands = pick(rng, *WIDTHS), rng.random() < 0.7
+    taps, stride, dilation = pick(rng, (3, 1, 1), (3, 2, 1), (5, 1, 2), (2, 3, 1))
+    window = {
+        "filter": (pick(rng, 1, 3, 7), taps),
+        "stride": (pick(rng, 1, 2), stride),
+        "dilation": (pick(rng, 1, 1, 3), dilation),
+    }
+    pads = {name: (pick(rng, 0, 1, 2), pick(rng, 0, 1, 1, 4)) for name in ("pad", "pad_end")}
+    return BottleneckProblem(
+        n=pick(rng, 1, 1, 2),
+        size=(pick(rng, 1, 7, 12, 60), pick(rng, 2, 7, 19, 150)),
+        c=c,
+        hidden=pick(rng, *WIDTHS) if expands else c,
+        k=pick(rng, *WIDTHS),
+        expands=expands,
+        squeezed=pick(rng, 0, 0, 5, 70),
+        **window,
+        **pads,
+        activations=(CLAMP, Term("elu", (0,), (0.5,)), CLAMP, Term("hardsigmoid", (0,)), None),
+        residual=rng.random() < 0.5,
+    )
+
+
 MAKERS = (elementwise, copy, concat, pool, reduce, norm, resize)
+CHAINS = (projection, bottleneck)  # in fp32, on the CPU
 
 
 def cases(make, count, dtype="fp32", seed=0):

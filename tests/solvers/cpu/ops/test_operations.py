@@ -17,11 +17,11 @@ from miopen_py.internal import (
     Term,
     View,
 )
-from operation_cases import MAKERS, cases
+from operation_cases import CHAINS, MAKERS, cases
 from solvers.cpu.jit import compiler
 from solvers.cpu.jit.isa import AVX2, AVX512, NEON, SSE2, host_isa
 
-each_operation = pytest.mark.parametrize("make", MAKERS, ids=lambda make: make.__name__)
+each_operation = pytest.mark.parametrize("make", MAKERS + CHAINS, ids=lambda make: make.__name__)
 CONSTANTS = {"const": (2.5,), "clamp": (-0.5, math.inf), "power": (0.5, 1.0, 1.5), "softplus": (2.0, 20.0)}
 
 
@@ -58,7 +58,7 @@ def test_other_types_and_instruction_sets(make, dtype, isa, make_bench, check):
         threads=2,
         isa=isa if set(isa.features) <= {"sse2", *host_isa().features} and host_isa().is_x86 else None,
     )
-    for problem in cases(make, 6, dtype, seed=1):
+    for problem in cases(make, 6, "fp32" if make in CHAINS else dtype, seed=1):
         check(bench, problem)
 
 
@@ -67,7 +67,7 @@ def test_kernels_compile_and_call_no_library(make_bench, isa):
     bench, unary = make_bench(isa=isa), [op for op, arity in OPS.items() if arity == 1]
     terms = [Term(op, (number,), CONSTANTS.get(op, ())) for number, op in enumerate(unary)]
     problems = [ElementwiseProblem(shape=(9,), inputs=[View.dense((9,))], expression=terms)]
-    for problem in problems + [cases(make, 1)[0] for make in MAKERS]:
+    for problem in problems + [cases(make, 1)[0] for make in MAKERS + CHAINS]:
         for solver, config in bench.candidates(problem):
             for kernel in solver.GetSolution(bench.ctx, problem, config).kernels[1:]:
                 assert not re.search(

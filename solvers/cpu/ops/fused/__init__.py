@@ -1,0 +1,1 @@
+"""Chains of layers whose intermediate tensors stay in a core's own cache."""
