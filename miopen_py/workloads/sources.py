@@ -18,7 +18,8 @@ from miopen_py.workloads.workload import Workload
 # Tells a key, a command, JSON or pasted lines from the name of a file that is missing.
 _SPELLED_OUT = re.compile(
     r"(?i:\d-\d+-\d+x\d|emb-\d|MIOpenDriver\S* |(conv|AInfer)\w{0,5} +-)|[{\n]|"
-    r"MIOpen[(: ]|MIOPEN_\w{1,80}=|miopenStatus|workspace required|No suitable algorithm"
+    r"MIOpen[(: ]|MIOPEN_\w{1,80}=|miopenStatus|workspace required|No suitable algorithm|"
+    r"Error: |access fault"
 )
 
 
