@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from miopen_py.execution.command_buffer import CommandList
 from miopen_py import system
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Config, Solver
 from miopen_py.errors import BadProblem, BadSetting
+from miopen_py.execution.command_buffer import CommandList
 from miopen_py.execution.solution import Solution
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem

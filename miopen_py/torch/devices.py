@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from miopen_py.system import cpu_quota
 from miopen_py.contracts.host import HostRuntime
 from miopen_py.handle import Handle
+from miopen_py.system import cpu_quota
 
 _WORTH_GIVING_BACK_BYTES = 16 << 20
 _CPU = torch.device("cpu")

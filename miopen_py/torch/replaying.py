@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from miopen_py.contracts.problem import Operand
 from miopen_py.api import CommandBuffer
+from miopen_py.contracts.problem import Operand
 from miopen_py.torch import arrays, layouts
 from miopen_py.torch.fusing import Glue
 from miopen_py.torch.graph import Value

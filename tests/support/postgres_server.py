@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from processes import NOBODY
+from processes import NOBODY, wait_for
 
 PASSWORD = "hunter@2/x"
+_USER = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 def unused_port():
@@ -37,9 +38,8 @@ class Server:
         self._run("pg_ctl", "stop", "--mode=immediate", check=check)
 
     def _run(self, program, *arguments, check=True):
-        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
         command = [self._programs / program, *arguments, "--pgdata=data"]
-        done = subprocess.run(command, cwd=self.directory, capture_output=True, text=True, **user)
+        done = subprocess.run(command, cwd=self.directory, capture_output=True, text=True, **_USER)
         assert done.returncode == 0 or not check, done.stderr
 
 
@@ -57,3 +57,24 @@ def running():
             yield server
         finally:
             server.stop(check=False)
+
+
+@contextmanager
+def pooled(server):
+    """The URL of a PgBouncer before that server, which gives each transaction the next of its sessions."""
+    if (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")) is None:
+        pytest.skip("PgBouncer is not installed")
+    port = unused_port()
+    (server.directory / "users").write_text(f'"tuner" "{PASSWORD}"\n')
+    (server.directory / "pooler.ini").write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={server.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir = {server.directory}\n"
+        "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
+    )
+    with subprocess.Popen([program, "--quiet", "pooler.ini"], cwd=server.directory, **_USER) as pooler:
+        try:
+            wait_for(lambda: pooler.poll() is not None or (server.directory / f".s.PGSQL.{port}").exists())
+            assert pooler.poll() is None
+            yield server.url.replace(f":{server.port}/", f":{port}/")
+        finally:
+            pooler.kill()

@@ -80,7 +80,9 @@ class _SharedTeam(_Team):
         state[scheduler.YIELD] = _function_address(ctypes.CDLL(None).sched_yield)
         state[scheduler.ACQUIRE] = _function_address(ctypes.pythonapi.PyThread_acquire_lock)
         state[scheduler.RELEASE] = _function_address(ctypes.pythonapi.PyThread_release_lock)
-        patience = _PATIENCE if threads <= min(len(usable_cpus()), cpu_quota() or threads) else _CROWDED_PATIENCE
+        patience = (
+            _PATIENCE if threads <= min(len(usable_cpus()), cpu_quota() or threads) else _CROWDED_PATIENCE
+        )
         state[scheduler.SPINS_BEFORE_YIELD], state[scheduler.SPINS_BEFORE_SLEEP] = patience
         for rank in range(threads):
             member = self._member(rank)

@@ -295,3 +295,32 @@ def test_a_solver_added_since_makes_the_record_stale(tmp_path):
 def test_a_config_holds_no_number_that_json_lacks(number):
     with pytest.raises(mi.BadSetting, match="JSON scalars"):
         mi.find_convolution(Axpy(), toys.handle(solver("S", 0.9)), solver="S", config={"ms": float(number)})
+
+
+def test_a_target_may_put_off_its_verdict_on_a_plan_and_then_refuse_it():
+    class Unproven(ToyTarget):
+        capturing = True
+
+        def _vet(self, ctx, problem, option, kernels):
+            if not self.capturing and option.solver.name == "Fast":
+                raise mi.SolverError("it is wrong")
+            return not self.capturing
+
+    solution = mi.find_convolution(PROBLEM, toys.handle(Fast, Slow, target=(target := Unproven())))
+    toys.run_right(solution)
+    target.capturing = False
+    with pytest.warns(
+        mi.PluginWarning, match="Fast was skipped: the check of its first result failed: it is"
+    ):
+        toys.run_right(solution)
+    assert target.runtime.now_ms == 2 + 3
+
+
+def test_a_twin_has_another_accuracy_and_the_same_records():
+    rough = solver("Rough", 1.0, configs=[{"accuracy": "standard"}])
+    handle = toys.handle(rough, Fast, Slow)
+    strict = handle._twin(accuracy="strict")
+    assert (handle._twin(accuracy="strict"), handle._twin(accuracy="standard")) == (strict, handle)
+    assert (ranking(handle)[0], ranking(strict)[0]) == ("Rough", "Fast")
+    toys.record(handle, PROBLEM, ("Slow", 1.0))
+    assert (ranking(strict), handle.stats.db_hits) == (["Slow"], 1)

@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import attrs
 import psycopg
@@ -18,7 +19,7 @@ from finddb.database import FindDb
 from finddb.model import LONGEST_SLOT
 from miopen_py.selection import dispatcher
 from miopen_py.testing import assert_picks
-from postgres_server import PASSWORD
+from postgres_server import PASSWORD, pooled
 from toys import Axpy, solver
 
 Fast, Unknown = solver("Fast", 0.9, ms=2), solver("Unknown", ms=1)
@@ -140,3 +141,37 @@ def test_slow_totals_are_waited_for_and_a_writer_that_gives_up_leaves_no_session
     slow = "CREATE VIEW finddb_records AS SELECT kept.* FROM kept, pg_sleep(0.8)"
     administer(postgres, "ALTER TABLE finddb_records RENAME TO kept", slow)
     assert [summary.records for summary in second.summary()] == [1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_behind_pgbouncer_each_transaction_may_have_another_session(postgres):
+    with pooled(postgres) as url:
+        handles = [toys.handle(Fast, Unknown, db=url) for _ in range(3)]
+        with handles[0].engine.store.user_database() as database, database.transaction():
+            assert_picks(Axpy(), "Fast", handles[1])  # needs a second session
+        for length in range(1, 13):
+            toys.record(handles[length % 3], Axpy(length), ("Unknown", 1.0))
+        for length in range(1, 13):
+            for handle in handles:
+                assert_picks(Axpy(length), "Unknown", handle, source="find-db")
+
+
+def test_urls_as_libpq_and_sqlalchemy_write_them(postgres, tmp_path):
+    toys.record(toys.handle(db=postgres.url), Axpy(), ("Unknown", 1.0))
+    login, port = f"tuner:{quote(PASSWORD, safe='')}", postgres.port
+    sockets, no_server = quote(str(postgres.directory), safe=""), quote(str(tmp_path), safe="")
+    for url in (
+        f"{postgres.url}?prepare_threshold=None",
+        f"{postgres.url}?prepare_threshold=0&application_name=a%20b",
+        f"postgres://{login}@{sockets}:{port}/postgres",
+        f"postgresql://{login}@{no_server}:1,127.0.0.1:{port}/postgres?target_session_attrs=read-write",
+        f"postgresql://127.0.0.1:{port},127.0.0.1:{port}/postgres?user=tuner&password={PASSWORD}",
+        f"postgresql+psycopg2://{login}@/postgres?host=127.0.0.1:{port}&host=127.0.0.1:{port}",
+        f"postgresql://{login}@/postgres?host={sockets}&port={port}",
+    ):
+        with toys.handle(Fast, Unknown, db=url) as handle:
+            assert_picks(Axpy(), "Unknown", handle, source="find-db")
+            assert "hunter" not in handle.db
+    for option in ("prepare_threshold", "autocommit", "colour"):
+        with pytest.warns(mi.DatabaseWarning, match=option):
+            assert_picks(Axpy(), "Fast", toys.handle(Fast, Unknown, db=f"{postgres.url}?{option}=blue"))

@@ -49,3 +49,11 @@ def test_check_solver_fails_when_nothing_applies_and_lets_exceptions_through():
         check_solver(Picky)
     with pytest.raises(ZeroDivisionError):
         check_solver(Buggy)
+
+
+def test_assert_picks_compares_the_fields_of_a_config_that_it_is_given():
+    handle = toys.handle(toys.solver("Tiled", 1.0, configs=[{"rows": 4, "columns": 2}]))
+    assert_picks(toys.Axpy(), "Tiled", handle, config={"rows": 4})
+    for config in ({"rows": 8}, {"rows": 4, "depth": 1}):
+        with pytest.raises(AssertionError, match=r"expected Tiled with \{'rows.*is Tiled from wti with"):
+            assert_picks(toys.Axpy(), "Tiled", handle, config=config)
