@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -65,15 +66,18 @@ def operands_of(problem: mi.ConvProblem) -> tuple[np.ndarray, np.ndarray]:
 
 
 def our_call(problem: mi.ConvProblem, handle: mi.Handle, operands: tuple[np.ndarray, np.ndarray]) -> Call:
-    """The whole call: checks, allocation, packing and the kernel."""
+    """The whole call: checks, allocation, packing unless the weights are constant, and the kernel."""
     solution = mi.find_convolution(problem, handle)
+    if problem.constant_weights:
+        bound = solution.bind(operands[1])
+        return lambda: bound(operands[0])
     return lambda: solution(*operands)
 
 
 def torch_call(problem: mi.ConvProblem, operands: tuple[np.ndarray, np.ndarray]) -> Call:
-    """PyTorch's operator for the same fp32 problem, with every tensor in the problem's layout."""
-    p, result = problem, np.empty(problem.operands[2].shape, np.float32)
-    first, second, out = (torch.from_numpy(array) for array in (*operands, result))
+    """PyTorch's operator for the same problem, with every tensor in the problem's layout."""
+    p, result = problem, np.empty(problem.operands[2].shape, operands[0].dtype)
+    first, second, out = (_tensor(array) for array in (*operands, result))
     geometry = [list(values) for values in (p.stride, p.pad, p.dilation, p.output_pad)]
     if p.channels_last:
         first, second, out = (tensor.movedim(-1, 1) for tensor in (first, second, out))
@@ -82,12 +86,34 @@ def torch_call(problem: mi.ConvProblem, operands: tuple[np.ndarray, np.ndarray])
                 tensor.movedim(1, -1).unsqueeze(1).movedim(-1, 1) for tensor in (first, second, out)
             )
             geometry = [[neutral, *values] for neutral, values in zip((1, 0, 1, 0), geometry, strict=True)]
+    if p.dtype == "int8":
+        return _quantised_call(first, second, *geometry[:3], p.groups)
     settings = (None, *geometry[:3], p.transposed, geometry[3], p.groups)
+    if p.pad_end is not None:  # PyTorch needs a padded copy
+        ends = [end for pair in reversed(list(zip(p.pad, p.pad_end, strict=True))) for end in pair]
+        unpadded = (None, geometry[0], [0] * len(geometry[1]), *settings[3:])
+        return lambda: torch.convolution(torch.nn.functional.pad(first, ends), second, *unpadded)
     if p.direction == "fwd":
         return lambda: torch.convolution(first, second, *settings)
     x, w = (out, second) if p.direction == "bwd" else (second, out)
     wanted = [p.direction == "bwd", p.direction == "wrw", False]
     return lambda: torch.ops.aten.convolution_backward(first, x, w, *settings, wanted)
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    """In PyTorch's own memory, which is aligned as its kernels like."""
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).clone()
+    return torch.from_numpy(array).clone()
+
+
+def _quantised_call(x: torch.Tensor, w: torch.Tensor, *geometry: Any) -> Call:
+    """Its weights are packed beforehand, and it writes bytes where we write int32."""
+    with warnings.catch_warnings(action="ignore"):
+        unsigned = torch.quantize_per_tensor(x.float(), 1.0, 128, torch.quint8)
+        signed = torch.quantize_per_tensor(w.float(), 1.0, 0, torch.qint8)
+    packed = torch.ops.quantized.conv2d_prepack(signed, None, *geometry)
+    return lambda: torch.ops.quantized.conv2d(unsigned, packed, 1000.0, 128)
 
 
 def _multiply_adds(k: Builder) -> None:

@@ -1,45 +1,63 @@
-"""fp16, bf16 and int8 against our own fp32, summed over a workload's layers.
+"""A workload's layers in one type, against PyTorch in that type and its faster layout, and against our fp32.
 
-python -m benchmarks.cpu_types resnet50
+python -m benchmarks.cpu_types resnet50 --dtype bf16 --direction fwd,bwd,wrw
+
+int8 has its weights bound, and meets PyTorch's quantised convolution. To switch AMX off on both sides,
+set MIOPEN_PY_CPU_WITHOUT=amx and ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-
 import click
+import torch
 from tabulate import tabulate
 
 import miopen_py as mi
-from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, race
+from benchmarks.cpu_networks import layers_of
+from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, race, torch_call
 
-DTYPES = ("fp32", "fp16", "bf16", "int8")
+LAYOUTS = ("NHWC", "NCHW")
+
+
+def measure(problem: mi.ConvProblem, handle: mi.Handle, rounds: int) -> tuple[float, float, float]:
+    """The ms of ours, of PyTorch's and of ours in fp32."""
+    ours = {"ours": problem, "fp32": problem.replace(dtype="fp32")}
+    calls = {name: our_call(each, handle, operands_of(each)) for name, each in ours.items()}
+    for layout in LAYOUTS:
+        laid_out = problem.replace(layout=layout)
+        calls[layout] = torch_call(laid_out, operands_of(laid_out))
+    times = race(calls, rounds)
+    return times["ours"], min(times[layout] for layout in LAYOUTS), times["fp32"]
 
 
 @click.command(help=__doc__)
 @click.argument("workload")
+@click.option("--dtype", default="bf16", help="fp16, bf16 or int8.")
 @click.option("--direction", default="fwd", help="One or more of fwd, bwd and wrw, with commas.")
+@click.option("--layout", default="NHWC", help="Ours.")
+@click.option("--batch", default=8)
+@click.option("--only", default="", help="Only the layers whose label contains this text.")
 @click.option("--rounds", default=3)
-@click.option("--layers", is_flag=True, help="Also print every layer's times.")
-def main(workload: str, direction: str, rounds: int, layers: bool) -> None:
+def main(workload: str, dtype: str, direction: str, layout: str, batch: int, only: str, rounds: int) -> None:
     keep_freed_memory()
-    handle, rows = mi.Handle(db=":memory:"), []
+    handle = mi.Handle(db=":memory:", threads=torch.get_num_threads())
     for each in direction.split(","):
-        dtypes = DTYPES if each == "fwd" else DTYPES[:-1]
-        for layout in ("NHWC", "NCHW"):
-            totals: Counter[str] = Counter()
-            for problem, count in mi.load_workload(workload, direction=each, layout=layout).items():
-                typed = {dtype: problem.replace(dtype=dtype) for dtype in dtypes}
-                times = race(
-                    {dtype: our_call(p, handle, operands_of(p)) for dtype, p in typed.items()}, rounds
-                )
-                totals.update({dtype: count * ms for dtype, ms in times.items()})
-                if layers:
-                    print(problem.label(), *(f"{ms:.2f}" for ms in times.values()))
-            rows.append(
-                [each, layout, totals["fp32"], *(totals["fp32"] / totals[dtype] for dtype in dtypes[1:])]
+        rows, totals = [], [0.0, 0.0, 0.0]
+        for layer, count in layers_of(workload).items():
+            problem = layer.replace(
+                n=batch, dtype=dtype, direction=each, layout=layout, constant_weights=dtype == "int8"
             )
-    print(tabulate(rows, ["Direction", "Layout", "fp32 ms", *DTYPES[1:]], tablefmt="github", floatfmt=".2f"))
+            # Training never computes the image's gradient.
+            if only not in problem.label() or (each == "bwd" and problem.c <= 3):
+                continue
+            times, solution = measure(problem, handle, rounds), mi.find_convolution(problem, handle)
+            totals = [total + count * ms for total, ms in zip(totals, times, strict=True)]
+            pick = " ".join([solution.solver, *map(str, solution.config.values())])
+            name = " ".join(problem.label().split()[2:-2])
+            rows.append([name, count, pick, times[0], times[1] / times[0], times[2] / times[0]])
+        rows.append([f"{each}, all", None, "", totals[0], totals[1] / totals[0], totals[2] / totals[0]])
+        headers = ["Layer", "Count", "Pick", "ms", "Against PyTorch", "Against our fp32"]
+        print(tabulate(rows, headers, floatfmt=".2f"), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import miopen_py as mi
+from miopen_py.internal import cached
 from solvers.cpu.jit.cache import kernel_cache, llvmlite_version, source_digest
+from solvers.cpu.jit.extensions import host_has
 from solvers.cpu.jit.isa import Isa, host_isa
+from solvers.cpu.micro import table
+from solvers.cpu.micro.product import Microkernel
 from solvers.cpu.runtime import CpuRuntime
 
 LANES_VARIABLE = "MIOPEN_PY_CPU_LANES"
+WITHOUT_VARIABLE = "MIOPEN_PY_CPU_WITHOUT"
 
 # Nominal figures of one core. A WTI is a ratio of two times that both use them.
 CYCLES_PER_MS = 3.2e6
@@ -27,10 +32,12 @@ class CpuTarget(mi.Target):
     def __init__(self, request: mi.TargetRequest, isa: Isa) -> None:
         self.isa, self.lanes, self.threads = isa, isa.lanes, request.threads
         self.macs_per_cycle = _FMA_UNITS * isa.lanes  # of one core
+        self._unwanted = _unwanted(request.environ)
+        self._microkernels: dict[str, list[Microkernel]] = {}
         bundled = tuple(directory / "cpu" for directory in request.bundled_caches)
         self._runtime = CpuRuntime(kernel_cache(isa, request.cache_dir / "cpu", bundled), request.threads)
 
-    @functools.cached_property
+    @cached
     def identity(self) -> mi.Identity:
         model, architecture = _model_name(), f"{self.isa.name}x{self.lanes}"
         name = f"cpu:{model}:{architecture}:{self.threads}t"
@@ -44,12 +51,26 @@ class CpuTarget(mi.Target):
     def runtime(self) -> CpuRuntime:
         return self._runtime
 
+    def microkernels(self, dtype: str) -> list[Microkernel]:
+        """Those that this processor adds for a type."""
+        if dtype not in self._microkernels:
+            self._microkernels[dtype] = [
+                each
+                for each in table.extended(self.isa, dtype)
+                if not each.name.startswith(self._unwanted) and all(map(host_has, each.features))
+            ]
+        return self._microkernels[dtype]
+
     def traffic_cycles(self, problem: mi.Problem) -> float:
         """Like all counts of cycles, summed over the threads."""
         return problem.traffic / MEMORY_BYTES_PER_CYCLE
 
     def arithmetic_cycles(self, problem: mi.Problem) -> float:
-        return problem.flops / (2 * self.macs_per_cycle)
+        gain = 1.0
+        if isinstance(problem, mi.ConvProblem) and problem.dtype != "fp32":
+            usable = (table.plain(problem.dtype), *self.microkernels(problem.dtype))
+            gain = max(each.fold * each.speed for each in usable if each.has_run_on_hardware)
+        return problem.flops / (2 * self.macs_per_cycle * gain)
 
     def ideal_ms(self, problem: mi.Problem) -> float:
         return max(self.arithmetic_cycles(problem), self.traffic_cycles(problem)) / (
@@ -67,6 +88,18 @@ def open_target(request: mi.TargetRequest) -> CpuTarget:
     if lanes not in ("", "4", "8", "16"):
         raise mi.BadSetting(f"{LANES_VARIABLE} must be 4, 8 or 16, not {lanes!r}")
     return CpuTarget(request, isa.with_lanes(int(lanes)) if lanes else isa)
+
+
+def _unwanted(environ: Mapping[str, str]) -> tuple[str, ...]:
+    """How the names of the microkernels begin that are switched off."""
+    names = [each.name for each in table.EXTENDED]
+    beginnings = tuple(re.findall(r"[^\s,]+", environ.get(WITHOUT_VARIABLE, "").lower()))
+    for beginning in beginnings:
+        if not any(name.startswith(beginning) for name in names):
+            raise mi.BadSetting(
+                f"{WITHOUT_VARIABLE} has {beginning!r}, which begins none of {', '.join(names)}"
+            )
+    return beginnings
 
 
 @functools.cache

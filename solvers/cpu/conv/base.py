@@ -25,12 +25,6 @@ class CpuConvSolver(mi.Solver):
         return self.traits
 
 
-def float_data_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
-    if problem.direction == "wrw":
-        return NEEDS_DATA_DIRECTION
-    return NEEDS_FLOAT if problem.dtype == "int8" else None
-
-
 def validity(config: mi.Config, **choices: Sequence[str | int]) -> bool | mi.Refusal:
     """Whether a config has just these fields, each with one of its choices.
 

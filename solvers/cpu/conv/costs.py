@@ -6,11 +6,14 @@ for 16 lanes to 182 layers on one with AVX-512.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv.layer import Layer
-from solvers.cpu.sizing import LINE
+from solvers.cpu.micro.product import Microkernel
+from solvers.cpu.micro.table import FMA
+from solvers.cpu.sizing import LINE, round_up
 
 TASK = 300.0
 ROW = 4.0  # listing one row of a product
@@ -24,6 +27,7 @@ _PICK = 20.0  # per pixel
 _STREAM = 1.25  # per element
 _RUN = 2.0  # starting one run of a tile's sum, in steps of that sum
 _LONE_VECTOR = 0.7
+_COPIED_ROW, _SPILLED_SUM = 2.0, 3.0  # per vector, on its way to or from a tile register
 _L2_ELEMENTS = 96 << 10
 L3_ELEMENTS = 2 << 20  # the share that can be counted on
 _CALL = 15_000.0  # Python's part of a call, and waking the pool
@@ -54,11 +58,16 @@ def transform(lanes: int, crowd: int, is_near: bool) -> float:
     return each.near + each.near_crowding * crowd if is_near else each.far + each.far_crowding * crowd
 
 
-def multiply(rows: float, vectors: float, depth: float, runs: float = 1) -> float:
-    """A product of rows x depth by depth x vectors, whose depth comes in `runs` parts."""
+def multiply(rows: float, vectors: float, depth: float, runs: float = 1, by: Microkernel = FMA) -> float:
+    """A product of rows x depth by depth x vectors, whose depth comes in `runs` parts and counts words."""
+    if by.copies_a:
+        rows, steps = round_up(int(rows), LINE), runs * math.ceil(depth / runs / by.depth_step)
+        return rows * (
+            steps * (vectors * by.depth_step / 2 / by.speed + _COPIED_ROW) + vectors * _SPILLED_SUM
+        )
     rows = max(rows + rows % 2, 4)
     # A last panel of a single vector has too few sums to keep the FMA units busy.
-    return rows * (vectors + vectors % 2 * _LONE_VECTOR) * (depth + _RUN * runs) / 2
+    return rows * (vectors + vectors % 2 * _LONE_VECTOR) * (depth / by.speed + _RUN * runs) / 2
 
 
 def gemm(
@@ -74,16 +83,18 @@ def gemm(
     packing: float,
     staging: float,
     scattering: float,
+    by: Microkernel = FMA,
 ) -> float:
     """One group of the implicit GEMM.
 
     `packing` and `scattering` are the cycles of one vector of weights and of output, and `staging`
-    those of one vector of channels over the whole input. `share` is that of the products which are done.
+    those of one vector of words over the whole input. `share` is that of the products which are done.
     """
-    vectors, depth = -(-filters // lanes), taps * channels
-    moves = depth * vectors * packing + -(-channels // lanes) * staging
+    vectors, words = -(-filters // lanes), -(-channels // by.fold)
+    moves = taps * words * vectors * packing + -(-words // lanes) * staging
+    runs = max(runs * share, 1) if by.copies_a else phases + runs * share
     return (
-        multiply(rows, vectors, depth * share, phases + runs * share)
+        multiply(rows, vectors, taps * words * share, runs, by)
         + moves
         + rows * phases * (vectors * scattering + ROW)
         + TASK
@@ -122,4 +133,5 @@ def wti(ctx: mi.Context, problem: mi.Problem, cycles: float) -> float:
     """From a kernel's cycles, summed over the threads. It cannot outrun its operands' traffic."""
     traffic: float = ctx.target.traffic_cycles(problem)
     ideal: float = max(ctx.target.arithmetic_cycles(problem), traffic)
-    return max((ideal + _CALL) / (max(cycles, traffic) + 0.1 * cycles + _CALL), mi.WTI_COMPUTED_MIN)
+    share = (ideal + _CALL) / (max(cycles, traffic) + 0.1 * cycles + _CALL)
+    return max(share, mi.WTI_COMPUTED_MIN + share / 100)  # slow solvers keep their order

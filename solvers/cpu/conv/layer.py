@@ -11,8 +11,11 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv.tensors import Axes, Result, Source, View, Weights
 from solvers.cpu.jit import program
-from solvers.cpu.jit.elements import ITEMSIZE, accumulator_of
-from solvers.cpu.micro.pack import gather_routine, scatter_routine
+from solvers.cpu.jit.elements import ITEMSIZE
+from solvers.cpu.jit.isa import Isa
+from solvers.cpu.micro.pack import scatter_routine
+from solvers.cpu.micro.product import Microkernel, TileShape
+from solvers.cpu.micro.table import plain
 
 # The taps behind one output of a cell: (position among the cell's inputs, tap).
 Phase = tuple[tuple[int, int], ...]
@@ -127,14 +130,26 @@ class Layer(NamedTuple):
     output: Strides
     dtype: str
     fusion: mi.Fusion | None
+    microkernel: Microkernel
+
+    def using(self, microkernel: Microkernel) -> Layer:
+        return self if microkernel is self.microkernel else self._replace(microkernel=microkernel)
+
+    def tile(self, isa: Isa) -> TileShape:
+        return self.microkernel.tile_for(isa, self.filters)
 
     @property
     def fold(self) -> int:
-        return 2 if self.dtype == "int8" else 1
+        return self.microkernel.a.fold
+
+    @property
+    def words(self) -> int:
+        """That hold the channels."""
+        return -(-self.channels // self.microkernel.a.fold)
 
     @property
     def accumulator(self) -> str:
-        return accumulator_of(self.dtype)
+        return self.microkernel.accumulator
 
     @property
     def in_dtype(self) -> str:
@@ -181,7 +196,7 @@ class Layer(NamedTuple):
             advance=Axes.of(cut.in_advance for cut in cells),
             span=Axes.of(cut.span for cut in cells),
             window_stride=window_stride,
-            gather=gather_routine(self.in_dtype),
+            gather=self.microkernel.a.gather(self.in_dtype),
             fold=self.fold,
         )
 
@@ -196,7 +211,7 @@ class Layer(NamedTuple):
             sums_stride=sums_stride or strides,
             in_place=sums_stride is None,
             is_fused=self.fusion is not None,
-            scatter=scatter_routine(self.out_dtype, self.fusion, self.is_exchanged),
+            scatter=scatter_routine(self.out_dtype, self.fusion, self.is_exchanged, self.accumulator),
             bias_group_stride=0 if self.is_exchanged else self.filters,
             bias_by_pixel=self.is_exchanged,
         )
@@ -204,9 +219,8 @@ class Layer(NamedTuple):
     def packed_weights(self, panel_width: int, panel_stride: int, tap_stride: int) -> Weights:
         w, dtype = self.weights, self._dtype_of(self.weights)
         strides = (w.group, w.filter, w.channel, w.tap, panel_width, panel_stride, tap_stride)
-        return Weights(
-            w.slot, ITEMSIZE[dtype], self.taps, *strides, gather_routine(dtype), self.fold, w.first
-        )
+        gather = self.microkernel.b.gather(dtype, across=True)
+        return Weights(w.slot, ITEMSIZE[dtype], self.taps, *strides, gather, self.fold, w.first)
 
 
 def _view(tensor: Strides, dtype: str, sizes: Axes, strides: Axes) -> View:
@@ -236,7 +250,17 @@ def layer_of(problem: mi.ConvProblem) -> Layer:
     read = Strides(program.FIRST, channels * in_channel, in_channel)
     written = Strides(program.OUT, filters * out_channel, out_channel)
     return Layer(
-        _simplified(axes), p.groups, channels, filters, taps, read, weights, written, p.dtype, p.fusion
+        _simplified(axes),
+        p.groups,
+        channels,
+        filters,
+        taps,
+        read,
+        weights,
+        written,
+        p.dtype,
+        p.fusion,
+        plain(p.dtype),
     )
 
 

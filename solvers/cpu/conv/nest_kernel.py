@@ -16,7 +16,7 @@ from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int
-from solvers.cpu.micro.multiply import Upcoming
+from solvers.cpu.micro.product import Upcoming
 
 R = TypeVar("R")
 

@@ -49,7 +49,7 @@ def _without_padding(axis: Axis, whole: Stretch) -> list[Stretch]:
 
 def share_left(layer: Layer, cells: int) -> float:
     """Of the products, once padding is skipped. It is 1 where that would not pay."""
-    if layer.channels < LINE or layer.taps > _MOST_TAPS:  # few channels need a row of taps as one run
+    if layer.words < LINE or layer.taps > _MOST_TAPS:  # few channels need a row of taps as one run
         return 1.0
     if all(max(axis.padding) <= _WIDE_PADDING * axis.in_size for axis in layer.axes):
         return 1.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import NamedTuple
 
 from solvers.cpu.conv.layer import Cells, Layer
@@ -34,5 +35,13 @@ def shape_of(layer: Layer) -> Shape:
         count, outputs, inputs = count * along.number, outputs * along.out_advance, inputs * reach
         is_unpadded = is_unpadded and 0 <= axis.origin <= axis.in_size - reach
     share = 1.0 if is_unpadded else share_left(layer, count)
-    in_place = layer.in_dtype == "fp32" and layer.input.channel == 1 and (is_unpadded or share < 1)
-    return Shape(cells, count, outputs, inputs, in_place, share)
+    return Shape(cells, count, outputs, inputs, _lies_as_words(layer) and (is_unpadded or share < 1), share)
+
+
+def _lies_as_words(layer: Layer) -> bool:
+    if layer.in_dtype != layer.microkernel.a.term or layer.input.channel != 1:
+        return False
+    return (
+        layer.fold == 1
+        or math.gcd(layer.channels, *(axis.in_stride for axis in layer.axes)) % layer.fold == 0
+    )

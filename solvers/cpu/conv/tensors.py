@@ -6,15 +6,15 @@ outputs: one in a forward convolution, a stride's worth in backward data, a tile
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import NamedTuple, cast
 
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Bool, Int
-from solvers.cpu.micro.pack import Block, Gather, Scatter
+from solvers.cpu.micro.blocks import Block, Gather
+from solvers.cpu.micro.pack import Scatter
 
 
 class Axes(NamedTuple):
@@ -79,7 +79,10 @@ class Source(NamedTuple):
     span: Axes
     window_stride: Axes
     gather: Routine
-    fold: int  # channels to an element of the window: 2 for int8, else 1
+    fold: int  # channels in a word of the window
+    # Where each word is made from several images instead. See `Gather`.
+    part_stride: int = 0
+    parts: Index = 1
 
     def corner(self, box: Box) -> Axes:
         return Axes.of(o + i * a for o, i, a in zip(self.origin, box.first, self.advance, strict=True))
@@ -102,7 +105,9 @@ class Source(NamedTuple):
             right = k.select(is_real, k.int(high.w), low.w)
             for start, stop, is_padding in ((0, low.w, True), (low.w, right, False), (right, extent.w, True)):
                 with k.loop(stop, start=start) as w:
-                    row.set_word(w, zeros if is_padding else first + w * view.stride.w)
+                    row.set_word(
+                        w, zeros if is_padding else first.plus_bytes(w * view.stride.w * view.itemsize)
+                    )
 
     def _inside(self, k: Builder, corner: Axes, extent: Axes) -> tuple[Axes, Axes]:
         """Where the part of a window that is not padding starts and ends."""
@@ -127,13 +132,11 @@ class Source(NamedTuple):
                 fill_zeros(k, plane + h * stride.h, left * stride.w)
                 fill_zeros(k, plane + (h * stride.h + right * stride.w), (extent.w - right) * stride.w)
             position = Axes.of((corner.n + n, corner.d + d, corner.h + low.h, corner.w + low.w))
-            with _halves(k, channels, self.fold) as (half, part):
-                source = view.at(buffers, view.offset(group, position, part.first))
-                tensor_strides = (view.stride.h, view.stride.w, view.channel_stride)
-                block = Block(rows, high.w - low.w, part.length, *tensor_strides, stride.h, stride.w)
-                k.call(
-                    self.gather, Gather(source, plane + (low.h * stride.h + low.w * stride.w), block, half)
-                )
+            source = view.at(buffers, view.offset(group, position, channels.first))
+            tensor_strides = (view.stride.h, view.stride.w, view.channel_stride)
+            block = Block(rows, high.w - low.w, channels.length, *tensor_strides, stride.h, stride.w)
+            target = plane + (low.h * stride.h + low.w * stride.w)
+            k.call(self.gather, Gather(source, target, block, self.part_stride, self.parts))
 
 
 class Result(NamedTuple):
@@ -142,7 +145,7 @@ class Result(NamedTuple):
     view: View
     advance: Axes
     sums_stride: Axes
-    in_place: int  # whether sums are collected in the output itself, which is then fp32 or int32
+    in_place: int  # whether sums are collected in the output itself
     is_fused: int
     scatter: Routine
     bias_group_stride: int
@@ -169,6 +172,9 @@ class Result(NamedTuple):
         own = self.view.at(buffers, self.view.offset(group, self.corner(box), filters.first))
         return k.select(self.in_place > 0, own, spare)
 
+    def sums_at(self, k: Builder, sums: Pointer, offset: Index) -> Pointer:
+        return sums.plus_bytes(offset * k.select(self.in_place > 0, k.int(self.view.itemsize), 4))
+
     def first_bias(self, k: Builder, group: Index, box: Box, filters: Span) -> Int:
         within = k.select(self.bias_by_pixel > 0, k.int(self.corner(box).w), filters.first)
         return group * self.bias_group_stride + within
@@ -190,7 +196,7 @@ class Result(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """The filters, and their packed form [panel][tap][channel][filter] with strides of one's choice.
+    """The filters, and their packed form [panel][tap][word of channels][filter] with strides of one's choice.
 
     Filters are whatever runs along the output's channels, so backward data exchanges k and c.
     """
@@ -212,38 +218,44 @@ class Weights(NamedTuple):
     def pack(
         self, k: Builder, buffers: Pointer, group: Index, filters: Span, channels: Span, packed: Pointer
     ) -> None:
-        with _halves(k, channels, self.fold) as (half, part):
+        whole, rest = divmod(k.int(channels.length), self.fold)
+        with k.loop(2) as is_rest:  # a last word may lack some of its channels
+            first, words = is_rest * whole, k.select(is_rest > 0, k.min(rest, 1), whole)
             offset = (
                 self.first
                 + group * self.group_stride
                 + filters.first * self.filter_stride
-                + part.first * self.channel_stride
+                + (channels.first + first * self.fold) * self.channel_stride
             )
             source = buffers.pointer(self.slot).plus_bytes(offset * self.itemsize)
-            for are_adjacent in k.branch(k.equal(self.filter_stride, 1)):
-                pack = self._copy_panels if are_adjacent else self._transpose_panels
-                pack(k, source, packed, filters.length, part.length, half)
+            parts = k.select(is_rest > 0, rest, self.fold)
+            with k.when(words > 0):
+                for are_adjacent in k.branch(k.equal(self.filter_stride, 1)):
+                    pack = self._copy_panels if are_adjacent else self._transpose_panels
+                    pack(k, source, packed + first * self.panel_width, filters.length, words, parts)
 
     def _copy_panels(
-        self, k: Builder, source: Pointer, packed: Pointer, filters: Index, channels: Index, half: Int
+        self, k: Builder, source: Pointer, packed: Pointer, filters: Index, words: Index, parts: Int
     ) -> None:
         """All the panels together, so that the source is read in long runs."""
         width, panel_stride = self.panel_width, self.packed_panel_stride
         whole, left = divmod(k.int(filters), width)
         with k.loop(self.taps) as tap:
             for first, panels, columns in ((0, whole, width), (whole, k.min(left, 1), left)):
-                block = Block(channels, panels, columns, self.channel_stride, width, 1, width, panel_stride)
+                block = Block(
+                    words, panels, columns, self.channel_stride * self.fold, width, 1, width, panel_stride
+                )
                 start = source.plus_bytes((tap * self.tap_stride + first * width) * self.itemsize)
                 target = packed + (tap * self.packed_tap_stride + first * panel_stride)
                 with k.when(panels > 0):
-                    k.call(self.gather, Gather(start, target, block, half))
+                    k.call(self.gather, Gather(start, target, block, self.channel_stride, parts))
 
     def _transpose_panels(
-        self, k: Builder, source: Pointer, packed: Pointer, filters: Index, channels: Index, half: Int
+        self, k: Builder, source: Pointer, packed: Pointer, filters: Index, words: Index, parts: Int
     ) -> None:
         width = self.panel_width
         by_tap = (self.taps, self.tap_stride, self.packed_tap_stride)
-        by_channel = (channels, self.channel_stride, width)
+        by_channel = (words, self.channel_stride * self.fold, width)
         # The block's pixels are whichever of the two lie side by side in the source.
         taps_touch = k.equal(self.tap_stride, 1) & (self.taps > 1)
         pixels, rows = (
@@ -256,7 +268,10 @@ class Weights(NamedTuple):
                 rows[0], pixels[0], columns, rows[1], pixels[1], self.filter_stride, rows[2], pixels[2]
             )
             start = source.plus_bytes(panel * width * self.filter_stride * self.itemsize)
-            k.call(self.gather, Gather(start, packed + panel * self.packed_panel_stride, block, half))
+            k.call(
+                self.gather,
+                Gather(start, packed + panel * self.packed_panel_stride, block, self.channel_stride, parts),
+            )
 
 
 def list_offsets(k: Builder, counts: Axes, *tables: tuple[Pointer, Axes]) -> Int:
@@ -267,14 +282,6 @@ def list_offsets(k: Builder, counts: Axes, *tables: tuple[Pointer, Axes]) -> Int
             table.set_word(listed.value, stride.dot(Axes.of((n, d, h, w))))
         listed.value += 1
     return listed.value
-
-
-@contextmanager
-def _halves(k: Builder, channels: Span, fold: int) -> Iterator[tuple[Int, Span]]:
-    """Loop over the runs of channels that share the same elements of scratch."""
-    depth = k.ceil_div(channels.length, fold)
-    with k.loop(fold) as half:
-        yield half, Span(channels.first + half * depth, k.min(depth, channels.length - half * depth))
 
 
 def fill_zeros(k: Builder, start: Pointer, elements: Index) -> None:

@@ -46,6 +46,7 @@ class Builder:
         self.isa, self.lanes = isa, isa.lanes
         self.argument = Pointer(self, "%argument")
         self.declarations: set[str] = set()
+        self.features: set[str] = set()  # that this function uses, beyond the instruction set's
         self._allocations: list[str] = []
         self._body: list[str] = []
         self._serial = itertools.count()
@@ -114,10 +115,10 @@ class Builder:
     def stack(self, elements: builtins.int, dtype: str = "fp32") -> Pointer:
         return Pointer(self, self.allocate(f"[{elements} x {STORED_AS[dtype]}]"), dtype)
 
-    def first_lanes(self, count: Index) -> Bool:
+    def first_lanes(self, count: Index, lanes: builtins.int | None = None) -> Bool:
         """True in the first `count` lanes."""
-        limit = self.int(count).as_vector().convert("trunc", "i32").spread(self.lanes)
-        return self.lane_numbers(self.lanes) < limit
+        limit = self.int(count).as_vector().convert("trunc", "i32").spread(lanes or self.lanes)
+        return self.lane_numbers(limit.lanes) < limit
 
     def lane_numbers(self, lanes: builtins.int) -> Vec:
         numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))

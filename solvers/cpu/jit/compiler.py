@@ -18,17 +18,16 @@ from solvers.cpu.jit.kernel import Kernel
 _ATTRIBUTES = 'attributes #0 = { nounwind "no-builtins" "min-legal-vector-width"="512" }'
 # The processor's name is for scheduling. It implies these too, which a virtual machine may hide.
 _UNCHECKED = ("-bmi", "-bmi2", "-lzcnt", "-movbe", "-avx512cd")
+_TUNING = ("+fast-dpwssd",)  # or LLVM splits that instruction in two
 
 
 def object_code(kernel: Kernel, isa: Isa) -> bytes:
-    machine = _target_machine(isa)
-    with _optimised(kernel, isa, machine) as module:
+    with _optimised(kernel, isa) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
 def assembly(kernel: Kernel, isa: Isa) -> str:
-    machine = _target_machine(isa)
-    with _optimised(kernel, isa, machine) as module:
+    with _optimised(kernel, isa) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
@@ -44,13 +43,15 @@ def load(code: bytes, functions: int, isa: Isa) -> tuple[int, ...]:
 
 
 @contextmanager
-def _optimised(kernel: Kernel, isa: Isa, machine: Any) -> Iterator[Any]:
-    functions, declarations = [], set()
+def _optimised(kernel: Kernel, isa: Isa) -> Iterator[tuple[Any, Any]]:
+    functions, declarations, features = [], set(), set()
     for index, emit in enumerate(kernel.emitters):
         k = Builder(isa)
         emit(k, *kernel.options)
         functions.append(k.finish(f"routine{index}"))
         declarations |= k.declarations
+        features |= k.features
+    machine = _target_machine(isa, *sorted(features))
     text = "\n".join([*functions, *sorted(declarations), _ATTRIBUTES])
     # Left to the garbage collector, the context could be freed before its module, which crashes.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -61,16 +62,21 @@ def _optimised(kernel: Kernel, isa: Isa, machine: Any) -> Iterator[Any]:
         options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
         passes = llvm.create_pass_builder(machine, options)
         passes.getModulePassManager().run(module, passes)
-        yield module
+        yield machine, module
 
 
-def _target_machine(isa: Isa) -> Any:
+def _target_machine(isa: Isa, *extensions: str) -> Any:
     """Code depends on the instruction set alone, so a cache can move between processors."""
     host = host_isa()
     native = host is not None and isa.architecture == host.architecture
     _initialise(native)
     triple = llvm.get_process_triple() if native else f"{isa.architecture}-unknown-linux-gnu"
-    features = ",".join([*(f"+{feature}" for feature in isa.features), *(_UNCHECKED if isa.is_x86 else ())])
+    features = ",".join(
+        [
+            *(f"+{feature}" for feature in isa.features + extensions),
+            *(_UNCHECKED + _TUNING if isa.is_x86 else ()),
+        ]
+    )
     cpu = {"avx2": "x86-64-v3", "avx512": "x86-64-v4"}.get(isa.name, "")
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
 

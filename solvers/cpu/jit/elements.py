@@ -32,8 +32,18 @@ def widen(stored: Vec, dtype: str) -> Vec:
     return _fp16_to_fp32(stored.convert("zext", "i32"))
 
 
+def to_float(widened: Vec) -> Vec:
+    return widened if widened.is_float else widened.convert("sitofp", "float")
+
+
 def narrow(value: Vec, dtype: str) -> Vec:
     """Round to the nearest number of `dtype`, ties to even."""
+    if dtype == "bf16" and "avx512bf16" in value.k.features and value.lanes == 16:
+        # Like the products of a kernel that has this feature, it flushes subnormal numbers.
+        rounded = value.k.intrinsic("x86.avx512bf16.cvtneps2bf16.512", "<16 x bfloat>", value)
+        return Vec(value.k, "<16 x bfloat>", rounded).convert("bitcast", "i16")
+    if dtype == "int32" and value.is_float:
+        return value.convert("fptosi", "i32")
     if dtype == "bf16":
         return _fp32_to_bf16(value).convert("trunc", "i16")
     if dtype != "fp16":

@@ -43,7 +43,7 @@ class Pointer(Value):
         (self + index).store(value)
 
     def load(self, lanes: int | None = None) -> Vec:
-        return widen(self._load_stored(lanes or self.k.lanes), self.dtype)
+        return widen(self.load_stored(lanes or self.k.lanes), self.dtype)
 
     def store(self, value: Vec) -> None:
         self._store_stored(narrow(value, self.dtype))
@@ -54,18 +54,24 @@ class Pointer(Value):
 
     def load_first(self, count: Int | int) -> Vec:
         """A vector whose first `count` lanes are read, 0 <= count <= lanes. The rest are zero."""
-        k = self.k
-        type = f"<{k.lanes} x {STORED_AS[self.dtype]}>"
-        zero = Vec(k, type, "zeroinitializer")
-        ref = self._masked("load", type, self, _unaligned(k), k.first_lanes(count), zero)
-        return widen(Vec(k, type, ref), self.dtype)
+        return widen(self.load_stored_first(count, self.k.lanes), self.dtype)
+
+    def load_stored(self, lanes: int) -> Vec:
+        """Without widening."""
+        type = f"<{lanes} x {STORED_AS[self.dtype]}>"
+        return Vec(self.k, type, self.k.emit(f"load {type}, {self}, align {ITEMSIZE[self.dtype]}"))
+
+    def load_stored_first(self, count: Int | int, lanes: int) -> Vec:
+        k, zero = self.k, self.k.zero(self.dtype, lanes)
+        mask = k.first_lanes(count, lanes)
+        return Vec(k, zero.type, self._masked("load", zero.type, lanes, self, _unaligned(k), mask, zero))
 
     def store_first(self, value: Vec, count: Int | int) -> None:
         """Write the first `count` lanes, 0 <= count < lanes."""
         k, left = self.k, self.k.int(count)
         rest, target = narrow(value, self.dtype), self
         if k.isa.has_masks:
-            self._masked("store", "void", rest, self, _unaligned(k), k.first_lanes(count))
+            self._masked("store", "void", k.lanes, rest, self, _unaligned(k), k.first_lanes(count))
             return
         # In pieces of halving width: AVX2's masked store is several times slower on AMD's processors.
         while (half := rest.lanes // 2) >= 1:
@@ -76,9 +82,9 @@ class Pointer(Value):
             taken = k.select(fits, k.int(half), 0)
             rest, target, left = k.select(fits, high, low), target + taken, left - taken
 
-    def prefetch(self) -> None:
-        """Ask for this cache line. Any address will do: a prefetch never faults."""
-        read, keep, data = (Value(self.k, "i32", flag) for flag in "031")
+    def prefetch(self, is_near: bool = True) -> None:
+        """Ask for this line in the L1 cache, or else in L2. Any address will do: a prefetch never faults."""
+        read, keep, data = (Value(self.k, "i32", flag) for flag in ("031" if is_near else "021"))
         self.k.intrinsic("prefetch.p0", "void", self, read, keep, data)
 
     def word(self, index: Int | int = 0) -> Int:
@@ -102,13 +108,9 @@ class Pointer(Value):
         operands = f"{self.cast('word') + index}, {self.k.int(value)}"
         return Int(self.k, "i64", self.k.emit(f"atomicrmw {operation} {operands} seq_cst"))
 
-    def _masked(self, access: str, result: str, *arguments: Value) -> str:
+    def _masked(self, access: str, result: str, lanes: int, *arguments: Value) -> str:
         suffix = "f32" if self.dtype == "fp32" else STORED_AS[self.dtype]
-        return self.k.intrinsic(f"masked.{access}.v{self.k.lanes}{suffix}.p0", result, *arguments)
-
-    def _load_stored(self, lanes: int) -> Vec:
-        type = f"<{lanes} x {STORED_AS[self.dtype]}>"
-        return Vec(self.k, type, self.k.emit(f"load {type}, {self}, align {ITEMSIZE[self.dtype]}"))
+        return self.k.intrinsic(f"masked.{access}.v{lanes}{suffix}.p0", result, *arguments)
 
     def _store_stored(self, stored: Vec) -> None:
         self.k.do(f"store {stored}, {self}, align {ITEMSIZE[self.dtype]}")

@@ -54,13 +54,13 @@ class Epilogue:
 
 
 class Ending(NamedTuple):
-    """For a microkernel that stores into the fp32 output itself, and applies the epilogue in registers."""
+    """For a microkernel that stores into the output itself, and applies the epilogue in registers."""
 
     buffers: Pointer | int = 0
     first_bias: Index = 0  # of the product's first filter
 
-    def epilogue(self, fusion: mi.Fusion | None) -> Epilogue:
-        return Epilogue(cast(Pointer, self.buffers), "fp32", fusion)
+    def epilogue(self, dtype: str, fusion: mi.Fusion | None) -> Epilogue:
+        return Epilogue(cast(Pointer, self.buffers), dtype, fusion)
 
     def residual_at(self, place: Pointer) -> Pointer:
         """The residual's element that matches one of the output."""

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.jit.builder import Builder, Index, Variable
+from solvers.cpu.jit.elements import ITEMSIZE, to_float
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro.epilogue import Ending, as_compiled
 
-_LINE_ELEMENTS = 16
+_LINE_BYTES = 64
 RUNS = (3, 2, 1)
 LONGEST_TILE = 8
 GRADIENT_ROWS = 9  # enough sums to keep two FMA units busy, and all the taps of a 3x3 filter
@@ -85,7 +86,7 @@ class GradientProduct(NamedTuple):
 
 
 class Elements(NamedTuple):
-    """How a sliding product reads A."""
+    """How a sliding product reads A and writes C."""
 
     broadcasts: bool = False
     # If not 0, A holds the address of each element's first column, and this is its step.
@@ -93,6 +94,8 @@ class Elements(NamedTuple):
     # Lanes that form one group. The terms are summed that many times, each with the next B, and
     # in between every sum moves down one lane within its group. So it meets each of the group's channels.
     turns: int = 1
+    addressed: str = "fp32"  # the type at those addresses
+    stored: str = "fp32"  # the type of C
 
 
 def sliding_routine(elements: Elements, fusion: mi.Fusion | None = None) -> Routine:
@@ -120,6 +123,7 @@ def _tile_lengths(k: Builder, length: Int) -> Iterator[int]:
 
 def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
     p = k.arguments(SlidingProduct)
+    p = p._replace(c=p.c._replace(start=p.c.start.cast(elements.stored)))
     each, longer = divmod(k.int(p.length), p.signals)
     apart = p._replace(a=p.a._replace(step=p.a.step * p.signals), c=p.c._replace(step=p.c.step * p.signals))
     for tile in _tile_lengths(k, each):
@@ -145,7 +149,7 @@ def _multiply_tile(
 ) -> None:
     with k.loop(p.columns) as column:
         if elements.address_step:
-            _prefetch_inputs(k, p, a_tile, column, tile, elements.address_step)
+            _prefetch_inputs(k, p, a_tile, column, tile, elements)
         early = k.select(column + 1 < p.columns, k.int(0), k.int(p.overlap))
         within = column * p.a.column_stride - early
         b, c = (matrix.column(column) + -early for matrix in (p.b, p.c))
@@ -153,21 +157,24 @@ def _multiply_tile(
         _store_tile(k, p, (c + c_tile).opaque(), column * k.lanes - early, sums, fusion)
 
 
-def _prefetch_inputs(k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, step: int) -> None:
+def _prefetch_inputs(
+    k: Builder, p: SlidingProduct, first: Int, column: Int, tile: int, elements: Elements
+) -> None:
     """Each column takes the next share of a tile's pixels, since memory is quickest when read in order."""
+    step, dtype = elements.address_step, elements.addressed
     ahead, share = p.lookahead, tile * step * k.lanes
     with k.loop(ahead.rows) as row:
-        middle = p.a.start.pointer(first + ahead.first + row * ahead.row_stride + tile // 2 * step)
-        for line in range(0, share, _LINE_ELEMENTS):
+        middle = p.a.start.pointer(first + ahead.first + row * ahead.row_stride + tile // 2 * step, dtype)
+        for line in range(0, share, _LINE_BYTES // ITEMSIZE[dtype]):
             (middle + (ahead.lead + column * share) + line).prefetch()
 
 
 def _store_tile(
     k: Builder, p: SlidingProduct, place: Pointer, filter: Int, sums: list[Vec], fusion: mi.Fusion | None
 ) -> None:
-    step_bytes = k.int(4 * p.c.step).opaque()
+    step_bytes = k.int(ITEMSIZE[place.dtype] * p.c.step).opaque()
     if fusion:
-        epilogue, residual = p.ending.epilogue(fusion), p.ending.residual_at(place)
+        epilogue, residual = p.ending.epilogue(place.dtype, fusion), p.ending.residual_at(place)
         sums = [
             epilogue(
                 total,
@@ -212,7 +219,9 @@ def _add_runs(
             factors = [first_tap[t * p.b.step] for t in range(run)]
             for position in range(len(sums) + run - 1):
                 if elements.address_step:
-                    element = place.pointer(position * elements.address_step)[within]
+                    element = to_float(
+                        place.pointer(position * elements.address_step, elements.addressed)[within]
+                    )
                 else:
                     element = _element(place, elements.broadcasts)
                     place = place.plus_bytes(step_bytes).opaque()

@@ -1,55 +1,29 @@
-"""All packing: two routines that move blocks between the caller's tensors and scratch memory.
+"""Two routines that move blocks between the caller's tensors and scratch memory.
 
-A tensor has any type and strides. Scratch holds fp32 or int32, with channels innermost. So the
+A tensor has any type and strides. Scratch holds fp32, or sums in int32, with channels innermost. So the
 kernels between a gather and a scatter need not know of layouts, types or fusion.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder, Index, Variable
-from solvers.cpu.jit.elements import accumulator_of
+from solvers.cpu.jit.elements import to_float, widen
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
+from solvers.cpu.micro.blocks import Block, Gather, Place, joined, vectors
 from solvers.cpu.micro.epilogue import Epilogue, as_compiled
 from solvers.cpu.micro.transpose import QUAD, load_transposed
 
 _LINE = 16
 _SEGMENT = 64
-_PREFETCH_ELEMENTS = 512
-
-
-class Block(NamedTuple):
-    """Rows of pixels of channels, and their strides in elements on both sides of a move."""
-
-    rows: Index
-    pixels: Index
-    channels: Index
-    row_stride: Index
-    pixel_stride: Index
-    channel_stride: Index
-    scratch_row_stride: Index
-    scratch_pixel_stride: Index
-
-
-class Gather(NamedTuple):
-    """Each pixel's channels are written as whole vectors, filled up with zeros.
-
-    Pixels of less than one vector may still lie densely: they are written in rising order, so
-    the zeros fall on later pixels or on up to one vector past the end of each row.
-    """
-
-    source: Pointer
-    scratch: Pointer
-    block: Block
-    high_half: Index = 0  # int8 becomes pairs of int16: 0 writes the low halves, then 1 adds the high
 
 
 class Scatter(NamedTuple):
@@ -67,56 +41,38 @@ def gather_routine(dtype: str) -> Routine:
     return routine(_gather, dtype)
 
 
-def scatter_routine(dtype: str, fusion: mi.Fusion | None = None, bias_by_pixel: bool = False) -> Routine:
+def scatter_routine(
+    dtype: str, fusion: mi.Fusion | None = None, bias_by_pixel: bool = False, sums: str = "fp32"
+) -> Routine:
     """The bias runs along the block's channels, or else along its pixels."""
-    return routine(_scatter, dtype, as_compiled(fusion), bias_by_pixel and bool(fusion and fusion.bias))
-
-
-class _Place(NamedTuple):
-    """One vector of a tensor."""
-
-    tensor: Int
-    upcoming: Int
-    pixel: Int
-    channel: Int
-    lanes: Int | None  # where the vector is not whole
+    return routine(_scatter, dtype, as_compiled(fusion), bias_by_pixel and bool(fusion and fusion.bias), sums)
 
 
 def _gather(k: Builder, dtype: str) -> None:
     move = k.arguments(Gather)
-    source, scratch = move.source.cast(dtype), move.scratch.cast(accumulator_of(dtype))
+    source = move.source.cast(dtype)
 
     def put(offset: Int, value: Vec) -> None:
-        if dtype != "int8":
-            scratch[offset] = value
-            return
-        for is_high in k.branch(move.high_half > 0):
-            low = scratch[offset] if is_high else value.binary("and", 0xFFFF)
-            scratch[offset] = low.binary("or", value.binary("shl", 16)) if is_high else low
+        move.scratch[offset] = to_float(value)
 
     for is_interleaved in k.branch(k.equal(move.block.channel_stride, 1)):
         if not is_interleaved:
             _gather_planar(k, move.block, source, put)
             continue
-        block = _joined(k, move.block)
-        for at, scratch_offset in _vectors(k, block):
+        block = joined(k, move.block)
+        for at, scratch_offset in vectors(k, block):
             (source + at.upcoming).prefetch()
-            if at.lanes is None or dtype == "fp32":
-                put(scratch_offset, ragged.load(source + at.tensor, at.lanes))
-                continue
-            # Narrow types have no quick masked load, so read on into the row's later pixels.
-            for has_room in k.branch((block.pixels - 1 - at.pixel) * block.pixel_stride >= k.lanes):
-                value = source[at.tensor] if has_room else ragged.load(source + at.tensor, at.lanes)
-                put(scratch_offset, k.select(k.first_lanes(at.lanes), value, value.constant(0)))
+            room = (block.pixels - 1 - at.pixel) * block.pixel_stride
+            put(scratch_offset, widen(ragged.load_stored(source + at.tensor, k.lanes, at.lanes, room), dtype))
 
 
-def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bool) -> None:
+def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bool, sums: str) -> None:
     move = k.arguments(Scatter)
     epilogue = Epilogue(move.buffers, dtype, fusion)
     result = move.buffers.pointer(move.slot, dtype) + move.offset
-    scratch = move.scratch.cast(accumulator_of(dtype))
+    scratch = move.scratch.cast(sums)
 
-    def write(at: _Place, total: Vec, along_channels: bool) -> None:
+    def write(at: Place, total: Vec, along_channels: bool) -> None:
         def bias(first: Pointer) -> Vec:
             place = first + (move.first_bias + (at.pixel if bias_by_pixel else at.channel))
             return place.broadcast() if bias_by_pixel == along_channels else ragged.load(place, at.lanes)
@@ -132,47 +88,8 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
         if not is_interleaved:
             _scatter_planar(k, move.block, scratch, functools.partial(write, along_channels=False))
             continue
-        for at, scratch_offset in _vectors(
-            k, move.block if fusion and fusion.bias else _joined(k, move.block)
-        ):
+        for at, scratch_offset in vectors(k, move.block if fusion and fusion.bias else joined(k, move.block)):
             write(at, ragged.load(scratch + scratch_offset, at.lanes), along_channels=True)
-
-
-# Tensors whose channels are adjacent
-
-
-def _joined(k: Builder, block: Block) -> Block:
-    """Pixels that touch on both sides move as one long pixel."""
-    touch = k.equal(block.pixel_stride, block.channels) & k.equal(block.scratch_pixel_stride, block.channels)
-    joined = k.select(touch, k.int(block.pixels), 1)
-    return block._replace(
-        pixels=k.select(touch, k.int(1), k.int(block.pixels)), channels=block.channels * joined
-    )
-
-
-def _distance_ahead(k: Builder, block: Block) -> Int:
-    """From an element to the one that is moved about `_PREFETCH_ELEMENTS` later."""
-    pixels = k.ceil_div(_PREFETCH_ELEMENTS, k.max(block.channels, 2 * k.lanes))
-    rows = k.ceil_div(pixels, k.max(block.pixels, 1))
-    within_row = k.select(block.pixels > 1, pixels * block.pixel_stride, _PREFETCH_ELEMENTS)
-    return k.select((pixels >= block.pixels) & (block.rows > 1), rows * block.row_stride, within_row)
-
-
-def _vectors(k: Builder, block: Block) -> Iterator[tuple[_Place, Int]]:
-    """Emit the body of a `for` once for whole vectors, and once for a pixel's remainder.
-
-    Each comes with its offset in scratch.
-    """
-    left = k.int(block.channels) % k.lanes
-    whole = block.channels - left
-    ahead = _distance_ahead(k, block)
-    with k.loop(block.rows) as row, k.loop(block.pixels) as pixel:
-        tensor = row * block.row_stride + pixel * block.pixel_stride
-        scratch = row * block.scratch_row_stride + pixel * block.scratch_pixel_stride
-        with k.loop(whole, step=k.lanes) as channel:
-            yield _Place(tensor + channel, tensor + channel + ahead, pixel, channel, None), scratch + channel
-        with k.when(left > 0):
-            yield _Place(tensor + whole, tensor + whole + ahead, pixel, whole, left), scratch + whole
 
 
 # Tensors whose channels are apart
@@ -213,7 +130,7 @@ def _gather_planes(
                     put(place, k.select(k.first_lanes(count), wide, wide.constant(0)))
 
 
-def _scatter_planar(k: Builder, block: Block, scratch: Pointer, write: Callable[[_Place, Vec], None]) -> None:
+def _scatter_planar(k: Builder, block: Block, scratch: Pointer, write: Callable[[Place, Vec], None]) -> None:
     """A vector of pixels at a time, by four channels.
 
     Planes that are a power of two apart share a cache set, so few are written at once. A line of
@@ -221,8 +138,8 @@ def _scatter_planar(k: Builder, block: Block, scratch: Pointer, write: Callable[
     """
     touch = k.equal(block.row_stride, block.pixels * block.pixel_stride)
     touch &= k.equal(block.scratch_row_stride, block.pixels * block.scratch_pixel_stride)
-    joined = k.select(touch, k.max(block.rows, 1), 1)
-    rows, pixels = block.rows // joined, block.pixels * joined
+    as_one = k.select(touch, k.max(block.rows, 1), 1)
+    rows, pixels = block.rows // as_one, block.pixels * as_one
     run = k.select(k.equal(block.pixel_stride, 1), k.min(pixels, k.lanes), 1)
     offsets = [k.min(lane, run - 1) * block.scratch_pixel_stride for lane in range(k.lanes)]
     ahead = k.select((pixels > _SEGMENT) | (rows < 2), k.int(_SEGMENT), block.row_stride)
@@ -241,4 +158,4 @@ def _scatter_planar(k: Builder, block: Block, scratch: Pointer, write: Callable[
             for i in reversed(range(QUAD)):
                 channel = k.min(quad + i, block.channels - 1)
                 at = channel * block.channel_stride + row * block.row_stride + pixel * block.pixel_stride
-                write(_Place(at, at + ahead, pixel, channel, None if is_whole else run), totals[i])
+                write(Place(at, at + ahead, pixel, channel, None if is_whole else run), totals[i])

@@ -13,19 +13,19 @@ QUAD = 4  # shuffles within 128 bits are the cheap ones
 def load_transposed(places: Sequence[Pointer], width: int) -> list[Vec]:
     """Lane j of vector i is element i of place j, for a `width` of one element or of a quad."""
     pieces = [place.load(width) for place in places]
-    vectors = [_concatenated(pieces[i::width]) for i in range(width)]
-    return _transposed(vectors) if width == QUAD else vectors
+    vectors = [concatenated(pieces[i::width]) for i in range(width)]
+    return transposed(vectors) if width == QUAD else vectors
 
 
-def _concatenated(pieces: Sequence[Vec]) -> Vec:
+def concatenated(pieces: Sequence[Vec]) -> Vec:
     if len(pieces) == 1:
         return pieces[0]
     half = len(pieces) // 2
-    low, high = _concatenated(pieces[:half]), _concatenated(pieces[half:])
+    low, high = concatenated(pieces[:half]), concatenated(pieces[half:])
     return low.shuffle(range(2 * low.lanes), high)
 
 
-def _transposed(vectors: list[Vec]) -> list[Vec]:
+def transposed(vectors: list[Vec]) -> list[Vec]:
     """Transpose each 4 x 4 block of four vectors."""
     lanes = vectors[0].lanes
 

@@ -5,7 +5,7 @@ import pytest
 import miopen_py as mi
 from solvers.cpu.conv.gemm import implicit_gemm
 from solvers.cpu.conv.layer import layer_of
-from solvers.cpu.micro.multiply import TileShape
+from solvers.cpu.micro.product import TileShape
 
 
 def blocking(bench, **shape):

@@ -50,8 +50,8 @@ def test_int8_is_exact(bench, random_problems):
 )
 def test_int8_winograd_is_exact(bench, shape, layout):
     problem = mi.ConvProblem(**shape, filter=3, pad=1, dtype="int8", layout=layout)
-    assert next(bench.candidates(problem))[1]["instance"].startswith("winograd")
-    bench.check(problem, configs=8, only=lambda solver: solver.name != "CpuNaive")
+    assert next(cpu.CpuCkFwd().GetConfigs(bench.ctx, problem))["instance"].startswith("winograd")
+    assert "CpuWinograd" in bench.check(problem, configs=8, only=lambda solver: solver.name != "CpuNaive")
 
 
 @pytest.mark.parametrize("tile", [2, 4])

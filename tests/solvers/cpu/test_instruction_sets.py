@@ -8,7 +8,8 @@ import miopen_py as mi
 from solvers.cpu.conv.winograd.solver import CpuWinograd
 from solvers.cpu.jit import compiler
 from solvers.cpu.jit.isa import AVX2, AVX512, NEON, SSE2, host_isa
-from solvers.cpu.micro.multiply import multiply_routine, tile_for
+from solvers.cpu.micro.multiply import tile_for
+from solvers.cpu.micro.table import FMA as MULTIPLY_ADD
 
 FMA = {
     "avx2": r"vfmadd\d+ps\s+%ymm",
@@ -24,7 +25,7 @@ def test_the_microkernel_keeps_its_sums_in_registers(isa, vectors):
     tile = tile_for(isa, vectors * isa.lanes)
     assert vectors % tile.vectors == 0
     blocks = re.split(
-        r"^\.?LBB\w+:", compiler.assembly(multiply_routine(tile).kernel, isa), flags=re.MULTILINE
+        r"^\.?LBB\w+:", compiler.assembly(MULTIPLY_ADD.routine(tile).kernel, isa), flags=re.MULTILINE
     )
     hottest = max(blocks, key=lambda block: len(re.findall(FMA[isa.name], block)))
     assert len(re.findall(FMA[isa.name], hottest)) >= 4 * tile.rows * tile.vectors

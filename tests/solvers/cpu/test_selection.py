@@ -10,6 +10,7 @@ from solvers import cpu
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.gemm import implicit_gemm, pointwise
 from solvers.cpu.conv.layer import layer_of
+from solvers.cpu.micro.table import FMA
 
 LARGE_3X3 = mi.ConvProblem(n=8, c=128, k=128, size=(28, 28), filter=3, pad=1)
 NETWORKS = ("resnet50", "resnext50", "mobilenetv2", "vgg16", "unet", "resnet3d", "audio")
@@ -25,7 +26,7 @@ def handle(**settings):
     [
         ({}, "CpuWinograd"),
         ({"direction": "bwd"}, "CpuWinograd"),
-        ({"dtype": "bf16"}, "CpuWinograd"),
+        ({"dtype": "fp16"}, "CpuWinograd"),
         ({"filter": 1, "pad": 0}, "CpuGemm1x1"),
         ({"filter": 1, "pad": 0, "stride": 2, "direction": "bwd"}, "CpuGemm1x1"),
         ({"c": 3, "size": (224, 224)}, "CpuDirect"),
@@ -33,7 +34,8 @@ def handle(**settings):
             {"c": 3, "k": 64, "size": (224, 224), "filter": 7, "stride": 2, "direction": "bwd"},
             "CpuGemmIm2col",
         ),
-        ({"dtype": "int8"}, "CpuCkFwd"),
+        ({"dtype": "int8", "filter": 1, "pad": 0}, "CpuGemm1x1"),
+        ({"dtype": "int8", "groups": 128}, "CpuDepthwise"),
     ],
 )
 def test_picks(changes, solver, layout):
@@ -69,17 +71,14 @@ def test_no_ordinary_layer_lands_on_naive(network, settings):
             assert mi.find_convolution(problem.replace(direction=direction), limited).solver != "CpuNaive"
 
 
-@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
 @pytest.mark.parametrize("direction", ["fwd", "bwd"])
-def test_the_short_way_to_a_1x1_cost_agrees_with_the_general_one(random_problems, direction, dtype):
-    for problem in random_problems(
-        0, 60, filter=1, pad=0, stride=1, groups=1, direction=direction, dtype=dtype
-    ):
+def test_the_short_way_to_a_1x1_cost_agrees_with_the_general_one(random_problems, direction):
+    for problem in random_problems(0, 60, filter=1, pad=0, stride=1, groups=1, direction=direction):
         layer = layer_of(problem := problem.canonical())
-        assert pointwise.cycles(problem, "filters", 8) == pytest.approx(implicit_gemm.cycles(layer, 8))
+        assert pointwise.cycles(problem, "filters", 8, FMA) == pytest.approx(implicit_gemm.cycles(layer, 8))
         if not problem.channels_last and max(problem.size) > 1:
             general = implicit_gemm.cycles(layer.exchanged(), 8)
-            assert pointwise.cycles(problem, "pixels", 8) == pytest.approx(general)
+            assert pointwise.cycles(problem, "pixels", 8, FMA) == pytest.approx(general)
 
 
 def test_a_config_is_judged_without_the_cost_model(bench, monkeypatch):

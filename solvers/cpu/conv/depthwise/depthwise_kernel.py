@@ -20,13 +20,15 @@ from solvers.cpu.conv.tensors import Axes, Result, Source, Span, Weights, fill_z
 from solvers.cpu.conv.wrw.gemm_kernel import list_runs
 from solvers.cpu.conv.wrw.split_k_kernel import Slices
 from solvers.cpu.jit.builder import Builder
+from solvers.cpu.jit.elements import to_float
 from solvers.cpu.jit.kernel import Routine, routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
 from solvers.cpu.jit.values import Int
+from solvers.cpu.micro.blocks import Block, Gather
 from solvers.cpu.micro.epilogue import Ending
 from solvers.cpu.micro.lanewise import RUNS, GradientProduct, Lookahead, Matrix, SlidingProduct
-from solvers.cpu.micro.pack import Block, Gather, Scatter
+from solvers.cpu.micro.pack import Scatter
 
 
 class Side(NamedTuple):
@@ -173,7 +175,7 @@ def _pack_turns(k: Builder, dtype: str) -> None:
         source = step.buffers.pointer(w.slot, dtype) + first
         packed = step.weights + (turn * w.packed_panel_stride + lane)
         with k.loop(w.taps) as tap:
-            packed[tap * w.packed_tap_stride] = (source + tap * w.tap_stride).load(1)
+            packed[tap * w.packed_tap_stride] = to_float((source + tap * w.tap_stride).load(1))
 
 
 def _convolve(k: Builder) -> None:
@@ -202,7 +204,7 @@ def _convolve(k: Builder) -> None:
                 b=Matrix(
                     step.weights + panel * panels.weights_stride, panels.weights_column, p.phases.tap_step
                 ),
-                c=Matrix(c + p.y.stride.dot(phase.place), k.lanes, c_stride.w),
+                c=Matrix(result.sums_at(k, c, p.y.stride.dot(phase.place)), k.lanes, c_stride.w),
                 c_rows=c_rows,
                 rows=list_offsets(k, phase.cells._replace(w=1), (a_rows, a_stride), (c_rows, c_stride)),
                 length=phase.cells.w,

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
+from miopen_py.internal import cached
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.depthwise.depthwise_kernel import Panels, Side
 from solvers.cpu.conv.layer import Axis, Layer, Strides
 from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.conv.tensors import Axes
+from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.micro.lanewise import GRADIENT_ROWS, LONGEST_TILE
 from solvers.cpu.micro.pack import gather_routine, scatter_routine
@@ -97,7 +98,7 @@ class Form:
     def has_y_in_place(self) -> bool:
         return self.has_x_in_place or (self._is_native and self.layer.groups % self.lanes == 0)
 
-    @functools.cached_property
+    @cached
     def has_x_in_place(self) -> bool:
         """A wide filter reads its input often enough to repay a copy."""
         layer = self.layer
@@ -117,21 +118,24 @@ class Form:
         """Where pixels share few cache sets, lines fetched early evict those in use: only a stream gains."""
         layer = self.layer
         is_stream = self.shape.outputs_per_cell == 1 and self.shape.inputs * layer.groups > _CACHED_ELEMENTS
-        return is_stream or _sets_used(layer.axes[-1]) > _FEW_SETS
+        return is_stream or _sets_used(layer) > _FEW_SETS
 
     @property
     def _is_crowded(self) -> bool:
         """Whether a tile's lines evict each other, as those of pixels a large power of two apart do."""
-        *outer, w = self.layer.axes
+        *outer, _ = self.layer.axes
         rows = math.prod(ceil_div(axis.taps, axis.out_advance) for axis in outer)
         return (
             rows * self.shape.cells[-1].inputs(LONGEST_TILE) + LONGEST_TILE
-            > _sets_used(w) * _MOST_LINES_PER_SET
+            > _sets_used(self.layer) * _MOST_LINES_PER_SET
         )
 
     @property
     def _is_native(self) -> bool:
-        return self.is_depthwise and self.layer.has_native_output
+        layer = self.layer
+        return self.is_depthwise and (
+            layer.has_native_output if self.is_gradient else layer.output.channel == 1
+        )
 
     @property
     def _is_wide(self) -> bool:
@@ -252,9 +256,10 @@ class Form:
         return Side(members, numbers, pitch, _scaled(numbers, multiplied_pitch), staged_at, regrouped_at)
 
 
-def _sets_used(axis: Axis) -> int:
-    """Of the L1 cache, by one line of each pixel along the axis."""
-    return _L1_SETS * LINE // max(math.gcd(axis.in_stride, _L1_SETS * LINE), LINE)
+def _sets_used(layer: Layer) -> int:
+    """Of the L1 cache, by one line of each pixel in a row of the input."""
+    stride, line = layer.axes[-1].in_stride * ITEMSIZE[layer.dtype], 4 * LINE
+    return _L1_SETS * line // max(math.gcd(stride, _L1_SETS * line), line)
 
 
 def staged_stride(side: Side) -> Axes:

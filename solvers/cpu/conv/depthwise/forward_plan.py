@@ -30,6 +30,10 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
 
     w, signals = layer.axes[-1], form.signals(box.w)
     elements = Elements(form.broadcasts, w.in_advance * signals * form.has_x_in_place, form.turns)
+    if form.has_y_in_place:
+        elements = elements._replace(
+            addressed=layer.dtype if form.has_x_in_place else "fp32", stored=layer.out_dtype
+        )
     fusion = layer.fusion if form.has_y_in_place else None  # applied by the microkernel
     scratch, panels = Scratch(), form.panels(block, sliding_routine(elements, fusion))
     _, c_rows_at = (scratch.take(8 * math.prod(box)) for _ in range(2))

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 
 import miopen_py as mi
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, validity
+from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, CpuConvSolver, validity
 from solvers.cpu.conv.blocking import LARGEST_PIECE_BYTES
 from solvers.cpu.conv.depthwise import forward_plan, gradient_plan, rows_plan
 from solvers.cpu.conv.depthwise.form import Form
-from solvers.cpu.conv.layer import layer_of
+from solvers.cpu.conv.layer import Layer, layer_of
 from solvers.cpu.conv.wrw import split_k
+from solvers.cpu.micro.table import FMA
 
 _WIDEST_GROUP = 16
 _MOST_GROUP_WEIGHTS = 1 << 16
+_LONGEST_EXACT_SUM = 1024  # products of int8 that cannot outgrow the 24 bits of fp32
 _HOPELESS = 2.0  # times the best estimate
 
 _NEEDS_GROUPS = mi.Refusal("needs more than one group, or a single channel and filter")
@@ -33,8 +36,7 @@ class CpuDepthwise(_NarrowGroupSolver):
     """Forward and backward data. Config: what the `vectors` run along. See `Form` and `depthwise_rows`."""
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
-        refusal = float_data_refusal(problem)
-        return _applicability(ctx, problem) if refusal is None else refusal
+        return NEEDS_DATA_DIRECTION if problem.direction == "wrw" else _applicability(ctx, problem)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         return ({"vectors": vectors} for vectors in _choices(problem, ctx.target.lanes))
@@ -44,7 +46,7 @@ class CpuDepthwise(_NarrowGroupSolver):
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
         if config["vectors"] == "pixels":
-            return rows_plan.plan(ctx, layer_of(problem))
+            return rows_plan.plan(ctx, _layer(problem))
         return forward_plan.plan(ctx, _form(problem, config["vectors"], ctx.target.lanes))
 
 
@@ -73,11 +75,13 @@ class CpuDepthwiseWrw(_NarrowGroupSolver):
         return gradient_plan.plan(ctx, form, config["split_k"])
 
 
+def _layer(problem: mi.ConvProblem) -> Layer:
+    """int8 too is summed in fp32."""
+    return split_k.gradient_layer(problem) if problem.direction == "wrw" else layer_of(problem).using(FMA)
+
+
 def _form(problem: mi.ConvProblem, vectors: str, lanes: int) -> Form:
-    is_gradient = problem.direction == "wrw"
-    return Form(
-        split_k.gradient_layer(problem) if is_gradient else layer_of(problem), vectors, lanes, is_gradient
-    )
+    return Form(_layer(problem), vectors, lanes, problem.direction == "wrw")
 
 
 def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
@@ -87,6 +91,8 @@ def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusa
         return _NEEDS_NARROW_GROUPS
     if layer_of(problem).weights.group > _MOST_GROUP_WEIGHTS:
         return mi.Refusal(f"needs at most {_MOST_GROUP_WEIGHTS} weights in a group")
+    if problem.dtype == "int8" and math.prod(problem.w_shape[1:]) > _LONGEST_EXACT_SUM:
+        return mi.Refusal(f"in int8, needs at most {_LONGEST_EXACT_SUM} weights in a filter")
     if not _possible(problem, ctx.target.lanes):
         return mi.Refusal("the dilated filter, or the stride, covers too much to stage")
     return True
@@ -95,7 +101,7 @@ def _applicability(ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusa
 @functools.lru_cache(maxsize=256)
 def _possible(problem: mi.ConvProblem, lanes: int) -> list[str]:
     """The choices of `vectors` that suit the groups, and fit in scratch."""
-    layer, is_gradient = layer_of(problem), problem.direction == "wrw"
+    layer, is_gradient = _layer(problem), problem.direction == "wrw"
     divides_vector = 1 < layer.channels == layer.filters < lanes and lanes % layer.filters == 0
     suited = {
         "groups": layer.filters < lanes,
@@ -113,7 +119,7 @@ def _possible(problem: mi.ConvProblem, lanes: int) -> list[str]:
 @functools.lru_cache(maxsize=256)
 def _choices(problem: mi.ConvProblem, lanes: int) -> dict[str, float]:
     """The cycles of each choice of `vectors` that can win, fewest first."""
-    layer = layer_of(problem)
+    layer = _layer(problem)
     cycles = {
         vectors: rows_plan.cycles(layer, lanes)
         if vectors == "pixels"

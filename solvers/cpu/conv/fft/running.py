@@ -16,8 +16,9 @@ from solvers.cpu.conv.fft.planning import Tiles, spans_of, written_size
 from solvers.cpu.conv.fft.spectra import Index, Transformer, carved, overlap
 from solvers.cpu.conv.fft.spectra_epilogue import FINISH_IMAGE, Images
 from solvers.cpu.jit.program import Program, Stage
+from solvers.cpu.micro.blocks import Block
 from solvers.cpu.micro.epilogue import slots_of
-from solvers.cpu.micro.pack import Block, scatter_routine
+from solvers.cpu.micro.pack import scatter_routine
 from solvers.cpu.runtime import aligned_empty
 from solvers.cpu.sizing import ceil_div
 

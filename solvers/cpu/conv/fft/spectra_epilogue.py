@@ -7,7 +7,8 @@ from typing import NamedTuple
 from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routine
-from solvers.cpu.micro.pack import Block, Scatter
+from solvers.cpu.micro.blocks import Block
+from solvers.cpu.micro.pack import Scatter
 
 
 class Images(NamedTuple):

@@ -2,40 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import miopen_py as mi
-from solvers.cpu.conv import costs
-from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal, is_pointwise, validity
+from solvers.cpu.conv import costs, microkernels
+from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, CpuConvSolver, is_pointwise, validity
 from solvers.cpu.conv.blocking import SHARINGS
 from solvers.cpu.conv.gemm import implicit_gemm
-from solvers.cpu.conv.layer import trimmed_layer_of
+from solvers.cpu.conv.layer import Layer, trimmed_layer_of
 
 _IS_A_GEMM = mi.Refusal("a 1x1 filter without padding is a plain GEMM")
 
 
 class CpuDirect(CpuConvSolver):
-    """An implicit GEMM with the processor's best tile. Config: which operand is `shared`."""
+    """An implicit GEMM. Config: which operand is `shared`, and a `microkernel`."""
 
     algorithm = "direct"
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
         if is_pointwise(problem):
             return _IS_A_GEMM
-        refusal = float_data_refusal(problem)
-        return implicit_gemm.applicability(problem) if refusal is None else refusal
+        return NEEDS_DATA_DIRECTION if problem.direction == "wrw" else implicit_gemm.applicability(problem)
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        return costs.wti(ctx, problem, implicit_gemm.cycles(trimmed_layer_of(problem), ctx.target.lanes))
+        return costs.wti(ctx, problem, _estimates(ctx, problem)[0][0])
 
-    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterable[mi.Config]:
-        return ({"shared": shared} for shared in implicit_gemm.sharings(trimmed_layer_of(problem)))
+    def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        for _, microkernel, layer in _estimates(ctx, problem):
+            for shared in implicit_gemm.sharings(layer):
+                yield microkernels.naming(microkernel, shared=shared)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        return validity(config, shared=SHARINGS)
+        named = microkernels.choices(config, microkernels.offered(ctx, problem))
+        return validity(config, shared=SHARINGS, **named)
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
-        return implicit_gemm.workspace_bytes(ctx, trimmed_layer_of(problem), config["shared"])
+        return implicit_gemm.workspace_bytes(ctx, _layer(ctx, problem, config), config["shared"])
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        return implicit_gemm.plan(ctx, trimmed_layer_of(problem), config["shared"])
+        return implicit_gemm.plan(ctx, _layer(ctx, problem, config), config["shared"])
+
+
+def _layer(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Layer:
+    return trimmed_layer_of(problem).using(microkernels.named(ctx, problem, config))
+
+
+def _estimates(ctx: mi.Context, problem: mi.ConvProblem) -> list[microkernels.Estimate[Layer]]:
+    layers = map(trimmed_layer_of(problem).using, microkernels.offered(ctx, problem))
+    return microkernels.ranked(
+        (implicit_gemm.cycles(layer, ctx.target.lanes), layer.microkernel, layer) for layer in layers
+    )

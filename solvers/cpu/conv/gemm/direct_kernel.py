@@ -11,7 +11,7 @@ from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.records import Table
 from solvers.cpu.micro.epilogue import Ending
-from solvers.cpu.micro.multiply import Product, Upcoming
+from solvers.cpu.micro.product import Product, Upcoming
 
 _ROWS_AHEAD = 12
 
@@ -44,6 +44,7 @@ class Direct(NamedTuple):
     a_rows_at: int
     c_rows_at: int
     sums_at: int
+    spare_at: int
 
 
 def _stage_input(k: Builder) -> None:
@@ -84,7 +85,7 @@ def _multiply(k: Builder) -> None:
             a_rows=a_rows,
             b=step.weights,
             b_panel_stride=direct.weights.packed_panel_stride,
-            c=sums + (result.sums_stride.dot(region.place) + c_stride.dot(first)),
+            c=result.sums_at(k, sums, result.sums_stride.dot(region.place) + c_stride.dot(first)),
             c_rows=c_rows,
             rows=rows,
             columns=step.filters.length,
@@ -95,6 +96,7 @@ def _multiply(k: Builder) -> None:
             upcoming=Upcoming(window + _ROWS_AHEAD * a_stride.w, 4 * window_reach),
             also_upcoming=step.upcoming,
             c_lead=direct.prefetch_lead,
+            spare=step.scratch.plus_bytes(direct.spare_at),
             completes=step.is_last_chunk,
             ending=Ending(step.buffers, result.first_bias(k, step.group, box, step.filters)),
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.base import CpuConvSolver, float_data_refusal
+from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, NEEDS_FLOAT, CpuConvSolver
 from solvers.cpu.conv.gemm import im2col_kernel, implicit_gemm
 from solvers.cpu.conv.gemm.im2col_kernel import Columns, Reach, SpreadWeights
 from solvers.cpu.conv.layer import Axis, Layer, Strides, activation_strides, layer_of
@@ -19,7 +19,6 @@ from solvers.cpu.jit import program
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.micro.epilogue import slots_of
-from solvers.cpu.micro.multiply import tile_for
 from solvers.cpu.micro.pack import gather_routine, scatter_routine
 from solvers.cpu.sizing import LINE, ceil_div, round_up, useful_threads
 
@@ -57,8 +56,10 @@ class CpuGemmIm2col(CpuConvSolver):
     algorithm = "gemm"
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
-        if (refusal := float_data_refusal(problem)) is not None:
-            return refusal
+        if problem.direction == "wrw":
+            return NEEDS_DATA_DIRECTION
+        if problem.dtype == "int8":
+            return NEEDS_FLOAT
         if max(problem.filter) == 1:
             return _NEEDS_TAPS
         if problem.groups > 1:
@@ -148,7 +149,7 @@ def _images_per_pass(problem: mi.ConvProblem, form: _Form) -> int:
 
 
 def _product(ctx: mi.Context, layer: Layer) -> Program:
-    tile = tile_for(ctx.target.isa, layer.filters)
+    tile = layer.tile(ctx.target.isa)
     blocking = implicit_gemm.blocking_of(ctx, layer, tile, "none")
     return unshared_program(ctx, blocking, implicit_gemm.algorithm_of(blocking, tile, ctx.target.lanes))
 

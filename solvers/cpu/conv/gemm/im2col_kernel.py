@@ -14,7 +14,8 @@ from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.values import Int
-from solvers.cpu.micro.pack import Block, Gather, Scatter
+from solvers.cpu.micro.blocks import Block, Gather
+from solvers.cpu.micro.pack import Scatter
 
 RUN = 256  # pixels of a row in one task
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
@@ -16,18 +17,37 @@ from solvers.cpu.conv.regions import stretches
 from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.conv.tensors import Axes
 from solvers.cpu.jit.records import Table, leaves
-from solvers.cpu.micro.multiply import TileShape, multiply_routine, tile_for
-from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, round_up, useful_threads, wanted_tasks
+from solvers.cpu.micro.product import TileShape
+from solvers.cpu.sizing import (
+    LINE,
+    TASKS_PER_THREAD,
+    Scratch,
+    ceil_div,
+    even_size,
+    round_up,
+    useful_threads,
+    wanted_tasks,
+)
 
-_DEPTH = 1152  # of one pass over a tile, whose rows of input should stay in the L1 cache
-# Shares of the L2 cache, in elements.
-_WEIGHTS_PIECE = 48 << 10
-_INPUT_PIECE = 48 << 10
-_SUMS = 32 << 10
+
+class _Sizes(NamedTuple):
+    depth: int  # of one pass over a tile, whose rows of input should stay in the L1 cache
+    # Shares of the L2 cache, in words.
+    weights_piece: int
+    input_piece: int
+    sums: int
+    # Of a task, while there are tasks enough for every thread.
+    fewest_rows: int
+    tasks_per_thread: int
+
+
+_IN_REGISTERS = _Sizes(1152, 48 << 10, 48 << 10, 32 << 10, 48, TASKS_PER_THREAD)
+# Copying A pays only over many columns, and fetching B over many rows.
+_IN_TILES = _Sizes(288, 72 << 10, 48 << 10, 64 << 10, 96, 4)
 
 _SHORT_SUM = 64
 _MOST_ROWS = 768
-_FEWEST_ROWS = 48
+_MANY_ROWS = 32 << 10
 _MOST_TAPS = 1 << 16
 
 
@@ -44,13 +64,19 @@ def applicability(problem: mi.ConvProblem) -> bool | mi.Refusal:
     return True
 
 
+def _sizes(layer: Layer) -> _Sizes:
+    return _IN_TILES if layer.microkernel.copies_a else _IN_REGISTERS
+
+
 def sharings(layer: Layer) -> tuple[str, ...]:
     """The choices of `Blocking.shared` that can win, best first."""
     shape = shape_of(layer)
-    depth = layer.taps * layer.channels // layer.fold
+    depth, sizes = layer.taps * layer.channels // layer.fold, _sizes(layer)
+    if layer.microkernel.copies_a and not layer.is_exchanged:
+        return ("none", "weights") if shape.cell_count > _MANY_ROWS else ("weights", "none")
     # Every image of an exchanged layer reads the same input: the convolution's weights.
-    is_reread = layer.is_exchanged and layer.groups > 1 and shape.inputs * depth > _INPUT_PIECE
-    if 2 * layer.filters * min(depth, _DEPTH) <= 3 * _WEIGHTS_PIECE and not is_reread:
+    is_reread = layer.is_exchanged and layer.groups > 1 and shape.inputs * depth > sizes.input_piece
+    if 2 * layer.filters * min(depth, sizes.depth) <= 3 * sizes.weights_piece and not is_reread:
         return ("none",)
     if shape.reads_in_place:
         return ("none",) if layer.is_exchanged else ("none", "weights")
@@ -69,32 +95,34 @@ def cycles(layer: Layer, lanes: int) -> float:
         filters=layer.filters,
         taps=layer.taps,
         share=shape.share_left,
-        runs=layer.taps / (layer.axes[-1].taps if layer.channels < lanes else 1),
+        runs=layer.taps / (layer.axes[-1].taps if layer.words < lanes else 1),
         phases=shape.outputs_per_cell,
         packing=costs.move(1, layer.weights.filter == 1),
-        staging=costs.move(staged / (layer.groups if layer.is_exchanged else 1), layer.input.channel == 1),
-        scattering=0 if layer.has_native_output else costs.move(1, layer.output.channel == 1),
+        staging=costs.move(staged / (layer.groups if layer.is_exchanged else 1), layer.input.channel == 1)
+        * (1 if layer.input.channel == 1 else layer.fold),
+        scattering=0 if _stores_output(layer) else costs.move(1, layer.output.channel == 1),
+        by=layer.microkernel,
     )
     return layer.groups * (each + costs.picking(layer))
 
 
 def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> Blocking:
-    shape, lanes = shape_of(layer), ctx.target.lanes
+    shape, lanes, sizes = shape_of(layer), ctx.target.lanes, _sizes(layer)
     width, work = tile.vectors * lanes, cycles(layer, lanes)
     threads = useful_threads(ctx, work)
-    tasks = ceil_div(wanted_tasks(threads, work), layer.groups)
+    tasks = ceil_div(min(wanted_tasks(threads, work), threads * sizes.tasks_per_thread), layer.groups)
 
     chunk = _chunk(layer)
     depth = ceil_div(chunk, layer.fold)
-    block = _WEIGHTS_PIECE // (_usual_taps(layer) * depth)
+    block = sizes.weights_piece // (_usual_taps(layer) * depth)
     # A single block reads the input only once, which is worth exceeding the share for.
     block = layer.filters if 2 * layer.filters <= 3 * block else even_size(layer.filters, block, width)
     box = _box(layer, chunk, block, tasks, threads, lanes)
 
     # Narrower blocks make up for boxes that are too few, or larger than was asked for.
     largest = ceil_div(layer.filters, max(tasks // cut.count_boxes(shape.cells, box), 1))
-    if not layer.has_native_output:
-        largest = min(largest, 2 * _SUMS // (math.prod(box) * shape.outputs_per_cell))
+    if not _stores_output(layer):
+        largest = min(largest, 2 * sizes.sums // (math.prod(box) * shape.outputs_per_cell))
     block = even_size(layer.filters, min(block, round_up(largest, width)), width)
 
     input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
@@ -108,26 +136,31 @@ def _usual_taps(layer: Layer) -> int:
 
 
 def _chunk(layer: Layer) -> int:
-    shape = shape_of(layer)
-    largest = _DEPTH * shape.outputs_per_cell // _usual_taps(layer) * layer.fold
+    shape, sizes = shape_of(layer), _sizes(layer)
+    largest = sizes.depth * shape.outputs_per_cell // _usual_taps(layer) * layer.fold
     if not shape.reads_in_place:
-        largest = min(largest, 4 * _INPUT_PIECE // math.prod(along.span for along in shape.cells))
+        largest = min(largest, 4 * sizes.input_piece // math.prod(along.span for along in shape.cells))
     return even_size(layer.channels, largest, LINE * layer.fold)
 
 
+def _stores_output(layer: Layer) -> bool:
+    """Whether the microkernel writes the output itself. It can round only sums that it finishes at once."""
+    return layer.has_native_output or (layer.output.channel == 1 and _chunk(layer) >= layer.channels)
+
+
 def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: int) -> Axes:
-    shape = shape_of(layer)
+    shape, sizes, stores_output = shape_of(layer), _sizes(layer), _stores_output(layer)
     rows = min(_MOST_ROWS, shape.cell_count * ceil_div(layer.filters, block) // tasks)
     if not shape.reads_in_place:
         inputs_per_cell = math.prod(along.in_advance for along in shape.cells)
-        rows = min(rows, _INPUT_PIECE // (ceil_div(chunk, layer.fold) * inputs_per_cell))
-    if not layer.has_native_output or chunk < layer.channels:  # sums are read again
-        rows = min(rows, _SUMS // (block * shape.outputs_per_cell))
-    rows = max(rows, _FEWEST_ROWS)
+        rows = min(rows, sizes.input_piece // (ceil_div(chunk, layer.fold) * inputs_per_cell))
+    if not stores_output or chunk < layer.channels:  # sums are read again
+        rows = min(rows, sizes.sums // (block * shape.outputs_per_cell))
+    rows = max(rows, sizes.fewest_rows)
     while True:  # only a very large stride or dilation needs a second round
         box = cut.balanced_box(shape.cells, rows, layer.groups * ceil_div(layer.filters, block), threads)
         input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
-        sums_bytes = 0 if layer.has_native_output else _sums(layer, box, LINE, lanes)[1]
+        sums_bytes = 0 if stores_output else _sums(layer, box, LINE, lanes)[1]
         if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
             return box
         rows //= 2
@@ -136,11 +169,11 @@ def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: 
 def workspace_bytes(ctx: mi.Context, layer: Layer, shared: str) -> int:
     if shared == "none":
         return 0
-    return blocking_of(ctx, layer, tile_for(ctx.target.isa, layer.filters), shared).workspace_bytes
+    return blocking_of(ctx, layer, layer.tile(ctx.target.isa), shared).workspace_bytes
 
 
 def plan(ctx: mi.Context, layer: Layer, shared: str) -> mi.Plan:
-    tile = tile_for(ctx.target.isa, layer.filters)
+    tile = layer.tile(ctx.target.isa)
     blocking = blocking_of(ctx, layer, tile, shared)
     return blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
 
@@ -149,18 +182,17 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
     layer, box, shape = blocking.layer, blocking.box, shape_of(blocking.layer)
     width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
     if shape.reads_in_place:
-        window_stride = Axes.of(axis.in_stride for axis in layer.axes)
+        window_stride = Axes.of(axis.in_stride // layer.fold for axis in layer.axes)
     else:
         window_stride = _window(layer, box, blocking.chunk, lanes)[0]
-    sums_stride, sums_bytes = (
-        (None, 0) if layer.has_native_output else _sums(layer, box, blocking.block, lanes)
-    )
+    stores_output, microkernel = _stores_output(layer), layer.microkernel
+    sums_stride, sums_bytes = (None, 0) if stores_output else _sums(layer, box, blocking.block, lanes)
     w = layer.axes[-1]
     taps_touch = blocking.chunks == 1 and window_stride.w == depth and w.dilation == 1 and not w.backward
     joined = w.taps if taps_touch and not shape.skips_padding else 1
     regions, taps = _tap_tables(layer, window_stride, depth * width, joined)
     scratch = Scratch()
-    fusion = layer.fusion if layer.has_native_output else None  # applied by the microkernel
+    fusion = layer.fusion if stores_output else None  # applied by the microkernel
     parameters = direct_kernel.Direct(
         source=layer.source(shape.cells, window_stride),
         result=(layer._replace(fusion=None) if fusion else layer).result(shape.cells, sums_stride),
@@ -170,11 +202,17 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
         regions=Table(leaves(tuple(regions))),
         taps=taps,
         joined_taps=joined,
-        multiply=multiply_routine(tile, layer.accumulator, fusion=fusion, bias_by_row=layer.is_exchanged),
+        multiply=microkernel.routine(
+            tile,
+            stored=layer.out_dtype if stores_output else None,
+            fusion=fusion,
+            bias_by_row=layer.is_exchanged,
+        ),
         prefetch_lead=_prefetch_lead(layer, tile),
         a_rows_at=scratch.take(8 * math.prod(box)),
         c_rows_at=scratch.take(8 * math.prod(box)),
         sums_at=scratch.take(sums_bytes),
+        spare_at=scratch.take(microkernel.spare_bytes(tile, layer.taps // joined, depth * joined)),
     )
     return Algorithm(
         direct_kernel.STAGE_INPUT,
@@ -187,7 +225,7 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
 
 def _prefetch_lead(layer: Layer, tile: TileShape) -> int:
     """A short sum prefetches the output of the tile below."""
-    if not layer.has_native_output or layer.taps * layer.channels > _SHORT_SUM:
+    if not _stores_output(layer) or layer.taps * layer.words > _SHORT_SUM:
         return 0
     w = layer.axes[-1]
     return tile.rows * w.out_advance * w.out_stride

@@ -13,11 +13,12 @@ from solvers.cpu.conv.layer import Layer, trimmed_layer_of
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.conv.winograd import planning
 from solvers.cpu.conv.winograd.planning import Tiling
+from solvers.cpu.conv.winograd.tiles import has_exact_tiles
 from solvers.cpu.jit.isa import Isa
-from solvers.cpu.micro.multiply import TileShape, default_tile
+from solvers.cpu.micro.multiply import default_tile
+from solvers.cpu.micro.product import TileShape
 from solvers.cpu.sizing import ceil_div, round_up
 
-_LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
 _FEWEST_CHANNELS, _FEWEST_TILES = 32, 8
 
 
@@ -45,10 +46,7 @@ class ExactWinogradInstance(NamedTuple):
     shared: str
 
     def accepts(self, isa: Isa, layer: Layer) -> bool:
-        _, d, h, w = layer.axes
-        is_3x3 = all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (h, w))
-        is_exact = d.taps <= 3 and d.taps * layer.channels <= _LONGEST_EXACT_SUM
-        return layer.dtype == "int8" and is_3x3 and is_exact
+        return layer.dtype == "int8" and has_exact_tiles(layer)
 
     def can_win(self, layer: Layer) -> bool:
         n, d, h, w = (axis.out_size for axis in layer.axes)
@@ -90,7 +88,7 @@ _INSTANCES |= {
 
 
 class _InstanceSolver(CpuConvSolver):
-    """The implicit GEMM's whole instance list. Config: the `instance`'s name. These serve int8."""
+    """The implicit GEMM's whole instance list. Config: the `instance`'s name."""
 
     algorithm = "implicit_gemm"
     direction: ClassVar[str]

@@ -17,7 +17,7 @@ from solvers.cpu.conv.winograd.cook_toom import integer_transforms, scheme, tran
 from solvers.cpu.conv.winograd.transform import Matrix, axis_maps, spare_elements
 from solvers.cpu.conv.winograd.winograd_kernel import Planes, Sweep
 from solvers.cpu.jit.records import Table
-from solvers.cpu.micro.multiply import multiply_routine, tile_for
+from solvers.cpu.micro.multiply import tile_for
 from solvers.cpu.sizing import (
     LINE,
     Scratch,
@@ -137,7 +137,7 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
         d.taps if d.taps * depth <= tiling.longest_sum else 1,
         d.taps if _joins_d_taps(tiling, lanes) else 1,
         Table(itertools.chain(*d_taps)),
-        multiply_routine(tile, layer.accumulator),
+        layer.microkernel.routine(tile),
         _prefetched_output_bytes(blocking),
         *map(scratch.take, sizes),
     )

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Iterator
 
 import miopen_py as mi
-from solvers.cpu.conv import costs
-from solvers.cpu.conv.base import STANDARD, CpuConvSolver, float_data_refusal, validity
+from solvers.cpu.conv import costs, microkernels
+from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, STANDARD, STRICT, CpuConvSolver, validity
 from solvers.cpu.conv.blocking import SHARINGS, Blocking
 from solvers.cpu.conv.layer import Axis, Layer, trimmed_layer_of
 from solvers.cpu.conv.nest import blocked_plan
@@ -19,15 +19,19 @@ from solvers.cpu.conv.winograd.tiles import (
     Side,
     allowed_pairs,
     estimates,
+    has_exact_tiles,
     shape_refusal,
     sides,
     summed_along_h,
 )
+from solvers.cpu.micro.product import Microkernel
+from solvers.cpu.micro.table import FMA, PAIRS
 
 # Each tile is a compile, so the heuristic keeps to a few, by taps and stride. Tuning considers all.
 _USUAL_TILES = {(3, 1): (2, 4, 5, 7), (5, 1): (2, 5), (7, 1): (3, 7), (3, 2): (4, 7), (7, 2): (4, 7)}
 _WIDE_DILATION, _SHORT_SIGNAL_TILES = 8, (2, 3, 4, 7)  # it leaves each signal only a few outputs
 _TILES = (2, 3, 4, 5, 6, 7, 8)
+_EXACT_TILES = (2, 4)
 _ANY_TILE = (1, *_TILES)
 _TUNED_TILINGS = 3
 
@@ -39,36 +43,40 @@ class CpuWinograd(CpuConvSolver):
     """F(`tile_h` x `tile_w`) over h and w, such as F(2x2) and F(4x4). It sums directly along d, and
     along h when `tile_h` is 1.
 
-    Config: the two tiles, and which transformed operand is `shared`.
+    Config: the two tiles, which transformed operand is `shared`, and for int8 a `microkernel`.
     """
 
     algorithm = "winograd"
-    traits = STANDARD
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
-        if (refusal := float_data_refusal(problem)) is not None:
-            return refusal
+        if problem.direction == "wrw":
+            return NEEDS_DATA_DIRECTION
         if (refusal := shape_refusal(problem, trimmed_layer_of)) is not None:
             return refusal
         return bool(_tilings(problem)) or _NO_TILE
 
+    def GetTraits(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Traits:
+        return STRICT if problem.dtype == "int8" else STANDARD
+
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        return costs.wti(ctx, problem, _estimates(problem, ctx.target.lanes)[0].cycles)
+        return costs.wti(ctx, problem, _defaults(ctx, problem)[0][0])
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        def config(estimate: Estimate, shared: str) -> mi.Config:
-            return {"tile_h": estimate.tile_h, "tile_w": estimate.tile_w, "shared": shared}
+        def config(by: Microkernel, estimate: Estimate, shared: str) -> mi.Config:
+            return microkernels.naming(by, tile_h=estimate.tile_h, tile_w=estimate.tile_w, shared=shared)
 
-        default = _estimates(problem, ctx.target.lanes)[0]
-        yield config(default, default.shared)
+        defaults = _defaults(ctx, problem)
+        yield from (config(by, estimate, estimate.shared) for _, by, estimate in defaults)
+        _, by, default = defaults[0]
         others = [
-            other for other in _estimates(problem, ctx.target.lanes, _TILES, _TILES) if other != default
+            other for other in _estimates(problem, ctx.target.lanes, by, _TILES, _TILES) if other != default
         ]
-        yield from (config(other, other.shared) for other in others[:_TUNED_TILINGS])
-        yield from (config(default, shared) for shared in SHARINGS if shared != default.shared)
+        yield from (config(by, other, other.shared) for other in others[:_TUNED_TILINGS])
+        yield from (config(by, default, shared) for shared in SHARINGS if shared != default.shared)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        if not (verdict := validity(config, tile_h=_ANY_TILE, tile_w=_ANY_TILE, shared=SHARINGS)):
+        named = microkernels.choices(config, _microkernels(ctx, problem))
+        if not (verdict := validity(config, tile_h=_ANY_TILE, tile_w=_ANY_TILE, shared=SHARINGS, **named)):
             return verdict
         return _tiling_of(problem, config) is not None or _NO_SUCH_TILE
 
@@ -80,10 +88,23 @@ class CpuWinograd(CpuConvSolver):
         return blocked_plan(ctx, blocking, planning.algorithm_of(ctx, tiling, blocking), prepares)
 
 
+def _microkernels(ctx: mi.Context, problem: mi.ConvProblem) -> list[Microkernel]:
+    """Transformed operands outgrow bf16 and int8."""
+    if problem.dtype != "int8":
+        return [FMA]
+    return [each for each in microkernels.offered(ctx, problem) if each.a == PAIRS.a]
+
+
+def _defaults(ctx: mi.Context, problem: mi.ConvProblem) -> list[microkernels.Estimate[Estimate]]:
+    """The best tiling for each microkernel."""
+    best = ((by, _estimates(problem, ctx.target.lanes, by)[0]) for by in _microkernels(ctx, problem))
+    return microkernels.ranked((estimate.cycles, by, estimate) for by, estimate in best)
+
+
 def _cut(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> tuple[Tiling, Blocking, bool]:
     found = _tiling_of(problem, config)
     assert found is not None, "the config has not been validated"
-    layer, pair = found
+    layer, pair = found[0].using(microkernels.named(ctx, problem, config)), found[1]
     (estimate,) = estimates(layer, [pair], ctx.target.lanes, problem.constant_weights)
     tiling = Tiling(layer, estimate.tile_h, estimate.tile_w)
     blocking = planning.blocking_of(ctx, tiling, config["shared"], estimate.cycles)
@@ -113,6 +134,9 @@ def _tilings(
         return sides(axis, tiles) if tiles else sides(axis, (4,)) or sides(axis, (2,))
 
     layer = trimmed_layer_of(problem)
+    if problem.dtype == "int8":
+        exact = zip(*(sides(axis, _EXACT_TILES) for axis in layer.axes[2:]), strict=True)
+        return [(layer, [(h, w) for h, w in exact])] if has_exact_tiles(layer) else []
     along_w = sides_of(layer.axes[3], tiles_w)
     forms = [(layer, list(allowed_pairs(sides_of(layer.axes[2], tiles_h), along_w)))]
     if tiles_h in ((), (1,), _TILES) and (flat := summed_along_h(layer)):
@@ -124,7 +148,11 @@ def _tilings(
 
 
 @functools.lru_cache(maxsize=256)
-def _estimates(problem: mi.ConvProblem, lanes: int, *tiles: tuple[int, ...]) -> list[Estimate]:
+def _estimates(
+    problem: mi.ConvProblem, lanes: int, by: Microkernel, *tiles: tuple[int, ...]
+) -> list[Estimate]:
     """Of the same tilings, quickest first."""
     forms, is_bound = _tilings(problem, *tiles), problem.constant_weights
-    return sorted([each for layer, pairs in forms for each in estimates(layer, pairs, lanes, is_bound)])
+    return sorted(
+        [each for layer, pairs in forms for each in estimates(layer.using(by), pairs, lanes, is_bound)]
+    )

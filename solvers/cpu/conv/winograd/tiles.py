@@ -22,6 +22,7 @@ _MOST_STRIDE = 8
 _CELL_PRODUCTS = 9000  # of all its tiles; a larger cell leaves scratch for only a few filters at a time
 _MOST_TILES_PER_CELL = 1024
 _MOST_D_TAPS = 15
+_LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
 
 _NEEDS_TAPS = mi.Refusal("needs a filter larger than 1x1")
 _NEEDS_CHANNELS = mi.Refusal("needs at least 4 channels and filters in a group")
@@ -61,6 +62,13 @@ def shape_refusal(problem: mi.ConvProblem, layer_of: Callable[[mi.ConvProblem], 
     if interleaving(h) * interleaving(w) > _MOST_TILES_PER_CELL:
         return mi.Refusal(f"needs dilations whose product is at most {_MOST_TILES_PER_CELL}")
     return None
+
+
+def has_exact_tiles(layer: Layer) -> bool:
+    """Whether F(2x2) and F(4x4) can take it in int8."""
+    _, d, h, w = layer.axes
+    is_3x3 = all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (h, w))
+    return is_3x3 and d.taps <= 3 and d.taps * layer.channels <= _LONGEST_EXACT_SUM
 
 
 def summed_along_h(layer: Layer) -> Layer | None:
@@ -109,8 +117,8 @@ def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[Pair]:
 
 def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> list[Estimate]:
     n, d, h_axis, w_axis = layer.axes
-    channels, filters = ceil_div(layer.channels, lanes), ceil_div(layer.filters, lanes)
-    slices, depth = n.out_size * d.out_size, d.taps * layer.channels
+    channels, filters = ceil_div(layer.words, lanes), ceil_div(layer.filters, lanes)
+    slices, depth = n.out_size * d.out_size, d.taps * layer.words
     fixed = costs.TASK + costs.picking(layer)
     if layer.dtype != "fp32" or layer.input.channel != 1 or layer.channels % lanes:
         inputs = n.in_size * d.in_size * h_axis.in_size * w_axis.in_size
@@ -124,7 +132,7 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> li
     for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in pairs:
         planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
         weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
-        multiplying = planes * costs.multiply(tiles, filters, depth, runs)
+        multiplying = planes * costs.multiply(tiles, filters, depth, runs, layer.microkernel)
         if not shares_input:  # every box reads all the weights
             multiplying += costs.rereading(weights, lanes) * tiles
         crowd = min(planes, _CROWDED_PLANES)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple, cast
 
 from solvers.cpu.conv.nest_kernel import Step, read_step
-from solvers.cpu.conv.tensors import Axes, Result, Source, Span, Weights
+from solvers.cpu.conv.tensors import Axes, Box, Result, Source, Span, Weights
 from solvers.cpu.conv.wrw.split_k_kernel import Part, Slices
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
-from solvers.cpu.micro.multiply import Product, Upcoming
+from solvers.cpu.micro.product import Product, Upcoming
 
 
 class Factor(NamedTuple):
@@ -23,11 +23,39 @@ class Factor(NamedTuple):
     is_packed: int
     packing: Weights  # its taps, channels and filters are the box's h, w and channels
     upcoming_bytes: int  # of the next box, where that is one run of memory
+    # With two images in each word: 1 for their axis, and how many of its cells have both.
+    paired_axis: Axes = Axes(1, 0, 0, 0)
+    pairs: int = 0
+    is_dense: int = 0  # even a smaller box leaves no gaps between its pixels
+
+    def for_box(self, k: Builder, cells: Axes) -> Factor:
+        stride = self.source.window_stride
+        row = cells.w * stride.w
+        dense = Axes(cells.d * cells.h * row, cells.h * row, row, stride.w).where(
+            k, k.truth(self.is_dense > 0), stride
+        )
+        return self._replace(source=self.source._replace(window_stride=dense))
+
+    def _stage(self, k: Builder, step: Step, part: Part, channels: Span, window: Pointer) -> None:
+        """The cells that have both images, then one that may have only its first."""
+        (first, cells), axis = part.pixels, self.paired_axis
+        whole = k.clamp(self.pairs - axis.dot(first), 0, axis.dot(cells))
+        with k.loop(2) as is_rest:
+            start, count = is_rest * whole, k.select(is_rest > 0, axis.dot(cells) - whole, whole)
+            box = Box(
+                Axes.of(corner + start * along for corner, along in zip(first, axis, strict=True)),
+                Axes.of(side + (count - side) * along for side, along in zip(cells, axis, strict=True)),
+            )
+            with k.when(count > 0):
+                target = window + start * axis.dot(self.source.window_stride)
+                self.source._replace(parts=2 - is_rest).stage(
+                    k, step.buffers, part.group, box, channels, target
+                )
 
     def prepare(self, k: Builder, step: Step, part: Part, channels: Span, window: Pointer) -> None:
         source, box, stride = self.source, part.pixels, self.source.window_stride
         with k.when(k.truth(self.reads_in_place < 1) & (self.is_packed < 1)):
-            source.stage(k, step.buffers, part.group, box, channels, window)
+            self._stage(k, step, part, channels, window)
         with k.when(self.is_packed > 0), k.loop(box.cells.n) as n, k.loop(box.cells.d) as d:
             corner = Axes.of((box.first.n + n, box.first.d + d, box.first.h, box.first.w))
             first = source.view.offset(part.group, corner, channels.first)
@@ -61,6 +89,7 @@ class WeightGemm(NamedTuple):
     run_axis: Axes  # 1 for the axis along which the microkernel steps, else 0
     multiply: Routine
     sums_at: int  # in bytes of scratch, after the table of runs
+    spare_at: int
 
 
 def list_runs(k: Builder, table: Pointer, cells: Axes, run_axis: Axes, a: Axes, b: Axes) -> Index:
@@ -83,7 +112,7 @@ def _stage_x(k: Builder) -> None:
 def _stage_dy(k: Builder) -> None:
     step, p = read_step(k, WeightGemm)
     with p.slices.part(k, step) as part:
-        p.dy.prepare(k, step, part, step.filters, step.weights)
+        p.dy.for_box(k, part.pixels.cells).prepare(k, step, part, step.filters, step.weights)
 
 
 def _multiply(k: Builder) -> None:
@@ -91,7 +120,8 @@ def _multiply(k: Builder) -> None:
     spare = step.scratch.plus_bytes(p.sums_at)
     sums = p.result.sums(k, step.buffers, step.group, step.box, step.filters, spare)
     with p.slices.part(k, step) as part:
-        cells, a_stride, b_stride = part.pixels.cells, p.x.pixel_stride, p.dy.pixel_stride
+        cells = part.pixels.cells
+        a_stride, b_stride = p.x.pixel_stride, p.dy.for_box(k, cells).pixel_stride
         product = Product(
             a=p.x.window(k, step, part, part.channels.first, step.inputs),
             a_rows=p.a_rows.address,
@@ -109,6 +139,7 @@ def _multiply(k: Builder) -> None:
             b_step=p.run_axis.dot(b_stride),
             upcoming=p.x.upcoming(step, part),
             also_upcoming=p.dy.upcoming(step, part),
+            spare=step.scratch.plus_bytes(p.spare_at),
         )
         k.call(p.multiply, product)
     with k.when(step.is_last_chunk > 0):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import blocking as cut
 from solvers.cpu.conv import costs
-from solvers.cpu.conv.layer import Layer, Strides
+from solvers.cpu.conv.layer import Axis, Layer, Strides
 from solvers.cpu.conv.nest import Algorithm
 from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.conv.tensors import Axes
@@ -18,16 +18,45 @@ from solvers.cpu.conv.wrw import gemm_kernel, split_k
 from solvers.cpu.conv.wrw.split_k import Split
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.records import Table
-from solvers.cpu.micro.multiply import TileShape, multiply_routine
+from solvers.cpu.micro.product import TileShape
 from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, odd_lines, round_up, useful_threads
 
 _MOST_ROWS = 576
-_MOST_COLUMNS = 384
-_MOST_DEPTH = 192
-_DY_PIECE = 48 << 10  # a share of the L2 cache, in elements
 _CHEAP_DEPTH = 768
 _NARROW_PIXEL = 32  # elements; such a tensor is as good as a packed panel
 _WIDEST_REACH = 4096  # input positions under one dilated filter, for which staging still pays
+
+
+class _Sizes(NamedTuple):
+    columns: int
+    depth: int
+    dy_piece: int  # a share of the L2 cache, in words
+
+
+def _sizes(layer: Layer) -> _Sizes:
+    return _Sizes(256, 256, 64 << 10) if layer.microkernel.copies_a else _Sizes(384, 192, 48 << 10)
+
+
+def _outermost(layer: Layer) -> int:
+    return next((index for index, axis in enumerate(layer.axes) if axis != Axis()), 0)
+
+
+def has_images_to_pair(layer: Layer) -> bool:
+    axis = layer.axes[_outermost(layer)]
+    return axis.is_plain and axis.out_size > 1
+
+
+def _in_words(layer: Layer) -> Layer:
+    """With neighbours along the outermost axis in each word, where words hold two terms.
+
+    That axis has no taps: it is the batch, or for a 1x1 filter all the pixels.
+    """
+    if layer.fold == 1:
+        return layer
+    axes, index = list(layer.axes), _outermost(layer)
+    size = ceil_div(axes[index].out_size, 2)
+    axes[index] = Axis(size, size, 2 * axes[index].in_stride, 2 * axes[index].out_stride)
+    return layer._replace(axes=tuple(axes))
 
 
 def is_pointwise(layer: Layer) -> bool:
@@ -75,19 +104,22 @@ class Estimate(NamedTuple):
 def estimate(ctx: mi.Context, layer: Layer, tile: TileShape) -> Estimate:
     lanes, sums = ctx.target.lanes, shape_of(layer).cell_count * layer.groups * layer.channels * layer.taps
     threads = useful_threads(ctx, sums * ceil_div(layer.filters, lanes))
-    return _estimate(layer, lanes, tile.vectors * lanes, threads)
+    return _estimate(_in_words(layer), lanes, tile.vectors * lanes, threads)
 
 
 @functools.lru_cache(maxsize=256)
 def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
     shape, rows = shape_of(layer), layer.channels * layer.taps
     depth, vectors = shape.cell_count, ceil_div(layer.filters, lanes)
-    # Sums restart at the end of each row of pixels, and are stored after each box.
-    longest_run = min(max(axis.out_size for axis in layer.axes[2:]), _MOST_DEPTH)
-    work = layer.groups * costs.multiply(rows, vectors, depth, depth * (2 / longest_run + 4 / _MOST_DEPTH))
-
     chunk, block = _sides(layer, width, threads)
     chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
+    by, box = layer.microkernel, _sizes(layer).depth
+    if by.copies_a:
+        each = costs.multiply(rows, vectors / blocks, min(depth, box), by=by)
+        work = layer.groups * blocks * (each * max(depth / box, 1) + costs.move(rows * depth / lanes))
+    else:  # sums restart at the end of each row of pixels, and are stored after each box
+        longest_run = min(max(axis.out_size for axis in layer.axes[2:]), box)
+        work = layer.groups * costs.multiply(rows, vectors, depth, depth * (2 / longest_run + 4 / box), by)
     tasks = layer.groups * chunks * blocks
     split = split_k.best_split(layer, threads, tasks, depth, _CHEAP_DEPTH)
 
@@ -102,11 +134,11 @@ def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
 def _sides(layer: Layer, width: int, threads: int) -> tuple[int, int]:
     """The channels and the filters of a task."""
     unit = 1 if layer.taps * LINE > 2 * _MOST_ROWS else LINE
-    largest = _MOST_ROWS // layer.taps
+    largest, sizes = _MOST_ROWS // layer.taps, _sizes(layer)
     if layer.taps > 1 and _reach(layer) > _WIDEST_REACH and not _reads_x_in_place(layer):
         largest = min(largest, LINE)
     chunk = even_size(layer.channels, largest, unit)
-    block = even_size(layer.filters, min(_MOST_COLUMNS, 4 * _DY_PIECE // layer.taps), width)
+    block = even_size(layer.filters, min(sizes.columns, 4 * sizes.dy_piece // layer.taps), width)
     # With a short sum, smaller sides make more tasks at less cost than slices do.
     copies = layer.groups * max(shape_of(layer).cell_count // _CHEAP_DEPTH, 1)
     while (
@@ -123,9 +155,12 @@ def _sides(layer: Layer, width: int, threads: int) -> tuple[int, int]:
 
 
 def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan:
-    lanes, cells = ctx.target.lanes, shape_of(layer).cells
     cycles, chunk, block, _ = estimate(ctx, layer, tile)
-    depth = min(_MOST_DEPTH, _DY_PIECE // block)
+    index, microkernel = _outermost(layer), layer.microkernel
+    paired_axis, pairs = Axes.of(int(i == index) for i in range(4)), layer.axes[index].out_size // layer.fold
+    layer = _in_words(layer)
+    lanes, cells, sizes = ctx.target.lanes, shape_of(layer).cells, _sizes(layer)
+    depth = min(sizes.depth, sizes.dy_piece // block)
     # Smaller boxes save little once the filter's own reach fills most of the window.
     most_bytes = max(cut.LARGEST_PIECE_BYTES // 4, 5 * _reach(layer) * chunk)
     while True:
@@ -148,15 +183,16 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     scratch.take(16 * math.prod(box))  # the table of runs
     parameters = gemm_kernel.WeightGemm(
         slices=split.slices,
-        x=x,
-        dy=dy,
+        x=x._replace(paired_axis=paired_axis, pairs=pairs),
+        dy=dy._replace(paired_axis=paired_axis, pairs=pairs, is_dense=microkernel.copies_a),
         result=result,
         rows_per_channel=layer.taps,
         a_rows=Table(a_channels[c] + a_taps[tap] for c, tap in rows),
         c_rows=Table(c * channel_stride + tap * tap_stride for c, tap in rows),
-        run_axis=split_k.run_axis(box),
-        multiply=multiply_routine(tile, strided=True),
+        run_axis=Axes(0, 0, 0, 1) if microkernel.copies_a else split_k.run_axis(box),
+        multiply=microkernel.routine(tile, strided=True),
         sums_at=scratch.take(sums_bytes),
+        spare_at=scratch.take(microkernel.spare_bytes(tile, 1, math.prod(box))),
     )
     routines = gemm_kernel.STAGE_X, gemm_kernel.STAGE_DY, gemm_kernel.MULTIPLY
     blocking = split.blocking("none", x_bytes, dy_bytes, useful_threads(ctx, cycles))
@@ -169,7 +205,8 @@ def _row_order(layer: Layer, chunk: int, channel_stride: int) -> list[tuple[int,
 
     A shorter last chunk takes the first rows, so it must end with a whole run of channels.
     """
-    run = math.gcd(chunk, layer.channels, LINE) if channel_stride == 1 else 1
+    run = chunk if chunk == layer.channels < LINE else math.gcd(chunk, layer.channels, LINE)
+    run = run if channel_stride == 1 else 1
     return [
         (first + c, tap) for first in range(0, chunk, run) for tap in range(layer.taps) for c in range(run)
     ]
@@ -189,7 +226,7 @@ def _factor(
 ) -> tuple[gemm_kernel.Factor, int]:
     """The input of `layer`, in panels that are `width` wide if it is packed, and the size of its window."""
     cells, (*_, h, w) = shape_of(layer).cells, layer.axes
-    is_packed, panel_stride = is_pointwise(layer) and not in_place, width
+    is_packed, panel_stride = is_pointwise(layer) and not in_place and layer.fold == 1, width
     if in_place:
         stride, nbytes = Axes.of(axis.in_stride for axis in layer.axes), 0
     elif is_packed:
@@ -203,7 +240,9 @@ def _factor(
         stride, nbytes = cut.dense_strides(extent, pitch)
     as_weights = Strides(layer.input.slot, 0, w.in_stride, layer.input.channel, h.in_stride)
     packing = layer._replace(weights=as_weights).packed_weights(width, panel_stride, stride.h)
-    is_one_run = is_pointwise(layer) and box.w == math.prod(box) and channels == w.in_stride
-    upcoming_bytes = box.w * channels * ITEMSIZE[layer.dtype] * is_one_run
-    source = layer.source(cells, stride)
+    is_one_run = is_pointwise(layer) and box.w == math.prod(box) and channels * layer.fold == w.in_stride
+    upcoming_bytes = box.w * w.in_stride * ITEMSIZE[layer.dtype] * is_one_run
+    source = layer.source(cells, stride)._replace(
+        gather=packing.gather, fold=1, part_stride=layer.axes[_outermost(layer)].in_stride // 2
+    )
     return gemm_kernel.Factor(source, in_place, is_packed, packing, upcoming_bytes), nbytes

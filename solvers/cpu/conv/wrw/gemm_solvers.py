@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import miopen_py as mi
-from solvers.cpu.conv import costs
+from solvers.cpu.conv import costs, microkernels
 from solvers.cpu.conv.base import CpuConvSolver
 from solvers.cpu.conv.gemm import implicit_gemm
 from solvers.cpu.conv.gemm.instances import TILES, suits
 from solvers.cpu.conv.layer import Layer
 from solvers.cpu.conv.wrw import gemm_plan, split_k
-from solvers.cpu.conv.wrw.gemm_plan import Estimate
-from solvers.cpu.micro.multiply import TileShape, tile_for
+from solvers.cpu.micro.product import Microkernel, TileShape
 
 
 class _WeightGemmSolver(CpuConvSolver):
@@ -28,24 +28,21 @@ class _WeightGemmSolver(CpuConvSolver):
 
 
 class CpuGemmWrw(_WeightGemmSolver):
-    """Config: what the `vectors` run along, and `split_k`. Only a 1x1 filter can take "channels"."""
+    """Config: what the `vectors` run along ("channels" only for 1x1), `split_k`, and a `microkernel`."""
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        return costs.wti(ctx, problem, _forms(ctx, problem)[0][0].cycles)
+        return costs.wti(ctx, problem, _forms(ctx, problem)[0][0])
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        forms = _forms(ctx, problem)
-        defaults = ({"vectors": vectors, "split_k": estimate.split_k} for estimate, vectors in forms)
-        return split_k.with_other_splits(problem, defaults)
+        return split_k.with_other_splits(problem, (config for _, _, config in _forms(ctx, problem)))
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
-        is_pointwise = gemm_plan.is_pointwise(split_k.gradient_layer(problem))
-        choices = ["filters", "channels"] if is_pointwise else ["filters"]
-        return split_k.validity(problem, config, vectors=choices)
+        named = microkernels.choices(config, _microkernels(ctx, problem))
+        return split_k.validity(problem, config, vectors=_choices(problem), **named)
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
-        layer = _layer(problem, config["vectors"])
-        return gemm_plan.plan(ctx, layer, tile_for(ctx.target.isa, layer.filters), config["split_k"])
+        layer = _layer(problem, config["vectors"], microkernels.named(ctx, problem, config))
+        return gemm_plan.plan(ctx, layer, layer.tile(ctx.target.isa), config["split_k"])
 
 
 class CpuCkWrw(_WeightGemmSolver):
@@ -75,17 +72,28 @@ def _instances(ctx: mi.Context, problem: mi.ConvProblem) -> dict[str, TileShape]
     return {f"tile{tile.rows}x{tile.vectors}": tile for tile in TILES if suits(tile, ctx.target.isa, filters)}
 
 
-def _layer(problem: mi.ConvProblem, vectors: str) -> Layer:
-    layer = split_k.gradient_layer(problem)
+def _choices(problem: mi.ConvProblem) -> tuple[str, ...]:
+    return (
+        ("channels", "filters") if gemm_plan.is_pointwise(split_k.gradient_layer(problem)) else ("filters",)
+    )
+
+
+def _microkernels(ctx: mi.Context, problem: mi.ConvProblem) -> list[Microkernel]:
+    offered = microkernels.offered(ctx, problem)
+    return offered if gemm_plan.has_images_to_pair(split_k.gradient_layer(problem)) else offered[:1]
+
+
+def _layer(problem: mi.ConvProblem, vectors: str, microkernel: Microkernel) -> Layer:
+    layer = split_k.gradient_layer(problem).using(microkernel)
     return gemm_plan.exchanged(layer) if vectors == "channels" else layer
 
 
-def _forms(ctx: mi.Context, problem: mi.ConvProblem) -> list[tuple[Estimate, str]]:
-    """The estimate of each choice of `vectors`, quickest first."""
-    layers = {"filters": (layer := split_k.gradient_layer(problem))}
-    if gemm_plan.is_pointwise(layer):
-        layers["channels"] = gemm_plan.exchanged(layer)
-    return sorted(
-        (gemm_plan.estimate(ctx, form, tile_for(ctx.target.isa, form.filters)), vectors)
-        for vectors, form in layers.items()
-    )
+def _forms(ctx: mi.Context, problem: mi.ConvProblem) -> list[microkernels.Estimate[mi.Config]]:
+    """The cycles and the config of each microkernel and choice of `vectors`."""
+    forms = []
+    for microkernel, vectors in itertools.product(_microkernels(ctx, problem), _choices(problem)):
+        layer = _layer(problem, vectors, microkernel)
+        estimate = gemm_plan.estimate(ctx, layer, layer.tile(ctx.target.isa))
+        config = microkernels.naming(microkernel, vectors=vectors, split_k=estimate.split_k)
+        forms.append((estimate.cycles, microkernel, config))
+    return microkernels.ranked(forms)

@@ -19,7 +19,7 @@ from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routines
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.records import Table
-from solvers.cpu.micro.multiply import Product, Upcoming
+from solvers.cpu.micro.product import Product, Upcoming
 
 
 class WeightWinograd(NamedTuple):

@@ -20,7 +20,7 @@ from solvers.cpu.conv.winograd.winograd_kernel import Planes, Sweep, Tiled
 from solvers.cpu.conv.wrw import split_k, winograd_kernel
 from solvers.cpu.conv.wrw.split_k import Split
 from solvers.cpu.jit.records import Table
-from solvers.cpu.micro.multiply import default_tile, multiply_routine
+from solvers.cpu.micro.multiply import default_tile
 from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, odd_lines, scratch_room, useful_threads
 
 _MOST_TILES = 64  # in a box
@@ -181,7 +181,7 @@ def plan(ctx: mi.Context, layer_cut: Cut) -> mi.Plan:
         a_rows=Table(range(split.chunk)),
         c_rows=Table(range(0, split.chunk * sums_pitch, sums_pitch)),
         panel_width=tile.vectors * lanes,
-        multiply=multiply_routine(tile, strided=True),
+        multiply=split.layer.microkernel.routine(tile, strided=True),
         sums_plane_stride=sums_plane,
         result=result,
         channel_stride=channel_stride,
