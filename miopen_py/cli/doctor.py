@@ -123,11 +123,11 @@ def _on_named_card(log: Log, chosen: dict[str, Any]) -> Handle | None:
         given = MiopenDevice.parse(card.strip())
         sharper = [known.base_name for known in log.devices if given and known.units and given.covers(known)]
         return open_handle(**chosen | {"target": next(iter(sharper), card) + at + release})
-    for card in () if device and device.units else log.cards:
+    for card in log.cards:
         with suppress(BadSetting):  # a card that we do not know by name
             handle = open_handle(**chosen | {"target": card})
             named = MiopenDevice.parse(handle.target.identity.name)
-            if device is None or (named and named.architecture == device.architecture):
+            if device is None or (named and device.covers(named)):
                 return handle
     return open_handle(**chosen | {"target": device.base_name}) if device else None
 

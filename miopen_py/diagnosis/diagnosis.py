@@ -40,14 +40,16 @@ class Diagnosis:
         return f"Nothing here is a fault, but the input names no layer. For a log that does: {logging}"
 
     def assumptions(self) -> list[str]:
-        """What the mirror's predictions stand for."""
+        """What the mirror lacks or takes for granted, beyond the case's setting."""
         scope = self.case.mirror.handle.target.rules.scope() if self.case.layers else []
-        return [text for text in map(figures.sentence, scope) if text not in self.notes]
+        further = (line for line in scope if not line.startswith(("the release", "the picks", "Find calls")))
+        return [text for text in map(figures.sentence, further) if text not in self.notes]
 
     def kinds_by_layer(self) -> dict[Outcome, list[str]]:
+        """What is wrong with each layer's own calls. A search before them is not."""
         kinds: dict[Outcome, list[str]] = {}
         for finding in self.findings:
-            for layer in finding.layers:
+            for layer in finding.layers if finding.kind not in ("search-cost", "many-shapes") else ():
                 kinds.setdefault(layer, []).append(finding.kind)
         return kinds
 

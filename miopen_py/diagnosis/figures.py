@@ -6,6 +6,9 @@ from collections.abc import Iterable
 
 ESTIMATE = " (estimate)"
 
+# From how many milliseconds a unit is used, and how many it has.
+_UNITS = [(7_200_000, 3_600_000, "h"), (100_000, 60_000, "min"), (999.5, 1000, "s")]
+
 
 def number(value: float) -> str:
     """Three significant digits, and never an exponent."""
@@ -16,12 +19,7 @@ def number(value: float) -> str:
 
 def duration(ms: float, estimated: bool = False) -> str:
     """An estimate has a ~ and two significant digits."""
-    units = [
-        (7_200_000, 3_600_000, "h"),
-        (120_000, 60_000, "min"),
-        (1000 if estimated else 10_000, 1000, "s"),
-    ]
-    scale, unit = next(((scale, unit) for least, scale, unit in units if ms >= least), (1, "ms"))
+    scale, unit = next(((scale, unit) for least, scale, unit in _UNITS if ms >= least), (1, "ms"))
     return f"~{number(float(f'{ms / scale:.2g}'))} {unit}" if estimated else f"{number(ms / scale)} {unit}"
 
 

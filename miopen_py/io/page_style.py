@@ -30,7 +30,7 @@ th button:focus-visible { outline: 2px solid var(--accent); }
 th[aria-sort=ascending] button::after { content: " \\25B2"; }
 th[aria-sort=descending] button::after { content: " \\25BC"; }
 .number, td[data-value] { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.flagged { color: var(--warning); }
+.flagged { color: var(--warning); min-width: 8em; }
 summary { cursor: pointer; }
 td summary { white-space: nowrap; }
 /* An opened row's text runs under the other columns, and does not widen its own. */

@@ -53,13 +53,21 @@ def _search_cost(case: Case, what_if: WhatIf, searches: dict[Outcome, Search]) -
     always = mirror.find_mode == "NORMAL"
     cause = f"{'In NORMAL mode' if always else 'For each problem with no record,'} Find times every solver"
     if slowest.naive_ms:
-        run = "up to " * (len(layers) > 1) + figures.marked(slowest.naive_ms, not slowest.seen)
+        # A measured time is given as the log has it, so that it can be found there.
+        run = (
+            f"{figures.number(slowest.naive_ms)} ms"
+            if slowest.seen
+            else figures.marked(slowest.naive_ms, True)
+        )
+        run = "up to " * (len(layers) > 1) + run
         cause += f", naive included: {run} a run, and {figures.percent(naive_ms / total_ms)} of the search"
     if slowest.naive_ms >= WATCHDOG_MS:
         cause += ". On Windows so long a kernel can make the watchdog reset the driver"
     remedies = [
-        *_without_searching(what_if),
-        *_without_naive(case, what_if, layers, naive_ms),
+        *sorted(
+            [*_without_searching(what_if), *_without_naive(case, layers, naive_ms)],
+            key=lambda remedy: "; but " in remedy.effect,
+        ),
         *_with_records(case, layers),
         *_by_upgrading(case, what_if, list(searches.values()), total_ms),
     ]
@@ -68,7 +76,7 @@ def _search_cost(case: Case, what_if: WhatIf, searches: dict[Outcome, Search]) -
         kind="search-cost",
         title=f"Find's search {tense} {figures.marked(total_ms, estimated)} before the first result",
         cause=f"{cause}.",
-        remedies=sorted(remedies, key=lambda remedy: "; but " in remedy.effect),
+        remedies=remedies,
         layers=layers,
         cost_ms=total_ms,
         estimated=estimated,
@@ -84,9 +92,7 @@ def _without_searching(what_if: WhatIf) -> Iterator[Remedy]:
         yield attrs.evolve(what_if.fast.remedy, effect=f"nothing is timed{drawback(slower)}")
 
 
-def _without_naive(
-    case: Case, what_if: WhatIf, layers: Sequence[Outcome], saved_ms: float
-) -> Iterator[Remedy]:
+def _without_naive(case: Case, layers: Sequence[Outcome], saved_ms: float) -> Iterator[Remedy]:
     """Only for the directions in which no layer depends on the naive solver."""
     needed = {naive_for(layer) for layer in case.layers if layer.naive}
     timed = {naive_for(layer) for layer in layers if layer.search and layer.search.naive_ms}

@@ -113,8 +113,9 @@ def _no_solver(case: Case, what_if: WhatIf, layers: list[Outcome]) -> Iterator[F
 
 def _refusals(refused: Sequence[tuple[str, int]]) -> str:
     solvers = figures.listed((solver for solver, _ in refused), 2)
-    sizes = figures.listed(sorted({size for _, size in refused}, reverse=True), 4)
-    return f"{solvers} needed {sizes} bytes of workspace"
+    sizes = sorted({size for _, size in refused}, reverse=True)
+    most = "up to " * (len(sizes) > 1) + tables.size(sizes[0])
+    return f"{solvers} needed {figures.listed(sizes, 4)} bytes of workspace ({most})"
 
 
 def _refused(case: Case, what_if: WhatIf, layers: list[Outcome]) -> Iterator[Finding]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import attrs
 
 from miopen_py import api
 from miopen_py.contracts.problem import Problem
@@ -21,6 +24,8 @@ from miopen_py.miopen.commands import command_if_any
 MOST_BARS = 12
 MOST_EXPLAINED = 500  # each explanation adds kilobytes
 MOST_NAMED = 3
+
+_LONG_NUMBER = re.compile(r"(?<= )\d{5,19}(?=[ ,])")
 
 
 def of_diagnosis(diagnosis: Diagnosis, compared: Comparison | None = None) -> str:
@@ -58,9 +63,9 @@ def _finding(finding: Finding, is_verdict: bool) -> page.Markup:
     fields: list[tuple[str, Sequence[page.Content]]] = [
         ("Or" if number else "Fix", _remedy(remedy)) for number, remedy in enumerate(finding.remedies)
     ]
-    fields += [("Cost", [f"{finding.cost}."])] * bool(finding.cost) + [("Why", [finding.cause])] * bool(
-        finding.cause
-    )
+    fields += [("Cost", [f"{finding.cost}."])] * bool(finding.cost) + [
+        ("Why", [_LONG_NUMBER.sub(_grouped, finding.cause)])
+    ] * bool(finding.cause)
     fields += [("Log", [page.code(quote)]) for quote in finding.quotes]
     if finding.layers:
         fields.append(
@@ -72,6 +77,10 @@ def _finding(finding: Finding, is_verdict: bool) -> page.Markup:
     return page.box(
         title, page.fields(fields), tone="bad" if finding.severity == Severity.FAILS else "warning"
     )
+
+
+def _grouped(match: re.Match[str]) -> str:
+    return f"{int(match[0]):,}"
 
 
 def _remedy(remedy: Remedy) -> list[page.Content]:
@@ -178,7 +187,9 @@ def _row(row: Row, remark: str, handle: Handle, explained: bool) -> list[page.Co
             f"refused: {solver}, which needs {tables.size(size)}" for solver, size in row.refused.items()
         ]
     if explained:
-        facts += ["", *["In immediate mode:"] * isinstance(row, Outcome), str(api.explain(problem, handle))]
+        explanation, shared = api.explain(problem, handle), handle.target.rules.scope()
+        own = attrs.evolve(explanation, notes=[note for note in explanation.notes if note not in shared])
+        facts += ["", *["In immediate mode:"] * isinstance(row, Outcome), str(own)]
     return [
         page.details(row.problem.label(), page.preformatted("\n".join(facts))),
         page.Cell(f"{row.count:,}", row.count),

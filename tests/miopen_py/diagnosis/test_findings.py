@@ -179,7 +179,7 @@ def test_what_changed_between_two_runs(log):
     ]
     text = " ".join(invoke("doctor", new, "--before", old).stdout.split())
     for words in (
-        "16 ms instead of 3202 ms, 200.0x faster",
+        "16 ms instead of 3.2 s, 200.0x faster",
         "ROCm: 6.4 -> 7.2",
         "DYNAMIC_HYBRID -> FAST",
         "(NHWC)",
