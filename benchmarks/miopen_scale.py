@@ -1,7 +1,7 @@
-"""Time and peak memory of importing a large find-db and of auditing a large log, both invented here.
+"""Time and peak memory of importing a large find-db and of diagnosing a large log, both invented here.
 
 python -m benchmarks.miopen_scale import [RECORDS]
-python -m benchmarks.miopen_scale commands|timestamps|verbose|training [MEGABYTES]
+python -m benchmarks.miopen_scale commands|timestamps|verbose|training|warnings|json [MEGABYTES]
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import miopen_py as mi
 
@@ -46,6 +47,18 @@ LOGS: dict[str, Callable[[int, str, str], str]] = {
         + f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/{command}\n"
         + f"step {at} loss 0.{at}\n" * 5
     ),
+    "warnings": lambda at, command, key: (
+        f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/{command}\n"
+        + "MIOpen(HIP): Warning [IsEnoughWorkspace] [EvaluateInvokers] Solver <GemmFwdRest>, "
+        f"workspace required: {at % 9973}, provided ptr: 0 size: 0\n" * 3
+        + f"MIOpen(HIP): Error [EvaluateInvokers] /src/a.cpp:334: Invalid elapsed time, run {at}\n"
+    ),
+    "json": lambda at, command, key: (
+        f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/{command}\n"
+        '{"solution":"GemmFwdRest","solver_id":91,"phase":"execution","performance_configs":[{'
+        f'"config_name":"Im2d2Col","exec_number":1,"time_executions_ms":[0.{at}1],"time_ms":0.{at}1,'
+        '"time_std_ms":0,"number_of_transformations":0,"kernels":null}]}\n'
+    ),
 }
 
 
@@ -74,14 +87,15 @@ def write_log(path: Path, kind: str, nbytes: int) -> int:
     return calls
 
 
-def measure(*arguments: object) -> list[dict]:
+def measure(*arguments: object) -> Any:
     command = [sys.executable, "-m", "miopen_py", *map(str, arguments), "--json"]
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    print(f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB at the peak")
+    times = f"{time.perf_counter() - start:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU time)"
+    print(f"{times}, {usage.ru_maxrss * 1024 / 1e6:.0f} MB at the peak")
     return json.loads(output)
 
 
@@ -93,7 +107,7 @@ def main(kind: str, size: str = "") -> None:
             assert measure("db", "import", path, "--db", Path(directory, "find.db"))[0]["records"] == records
         else:
             calls = write_log(path := Path(directory, "train.log"), kind, int(size or 1000) * 10**6)
-            picks = measure("find", path, "--target", "gfx942", "--db", ":memory:")
+            picks = measure("doctor", path, "--target", "gfx1100", "--db", ":memory:")["layers"]
             assert (len(picks), sum(pick["count"] for pick in picks)) == (UNIQUE, calls)
 
 

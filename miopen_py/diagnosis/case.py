@@ -30,8 +30,9 @@ def about_the_card(log: Log, mirror: Mirror, any_hit: bool) -> Iterator[str]:
     """Where the log or the database is of another card than the target."""
     if (ours := MiopenDevice.parse(mirror.device)) is None:
         return
+    agreeing = {one.architecture for one in log.devices if one.covers(ours) or ours.covers(one)}
     for device in log.devices:
-        if not (device.covers(ours) or ours.covers(device)):
+        if device.architecture not in agreeing:  # MIOpen may look for files of another CU count
             name, advice = device.base_name, f"try --target {device.base_name}"
             yield f"the log is from {name}, which disagrees with the target {mirror.device}; {advice}"
     names = []

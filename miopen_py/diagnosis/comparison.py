@@ -50,7 +50,12 @@ class Pair:
             figures.duration(one.time_ms, one.estimated) if one.time_ms else "fails" for one in (old, new)
         ]
         before = " ".join([old.solver or "none", *(f"({word})" for word in was)])
-        return [new.problem.label(), before, new.solver or "none", " -> ".join(times)]
+        return [
+            new.problem.label(),
+            before,
+            "the same" if new.solver == old.solver else new.solver or "none",
+            " -> ".join(times),
+        ]
 
 
 class Comparison:
@@ -102,7 +107,10 @@ class Comparison:
             return f"{text}."
         now_ms = sum((pair.after.time_ms or 0) * pair.after.count for pair in timed)
         then_ms, estimated = now_ms + gain_ms, any(pair.estimated for pair in timed)
-        ratio = f"{max(then_ms / now_ms, now_ms / then_ms):.1f}x {'faster' if gain_ms > 0 else 'slower'}"
+        factor = max(then_ms / now_ms, now_ms / then_ms)
+        ratio = (
+            f"{factor:.1f}x {'faster' if gain_ms > 0 else 'slower'}" if factor >= 1.05 else "about the same"
+        )
         times = f"{figures.duration(now_ms, estimated)} instead of {figures.duration(then_ms, estimated)}"
         return f"{text}: this run's calls take {times}, {ratio}{figures.ESTIMATE * estimated}."
 

@@ -8,22 +8,31 @@ from typing import Any
 from miopen_py.diagnosis import figures
 from miopen_py.diagnosis.case import Case
 from miopen_py.diagnosis.finding import Finding, Remedy, Severity
-from miopen_py.diagnosis.findings import messages, searches, solvers, times
+from miopen_py.diagnosis.findings import messages, refusals, searches, shapes, solvers, times
 from miopen_py.diagnosis.findings.messages import FURY_OFF, WINOGRAD_OFF
+from miopen_py.diagnosis.findings.remedies import fuller_log
 from miopen_py.diagnosis.outcome import Outcome
 from miopen_py.diagnosis.what_if import WhatIf
+
+# A model or a list of layers is one pass, and is run many times, whereas a search is paid for once.
+_PASSES = 100
 
 
 class Diagnosis:
     def __init__(self, case: Case) -> None:
         self.case, what_if = case, WhatIf(case)
         found = [
+            *refusals.findings(case, what_if),
             *solvers.findings(case, what_if),
             *messages.findings(case),
+            *shapes.findings(case, what_if),
             *searches.findings(case, what_if),
             *times.findings(case, what_if),
         ]
-        self.findings = sorted(found, key=lambda finding: (finding.severity, -(finding.cost_ms or 0)))
+        repeats = 0 if case.log.has_calls else _PASSES - 1
+        self.findings = sorted(
+            found, key=lambda f: (f.severity, -(f.cost_ms or 0) - repeats * f.recurring_ms)
+        )
         self.notes = [*case.notes, *self._advice(), *messages.remarks(case)]
 
     @property
@@ -36,8 +45,7 @@ class Diagnosis:
             return f"{self.findings[0].title}."
         if self.case.layers:
             return f"Nothing is wrong with the solvers of {figures.counted(len(self.case.layers), 'layer')}."
-        logging = Remedy.setting(solvers.LOG_COMMANDS, self.case.windows)
-        return f"Nothing here is a fault, but the input names no layer. For a log that does: {logging}"
+        return f"The input shows no fault, and no convolution. To log those: {fuller_log(self.case).action}"
 
     def assumptions(self) -> list[str]:
         """What the mirror lacks or takes for granted, beyond the case's setting."""
@@ -82,15 +90,19 @@ class Diagnosis:
         yield from self._naive_off()
 
     def _naive_off(self) -> Iterator[str]:
+        """A switch that does good should stay."""
         case, mirror = self.case, self.case.mirror
+        if mirror.find_mode == "FAST" or not all(layer.solver for layer in case.layers):
+            return
         spared = [
-            (mirror.estimate_ms(layer.asked, naive), switch)
-            for layer in (case.layers if all(layer.solver for layer in case.layers) else ())
-            if (switch := mirror.switch(naive := solvers.naive_for(layer))) in case.variables
-            if "disabled by" in (mirror.obstacle(layer.asked, naive) or "")
+            (mirror.estimate_ms(layer.asked, layer.naive_solver), switch)
+            for layer in case.layers
+            if (switch := mirror.switch(layer.naive_solver) or "") in case.variables
+            if "disabled by" in (mirror.obstacle(layer.asked, layer.naive_solver) or "")
         ]
-        if spared and mirror.find_mode != "FAST" and (slowest := max(spared))[0] >= searches.WATCHDOG_MS:
+        naive_ms, switch = max(spared, default=(0.0, ""))
+        if naive_ms >= searches.WATCHDOG_MS:
             yield (
-                f"Keep {slowest[1]}={case.variables[slowest[1] or '']}: without it Find would time the naive "
-                f"solver at {figures.marked(slowest[0], True)} a run, long enough to trip Windows' watchdog."
+                f"Keep {switch}={case.variables[switch]}: without it Find would time the naive solver "
+                f"at {figures.marked(naive_ms, True)} a run, long enough to trip Windows' watchdog."
             )

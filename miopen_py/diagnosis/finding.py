@@ -38,11 +38,10 @@ class Remedy:
     def setting(cls, variables: Mapping[str, str | None], windows: bool, effect: str = "") -> Remedy:
         pairs = variables.items()
         if windows:
-            cmd = "&& ".join(
-                f"set {name}={value or ''}" for name, value in pairs
-            )  # a space would be in the value
+            cmd = [f"set {name}={value or ''}" for name, value in pairs]
             powershell = "; ".join(f'$env:{name}="{value or ""}"' for name, value in pairs)
-            return cls(f"{cmd}  (PowerShell: {powershell})", effect, variables)
+            # A space before && would be part of the value.
+            return cls(f"{'&& '.join(cmd)}  (PowerShell: {powershell})", effect, variables)
         words = [f"unset {name}" if value is None else f"export {name}={value}" for name, value in pairs]
         return cls("; ".join(words), effect, variables)
 
@@ -63,6 +62,7 @@ class Finding:
     remedies: Sequence[Remedy] = ()
     layers: Sequence[Outcome] = ()
     cost_ms: float | None = None
+    recurring_ms: float = 0.0  # the part of the cost that every pass through the layers pays
     estimated: bool = False
     cost: str = ""  # in words
     severity: Severity = Severity.SLOWS
@@ -80,6 +80,13 @@ class Finding:
             "cost_ms": self.cost_ms,
             "cost_is_estimate": self.cost_ms is not None and self.estimated,
         }
+
+
+def subject(layers: Sequence[Outcome], verb: str) -> str:
+    """Such as "2 layers run", or "1 layer will run" for a prediction."""
+    if all(layer.evidence == "predicted" for layer in layers):
+        return f"{figures.counted(len(layers), 'layer')} will {verb}"
+    return figures.counted(len(layers), "layer", verb)
 
 
 def quoted(message: Message) -> str:
@@ -103,4 +110,4 @@ def cost_of(layers: Sequence[Outcome], all_ms: float, with_search: bool = True) 
         guessed = any(layer.search.estimated for layer in layers if layer.search)
         text += f"; Find's timing adds {figures.marked(search_ms, guessed)}"
         estimated |= guessed
-    return {"cost_ms": total_ms + search_ms, "estimated": estimated, "cost": text}
+    return {"cost_ms": total_ms + search_ms, "recurring_ms": total_ms, "estimated": estimated, "cost": text}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Evidence = Literal["log", "find-db", "predicted"]
 
 FIND_MODE, FIND_ENFORCE = "MIOPEN_FIND_MODE", "MIOPEN_FIND_ENFORCE"
+NAIVE_SOLVERS = {way: f"ConvDirectNaiveConv{way.title()}" for way in ("fwd", "bwd", "wrw")}
 
 
 def is_naive(solver: str | None) -> bool:
@@ -89,6 +90,11 @@ class Outcome(Row):
     @property
     def naive(self) -> bool:
         return is_naive(self.solver)
+
+    @property
+    def naive_solver(self) -> str:
+        """The one for its direction."""
+        return NAIVE_SOLVERS[self.asked.canonical().direction]
 
     @property
     def search_ms(self) -> float:

@@ -147,6 +147,8 @@ class WhatIf:
         return [trial for layer in layers if (trial := self._trial(change, layer)) and _is_better(trial)]
 
     def _trial(self, change: Change, layer: Outcome) -> Trial | None:
+        if layer.seen.entries and FIND_MODE in change.remedy.variables and layer.solver and layer.time_ms:
+            return Trial(layer, layer.solver, layer.time_ms, layer.estimated)  # its record serves in any mode
         if (change, layer) not in self._trials:
             problem = change.altered(layer.asked)
             self._trials[change, layer] = self._asked(change.mirror, layer, problem) if problem else None

@@ -11,7 +11,6 @@ import attrs
 from miopen_py.diagnosis import figures
 from miopen_py.diagnosis.case import CK_MISSING, Case
 from miopen_py.diagnosis.finding import Finding, Remedy, Severity, quoted
-from miopen_py.diagnosis.findings.solvers import NO_ALGORITHM
 from miopen_py.diagnosis.outcome import FIND_MODE, Outcome
 from miopen_py.diagnosis.what_if import NEWER_WHEEL
 from miopen_py.miopen.log.facts import Message
@@ -20,7 +19,6 @@ from miopen_py.miopen.releases import ReleaseName
 FURY_OFF = {"MIOPEN_DEBUG_AMD_WINOGRAD_FURY_RXS_F2X3": "0"}
 WINOGRAD_OFF = {"MIOPEN_DEBUG_CONV_WINOGRAD": "0"}
 
-_STATUS = re.compile(r"miopenStatus[A-Z]")
 _RETRY = "Run the program with MIOPEN_LOG_LEVEL=6 and MIOPEN_ENABLE_LOGGING_CMD=1"
 
 
@@ -156,6 +154,17 @@ SYMPTOMS = [
         _avoid_inexact,
     ),
     Symptom(
+        r"Search (?:Start|Ended): |Searching the best solution|\[(?:Monitor|GenericSearch)\]",
+        "MIOpen is tuning its solvers, which can take minutes for each layer",
+        "PyTorch's cudnn.benchmark=True, MIOPEN_FIND_ENFORCE and the TRUST_VERIFY modes ask for that.",
+        _says(
+            ("Set torch.backends.cudnn.benchmark = False, and unset MIOPEN_FIND_ENFORCE", "nothing is tuned"),
+            ("Let it finish once, and keep the user database", "the results are reused"),
+        ),
+        "search-cost",
+        Severity.SLOWS,
+    ),
+    Symptom(
         "No invoker was registered",
         "A convolution ran with no Find before it",
         "MIOpen needs a successful Find for each problem in each process.",
@@ -223,17 +232,18 @@ def remarks(case: Case) -> Iterator[str]:
 
 def _unmatched(case: Case) -> list[Message]:
     messages = case.log.messages.values()
-    return [message for message in messages if not (NO_ALGORITHM in message.text or _symptom_of(message))]
+    return [message for message in messages if not (message.says_no_algorithm or _symptom_of(message))]
 
 
 def _sequels(case: Case) -> list[Message]:
     """The bare statuses that a framework prints after an error that says more."""
-    statuses = [message for message in _unmatched(case) if message.is_error and _STATUS.search(message.text)]
+    statuses = [message for message in _unmatched(case) if message.is_status]
     return statuses if len(statuses) < sum(one.is_error for one in case.log.messages.values()) else []
 
 
 def _symptom_of(message: Message) -> Symptom | None:
-    return next((symptom for symptom in SYMPTOMS if re.search(symptom.pattern, message.text)), None)
+    possible = (symptom for symptom in SYMPTOMS if not (message.is_error and symptom.kind == "search-cost"))
+    return next((symptom for symptom in possible if re.search(symptom.pattern, message.text)), None)
 
 
 def _layers(case: Case, messages: Sequence[Message]) -> list[Outcome]:

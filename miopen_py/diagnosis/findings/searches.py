@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-
-import attrs
+from collections.abc import Iterator, Sequence
 
 from miopen_py.diagnosis import figures
 from miopen_py.diagnosis.case import Case
 from miopen_py.diagnosis.finding import Finding, Remedy
-from miopen_py.diagnosis.findings.solvers import naive_for
+from miopen_py.diagnosis.findings.remedies import fast_mode
 from miopen_py.diagnosis.mirror import Mirror
 from miopen_py.diagnosis.outcome import FIND_ENFORCE, FIND_MODE, Outcome, Search, is_naive
-from miopen_py.diagnosis.what_if import WhatIf, drawback
-from miopen_py.problems.conv.problem import ConvProblem
+from miopen_py.diagnosis.what_if import WhatIf
 
 WATCHDOG_MS = 2000  # Windows resets a driver whose kernel runs longer
-FEWEST_SHAPES = 3
 
 # A search is worth a finding from this long: as the input shows it, and as the mirror guesses it.
 _SEEN_MS, _GUESSED_MS = 1000, 5000
 
 
 def findings(case: Case, what_if: WhatIf) -> Iterator[Finding]:
-    yield from _many_shapes(case, what_if)
     # Where the naive solver wins, the finding about that counts its search.
     searched = {one: one.search for one in case.layers if one.search and not one.naive}
     seen_ms = sum(
         _on_naive_ms(s, case.mirror) if s.estimated else s.ms for s in searched.values() if _shown(s)
     )
     guessed_ms = sum(search.ms for search in searched.values() if not _shown(search))
-    if seen_ms >= _SEEN_MS or guessed_ms >= _GUESSED_MS:
+    is_reported = case.log.warns_of_searches and seen_ms + guessed_ms > 0
+    if is_reported or seen_ms >= _SEEN_MS or guessed_ms >= _GUESSED_MS:
         yield _search_cost(case, what_if, dict(sorted(searched.items(), key=lambda pair: -pair[1].ms)))
 
 
@@ -65,7 +60,7 @@ def _search_cost(case: Case, what_if: WhatIf, searches: dict[Outcome, Search]) -
         cause += ". On Windows so long a kernel can make the watchdog reset the driver"
     remedies = [
         *sorted(
-            [*_without_searching(what_if), *_without_naive(case, layers, naive_ms)],
+            [*fast_mode(what_if, "nothing is timed"), *_without_naive(case, searches)],
             key=lambda remedy: "; but " in remedy.effect,
         ),
         *_with_records(case, layers),
@@ -82,24 +77,25 @@ def _search_cost(case: Case, what_if: WhatIf, searches: dict[Outcome, Search]) -
         estimated=estimated,
         cost=(
             f"{figures.marked(total_ms, estimated)} for {figures.counted(len(layers), 'layer')}, "
-            f"{'in each process' if always else 'until a record is stored'}; compiling adds to it"
+            f"{'in each process' if always else 'until a record is stored'}"
+            + "; compiling adds to it"
+            * estimated
         ),
     )
 
 
-def _without_searching(what_if: WhatIf) -> Iterator[Remedy]:
-    if what_if.fast is not None and (slower := what_if.side_effects(what_if.fast)) is not None:
-        yield attrs.evolve(what_if.fast.remedy, effect=f"nothing is timed{drawback(slower)}")
-
-
-def _without_naive(case: Case, layers: Sequence[Outcome], saved_ms: float) -> Iterator[Remedy]:
+def _without_naive(case: Case, searches: dict[Outcome, Search]) -> Iterator[Remedy]:
     """Only for the directions in which no layer depends on the naive solver."""
-    needed = {naive_for(layer) for layer in case.layers if layer.naive}
-    timed = {naive_for(layer) for layer in layers if layer.search and layer.search.naive_ms}
-    switches = sorted(filter(None, map(case.mirror.switch, timed - needed)))
-    if switches and saved_ms >= _SEEN_MS / 2:
-        saving = f"{'up to ' * bool(timed & needed)}{figures.marked(saved_ms, True)}"
-        effect = f"Find skips naive and saves {saving}; a layer that has no other solver would fail"
+    needed = {layer.naive_solver for layer in case.layers if layer.naive}
+    spared = {
+        one: search for one, search in searches.items() if search.naive_ms and one.naive_solver not in needed
+    }
+    switches = sorted(filter(None, map(case.mirror.switch, {layer.naive_solver for layer in spared})))
+    saved_ms = sum(_on_naive_ms(search, case.mirror) for search in spared.values())
+    if switches and saved_ms >= sum(search.ms for search in searches.values()) / 4:
+        effect = (
+            f"Find skips naive and saves {figures.marked(saved_ms, True)}; a layer with no other solver fails"
+        )
         yield Remedy.setting(dict.fromkeys(switches, "0"), case.windows, effect)
 
 
@@ -121,59 +117,3 @@ def _by_upgrading(case: Case, what_if: WhatIf, searches: Sequence[Search], now_m
         ):
             yield Remedy(what_if.upgrade(rocm), f"Find abandons naive early: {figures.marked(then_ms, True)}")
             return
-
-
-def _many_shapes(case: Case, what_if: WhatIf) -> Iterator[Finding]:
-    alike: dict[Hashable, list[Outcome]] = defaultdict(list)
-    for layer in case.layers:
-        # A result in the log is of a search too, the first time that its key is seen.
-        if layer.search or (layer.evidence == "log" and case.mirror.find(layer.asked).searches):
-            p = layer.asked
-            kind = p.dtype, p.layout, p.direction, p.transposed
-            alike[p.c, p.k, p.filter, p.stride, p.pad, p.dilation, p.groups, kind].append(layer)
-    runs = sorted((run for run in alike.values() if _is_varied([one.asked for one in run])), key=len)
-    if not runs:
-        return
-    layers, longest = [layer for run in runs for layer in run], [layer.asked for layer in runs[-1]]
-    sizes = sorted({problem.size for problem in longest})
-    if len(sizes) > 1:
-        varying = [axis for axis in range(len(sizes[0])) if len({size[axis] for size in sizes}) > 1]
-        noun = "length" if len(varying) == 1 else "size"
-        values = ["x".join(str(size[axis]) for axis in varying) for size in sizes]
-    else:
-        noun, values = "batch size", [str(n) for n in sorted(problem.n for problem in longest)]
-    search_ms = sum(layer.search_ms for layer in layers)
-    pad = Remedy(f"Pad each input to one of a few {noun}s, such as the next multiple of a round number")
-    yield Finding(
-        kind="many-shapes",
-        title=f"{len(layers):,} problems differ only in {noun}, and each starts a search",
-        cause=(
-            f"MIOpen keys its records by exact shape. One layer, {longest[0].c}>{longest[0].k} with filter "
-            f"{'x'.join(map(str, longest[0].filter))}, comes in the {noun}s {figures.listed(values, 4)}."
-        ),
-        remedies=[*_without_searching(what_if), attrs.evolve(pad, effect=f"only a new {noun} stalls")],
-        layers=layers,
-        cost_ms=search_ms or None,
-        estimated=True,
-        cost=f"{figures.marked(search_ms, True)} so far, and a stall at every new {noun}" * bool(search_ms),
-    )
-
-
-def _is_varied(problems: Sequence[ConvProblem]) -> bool:
-    """A network's own levels, each half as high and wide as the last, count as one shape."""
-    shapes: list[ConvProblem] = []
-    for problem in sorted(problems, key=lambda one: one.size):
-        if not any(_is_level_of(problem, other) for other in shapes):
-            shapes.append(problem)
-        if len(shapes) >= FEWEST_SHAPES:
-            return True
-    return False
-
-
-def _is_level_of(large: ConvProblem, small: ConvProblem) -> bool:
-    """A video's depth need not halve with its frames. Levels may be padded, or rounded up."""
-    sides = list(zip(large.size, small.size, strict=True))[-2:]
-    if large.n != small.n or len(sides) < 2 or min(large.size[-2:]) == 1:
-        return False
-    margin = max(large.filter)
-    return any(all(abs(x - y * 2**level) <= margin * 2**level for x, y in sides) for level in range(1, 8))

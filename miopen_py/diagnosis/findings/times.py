@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from miopen_py.diagnosis import figures
 from miopen_py.diagnosis.case import Case
 from miopen_py.diagnosis.finding import Finding, Remedy, cost_of
-from miopen_py.diagnosis.findings.solvers import retuning
+from miopen_py.diagnosis.findings.remedies import retuning
 from miopen_py.diagnosis.outcome import Outcome, is_naive, searched_afresh
 from miopen_py.diagnosis.what_if import WhatIf
 from miopen_py.miopen.commands import command_if_any
@@ -21,6 +21,7 @@ SLOW_SHARE = 0.05
 SHORTEST_JUDGED_MS = 0.5  # below this, launching takes much of the time
 # Winograd's saving, and a cache that holds the whole layer, explain no more than this.
 _MOST_OVER_PEAK = 10
+_FEWEST_CHANNELS = 16
 _UNEVEN_RATIO = 1.5
 
 
@@ -32,7 +33,7 @@ def findings(case: Case, what_if: WhatIf) -> Iterator[Finding]:
             kind="suspect-record",
             title=f"{figures.counted(len(layers), 'find-db record', 'look')} wrong",
             cause=f"In {layers[0].problem.label()}, {doubts[layers[0]]}.",
-            remedies=_retuning_where_it_helps(case, layers, "a new search replaces the record"),
+            remedies=retuning(case, layers),
             layers=layers,
         )
     slow = [layer for layer in case.worst_first if _is_slow(layer) and layer not in doubts]
@@ -63,12 +64,6 @@ def _doubt_of_winner(case: Case, layer: Outcome, entries: Sequence[Entry]) -> st
     return ""
 
 
-def _retuning_where_it_helps(case: Case, layers: Sequence[Outcome], effect: str) -> list[Remedy]:
-    searches = {layer: searched_afresh(layer.asked, case.mirror) for layer in layers}
-    helped = [layer for layer, search in searches.items() if search.stores_record and len(search.timed) > 1]
-    return [retuning(helped, effect)] if helped else []
-
-
 def _is_slow(layer: Outcome) -> bool:
     """The naive solver has a finding of its own."""
     is_judged = not layer.naive and (layer.measured_ms or 0) >= SHORTEST_JUDGED_MS
@@ -84,11 +79,17 @@ def _slow(case: Case, what_if: WhatIf, layers: list[Outcome]) -> Finding:
     )
     if worst.predicted not in (None, worst.solver):
         cause += f" Under ROCm {mirror.release.rocm} we would expect {worst.predicted}."
-    # GEMM and Winograd have no parameters to tune, so there only another winner could help.
-    tunable = [one for one in layers if one.algorithm == "ImplicitGEMM" or one.predicted != one.solver]
+    if is_thin := min(worst.asked.c, worst.asked.k) < _FEWEST_CHANNELS:
+        cause += " With so few channels, no solver comes near the peak."
+    # Retuning helps through another winner, or through an implicit GEMM's many parameters.
+    tunable = [
+        one
+        for one in layers
+        if one.predicted != one.solver or (one.algorithm == "ImplicitGEMM" and not is_thin)
+    ]
     untimed = figures.listed((one.predicted for one in tunable if one.predicted != one.solver), 2)
     effect = f"it also times {untimed}" if untimed else "it tries the solver's other parameters"
-    remedies = [*what_if.remedies(layers), *_retuning_where_it_helps(case, tunable, effect)]
+    remedies = [*what_if.remedies(layers), *retuning(case, tunable, effect)]
     if not remedies and (command := command_if_any(worst.asked)):
         remedies = [Remedy(command, "times it alone; if it is as slow on an idle card, report it to AMD")]
     return Finding(
@@ -123,6 +124,7 @@ def _uneven_ranks(case: Case) -> Iterator[Finding]:
             remedies=[Remedy("Run one rank first, and copy its user database to all", "they pick alike")],
             layers=uneven,
             cost_ms=lost_ms,
+            recurring_ms=lost_ms,
             estimated=any(layer.estimated for layer in uneven),
             cost=f"{figures.duration(lost_ms)} of waiting",
         )

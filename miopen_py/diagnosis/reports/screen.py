@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -115,20 +116,24 @@ def _details(finding: Finding, room: Room, shown: set[str]) -> Iterator[str]:
         if str(remedy) in shown:
             remedy = Remedy(f"{remedy.action.split('  ')[0]}, as above")
         shown.add(str(remedy))
-        if len(label + str(remedy)) <= WIDTH:
-            yield tables.printable(label + str(remedy))
-        elif not remedy.is_typed:
-            yield from _wrapped(label, remedy.action)
-        elif len(label + remedy.action) <= WIDTH:
-            yield tables.printable(label + remedy.action)
-        else:  # what is to be typed stays whole, on a line for each shell
-            yield from (label + tables.printable(remedy.action).replace("  ", "\n" + " " * len(label))).split(
-                "\n"
-            )
-        if len(label + str(remedy)) > WIDTH:
-            yield from _wrapped("          => ", remedy.effect)
+        yield from _remedy(label, remedy)
     if not finding.remedies and finding.kind in ("naive", "no-solver"):
         yield f"  Fix:  {NO_REMEDY}"
+
+
+def _remedy(label: str, remedy: Remedy) -> Iterator[str]:
+    if len(label + str(remedy)) <= WIDTH:
+        yield tables.printable(label + str(remedy))
+        return
+    if not remedy.is_typed:
+        yield from _wrapped(label, remedy.action)
+    else:  # a command is never broken, but each may take a line
+        commands = (
+            [remedy.action] if len(label + remedy.action) <= WIDTH else re.split("&& |; |  ", remedy.action)
+        )
+        for at, command in enumerate(commands):
+            yield (" " * len(label) if at else label) + tables.printable(command)
+    yield from _wrapped("          => ", remedy.effect)
 
 
 _HEADERS = ["layer", "calls", "solver", "evidence", "a call", "of peak"]

@@ -20,6 +20,8 @@ MOST_LISTED = 64
 MOST_MESSAGES = 2000
 LONGEST_MESSAGE = 400
 
+NO_ALGORITHM = re.compile("No suitable algorithm|Convolution cannot be executed due to incorrect params")
+_STATUS = re.compile("miopenStatus[A-Z]|unable to find an engine|Unable to find a suitable algorithm")
 _VARYING = re.compile(r"0x[0-9a-f]+|[\da-f-]*\d[\da-f-]*")
 
 
@@ -67,6 +69,15 @@ class Message:
     count: int = 0
     keys: dict[str, None] = attrs.field(factory=dict)  # of the problems that they followed
 
+    @property
+    def says_no_algorithm(self) -> bool:
+        return NO_ALGORITHM.search(self.text) is not None
+
+    @property
+    def is_status(self) -> bool:
+        """Whether it is a framework's bare report that MIOpen failed."""
+        return self.is_error and _STATUS.search(self.text) is not None
+
 
 @attrs.define
 class Rank:
@@ -88,6 +99,7 @@ class Log:
         self.has_calls = False  # that MIOpen logged itself
         self.windows = False
         self.loaded_fury = False
+        self.warns_of_searches = False  # as under MIOPEN_WARN_SEARCH
         self.observed: dict[str, Observed] = defaultdict(Observed)  # by key
         self.mentioned: dict[str, ConvProblem] = {}  # by key alone, as in "Looking for key"
         # By a command's key: the problem that MIOpen then looked up, where the command could not say it all.
@@ -147,7 +159,7 @@ class Log:
         """Adds another log of the same run."""
         for device in later.devices:
             self.add_device(device)
-        for name in ("version", "rocm", "find_mode", "windows", "loaded_fury"):
+        for name in ("version", "rocm", "find_mode", "windows", "loaded_fury", "warns_of_searches"):
             setattr(self, name, getattr(later, name) or getattr(self, name))
         for card in later.cards:
             self.add_card(card)

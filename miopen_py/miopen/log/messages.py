@@ -14,7 +14,7 @@ from miopen_py.errors import BadProblem
 from miopen_py.io.typography import uncoloured
 from miopen_py.miopen import pasted
 from miopen_py.miopen.log import setup
-from miopen_py.miopen.log.facts import MOST_LISTED, Log, Observed
+from miopen_py.miopen.log.facts import MOST_LISTED, NO_ALGORITHM, Log, Observed
 from miopen_py.miopen.log.writers import Writer, Writers
 from miopen_py.problems.conv import keys
 from miopen_py.problems.conv.problem import ConvProblem
@@ -53,7 +53,9 @@ _GPU_ERROR = re.compile(
     r"miopenStatus(?!Success)[A-Z]|No suitable algorithm|Invalid elapsed time|Memory access fault|"
     r"HSA_STATUS_ERROR|hipError[A-Z]|HIP (?:error|out of memory)|rocBLAS error|GPU Hang"
 )
-_OTHER_ERROR = re.compile(r"(?:Runtime|OutOfMemory)Error: |Segmentation fault|what\(\): |Assertion .* failed")
+_OTHER_ERROR = re.compile(
+    r"(?:Runtime|OutOfMemory|Accelerator)Error: |Segmentation fault|what\(\): |Assertion .* failed"
+)
 _NAMED_FOR = {"wrw": re.compile("Wr[wW]"), "bwd": re.compile("Bwd"), "fwd": re.compile("Fwd|Forward")}
 
 
@@ -68,8 +70,8 @@ class MessageReader:
             (" algo: ", self._read_listed),
             ("Conv. ", self._read_driver_result),
             ("FAILED", self._read_verification),
-            (" Start: ", self._read_search_start),
-            (" Ended: ", self._read_search_end),
+            ("Find Start: ", self._read_search_start),
+            ("Find Ended: ", self._read_search_end),
             ('"solver_id"', self._read_json),
             (": Error", self._read_complaint),
             (" Error:", self._read_complaint),
@@ -197,14 +199,14 @@ class MessageReader:
 
     def _read_search_start(self, line: str) -> bool:
         setup.read(self._log, line)
-        if "Find Start: " in line and (seen := self.read_key(line)):
+        if seen := self.read_key(line):
             self._writers.of(line).start_search(seen, line)
-        return "Find Start: " in line or "Search Start: " in line
+            self._log.warns_of_searches |= ": Warning" in line
+        return True
 
     def _read_search_end(self, line: str) -> bool:
-        if "Find Ended: " in line:
-            self._writers.of(line).end_search(line)
-        return "Find Ended: " in line or "Search Ended: " in line
+        self._writers.of(line).end_search(line)
+        return True
 
     def _read_fallback(self, line: str) -> bool:
         if seen := self.subject(line):
@@ -237,7 +239,7 @@ class MessageReader:
     def _complain(self, line: str, text: str, is_error: bool) -> None:
         key = _key_among(self._writers.of(line).problems, None)
         self._log.add_message(text, is_error, [key] if key else [], pasted.count(line[:40]))
-        if key and "No suitable algorithm" in text:
+        if key and NO_ALGORITHM.search(text):
             self._log.observed[key].unsolved = True
         if "gfx" in text:
             setup.read_device(self._log, text)

@@ -54,6 +54,11 @@ def test_a_refusal_is_predicted_and_fast_mode_cures_it(doctor):
     assert list(doctor(RDNA3, calls(DILATED), DEBUG_CONV_DIRECT_NAIVE_CONV_FWD="0")["kinds"]) == ["no-solver"]
 
 
+def test_a_model_is_ranked_as_if_it_ran_many_times():
+    kinds = [finding["kind"] for finding in data("doctor", "audio", "--target", "gfx1151")["findings"]]
+    assert kinds[:2] == ["workspace-refused", "naive"]
+
+
 def test_a_refused_solver_is_not_the_answer(doctor):
     found = doctor(RDNA3, calls(CONV.replace(dtype="bf16")), REFUSAL.format(GEMM, 512))
     assert found["layers"][0]["solver"] == NAIVE
@@ -128,10 +133,12 @@ def test_a_database_that_is_passed_over_is_named(doctor, tmp_path):
         ("torch.OutOfMemoryError: HIP out of memory. Tried to allocate 9 GiB", "error", "smaller batch"),
         ("RuntimeError: miopenStatusUnknownError", "error", "MIOPEN_LOG_LEVEL=6"),
         ("[rank2]: MIOpen(HIP)   0.031: Error [New] Something else", "error", "MIOPEN_LOG_LEVEL=6"),
+        ("MIOpen(HIP): Warning [Monitor] 102/0/390 0.01, ETA:8 sec.", "search-cost", "cudnn.benchmark"),
+        (f"MIOpen: Warning [A] Find Start: {CONV.key}, findMode: HYBRID(3)", "search-cost", "FAST"),
         (chosen(NAIVE, 0, 812.5), "naive", "MIOPEN_ENABLE_LOGGING_CMD=1"),
         (REFUSAL.format(GEMM, 0).partition("[A] ")[2], "workspace-refused", "MIOPEN_FIND_MODE=FAST"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_one_pasted_line_is_enough(line, kind, advice):
     (finding,) = data("doctor", "-", input=line)["findings"]

@@ -1,0 +1,38 @@
+"""Remedies that several findings offer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from miopen_py.diagnosis.case import Case
+from miopen_py.diagnosis.finding import Remedy
+from miopen_py.diagnosis.outcome import Outcome, searched_afresh
+from miopen_py.diagnosis.what_if import WhatIf, drawback
+
+_RETUNE = "Retune: run the program once with MIOPEN_FIND_ENFORCE=SEARCH_DB_UPDATE, or the script of --fix"
+
+
+def fuller_log(case: Case) -> Remedy:
+    """It cures nothing, so a script leaves it out."""
+    logging = Remedy.setting({"MIOPEN_ENABLE_LOGGING_CMD": "1", "MIOPEN_LOG_LEVEL": "5"}, case.windows)
+    return Remedy(logging.action, "the next log names the layers, and the doctor can say more")
+
+
+def fast_mode(what_if: WhatIf, effect: str, unless_among: Sequence[Remedy] = ()) -> list[Remedy]:
+    """It cures a search or a refusal even where it changes no pick."""
+    fast = what_if.fast
+    if fast is None or any(remedy.variables == fast.remedy.variables for remedy in unless_among):
+        return []
+    slower = what_if.side_effects(fast)
+    return [] if slower is None else [attrs.evolve(fast.remedy, effect=effect + drawback(slower))]
+
+
+def retuning(
+    case: Case, layers: Sequence[Outcome], effect: str = "a new search replaces the record"
+) -> list[Remedy]:
+    """It cannot help where a search has one solver to time, or stores no record."""
+    searches = {layer.asked: searched_afresh(layer.asked, case.mirror) for layer in layers}
+    helped = [problem for problem, find in searches.items() if find.stores_record and len(find.timed) > 1]
+    return [Remedy(_RETUNE, effect, retune=helped)] if helped else []
