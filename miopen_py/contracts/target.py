@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from miopen_py.contracts.glue import GlueKernels, NoGlueKernels
 from miopen_py.contracts.problem import Operand, Problem
 from miopen_py.contracts.rules import SelectionRules
 from miopen_py.errors import Error
@@ -58,7 +57,6 @@ class Runtime(ABC):
     compiles: int = 0
     # Above 1, the tuner hands many candidates' kernels to one `compile` call ahead of their trials.
     parallel_compiles: int = 1
-    _glue: GlueKernels = NoGlueKernels()
 
     @abstractmethod
     def acceptor(self, operand: Operand) -> Callable[[Any], Any]:

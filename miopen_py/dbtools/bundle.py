@@ -109,7 +109,5 @@ def _compile(handle: Handle, draft: Path, keys: list[str]) -> tuple[int, int]:
                 for choice in list(ranking.recorded()) or filter(None, [ranking.best()]):
                     Solution(ranking.filters.ctx, problem, choice).compile()
                     problems.add(key)
-                if problem.timed_bound:  # as a model's layers are, between which other kernels run
-                    user.target.runtime._glue.compile(problem.operands[0].dtype)
             kernels += user.stats.compiles
     return len(problems), kernels

@@ -36,10 +36,6 @@ class Command:
         return self.function(*operands, **keywords)
 
 
-class KernelCommand(Command):
-    """Its function calls nothing but the runtime's own kernels, so it can join a native launch list."""
-
-
 @attrs.frozen(eq=False, repr=False)
 class BoundCommand:
     """A command with its operands. `obstacle` says why it can never be captured, if that is so."""
@@ -62,11 +58,8 @@ class BoundCommand:
         if isinstance(command, Solution | BoundSolution):
             return _bound_solution(target, command, operands, keywords)
         if isinstance(command, Command):
-            run = partial(command.function, *operands, **keywords)
-            launches_of = target.runtime._glue.launches_of if isinstance(command, KernelCommand) else None
-            step = Step(run, partial(launches_of, run) if launches_of else None)
-            added = cls(command, operands, keywords, command.category)
-            return attrs.evolve(added, step=lambda workspace: step, is_native=launches_of is not None)
+            step = Step(partial(command.function, *operands, **keywords))
+            return cls(command, operands, keywords, command.category, step=lambda workspace: step)
         if not callable(command):
             raise BadOperand(
                 f"a command is a Solution, a Command or a function, not {type(command).__name__}"

@@ -1,30 +1,13 @@
-"""Compiling the kernels of many layers at once, on targets that can do so in parallel."""
+"""Compiling the kernels of a whole backward pass at once, on targets that can do so in parallel."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from miopen_py.contracts.problem import Problem
-from miopen_py.errors import Error
-from miopen_py.execution.calls import build_plan
-from miopen_py.execution.solution import Solution
-from miopen_py.handle import Handle
+from miopen_py.execution.compiling import compile_together
 from miopen_py.torch.lowering import problem_of
-
-
-def compile_together(handle: Handle, solutions: Iterable[Solution]) -> None:
-    """A failure is left for that solution's own first call to report."""
-    if handle.target.runtime.parallel_compiles > 1:
-        kernels: list[Any] = []
-        for solution in dict.fromkeys(solutions):
-            if solution._call is None and not solution.problem.empty:
-                option, problem = solution._choice.option, solution.problem.canonical()
-                with suppress(Exception):
-                    kernels += build_plan(solution._ctx, option.solver, problem, option.config).kernels
-        with suppress(Error):
-            handle.target.runtime.compile(kernels)
 
 
 def compile_backward_pass(node: Any) -> None:
@@ -35,7 +18,9 @@ def compile_backward_pass(node: Any) -> None:
         find = handle.engine.dispatcher.find
         if any(find(problem)._call is None for problem in _gradient_problems(node)):
             alike = [one for one in _reachable(node) if type(one) is type(node) and one.handle is handle]
-            compile_together(handle, [find(problem) for one in alike for problem in _gradient_problems(one)])
+            compile_together(
+                handle.target.runtime, [find(problem) for one in alike for problem in _gradient_problems(one)]
+            )
 
 
 def _gradient_problems(node: Any) -> list[Problem]:

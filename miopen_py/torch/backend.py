@@ -10,60 +10,65 @@ import torch
 
 from miopen_py import api
 from miopen_py.errors import BadSetting
-from miopen_py.execution import categories
-from miopen_py.torch import watching
-from miopen_py.torch.region import Declined, Region
-from miopen_py.torch.session import Convolving, Session
+from miopen_py.system import fork_safe
+from miopen_py.torch import compat
+from miopen_py.torch.capture import guards
+from miopen_py.torch.capture.region import Declined, Region
+from miopen_py.torch.capture.signature import Call
+from miopen_py.torch.layers import Serving
+from miopen_py.torch.lowering import Unsupported
+from miopen_py.torch.session import Session
 
 _KEPT_MODELS = 8  # PyTorch reuses one graph for every instance of a class
+_OPTIONS = {"handle": None, "capture": None, "frozen": False, "accuracy": None}
 
 
 def backend(
     graph: Any, examples: list[Any], options: Mapping[str, Any] | None = None, mode: Any = None
 ) -> Callable[..., Any]:
-    """`options` may have `handle` and `capture`, as `optimize` takes them."""
-    given = {"handle": None, "capture": None, **(options or {})}
-    if unknown := given.keys() - {"handle", "capture"}:
-        raise BadSetting(f"the miopen_py backend has the options handle and capture, not {min(unknown)}")
-    categories.enabled(given["capture"])
-    session = Session(given["handle"] and api.resolve_handle(given["handle"]), given["capture"])
+    """`options` may have those of `optimize`."""
+    given: dict[str, Any] = {**_OPTIONS, **(options or {})}
+    if unknown := given.keys() - _OPTIONS:
+        raise BadSetting(f"the miopen_py backend has the options {', '.join(_OPTIONS)}, not {min(unknown)}")
+    given["handle"] = given["handle"] and api.resolve_handle(given["handle"])
+    session = Session(graph, **given)
     # Parameters and buffers arrive as arguments, among the real inputs.
-    placeholders = [node for node in graph.graph.nodes if node.op == "placeholder"]
-    fixed = [
-        isinstance(example, torch.nn.Parameter) or "_buffers_" in node.name
-        for node, example in zip(placeholders, examples, strict=True)
-    ]
-    trains_norms = any("num_batches_tracked" in node.name for node in placeholders)
-    regions: dict[tuple[int, ...], Region] = {}
-    lock = threading.Lock()
+    fixed = [compat.is_module_state(example) for example in examples]
+    trains_norms = any("num_batches_tracked" in node.name for node in graph.graph.nodes)
+    regions: dict[tuple[int, ...], tuple[Region, Callable[..., Any]]] = {}
+    lock = fork_safe(threading.Lock())
 
-    def region_of(arguments: tuple[Any, ...]) -> Region:
+    def region_of(arguments: tuple[Any, ...]) -> tuple[Region, Callable[..., Any]]:
         held = [argument if is_fixed else None for argument, is_fixed in zip(arguments, fixed, strict=True)]
-
-        def forward(*inputs: Any) -> Any:
-            remaining = iter(inputs)
-            return graph.forward(
-                *(h if is_fixed else next(remaining) for h, is_fixed in zip(held, fixed, strict=True))
-            )
-
-        key = tuple(map(id, held))
         with lock:
-            if key not in regions:
+            if (key := tuple(map(id, held))) not in regions:
                 if len(regions) >= _KEPT_MODELS:
                     del regions[next(iter(regions))]
-                regions[key] = Region(session, forward, list, dict)
+                regions[key] = session.region(), _holding(graph.forward, held)
             return regions[key]
 
     def run(*arguments: Any) -> Any:
-        if not (torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in arguments)):
+        needs_gradients = torch.is_grad_enabled() and any(
+            getattr(a, "requires_grad", False) for a in arguments
+        )
+        if not (needs_gradients or compat.missing):
             inputs = tuple(a for a, is_fixed in zip(arguments, fixed, strict=True) if not is_fixed)
             try:
-                return region_of(arguments)(inputs, {})
-            except Declined:
+                region, forward = region_of(arguments)
+                return region(forward, Call(session.layers, inputs, {}), lambda: None)
+            except (Declined, Unsupported):
                 pass
         if trains_norms:
-            watching.written(a for a, is_fixed in zip(arguments, fixed, strict=True) if is_fixed)
-        with Convolving(session, "", "", {}):
+            guards.written(a for a, is_fixed in zip(arguments, fixed, strict=True) if is_fixed)
+        with Serving(session.layers):
             return graph.forward(*arguments)
 
     return run
+
+
+def _holding(forward: Callable[..., Any], held: list[Any]) -> Callable[..., Any]:
+    def call(*inputs: Any) -> Any:
+        remaining = iter(inputs)
+        return forward(*[next(remaining) if tensor is None else tensor for tensor in held])
+
+    return call

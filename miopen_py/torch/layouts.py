@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from miopen_py.torch import compat
+
 
 def empty(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
     return like.new_empty_strided(shape, dense_strides(tuple(shape), channels_last))
@@ -28,11 +30,6 @@ def strides_in(shape: Any, order: list[int]) -> list[int]:
     for axis in reversed(order):
         steps[axis], step = step, step * max(shape[axis], 1)
     return steps
-
-
-def is_dense(shape: tuple[int, ...], strides: tuple[int, ...], channels_last: bool) -> bool:
-    usual = dense_strides(shape, channels_last)
-    return all(side == 1 or own == step for side, own, step in zip(shape, strides, usual, strict=True))
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
@@ -63,14 +60,7 @@ def pattern(tensor: torch.Tensor) -> Hashable:
 def _pattern(shape: tuple[int, ...], strides: tuple[int, ...]) -> Hashable:
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     has_no_gaps = list(strides) == strides_in(shape, order)
-    return *order, *[side == 1 for side in shape[1:]], has_no_gaps, _is_channels_last(shape, strides)
-
-
-def share_a_format(*tensors: torch.Tensor) -> bool:
-    """Whether all are plainly contiguous, or plainly channels-last. Every operator then keeps that format."""
-    shape, last = tensors[0].shape, not tensors[0].is_contiguous()
-    usual = dense_strides(shape, last) if len(shape) > 3 or not last else None
-    return all(tensor.shape == shape and tensor.stride() == usual for tensor in tensors)
+    return *order, *[side == 1 for side in shape], has_no_gaps, _is_channels_last(shape, strides)
 
 
 def convolves_channels_last(x: torch.Tensor, w: torch.Tensor, bias: Any, geometry: tuple[Any, ...]) -> bool:
@@ -83,5 +73,4 @@ def convolves_channels_last(x: torch.Tensor, w: torch.Tensor, bias: Any, geometr
         images, filters = x, w
     else:
         return False
-    backend = torch._C._select_conv_backend(x, w, bias, *geometry)
-    return torch._C._conv_determine_backend_memory_format(images, filters, backend) != torch.contiguous_format
+    return compat.backend_keeps_channels_last(images, filters, x, w, bias, *geometry)

@@ -92,13 +92,16 @@ def named_arguments(function: Any, arguments: Any, keywords: dict[str, Any]) -> 
     }
 
 
+def settings(given: dict[str, Any]) -> list[Any]:
+    return [tuple(value) if isinstance(value, list) else value for value in _settings(given)]
+
+
 def lower(function: Any, given: dict[str, Any], core: Core) -> torch.Tensor:
     """Applies autocast, a batch axis and "same" padding around `core`; or raises `Unsupported` first."""
     x, w, bias = given["input"], given["weight"], given["bias"]
     dtype = _common_dtype([x, w] if bias is None else [x, w, bias])
-    settings = [tuple(value) if isinstance(value, list) else value for value in _settings(given)]
-    geometry, extra = _geometry(
-        function, x.shape, w.shape, None if bias is None else bias.shape, dtype, *settings
+    geometry, extra = geometry_of(
+        function, x.shape, w.shape, None if bias is None else bias.shape, dtype, *settings(given)
     )
     if not (batched := x.dim() == w.dim()):
         x = x.unsqueeze(0)
@@ -110,10 +113,10 @@ def lower(function: Any, given: dict[str, Any], core: Core) -> torch.Tensor:
 
 
 @lru_cache(maxsize=4096)
-def _geometry(
+def geometry_of(
     function: Any,
-    x_shape: torch.Size,
-    w_shape: torch.Size,
+    x_shape: tuple[int, ...],
+    w_shape: tuple[int, ...],
     bias_shape: Any,
     dtype: torch.dtype,
     *settings: Any,

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from miopen_py import api
 from miopen_py.contracts.problem import Problem
-from miopen_py.errors import BadSetting
-from miopen_py.execution import categories
+from miopen_py.errors import BadSetting, PerformanceWarning
 from miopen_py.handle import Handle
+from miopen_py.problems.operation import OperationProblem
+from miopen_py.torch import benchmark, compat
+from miopen_py.torch.layers import setting, surveyed
 from miopen_py.torch.report import ModelReport
 from miopen_py.torch.saving import KeptHandle
-from miopen_py.torch.session import Session, setting, surveyed
-from miopen_py.torch.shadows import shadow
+from miopen_py.torch.session import Session
 from miopen_py.workloads.workload import Workload
 
 if TYPE_CHECKING:
@@ -31,20 +33,27 @@ _SHARED = (
 )
 # These concern calls of the wrapper. Libraries wrap a module by setting its `forward`.
 _OWN = ("forward", "_compiled_call_impl", "_is_full_backward_hook")
-_NOT_SAVED = (*_SHARED, "training", "_compiled_call_impl", "_model", "_session", "_shadow", "_was")
+_NOT_SAVED = (*_SHARED, "training", "_compiled_call_impl", "_model", "_session", "_was", "_has_warned")
 
 
 def optimize(
-    model: torch.nn.Module, handle: Handle | None = None, *, capture: str | None = None
+    model: torch.nn.Module,
+    handle: Handle | None = None,
+    *,
+    capture: str | None = None,
+    frozen: bool = False,
+    accuracy: str | None = None,
 ) -> OptimizedModule:
     """A drop-in module that shares the model's parameters, buffers and mode, and runs it on our kernels.
 
     Without a handle it follows its input's device, and PyTorch's thread, tf32 and determinism settings.
-    `capture="+convolution"` replays fused steps natively on the CPU, and as a graph on a GPU.
+    `capture="-convolution"` stops it from replaying launch lists on the CPU and CUDA graphs on a GPU.
+    `frozen=True` promises that the model will not change, so that no call checks it.
+    `accuracy` overrules the handle's; "strict" leaves out Winograd, FFT and tf32.
     """
     if isinstance(model, OptimizedModule):
         model = model._model
-    return _class_like(model.__class__)(model, handle, capture)
+    return _class_like(model.__class__)(model, handle, capture, frozen, accuracy)
 
 
 def problems_of(model: torch.nn.Module, *inputs: Any, **keywords: Any) -> Workload:
@@ -54,54 +63,81 @@ def problems_of(model: torch.nn.Module, *inputs: Any, **keywords: Any) -> Worklo
 
 
 class OptimizedModule(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module, handle: Handle | None, capture: str | None) -> None:
+    def __init__(self, model: torch.nn.Module, handle: Handle | None, *options: Any) -> None:
         if not isinstance(model, torch.nn.Module):
             raise BadSetting(f"model must be a torch.nn.Module, not {type(model).__name__}")
         if handle is not None:
             api.resolve_handle(handle).target.runtime  # noqa: B018
-        categories.enabled(capture)
         self.__dict__.update(vars(torch.nn.Module()))  # `Module.__init__` would go through `training`
-        self.__dict__.update(
-            {name: vars(model)[name] for name in _SHARED}, _model=model, _session=Session(handle, capture)
-        )
-        self.refresh()
+        self.__dict__.update({name: vars(model)[name] for name in _SHARED}, _model=model, _has_warned=False)
+        self.__dict__.update(_session=Session(model, handle, *options), _was=model.training)
 
     def refresh(self) -> None:
-        """Forget all traces and prepared weights. Needed only after a change that cannot be detected."""
-        session, model = self._session, self._model
-        session.obstacles.clear()
-        session.bypassed.clear()
-        session.shadows.clear()
-        self.__dict__.update(_shadow=shadow(session, model, ""), _was=(model.training, type(model)))
+        """Forget all graphs and prepared weights. Needed only after a change that cannot be detected."""
+        self._session.forget()
+        self.__dict__["_was"] = self._model.training
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        model = self._model
-        if _is_transformed():
-            return model(*arguments, **keywords)
-        if (model.training, type(model)) != self._was:
+        if compat.is_transformed():
+            return self._model(*arguments, **keywords)
+        result = self._call("forward", *arguments, **keywords)
+        if not (self._session.layers.has_served or self._has_warned or surveyed.get() is not None):
+            self.__dict__["_has_warned"] = True
+            report = self.report()
+            why = next(
+                iter([*(layer.reason for layer in report), *report.untraced.values()]),
+                "it has no convolution",
+            )
+            warnings.warn(
+                f"this model runs none of miopen-py's kernels ({why})", PerformanceWarning, stacklevel=4
+            )
+        return result
+
+    def _call(self, method: str, /, *arguments: Any, **keywords: Any) -> Any:
+        if compat.is_transformed():
+            return getattr(self._model, method)(*arguments, **keywords)
+        if self._model.training != self._was:
             self.refresh()
-        return self._shadow(*arguments, **keywords)
+        return self._session.call(method, arguments, keywords)
 
     def tune(self, *inputs: Any, budget_s: float | None = None, **keywords: Any) -> TuningReport:
         """Tune exactly the problems that a call with these inputs looks up, in the present mode."""
+
+        def tuned(found: list[tuple[Handle, Problem]]) -> list[TuningReport]:
+            handles = dict.fromkeys(handle for handle, _ in found)
+            return [api.tune([p for h, p in found if h is one], one, budget_s=budget_s) for one in handles]
+
         found = self._survey(inputs, keywords)
-        handles = list(dict.fromkeys(handle for handle, _ in found)) or [self._session.handle]
-        reports = [
-            api.tune([p for h, p in found if h is handle], handle, budget_s=budget_s) for handle in handles
-        ]
-        for handle, dtype in {(handle, p.operands[0].dtype) for handle, p in found if p.timed_bound}:
-            handle.target.runtime._glue.compile(dtype)
-        return reports[0]._joined(*reports[1:])
+        first, *others = tuned(found) or [api.tune([], self._session.handle)]
+        with _leaving_no_trace(self._model):
+            steps = [step for unit in self._session.units.values() for step in unit.region.surveyed_steps()]
+        tuned([(step.handle, step.problem) for step in steps if isinstance(step.problem, OperationProblem)])
+        return first._joined(*others)
 
     def report(self) -> ModelReport:
         """Each convolution's solver and source as of its last call, or why it was left."""
         return ModelReport(self._model, self._session)
 
+    def benchmark(self, *inputs: Any, **keywords: Any) -> benchmark.Benchmark:
+        """Time forward calls of the original and of this model in turn, and compare their results."""
+        with _leaving_no_trace(self._model), torch.set_grad_enabled(self.training):
+            original, fast = (functools.partial(f, *inputs, **keywords) for f in (self._model, self.forward))
+            return benchmark.measure(self._session, original, fast, lambda: self.report()._notes())
+
     def _survey(self, inputs: Any, keywords: dict[str, Any]) -> list[tuple[Handle, Problem]]:
-        found: list[tuple[Handle, Problem]] = []
-        with setting(surveyed, found), _leaving_no_trace(self._model), torch.set_grad_enabled(self.training):
-            self.forward(*inputs, **keywords)
-        return found
+        """A graph that breaks hides its children's, so it takes another call to see them."""
+        while True:
+            found: list[tuple[Handle, Problem]] = []
+            for unit in self._session.units.values():
+                unit.region.unsettled, unit.region.surveyed = "", []
+            with (
+                setting(surveyed, found),
+                _leaving_no_trace(self._model),
+                torch.set_grad_enabled(self.training),
+            ):
+                self.forward(*inputs, **keywords)
+            if not any(unit.region.unsettled for unit in self._session.units.values()):
+                return found
 
     # From here on: being the model, to everything that asks.
 
@@ -163,40 +199,44 @@ class OptimizedModule(torch.nn.Module):
     def __getattr__(self, name: str) -> Any:
         if "_model" not in vars(self) or name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self._model, name)
+        value = getattr(self._model, name)
+        if inspect.ismethod(value) and value.__self__ is self._model:  # such as `decode` or `generate`
+            return functools.update_wrapper(functools.partial(self._call, name), value)
+        return value
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """For `deepcopy` too. The state is what was added to the wrapper itself, such as hooks."""
         added = {name: value for name, value in vars(self).items() if name not in _NOT_SAVED and value}
-        return _loaded, (self._model, KeptHandle(self._session.handle), self._session.capture), added or None
+        session = self._session
+        options = (session.capture, session.frozen, session.accuracy)
+        return _loaded, (self._model, KeptHandle(session.handle), *options), added or None
 
 
-@lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=64)
 def _class_like(kind: Any) -> type[OptimizedModule]:
-    """With that class's length, and its `forward`'s signature, by which libraries choose what to pass."""
+    """Libraries save a module by its class, and choose what to pass by its `forward`'s signature."""
     ours = OptimizedModule.forward
     forward: Any = types.FunctionType(ours.__code__, ours.__globals__)
     with suppress(AttributeError, TypeError, ValueError):
         forward.__signature__ = inspect.signature(kind.forward)
-    members = {"forward": forward, "__module__": __name__}
+    members = {
+        "forward": forward,
+        "__module__": kind.__module__,
+        "__class__": property(lambda self: type(self._model)),
+    }
     if hasattr(kind, "__len__"):
         members["__len__"] = lambda self: len(self._model)
     return type(OptimizedModule.__name__, (OptimizedModule,), members)
 
 
-def _loaded(model: torch.nn.Module, kept: KeptHandle, capture: str | None) -> OptimizedModule:
-    return optimize(model, kept.handle, capture=capture)
-
-
-def _is_transformed() -> bool:
-    """Tracers, counters of operators and function transforms get the plain model."""
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._get_tracing_state()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+def _loaded(
+    model: torch.nn.Module,
+    kept: KeptHandle,
+    capture: str | None,
+    frozen: bool = False,
+    accuracy: str | None = None,
+) -> OptimizedModule:
+    return optimize(model, kept.handle, capture=capture, frozen=frozen, accuracy=accuracy)
 
 
 @contextmanager

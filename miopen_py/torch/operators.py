@@ -14,7 +14,7 @@ import torch
 from miopen_py.errors import BadOperand
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
-from miopen_py.torch import arrays, devices, layouts
+from miopen_py.torch import arrays, compat, devices, layouts
 from miopen_py.torch.ahead import compile_backward_pass
 from miopen_py.torch.lowering import Geometry, output_shape, problem_of
 
@@ -148,7 +148,7 @@ class _Direct(torch.autograd.Function):
 
 def convolve(handle: Handle, problem: ConvProblem, geometry: Geometry, *operands: Any) -> torch.Tensor:
     """`convolution` of x, w and bias, for a caller that knows its problem."""
-    if torch._C._len_torch_dispatch_stack():  # a mode wants to see the operator
+    if compat.dispatch_modes():  # a mode wants to see the operator
         return convolution(*operands, *geometry, problem.channels_last, _token(handle))
     return _Direct.apply(*operands, (handle, problem, geometry))
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import attrs
 import torch
-from torch.nn.modules.conv import _ConvNd
 
 from miopen_py.errors import NoSolution
 from miopen_py.io import tables
 from miopen_py.problems.conv.problem import ConvProblem
-from miopen_py.torch.session import Account, Session
+from miopen_py.torch import compat
+from miopen_py.torch.layers import Account
+from miopen_py.torch.session import Session
 
 _MOST_NAMED = 3
 
@@ -33,10 +34,10 @@ class ModelReport(list[LayerReport]):
     """A list of layers that prints as a table. `untraced` says why a module was not fused as a whole."""
 
     def __init__(self, model: torch.nn.Module, session: Session) -> None:
-        names = [name for name, module in model.named_modules() if isinstance(module, _ConvNd)]
+        names = [name for name, module in model.named_modules() if isinstance(module, compat.ConvNd)]
         accounts = {
             name: Account(None, None, _why_unused(name, session)) for name in names
-        } | session.accounts
+        } | session.layers.accounts
         super().__init__(_layer(name, account) for name, account in accounts.items())
         self.untraced = {name: why for name, why in session.obstacles.copy().items() if name not in names}
         self.untraced |= session.bypassed
@@ -63,7 +64,9 @@ def _why_unused(name: str, session: Session) -> str:
     for outer, why in session.bypassed.items():
         if not outer or f"{name}.".startswith(f"{outer}."):
             return f"left alone with {outer or 'the model'}, since {why}"
-    return "it has not run; only calling the optimised model counts, not its other methods or its children"
+    return (
+        "it has not run; only calls of the optimised model and its methods count, not those of its children"
+    )
 
 
 def _layer(name: str, account: Account) -> LayerReport:

@@ -1,100 +1,201 @@
-"""What the parts of one optimised model share: its settings, and the account of each layer."""
+"""Decides which modules run as graphs. Where one breaks, its Python runs and its children are tried."""
 
 from __future__ import annotations
 
-import contextvars
-import weakref
-from collections.abc import Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
-import attrs
 import torch
-from torch.overrides import TorchFunctionMode
 
-from miopen_py.contracts.problem import Problem
+from miopen_py import settings
+from miopen_py.contracts.solver import ACCURACIES
+from miopen_py.execution import categories
 from miopen_py.handle import Handle
-from miopen_py.problems.conv.problem import ConvProblem
-from miopen_py.torch import devices, layouts, lowering, operators
-from miopen_py.torch.lowering import Geometry, Unsupported
+from miopen_py.torch import compat, gates
+from miopen_py.torch.capture.region import NEEDS_NO_GRAD, Declined, Program, Region
+from miopen_py.torch.capture.signature import Call
+from miopen_py.torch.layers import Layers, Serving, setting, surveyed
+from miopen_py.torch.lowering import Unsupported
 
-NEEDS_NO_GRAD = "unfused, since gradients are on: call the model under torch.no_grad()"
-
-# While problems are being listed: where they go. Nothing is looked up then, and PyTorch computes.
-surveyed: contextvars.ContextVar[list[tuple[Handle, Problem]] | None] = contextvars.ContextVar(
-    "surveyed", default=None
-)
+__all__ = ["Session", "surveyed"]
 
 
-@contextmanager
-def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+class Unit:
+    """A module's method, or a run of a `Sequential`'s children, with its graphs."""
+
+    def __init__(self, name: str, module: torch.nn.Module, region: Region) -> None:
+        self.name, self.module, self.region = name, module, region
+        self._trainable: torch.Tensor | None = None  # saves a search at each call
+        self._standing: tuple[Callable[[torch.nn.Module], Any], str, list[torch.nn.Module]] | None = None
+
+    def check(self, call: Call) -> None:
+        """Raises `Declined` for what is known to break a graph. That costs next to nothing while it lasts."""
+        if torch.is_grad_enabled():
+            if self._trainable is None or not self._trainable.requires_grad:
+                self._trainable = next((p for p in self.module.parameters() if p.requires_grad), None)
+            if self._trainable is not None or any(tensor.requires_grad for tensor in call.inputs):
+                raise Declined(NEEDS_NO_GRAD)
+        if compat.missing or any(compat.GLOBAL_HOOKS):
+            raise Declined(
+                f"this PyTorch has no {compat.missing[0]}" if compat.missing else "a hook must run"
+            )
+        if self._standing is None or not all(map(self._standing[0], self._standing[2])):
+            inner = list(self.module.modules())[1:]
+            found = ((test, reason, list(filter(test, inner))) for test, reason in _OBSTACLES)
+            self._standing = next((obstacle for obstacle in found if obstacle[2]), None)
+        if self._standing is not None:
+            _, reason, modules = self._standing
+            raise Declined(reason.format(foreign_state(modules[0])), set(map(id, modules)))
 
 
-class Account(NamedTuple):
-    """How a layer last ran: as this problem, or by PyTorch. `note` says why not, or why not fused."""
+def foreign_state(module: torch.nn.Module) -> str | None:
+    """What makes a module run something other than its own plain Python."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return "TorchScript"
+    if isinstance(vars(module).get("_session"), Session):
+        return "optimised already"
+    if isinstance(module, torch.nn.TransformerEncoder) and module.use_nested_tensor:
+        return "a TransformerEncoder, whose nested tensors need PyTorch alone"
+    return "compiled" if compat.is_compiled(module) else None
 
-    handle: Handle | None
-    problem: ConvProblem | None
-    note: str = ""
+
+_OBSTACLES: list[tuple[Callable[[torch.nn.Module], Any], str]] = [
+    (lambda module: module.training, "part of it is in training mode"),
+    (foreign_state, "part of it is {}"),
+    (lambda module: module._forward_hooks or module._forward_pre_hooks, "a hook must run"),
+]
 
 
-@attrs.define(eq=False)
 class Session:
-    handle: Handle | None
-    capture: str | None
-    accounts: dict[str, Account] = attrs.field(factory=dict)  # by the layer's name
-    obstacles: dict[str, str] = attrs.field(factory=dict)  # why a module runs its own Python, by name
-    bypassed: dict[str, str] = attrs.field(factory=dict)  # why a module is left to PyTorch whole, by name
-    # By their module's id and class. Weak, so that prepared weights go with the model, without a collection.
-    shadows: MutableMapping[tuple[int, type], Any] = attrs.field(factory=weakref.WeakValueDictionary)
-    pinned: set[Any] = attrs.field(factory=set)  # runners whose weights a caller's own graph points into
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        handle: Handle | None,
+        capture: str | None,
+        frozen: bool,
+        accuracy: str | None,
+    ) -> None:
+        self.model, self.handle, self.capture = model, handle, capture
+        self.frozen = settings.flag("frozen", frozen)
+        self.accuracy = accuracy if accuracy is None else settings.choice("accuracy", accuracy, ACCURACIES)
+        self._categories = categories.enabled(capture)
+        if capture is None or (capture.strip().startswith(("+", "-"))):
+            self._categories = categories.enabled(",".join(filter(None, ["+convolution", capture])))
+        self.layers = Layers(model, handle, self.accuracy)
+        self.units: dict[Any, Unit] = {}
+        self._pinned: set[Program] = set()
+        self.forget()
 
-    def handle_for(self, device: torch.device) -> Handle:
-        if (handle := devices.handle_for(self.handle, device)) is None:
-            raise Unsupported(devices.why_unserved(self.handle, device))
-        return handle
+    def forget(self) -> None:
+        self._pinned.update(*(unit.region.pinned for unit in self.units.values()))
+        self.units = {}
+        self.obstacles: dict[str, str] = {}  # why a module runs its own Python, by name
+        self.bypassed: dict[str, str] = {}  # why a module is left to PyTorch whole, by name
+        self._indexed: Any = None
+        self.layers.index()
 
-    def convolve(self, name: str, note: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        """One convolution by itself, differentiable, in the layout that PyTorch would give."""
+    def region(self) -> Region:
+        return Region(self.layers, self._categories, self.frozen)
 
-        def core(
-            x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, geometry: Geometry
-        ) -> torch.Tensor:
-            handle = self.handle_for(x.device)
-            last = layouts.convolves_channels_last(x, w, bias, geometry)
-            shapes = (x.shape, w.shape, x.dtype, geometry, last)
-            problem = lowering.problem_of(*shapes, "fwd", bias is not None)
-            if (found := surveyed.get()) is None:
-                self.accounts[name] = Account(handle, problem, note)
-                return operators.convolve(handle, problem, geometry, x, w, bias)
-            backward = [
-                way for way, t in (("bwd", x), ("wrw", w)) if t.requires_grad and torch.is_grad_enabled()
-            ]
-            found += [(handle, problem), *((handle, lowering.problem_of(*shapes, way)) for way in backward)]
-            y = torch.convolution(x, w, bias, *geometry)
-            return layouts.empty(y.shape, y, last).copy_(y)
+    def _unit(self, key: Any, name: str, make: Callable[[], torch.nn.Module]) -> Unit:
+        return self.units.get(key) or self.units.setdefault(key, Unit(name, make(), self.region()))
 
-        try:
-            return lowering.lower(function, lowering.named_arguments(function, arguments, keywords), core)
-        except Unsupported as reason:
-            self.accounts[name] = Account(None, None, f"left to PyTorch: {reason}")
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        model = self.model
+        function = model if method == "forward" else getattr(model, method)
+        if compat.is_transformed():
             return function(*arguments, **keywords)
+        if (state := foreign_state(model)) is not None:
+            self.bypassed[""] = f"it is {state}"
+            return function(*arguments, **keywords)
+        if method != "forward":
+            return self._run(self._unit(method, f"{method}()", lambda: model), function, arguments, keywords)
+        has_hooks = any(hooks for name, hooks in vars(model).items() if name in _CALL_HOOKS)
+        if has_hooks or any(compat.GLOBAL_HOOKS) or type(model).__call__ is not torch.nn.Module.__call__:
+            return self._unfused("unfused for training", model, arguments, keywords)
+        return self._run(
+            self._unit(id(model), "", lambda: model), gates.forward_of(model), arguments, keywords
+        )
+
+    def _run(self, unit: Unit, forward: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        if unit.module.training:
+            return self._unfused("unfused for training", forward, arguments, keywords)
+        try:
+            with compat.suspended(Serving), setting(gates.keeper, None):
+                call = Call(self.layers, arguments, keywords)
+                result = unit.region(forward, call, partial(unit.check, call))
+            self.obstacles.update({unit.name: why}) if (why := unit.region.unsettled) else self.obstacles.pop(
+                unit.name, None
+            )
+            return result
+        except (Declined, Unsupported) as declined:
+            reason, blamed = declined.args[0], set[int]().union(*declined.args[1:])
+        if reason != NEEDS_NO_GRAD:
+            self.obstacles[unit.name] = reason
+        is_sequence = getattr(forward, "__func__", None) is torch.nn.Sequential.forward and not keywords
+        if blamed and is_sequence and len(arguments) == 1:
+            forward = partial(self._in_runs, unit, blamed)
+        return self._unfused(f"unfused, since {reason}", forward, arguments, keywords)
+
+    def _in_runs(self, unit: Unit, blamed: set[int], x: Any) -> Any:
+        """The children of a `Sequential` on either side of a break stay fused with each other."""
+        for is_blamed, run in itertools.groupby(
+            enumerate(unit.module), lambda item: not blamed.isdisjoint(map(id, item[1].modules()))
+        ):
+            places, children = zip(*run, strict=True)
+            if is_blamed or len(children) in (1, len(unit.module)):
+                for child in children:
+                    x = child(x)
+            else:
+                name = f"{unit.name}[{places[0]}:{places[-1] + 1}]"
+                part = self._unit(tuple(map(id, children)), name, partial(_sequence, children))
+                x = self._run(part, part.module.forward, (x,), {})
+        return x
+
+    def _through_gate(self, module: torch.nn.Module, forward: Any, arguments: Any, keywords: Any) -> Any:
+        name = self._gated.get(id(module))
+        if name is None or compat.is_transformed():
+            return forward(*arguments, **keywords)
+        if name in self.bypassed:
+            with compat.suspended(Serving), setting(gates.keeper, None):
+                return forward(*arguments, **keywords)
+        return self._run(self._unit(id(module), name, lambda: module), forward, arguments, keywords)
+
+    def _unfused(self, note: str, forward: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+        with ExitStack() as stack:
+            stack.enter_context(compat.suspended(Serving))
+            stack.enter_context(Serving(self.layers, note))
+            if gates.keeper.get() != self._through_gate:
+                stack.enter_context(gates.installed(self._gates()))
+                stack.enter_context(setting(gates.keeper, self._through_gate))
+            return forward(*arguments, **keywords)
+
+    def _gates(self) -> Sequence[gates.Gate]:
+        """For the modules in eval mode that hold a convolution, and for those to be left alone."""
+        if (modules := self.layers.modules) is not self._indexed:
+            states = {name: state for name, module in modules.values() if (state := foreign_state(module))}
+            self.bypassed = {name: f"it is {state}" for name, state in states.items()}
+            layers = [
+                name.split(".") for name, module in modules.values() if isinstance(module, compat.ConvNd)
+            ]
+            names = {".".join(parts[:count]) for parts in layers for count in range(len(parts) + 1)}
+            names = {
+                name for name in names if not f"{name}.".startswith(tuple(f"{other}." for other in states))
+            }
+            names |= {name for name, state in states.items() if "TransformerEncoder" in state}
+            self._gated = {key: name for key, (name, _) in modules.items() if name in names}
+            self._all_gates = [(modules[key][1], gates.Gate(modules[key][1])) for key in self._gated]
+            self._indexed = modules
+        return [gate for module, gate in self._all_gates if not module.training]
 
 
-class Convolving(TorchFunctionMode):
-    """Sends the convolutions of a module's `forward` to a session. `names` has layers, by weights' ids."""
+_CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
-    def __init__(self, session: Session, name: str, note: str, names: Mapping[int, str]) -> None:
-        super().__init__()
-        self._session, self._name, self._note, self._names = session, name, note, names
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        if function in lowering.FUNCTIONS:
-            name = self._names.get(id(arguments[1]), self._name) if len(arguments) > 1 else self._name
-            return self._session.convolve(name, self._note, function, arguments, keywords or {})
-        return function(*arguments, **(keywords or {}))
+def _sequence(children: Sequence[torch.nn.Module]) -> torch.nn.Module:
+    sequence = torch.nn.Sequential(*children)
+    sequence.training = False
+    return sequence

@@ -11,7 +11,6 @@ import numpy as np
 
 import miopen_py as mi
 from miopen_py.internal import cached
-from solvers.cpu.glue import CpuGlue
 from solvers.cpu.jit import pool, scheduler
 from solvers.cpu.jit.cache import KernelCache
 from solvers.cpu.jit.kernel import Kernel
@@ -31,7 +30,6 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 class CpuRuntime(mi.HostRuntime):
     def __init__(self, cache: KernelCache, threads: int) -> None:
         self.cache, self.threads = cache, threads
-        self._glue = CpuGlue(self)
 
     def compile(self, kernels: Sequence[Kernel]) -> None:
         for kernel in kernels:

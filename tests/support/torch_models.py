@@ -66,5 +66,23 @@ def assert_same_results(fast, model, *inputs, calls=3, **keywords):
     return result, expected
 
 
-def traces_of(fast):
-    return list(fast._shadow._stand.region._traces.values())
+def entries_of(fast):
+    """What the whole model keeps for each signature."""
+    return list(fast._session.units[id(fast._model)].region._state.entries.values())
+
+
+def recordings_of(fast):
+    return len({entry.source for entry in entries_of(fast)})
+
+
+def operators_of(fast, *inputs):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, torch.no_grad():
+        fast(*inputs)
+    return {event.name for event in profile.events()}
+
+
+def fusions(fast):
+    return {
+        layer.name: layer.problem and layer.problem.fusion and layer.problem.fusion.steps
+        for layer in fast.report()
+    }

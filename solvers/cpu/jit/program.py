@@ -19,7 +19,6 @@ from solvers.cpu.jit.pool import Pool
 
 # The slots of a call with two positional operands, such as a convolution's.
 FIRST, SECOND, OUT, WORKSPACE = range(4)
-BIAS = 4
 
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__

@@ -1,8 +1,6 @@
 """What runs between the layers, and the memory that it all runs in."""
 
-import gc
 import random
-import weakref
 
 import pytest
 import torch
@@ -12,13 +10,7 @@ from torch import nn
 import miopen_py as mi
 from miopen_py.dbtools.bundle import bundle
 from miopen_py.torch import optimize
-from torch_models import DEVICES, Net, assert_same_results, image, norm, traces_of
-
-
-def operators_of(fast, x):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, torch.no_grad():
-        fast(x)
-    return {event.name for event in profile.events()}
+from torch_models import DEVICES, Net, assert_same_results, entries_of, image, norm, operators_of
 
 
 class Between(nn.Module):
@@ -44,8 +36,6 @@ def test_pooling_and_the_classifier_join_the_native_list(batch, dtype):
             first = fast(x)
         assert torch.equal(first, assert_same_results(fast, model, x)[0])
     assert not operators_of(fast, x) & {"aten::linear", "aten::mean", "aten::max_pool2d", "aten::flatten"}
-    model[-1].weight.data[5, 9] += 100  # it is read in place
-    assert_same_results(fast, model, x)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -79,6 +69,7 @@ def test_glue_that_a_kernel_takes_and_glue_that_only_looks_so(glue, device):
     ("amounts", "options", "pad"),
     [
         ((2, 2, 1, 1), {}, (2, 3)),
+        ((2, 0, 0, 1), {}, (1, 3)),
         ((4, 4), {}, (1, 5)),
         ((0, 0, 0, 0), {}, (1, 1)),
         ((0, 1, 0, 1), {}, (1, 1)),
@@ -87,7 +78,7 @@ def test_glue_that_a_kernel_takes_and_glue_that_only_looks_so(glue, device):
         ((1, 1, 1, 1), {"mode": "reflect"}, (1, 1)),
     ],
 )
-def test_only_even_zero_padding_becomes_the_convolutions_own(amounts, options, pad):
+def test_only_zero_padding_becomes_the_convolutions_own(amounts, options, pad):
     model = Between(lambda self, y: self.after(F.pad(y, amounts, **options)), padding=1)
     fast = optimize(model)
     for side in (12, 9):
@@ -105,19 +96,18 @@ def test_large_images_change_layout_on_the_way_in_and_out(memory_format):
 
 def test_a_chain_needs_room_for_two_values_only():
     model = nn.Sequential(*(nn.Conv2d(16, 16, 1) for _ in range(9))).eval()
-    assert_same_results(fast := optimize(model), model, x := torch.randn(1, 16, 8, 8))
-    assert traces_of(fast)[0].replay._arena.nbytes == 2 * x.nbytes
+    assert_same_results(fast := optimize(model), model, x := torch.randn(1, 16, 16, 16))
+    assert entries_of(fast)[0].replay.arena.nbytes == 2 * x.nbytes
 
 
-def test_folded_filters_go_once_prepared_and_return_for_other_sizes():
+def test_folded_filters_are_kept_only_once_a_second_size_has_come():
     model = Net()
-    assert_same_results(fast := optimize(model), model, image(), calls=1)
-    folded = [weakref.ref(w) for w, _ in fast._shadow._stand.region._folded.values()]
-    assert_same_results(fast, model, image())
-    gc.collect()
-    assert [w() for w in folded] == [None] * 3
-    for side in (9, 12, 9):
+    assert_same_results(fast := optimize(model), model, image())
+    (weights,) = fast._session.units[id(model)].region._state.weights.values()
+    assert len(weights._folded) == 0
+    for side in (9, 12, 10):
         assert_same_results(fast, model, image(side), calls=1)
+    assert len(weights._folded) == 4
 
 
 def test_a_tuned_or_bundled_model_compiles_nothing_for_its_glue(tmp_path):
@@ -139,24 +129,33 @@ class Tangle(nn.Module):
 
     def __init__(self, seed):
         super().__init__()
-        self.rng_seed, self.layers = seed, nn.ModuleList(nn.Conv2d(8, 8, 1) for _ in range(4))
+        self.layers, rng = nn.ModuleList(nn.Conv2d(8, 8, 1) for _ in range(4)), random.Random(seed)
+        self.plan = [[rng.randrange(n) for n in (len(STEPS), 3 + i, 3 + i, 4)] for i in range(24)]
+        self.returned = rng.sample(range(27), 5)
         self.eval()
 
     def forward(self, x, other):
-        rng, values = random.Random(self.rng_seed), [x, other, self.layers[0](x)]
-        for _ in range(24):
-            a, b, layer = rng.choice(values), rng.choice(values), rng.choice(self.layers)
-            steps = [
-                lambda a, b, layer: layer(a),
-                lambda a, b, layer: (layer(a) + b).relu(),
-                lambda a, b, layer: F.max_pool2d(a, 3, 1, 1),
-                lambda a, b, layer: a.transpose(2, 3),
-                lambda a, b, layer: torch.cat([a, b], 1)[:, 4:12],
-                lambda a, b, layer: a * layer(F.adaptive_avg_pool2d(b, 1)).sigmoid(),
-                lambda a, b, layer: F.interpolate(layer(F.interpolate(a, scale_factor=2)), scale_factor=0.5),
-            ]
-            values.append(rng.choice(steps)(a, b, layer))
-        return rng.sample(values, 5)
+        values = [x * 1, other * 1, self.layers[0](x)]
+        for step, a, b, layer in self.plan:
+            values.append(STEPS[step](values[a], values[b], self.layers[layer]))
+        return [values[place] for place in self.returned]
+
+
+STEPS = [
+    lambda a, b, layer: layer(a),
+    lambda a, b, layer: (layer(a) + b).relu(),
+    lambda a, b, layer: F.max_pool2d(a, 3, 1, 1),
+    lambda a, b, layer: a.transpose(2, 3),
+    lambda a, b, layer: torch.cat([a, b], 1)[:, 4:12],
+    lambda a, b, layer: a * layer(F.adaptive_avg_pool2d(b, 1)).sigmoid(),
+    lambda a, b, layer: F.interpolate(layer(F.interpolate(a, scale_factor=2)), scale_factor=0.5),
+    lambda a, b, layer: a.reshape(2, 2, 4, 6, 6).transpose(1, 2).reshape(2, 8, 6, 6),
+    lambda a, b, layer: a.softmax(1) @ b,
+    lambda a, b, layer: F.layer_norm(a, (6, 6)) - F.group_norm(b, 2).mean(2, keepdim=True),
+    lambda a, b, layer: a.contiguous().tanh_(),
+    lambda a, b, layer: a.mul_(b.sigmoid()),
+    lambda a, b, layer: a[:, 2:5].add_(b[:, :3].cos()).sum(1, keepdim=True) * a.sigmoid(),
+]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -168,4 +167,4 @@ def test_values_that_share_the_arena_never_meet(seed):
     for _ in range(4):
         inputs = torch.randn(2, 2, 8, 6, 6)
         torch.testing.assert_close(fast(*inputs), model(*inputs), atol=1e-4, rtol=1e-4)
-    assert traces_of(fast)[0].replay
+    assert entries_of(fast)[0].replay

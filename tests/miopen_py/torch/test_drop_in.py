@@ -4,19 +4,17 @@ import copy
 import gc
 import inspect
 import pickle
-import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 from miopen_py.torch import optimize
-from torch_models import Net, assert_close, assert_same_results, image, traces_of
+from torch_models import Net, assert_close, assert_same_results, entries_of, image
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
@@ -48,15 +46,19 @@ def in_a_thread(x):
 @pytest.mark.parametrize(
     ("then", "make", "reason"),
     [
-        (lambda self, x, y: self.extra(y), lambda: torch.jit.script(snake), "native code"),
-        (lambda self, x, y: y if self.extra(x) else -y, lambda: torch.jit.script(is_positive), "native code"),
+        (lambda self, x, y: self.extra(y), lambda: torch.jit.script(snake), "ScriptFunction"),
+        (
+            lambda self, x, y: y if self.extra(x) else -y,
+            lambda: torch.jit.script(is_positive),
+            "ScriptFunction",
+        ),
         (lambda self, x, y: self.extra(y), lambda: torch.jit.script(nn.Conv2d(4, 4, 1)), "TorchScript"),
         (lambda self, x, y: self.extra(y), lambda: optimize(nn.Conv2d(4, 4, 1)), "optimised already"),
         (lambda self, x, y: self.extra(y), lambda: torch.autograd.Variable, "native code"),
-        (lambda self, x, y: self.extra(y) + y, lambda: in_a_thread, "cannot be followed"),
-        (lambda self, x, y: self.extra[0](y), lambda: [nn.Conv2d(4, 4, 1)], "not its own"),
-        (lambda self, x, y: y[:, : self.extra], lambda: torch.tensor(2), "indexes with a tensor"),
-        (lambda self, x, y: y.view(size=(2, -1)), lambda: None, "keyword"),
+        (lambda self, x, y: self.extra(y) + y, lambda: in_a_thread, "it calls"),
+        (lambda self, x, y: y[:, : (x.sum() > 0).long() + 1], lambda: None, "contents"),
+        (lambda self, x, y: y + torch.from_numpy(x.numpy().max(1, keepdims=True)), lambda: None, "contents"),
+        (lambda self, x, y: y.as_strided((2, 2), (7, 1)), lambda: None, "as_strided"),
     ],
 )
 def test_work_that_a_trace_cannot_see_runs_as_before(then, make, reason):
@@ -159,10 +161,8 @@ def test_buffers_are_freed_without_a_collection(release):
     gc.disable()
     try:
         assert_same_results(held[0], held[0]._model, image())
-        replay = traces_of(held[0])[0].replay
-        kept = [
-            weakref.ref(part) for part in (replay._arena.untyped_storage(), replay.runner, replay.commands)
-        ]
+        replay = entries_of(held[0])[0].replay
+        kept = [weakref.ref(part) for part in (replay.arena.untyped_storage(), replay.program, replay)]
         del replay
         release(held)
         assert [part() for part in kept] == [None] * 3
@@ -199,20 +199,3 @@ def test_a_compiled_function_inside_is_still_compiled():
     assert len(graphs) == 1
     for seed in range(2):
         assert_same_results(fast, model, image(seed=seed))
-
-
-def test_another_threads_random_numbers_are_neither_repeated_nor_blamed_for_good():
-    drawn = []
-    with ThreadPoolExecutor(1) as pool:
-
-        def then(self, x, y):
-            if not drawn:
-                drawn.append(pool.submit(random.random).result())
-            return F.normalize(y).reciprocal().reciprocal()
-
-        fast = optimize(model := Around(then))
-        with torch.no_grad():
-            fast(image())
-        assert random.random() != drawn[0]
-        assert_same_results(fast, model, image())
-    assert not fast.report().untraced

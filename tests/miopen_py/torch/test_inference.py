@@ -10,19 +10,23 @@ import torch.nn.functional as F
 from torch import nn
 
 import miopen_py as mi
-from miopen_py.torch import optimize, problems_of, region, stamps
-from torch_models import DEVICES, Net, assert_close, assert_same_results, image, norm, traces_of
-
-
-def fusions(fast):
-    return {
-        layer.name: layer.problem and layer.problem.fusion and layer.problem.fusion.steps
-        for layer in fast.report()
-    }
+from miopen_py.torch import optimize, problems_of
+from miopen_py.torch.capture import region
+from torch_models import (
+    DEVICES,
+    Net,
+    assert_close,
+    assert_same_results,
+    entries_of,
+    fusions,
+    image,
+    norm,
+    recordings_of,
+)
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("capture", [None, "+convolution"])
+@pytest.mark.parametrize("capture", [None, "-convolution"])
 def test_a_whole_model_is_fused_and_its_outputs_stay_valid(device, capture):
     model = Net().to(device)
     before = repr(model), list(model.state_dict())
@@ -40,8 +44,8 @@ def test_a_whole_model_is_fused_and_its_outputs_stay_valid(device, capture):
         "second": ("bias", "residual", "relu"),
     }
     assert {(layer.problem.layout, layer.source) for layer in fast.report()} == {("NHWC", "wti")}
-    (trace,) = traces_of(fast)
-    assert [segment.captured for segment in trace.replay.commands.segments] == [True] or capture is None
+    (entry,) = entries_of(fast)
+    assert (entry.replay.captured == len(entry.program.steps)) == (capture is None)
     assert (repr(model), list(fast.state_dict())) == before
     assert all(a is b for a, b in zip(fast.parameters(), model.parameters(), strict=True))
     assert_same_results(fast, model, inputs[0], scale=3.0)
@@ -118,7 +122,7 @@ class Scaled(nn.Module):
         (lambda self, y: self.norm(0.5 + y).mul_(self.gain) * 3, ("bias", "relu")),
         (lambda self, y: self.gain * y, ("relu",)),
         (lambda self, y: y * self.gain.flatten(), None),  # along the rows, which are as long
-        (lambda self, y: torch.add(y, self.gain, alpha=2), None),
+        (lambda self, y: torch.add(y, self.gain, alpha=2), ("bias", "relu")),
         (lambda self, y: y * self.gain[None, None], None),
         (lambda self, y: y * self.gain.double(), None),
     ],
@@ -182,13 +186,11 @@ def train_once(model):
         lambda model: model.first.weight.detach()[5, 5].add_(9),
         lambda model: torch.utils.swap_tensors(model.first.weight, nn.Parameter(-model.first.weight.data)),
         train_once,
+        lambda model: model.norm.weight.data[10:].zero_(),
+        lambda model: model.first.bias.data[12].add_(5),
     ],
 )
-@pytest.mark.parametrize("stamped", [True, False])
-def test_later_changes_are_noticed(change, stamped, monkeypatch):
-    assert stamps.of_tensors([torch.ones(1)]), "this PyTorch's tensors have another structure"
-    if not stamped:
-        monkeypatch.setattr(stamps, "of_tensors", lambda tensors: None)
+def test_later_changes_are_noticed(change):
     model = Net()
     before, _ = assert_same_results(fast := optimize(model, capture="+convolution"), model, image())
     change(model)
@@ -198,9 +200,9 @@ def test_later_changes_are_noticed(change, stamped, monkeypatch):
 
 @pytest.mark.parametrize("announce", [lambda fast: fast.refresh(), lambda fast: fast.train().eval()])
 def test_a_hidden_write_needs_refresh_or_a_switch_of_mode(announce):
-    model = Net()
+    model = nn.Conv2d(3, 64, 7).eval()
     before, _ = assert_same_results(fast := optimize(model), model, image())
-    model.first.weight.data[3, 1] += 50
+    model.weight.data[3, 1] += 50
     announce(fast)
     assert not torch.allclose(before, assert_same_results(fast, model, image())[0], atol=1e-3)
 
@@ -220,32 +222,19 @@ def counts(self, x, y):
     return y * self.calls
 
 
-def overwrites_a_view(self, x, y):
-    y[:, :4].mul_(2)
-    return y
-
-
-def with_autocast(self, x, y):
-    with torch.autocast("cpu"):
-        return self.head(y.mean((2, 3)))
-
-
 kept = []
 
 
 @pytest.mark.parametrize(
     ("then", "reason"),
     [
-        (lambda self, x, y: y if x.sum() > 0 else -y, "calls gt"),
-        (lambda self, x, y: y[y > 2].sum(), "calls gt"),
-        (lambda self, x, y: y + torch.rand(1) * 0, "calls rand"),
-        (lambda self, x, y: self.log.append(y) or y, "keeps a tensor"),
-        (lambda self, x, y: kept.append(y) or y, "keeps a tensor"),
+        (lambda self, x, y: y * x.sum().item(), "contents"),
+        (lambda self, x, y: y[y > 2].sum(), "contents"),
+        (lambda self, x, y: self.log.append(y) or y, "changes"),
+        (lambda self, x, y: kept.append(y) or y, "changes"),
         (lambda self, x, y: y + x.relu_().sum(), "overwrites an input"),
-        (lambda self, x, y: y * (random.random() < 2), "random"),
-        (lambda self, x, y: self.recent.append(y) or sum(self.recent), "keeps a tensor"),
-        (with_autocast, "autocast"),
-        (overwrites_a_view, "overwrites"),
+        (lambda self, x, y: y * (random.random() < 2), "Random"),
+        (lambda self, x, y: self.recent.append(y) or sum(self.recent), "changes"),
         (counts, "changes its own attributes"),
     ],
 )
@@ -296,18 +285,18 @@ def test_new_sizes_cost_no_timing_and_buffers_stay_bounded():
     fast = optimize(model, handle)
     for side in range(8, 8 + 2 * region.KEPT_REPLAYS):
         assert_same_results(fast, model, image(side), calls=2)
-    traces = traces_of(fast)
-    assert sum(trace.replay is not None for trace in traces) == region.KEPT_REPLAYS
+    assert sum(entry.replay is not None for entry in entries_of(fast)) == region.KEPT_REPLAYS
     assert handle.stats.measurements == 0 < handle.stats.db_misses
 
 
 @pytest.mark.parametrize(
     ("then", "traces"),
     [
-        (lambda self, x, y: self.first(y) + y, 1),
+        (lambda self, x, y: self.first(y) + y, 2),
         (lambda self, x, y: y * x.shape[-1], 4),
         # At batch 1 the sum is fused; at others it broadcasts.
-        (lambda self, x, y: self.first(y) + y.mean(0, keepdim=True), 3),
+        (lambda self, x, y: self.first(y) + y.mean(0, keepdim=True), 2),
+        (lambda self, x, y: y.view(x.shape[0], y.size(1), -1), 3),
     ],
 )
 def test_one_trace_serves_other_sizes_unless_the_model_asks_for_them(then, traces):
@@ -316,7 +305,7 @@ def test_one_trace_serves_other_sizes_unless_the_model_asks_for_them(then, trace
     for side, batch in ((12, 1), (9, 1), (20, 3), (7, 2)):
         ours, theirs = assert_same_results(fast, model, image(side, batch), calls=1)
         assert ours.stride() == theirs.stride()
-    assert len(traces_of(fast)) == traces
+    assert recordings_of(fast) == traces
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -24,7 +24,7 @@ class Stack(nn.Module):
     def forward(self, x, grow=False):
         if grow:
             self.listed.append(self.named["last"])
-        for layer in self.listed[:1] if x.isnan().any() else self.listed:
+        for layer in self.listed[:1] if x.isnan().sum().item() else self.listed:
             x = layer(x)
         return self.named["last"](self.listed[-1](x))
 
@@ -62,14 +62,14 @@ def test_a_bad_input_or_an_untraceable_call_leaves_other_calls_fused():
     class Scored(nn.Sequential):
         def forward(self, x, labels=None):
             y = super().forward(x)
-            return y if labels is None else F.cross_entropy(y.mean((2, 3)), labels)
+            return y if labels is None else F.cross_entropy(y.mean((2, 3)), labels) / labels.sum().item()
 
     model = Scored(nn.Conv2d(3, 4, 1), nn.ReLU()).eval()
     fast = optimize(model)
     with pytest.raises(RuntimeError, match="channels"):
         fast(torch.ones(2, 5, 12, 12))
     assert_same_results(fast, model, image(), torch.tensor([0, 1]))
-    assert "cross_entropy: the model" in str(fast.report())
+    assert "contents: the model" in str(fast.report())
     assert_same_results(fast, model, image())
     assert (fast.report().untraced, fast.report()[0].problem.fusion.activation) == ({}, "relu")
 
@@ -99,9 +99,9 @@ def test_a_norm_without_statistics_is_traced_but_not_folded():
 
 def test_a_module_that_is_left_whole_says_why():
     model = Stack().eval()
-    model.named["last"].forward = model.named["last"].forward
+    model.named["last"] = optimize(model.named["last"])
     assert_same_results(fast := optimize(model), model, image())
-    assert "`forward` is set on the instance" in fast.report()[2].reason
+    assert "optimised already" in fast.report().untraced["named.last"]
 
 
 def test_every_way_of_setting_an_attribute_is_noticed():

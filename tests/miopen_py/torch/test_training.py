@@ -10,7 +10,7 @@ import processes
 from miopen_py.testing import check_solver, sample_problems
 from miopen_py.torch import optimize
 from solvers.cpu.vendor import CpuVendor
-from torch_models import DEVICES, Net, assert_close, assert_same_results, image
+from torch_models import DEVICES, Net, assert_close, assert_same_results, image, operators_of
 
 
 def assert_same_gradients(model, twin):
@@ -127,7 +127,7 @@ def test_the_compile_backend_fuses_trains_and_sees_new_statistics():
     compiled = torch.compile(model, backend="miopen_py", options={"handle": handle})
     for side in (12, 14, 16):
         assert_same_results(compiled, twin, image(side))
-    assert handle.stats.db_misses == 9
+    assert not any("batch_norm" in name for name in operators_of(compiled, image(16)))
     for network in (compiled, twin):
         network.train()(3 * image()).square().sum().backward()
     assert_same_gradients(model, twin)

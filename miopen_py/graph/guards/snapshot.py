@@ -1,0 +1,86 @@
+"""What some places held, laid out so that comparing them all takes a few loops in C."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from itertools import chain
+from operator import call, is_
+from types import MappingProxyType
+from typing import Any
+
+_NUMBERS_AND_TEXT = (int, float, complex, str, bytes, range)
+
+
+class Snapshot:
+    """`unwrap` gives the value that counts, for one that only stands in for another."""
+
+    def __init__(self, unwrap: Callable[[Any], Any]) -> None:
+        self._unwrap = unwrap
+        self._getters: list[Callable[[Any], Any]] = []
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+        self._containers: list[Any] = []
+        self._lengths: list[int] = []
+        self._filled: list[Any] = []
+        self._items: list[Any] = []
+        self._probes: list[tuple[Callable[[], Any], Any]] = []
+
+    def add_value(self, get: Callable[[Any], Any], key: Any) -> Any:
+        value = get(key)
+        self._getters.append(get)
+        self._keys.append(key)
+        self._values.append(value)
+        return value
+
+    def add_container(self, container: Any) -> list[Any]:
+        """Its items, in order; those of a mapping are its keys and its values."""
+        self._containers.append(container)
+        self._lengths.append(len(container))
+        parts = [container]
+        if isinstance(container, dict | MappingProxyType):
+            kind: Any = next(k for k in (OrderedDict, dict, MappingProxyType) if isinstance(container, k))
+            parts = [kind.keys(container), kind.values(container)]
+        if items := list(chain(*parts)):
+            self._filled += parts
+            self._items += items
+        return items
+
+    def add_probe(self, probe: Callable[[], Any]) -> None:
+        """For a function whose results compare by equality."""
+        self._probes.append((probe, probe()))
+
+    def holds(self) -> bool:
+        return (
+            list(map(len, self._containers)) == self._lengths
+            and self._matches(list(map(call, self._getters, self._keys)), self._values)
+            and self._matches(list(chain.from_iterable(self._filled)), self._items)
+            and all(probe() == result for probe, result in self._probes)
+        )
+
+    def _matches(self, now: list[Any], before: list[Any]) -> bool:
+        if all(map(is_, now, before)):
+            return True
+        if not all(map(_same, map(self._unwrap, now), map(self._unwrap, before))):
+            return False
+        before[:] = now
+        return True
+
+
+def _same(first: Any, second: Any) -> bool:
+    """An equal object that can change would not do: nobody would watch its changes."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, tuple) and not hasattr(first, "__dict__"):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return type(first) in _NUMBERS_AND_TEXT and first == second and bool(first or repr(first) == repr(second))
+
+
+class Namespace:
+    """An object's attributes, and which of them it is known to have or lack."""
+
+    __slots__ = ("entries", "guarded", "present")
+
+    def __init__(self, entries: Mapping[str, Any]) -> None:
+        self.entries, self.present = entries, set(entries)
+        self.guarded: set[str] = set()

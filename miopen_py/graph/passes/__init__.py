@@ -1,0 +1,35 @@
+"""Functions from graph to graph, in the order in which they run."""
+
+from __future__ import annotations
+
+from miopen_py.graph.framework import Framework
+from miopen_py.graph.nodes import Graph
+from miopen_py.graph.passes.cleaning import remove_unused
+from miopen_py.graph.passes.elementwise import hoist_activations, merge_elementwise
+from miopen_py.graph.passes.epilogues import fuse_convolutions, fuse_norms
+from miopen_py.graph.passes.exactness import mark_exact
+from miopen_py.graph.passes.layouts import assign_layouts
+from miopen_py.graph.passes.padding import absorb_padding
+
+PASSES = (
+    remove_unused,
+    mark_exact,
+    absorb_padding,
+    assign_layouts,
+    hoist_activations,
+    fuse_convolutions,
+    fuse_norms,
+    merge_elementwise,
+    remove_unused,
+)
+
+
+def optimised(graph: Graph, framework: Framework) -> Graph:
+    recorded = list(graph.producers())
+    for one in PASSES:
+        graph = one(graph, framework)
+    graph.verify()
+    left = graph.producers()
+    # Nothing would notice if a value that is gone came to have other sides than the Python read.
+    graph.any_size &= not any(value.read_sides for value in recorded if value not in left)
+    return graph

@@ -1,0 +1,287 @@
+"""Notes the PyTorch functions that a real call runs. It changes nothing of what the call does.
+
+Whatever would make a replay differ from the Python is a graph break: the call goes on, unrecorded.
+"""
+
+from __future__ import annotations
+
+import dis
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+
+from miopen_py.graph.guards.natives import Unguardable
+from miopen_py.graph.guards.watching import Watcher
+from miopen_py.torch import arrays, compat, devices, lowering
+from miopen_py.torch.arrays import leaves, mapped
+from miopen_py.torch.capture import guards as guarding
+from miopen_py.torch.capture.events import Event, Recording, Ref, Storage, Witness
+from miopen_py.torch.capture.signature import PLAIN, Call
+from miopen_py.torch.layers import Layers, Serving, calling_modules
+
+_SIZES = frozenset("shape size __len__ numel nelement nbytes stride is_contiguous is_same_size".split())
+_PROPERTIES = frozenset(
+    "dtype device layout ndim dim ndimension requires_grad grad_fn type get_device element_size itemsize "
+    "result_type promote_types _set_grad_enabled _assert".split()
+)
+_CONTENTS = frozenset(
+    "item tolist __bool__ __int__ __float__ __index__ __contains__ equal allclose is_nonzero _assert".split()
+)
+# The operand at this place lends only its type, and perhaps its shape.
+_LENDERS = {"to": 1, "type_as": 1, "expand_as": 1, "view_as": 1, "reshape_as": 1} | dict.fromkeys(
+    "new_zeros new_ones new_full new_empty new_tensor zeros_like ones_like full_like empty_like".split(), 0
+)
+
+
+class Recorder(Serving):
+    """`convolve` runs a convolution while it is recorded. After a break, layers are served one by one."""
+
+    def __init__(
+        self, layers: Layers, call: Call, guards: guarding.Guards, convolve: Callable[..., Any]
+    ) -> None:
+        super().__init__(layers)
+        self.reason, self.may_settle, self.blamed = "", False, set[int]()
+        self._call, self._guards, self._convolve = call, guards, convolve
+        self._device = call.inputs[0].device
+        self._refs: dict[int, tuple[weakref.ref[torch.Tensor], Ref]] = {}
+        self._events: list[Event] = []
+        self._inputs = [self._new(tensor, Storage(varies=True, is_given=True)) for tensor in call.inputs]
+        self._any_size = True
+
+    def run(self, forward: Callable[..., Any]) -> tuple[Any, Recording | None]:
+        call, self._witness = self._call, Witness(self._device, self.refuse)
+        self._watcher = Watcher(self._guards, guarding.is_trusted, self.refuse)
+        try:
+            self._guards.add_roots([forward])
+        except Unguardable as reason:
+            self.refuse(str(reason))
+        try:
+            with self:
+                if not self.reason:
+                    compat.push_dispatch_mode(self._witness)
+                    self._watcher.start()
+                result = forward(*call.arguments, **call.keywords)
+                if not self._watcher.stop():
+                    self.refuse("a debugger is following it", True)
+        finally:
+            self._watcher.close()
+            compat.remove_dispatch_mode(self._witness)
+            del self._witness.refuse, self._witness.seen
+        try:
+            return result, None if self.reason else self._finished(result)
+        except Unguardable as reason:
+            self.reason = str(reason)
+            return result, None
+
+    def refuse(self, reason: str, may_settle: bool = False) -> None:
+        self._watcher.stop()
+        if not self.reason:
+            self.reason, self.may_settle = reason, may_settle
+            self.note, self.blamed = f"unfused, since {reason}", {id(m) for m, _ in calling_modules()}
+        compat.remove_dispatch_mode(self._witness)
+
+    def _finished(self, result: Any) -> Recording:
+        call = self._call
+        if not self._guards.holds():
+            self.may_settle = True  # it may have filled a cache
+            raise Unguardable("it changes its own attributes, or other state")
+        again = Call(self.layers, call.arguments, call.keywords)
+        if again.signature != call.signature or list(map(id, again.inputs)) != list(map(id, call.inputs)):
+            raise Unguardable("it changes its arguments")
+        found, structure = compat.flatten(result)
+        for leaf in found:
+            if (
+                vars(leaf) and self._ref(leaf).storage.varies
+                if isinstance(leaf, torch.Tensor)
+                else not isinstance(leaf, PLAIN)
+            ):
+                raise Unguardable(f"it returns a {type(leaf).__name__} that holds more than tensors")
+        returned = mapped(found, torch.Tensor, self._ref)
+        if self._keeps_a_tensor(returned) and (gc.collect() or True) and self._keeps_a_tensor(returned):
+            raise Unguardable("it keeps a tensor outside its result")
+        return Recording(self._inputs, self._events, returned, structure, self._any_size)
+
+    def _keeps_a_tensor(self, returned: list[Any]) -> bool:
+        shown = {ref.storage for ref in leaves(returned, Ref)}
+        made = [(t, ref.storage) for t, ref in self._refs.values() if not ref.storage.is_given]
+        return any(
+            tensor() is not None and storage.varies and storage not in shown for tensor, storage in made
+        )
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if self.reason:
+            if not torch.compiler.is_compiling():
+                compat.remove_dispatch_mode(self._witness)
+            return super().__torch_function__(function, types, arguments, keywords)
+        self._watcher.paused = self._witness.is_expecting = True
+        try:
+            return self._record(function, arguments, keywords or {})
+        except BaseException:
+            self.refuse("one of its operations raises", True)
+            raise
+        finally:
+            self._watcher.paused = self._witness.is_expecting = False
+
+    def _record(self, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        name = getattr(function, "__name__", "")
+        name = function.__self__.__name__ if name == "__get__" else name
+        tensors = leaves((arguments, keywords), torch.Tensor)
+        try:
+            refs = [self._ref(tensor) for tensor in tensors]
+            event = Event(name, function, *mapped((arguments, keywords), torch.Tensor, self._ref))
+        except Unguardable as reason:
+            self.refuse(str(reason))
+            return super().__torch_function__(function, (), arguments, keywords)
+        self._witness.begin()
+        if function in lowering.FUNCTIONS or name == "linear":
+            event.layer = self.layers.name_of(arguments, keywords)
+        if function in lowering.FUNCTIONS:
+            compat.remove_dispatch_mode(self._witness)
+            result = self._convolve(event, arguments, keywords)
+            compat.push_dispatch_mode(self._witness)
+        else:
+            result = function(*arguments, **keywords)
+        try:
+            self._note(event, dict(zip(refs, tensors, strict=True)), result)
+        except Unguardable as reason:
+            self.refuse(str(reason))
+        return result
+
+    def _new(self, tensor: torch.Tensor, storage: Storage, constant: Any = None) -> Ref:
+        if not arrays.is_plain(tensor):
+            raise Unguardable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
+        ref = Ref(_geometry(tensor), tensor.dtype, tensor.device, storage, constant)
+        self._refs[id(tensor)] = weakref.ref(tensor), ref
+        return ref
+
+    def _ref(self, tensor: torch.Tensor) -> Ref:
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise Unguardable("it uses a tensor that requires a gradient")
+        if (known := self._refs.get(id(tensor))) is not None and known[0]() is tensor:
+            return known[1]
+        if id(tensor) not in self._guards.tensors:
+            raise Unguardable("it makes a tensor in a way that cannot be followed")
+        return self._new(tensor, Storage(varies=False, is_given=True), tensor)
+
+    def _note(self, event: Event, operands: dict[Ref, torch.Tensor], result: Any) -> None:
+        name, seen, made = event.name, self._witness.seen, leaves(result, torch.Tensor)
+        if not (made or seen.written) and self._is_query(event, operands, seen.peeked, result):
+            return
+
+        def sharing(tensors: Iterable[torch.Tensor]) -> list[Ref]:
+            return [ref for t in tensors for ref, own in operands.items() if compat.shares_memory(t, own)]
+
+        event.writes = list(dict.fromkeys(sharing(seen.written)))
+        self._lend(event)
+        varies = seen.is_random or any(ref.storage.varies for ref in event.reads)
+        peeks = any(not (refs := sharing([t])) or any(r.storage.varies for r in refs) for t in seen.peeked)
+        _check_repeatable(
+            event, varies and (seen.sizes_vary or (peeks and bool(sharing(made)))), seen.stranger
+        )
+        if any(ref.geometry != _geometry(operands[ref]) for ref in operands):
+            raise Unguardable(f"{name} changes a tensor's shape in place")
+        for ref in event.writes:
+            ref.storage.varies |= varies
+        for tensor in made:
+            if varies and tensor.device != self._device:
+                raise Unguardable(f"{name} leaves the device")
+            same = next((ref for ref, own in operands.items() if own is tensor), None)
+            storage = next((ref.storage for ref in sharing([tensor])), None) or Storage(varies)
+            event.results.append(same or self._new(tensor, storage))
+        event.autocast, event.is_random = devices.autocast_type(self._device), seen.is_random
+        event.is_pointwise, event.waits = seen.is_pointwise, peeks or seen.uses_host
+        event.expected = None if made else result
+        self._events.append(event)
+
+    def _is_query(self, event: Event, operands: dict[Ref, Any], peeked: list[Any], result: Any) -> bool:
+        """False for a test of contents, which a replay must make again."""
+        name, varying = event.name, [ref for ref in operands if ref.storage.varies]
+        if name in _CONTENTS and varying:
+            if not isinstance(result, bool | None):
+                raise Unguardable("it reads a tensor's contents")
+            return False
+        if name in _SIZES:
+            self._any_size &= not (varying and name in ("stride", "is_contiguous"))
+            for ref in varying:
+                ref.note_sides(_axis_read(name, event.arguments[1:] or tuple(event.keywords.values())))
+        elif name not in _PROPERTIES | _CONTENTS and not (name.startswith("is_") and len(operands) == 1):
+            raise Unguardable(
+                "it reads a tensor's contents" if name in ("numpy", "__array__") else f"it calls {name}"
+            )
+        return True
+
+    def _lend(self, event: Event) -> None:
+        place = _LENDERS.get(event.name, len(event.arguments))
+        if place < len(event.arguments) and isinstance(lender := event.arguments[place], Ref):
+            has_shape = event.name.endswith(("_like", "_as")) and event.name != "type_as"
+            if has_shape:
+                lender.note_sides(None)
+            geometry = lender.geometry if has_shape else ((0,), (1,), 0)
+            blank = attrs.evolve(
+                lender, geometry=geometry, storage=Storage(False), constant=None, is_blank=True
+            )
+            event.arguments = (*event.arguments[:place], blank, *event.arguments[place + 1 :])
+
+
+def _geometry(tensor: torch.Tensor) -> Any:
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+
+
+def _check_repeatable(event: Event, has_sizes_from_contents: bool, stranger: str) -> None:
+    name, module = event.name, getattr(event.function, "__module__", None) or "torch"
+    if has_sizes_from_contents:
+        raise Unguardable(f"it reads a tensor's contents, in {name}")
+    if stranger or module.partition(".")[0] != "torch" or "as_strided" in name or name.startswith("resize"):
+        raise Unguardable(f"it calls {stranger or name}")
+    if any(ref.storage.is_given for ref in event.writes):
+        raise Unguardable(f"{name} overwrites an input, a parameter or a buffer")
+    if name == "tensor":
+        event.arguments = mapped(event.arguments, np.ndarray, np.copy)
+    allowed = (Ref, *PLAIN, *[np.ndarray] * (name == "tensor"))
+    arrays.mapped(
+        (event.arguments, event.keywords), _Other(allowed), lambda given: _refuse_argument(name, given)
+    )
+
+
+class _Other:
+    """Matches, in `isinstance`, whatever is of none of these kinds and holds nothing else."""
+
+    def __init__(self, kinds: tuple[Any, ...]) -> None:
+        self._kinds = (*kinds, tuple, list, dict, slice)
+
+    def __instancecheck__(self, given: Any) -> bool:
+        return not isinstance(given, self._kinds)
+
+
+def _refuse_argument(name: str, given: Any) -> None:
+    raise Unguardable(f"it gives {name} a {type(given).__name__}")
+
+
+def _axis_read(name: str, arguments: tuple[Any, ...]) -> int | None:
+    """The one axis of `x.size(1)`, `len(x)` or `x.shape[1]`; None for all of them."""
+    if name == "__len__" or (name == "size" and arguments):
+        return arguments[0] if arguments else 0
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    return _subscripts(frame.f_code).get(frame.f_lasti) if name == "shape" else None
+
+
+@lru_cache(maxsize=1024)
+def _subscripts(code: CodeType) -> dict[int, int]:
+    steps = list(dis.get_instructions(code))
+    return {
+        attribute.offset: index.argval
+        for attribute, index, use in zip(steps, steps[1:], steps[2:], strict=False)
+        if (attribute.opname, attribute.argval, use.opname) == ("LOAD_ATTR", "shape", "BINARY_SUBSCR")
+        and index.opname == "LOAD_CONST"
+        and type(index.argval) is int
+    }

@@ -1,0 +1,168 @@
+"""Runs convolutions one by one, wherever they are called, and keeps the account of each."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from miopen_py.contracts.problem import Problem
+from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
+from miopen_py.torch import compat, devices, layouts, lowering, operators
+from miopen_py.torch.lowering import Geometry, Unsupported
+
+_LARGEST_SMALL_INTEGER = 256
+_integer_filters: Any = WeakIdKeyDictionary()
+
+# While problems are being listed: where they go. Nothing is looked up then, and PyTorch computes.
+surveyed: contextvars.ContextVar[list[tuple[Handle, Problem]] | None] = contextvars.ContextVar(
+    "surveyed", default=None
+)
+
+
+@contextmanager
+def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+class Account(NamedTuple):
+    """How a layer last ran: as this problem, or by PyTorch. `note` says why not, or why not fused."""
+
+    handle: Handle | None
+    problem: ConvProblem | None
+    note: str = ""
+
+
+class Layers:
+    def __init__(self, model: torch.nn.Module, handle: Handle | None, accuracy: str | None) -> None:
+        self._model, self.handle, self.accuracy = model, handle, accuracy
+        self.accounts: dict[str, Account] = {}  # by the layer's name
+        self.has_served = False
+        self.timer: Callable[[str, str, Callable[[], Any]], Any] | None = None  # takes a name and a solver's
+        self._strangers: set[int] = set()
+        self._sites: dict[str, list[Any]] = {}
+        self.index()
+
+    def index(self) -> None:
+        self.modules = {id(module): (name, module) for name, module in self._model.named_modules()}
+        layers = [
+            (name, m) for name, m in self.modules.values() if isinstance(m, compat.ConvNd | torch.nn.Linear)
+        ]
+        self._weights = {
+            id(w): (name, w) for name, m in layers if (w := m._parameters.get("weight")) is not None
+        }
+
+    def handle_for(self, device: torch.device) -> Handle:
+        if (handle := devices.handle_for(self.handle, device)) is None:
+            raise Unsupported(devices.why_unserved(self.handle, device))
+        return handle if self.accuracy is None else handle._twin(accuracy=self.accuracy)
+
+    def name_of(self, arguments: Any, keywords: dict[str, Any]) -> str:
+        """The layer that owns the weights; else the calling module, numbered if it has several such calls."""
+        if known := self._weights.get(id(arguments[1] if len(arguments) > 1 else keywords.get("weight"))):
+            return known[0]
+        name, site = "", None
+        for module, place in calling_modules():
+            if id(module) not in self.modules and id(module) not in self._strangers:
+                self.index()
+                self._strangers.add(id(module))
+            site = site or place
+            if id(module) in self.modules:
+                name = self.modules[id(module)][0]
+                break
+        if site not in (sites := self._sites.setdefault(name, [])):
+            sites.append(site)
+        return f"{name}#{sites.index(site) + 1}" if sites[0] != site else name
+
+    def convolve(
+        self, name: str, note: str, function: Any, arguments: Any, keywords: Any, exact: bool = False
+    ) -> Any:
+        """One convolution by itself, differentiable, in the layout that PyTorch would give."""
+
+        def core(
+            x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, geometry: Geometry
+        ) -> torch.Tensor:
+            handle = self.handle_for(x.device)
+            if exact or has_small_integers(w):
+                handle = handle._twin(accuracy="strict")
+            last = layouts.convolves_channels_last(x, w, bias, geometry)
+            shapes = (x.shape, w.shape, x.dtype, geometry, last)
+            problem = lowering.problem_of(*shapes, "fwd", bias is not None)
+            if (found := surveyed.get()) is None:
+                self.accounts[name], self.has_served = Account(handle, problem, note), True
+                if self.timer is None:
+                    return operators.convolve(handle, problem, geometry, x, w, bias)
+                solver = handle.engine.dispatcher.find(problem).solver
+                return self.timer(
+                    name, solver, lambda: operators.convolve(handle, problem, geometry, x, w, bias)
+                )
+            backward = [
+                way for way, t in (("bwd", x), ("wrw", w)) if t.requires_grad and torch.is_grad_enabled()
+            ]
+            found += [(handle, problem), *((handle, lowering.problem_of(*shapes, way)) for way in backward)]
+            y = torch.convolution(x, w, bias, *geometry)
+            return layouts.empty(y.shape, y, last).copy_(y)
+
+        try:
+            return lowering.lower(function, lowering.named_arguments(function, arguments, keywords), core)
+        except Unsupported as reason:
+            self.accounts[name] = Account(None, None, f"left to PyTorch: {reason}")
+        return function(*arguments, **keywords)
+
+
+def has_small_integers(w: torch.Tensor) -> bool:
+    """Such filters count or mask, so their sums must be exact. Trained ones do not stay so."""
+    if (w.requires_grad and torch.is_grad_enabled()) or not w.numel() or w.shape[2:].numel() == 1:
+        return False
+    state = None if w.is_cpu or w.is_inference() else (compat.version(w), w.data_ptr())
+    if state and (known := _integer_filters.get(w)) and known[0] == state:
+        return bool(known[1])
+    if w.is_cuda and torch.cuda.is_current_stream_capturing():  # nothing can be read now
+        return True
+    answer = float(w[(0,) * w.dim()]).is_integer() and torch.equal(
+        w, w.round().clamp(-_LARGEST_SMALL_INTEGER, _LARGEST_SMALL_INTEGER)
+    )
+    if state:
+        _integer_filters[w] = state, answer
+    return answer
+
+
+def calling_modules() -> Iterator[tuple[torch.nn.Module, Any]]:
+    """From the innermost out, each with the place in its code."""
+    frame: Any = sys._getframe(1)
+    while frame := frame.f_back:
+        is_method = (
+            frame.f_code.co_varnames[:1] == ("self",) and frame.f_globals.get("__package__") not in _OURS
+        )
+        if is_method and issubclass(type(module := frame.f_locals.get("self")), torch.nn.Module):
+            yield module, (frame.f_code, frame.f_lasti)
+
+
+_OURS = (__package__, f"{__package__}.capture")
+
+
+class Serving(TorchFunctionMode):
+    """Sends every convolution to `layers`. `note` says why they are not fused."""
+
+    def __init__(self, layers: Layers, note: str = "") -> None:
+        super().__init__()
+        self.layers, self.note = layers, note
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if torch.compiler.is_compiling() or function not in lowering.FUNCTIONS:
+            return function(*arguments, **keywords)
+        return self.layers.convolve(
+            self.layers.name_of(arguments, keywords), self.note, function, arguments, keywords
+        )
