@@ -7,10 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from miopen_py.graph.arrays import Array, Shape
+from miopen_py.handle import Handle
 
 
 class Framework(Protocol):
     """Serves one device. A *flat* tensor has one axis and no gaps."""
+
+    handle: Handle
 
     def empty(self, size: int, dtype: str) -> Any:
         """A new flat tensor."""

@@ -103,7 +103,7 @@ class Tensors:
 
     def __init__(self, handle: Handle) -> None:
         self._runtime, self._device = handle.target.runtime, devices.device_of(handle)
-        self._is_host = devices.is_host(handle)
+        self.handle, self._is_host = handle, devices.is_host(handle)
         self.capturing, self.shares_memory = self._runtime.capturing, compat.shares_memory
 
     def empty(self, size: int, dtype: str) -> torch.Tensor:
