@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import attrs
@@ -43,6 +44,7 @@ class FindDb:
         dialect = self._connections.engine.dialect
         self._lookup = _Prepared(_lookup_statement(), dialect)
         self._header = _Prepared(sa.select(header), dialect)
+        self._mentions = cache(lambda count: _Prepared(_mention_statement(count), dialect))
 
     def generation(self) -> Hashable:
         """A value that changes whenever a lookup might answer differently."""
@@ -77,6 +79,14 @@ class FindDb:
             else []
         )
         return published, failed
+
+    def mentions(self, keys: Sequence[str]) -> bool:
+        """Whether any hardware has a record or a trial of one of these keys."""
+        values = {f"key{index}": key for index, key in enumerate(keys)}
+        statement = self._mentions(len(keys))
+        return bool(
+            self._connections.read(lambda connection: statement.fetch(connection, **values), [[0]])[0][0]
+        )
 
     def trials(self, hardware: Hardware, key: str) -> list[Trial]:
         """A damaged one counts as never made."""
@@ -217,3 +227,9 @@ def _lookup_statement() -> sa.ClauseElement:
         .where(trials.c.outcome != sa.literal_column(f"'{Outcome.PASSED}'"))
     )
     return sa.union_all(published, failed)
+
+
+def _mention_statement(count: int) -> sa.ClauseElement:
+    keys = [sa.bindparam(f"key{index}", None, sa.Text) for index in range(count)]
+    either = (sa.exists().where(sa.or_(*(table.c.key == key for key in keys))) for table in (records, trials))
+    return sa.select(sa.or_(*either))

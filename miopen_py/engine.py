@@ -20,6 +20,7 @@ from miopen_py.registry.solvers import DEFAULT, Registry
 from miopen_py.selection.dispatcher import Counters, Dispatcher, Measure
 from miopen_py.selection.filters import Filters
 from miopen_py.storage.store import Store
+from miopen_py.system import exists
 
 OpenRanker = Callable[[Filters, Registry, Store], Heuristic]
 
@@ -84,7 +85,7 @@ class Engine:
             return target
         if not isinstance(target, str):
             raise BadSetting(f"target must be a name such as 'cpu', not {target!r}")
-        system = Path(system_db) if system_db and os.path.exists(system_db) else None
+        system = Path(system_db) if system_db and exists(system_db) else None
         request = TargetRequest(
             name=target.strip().lower(),
             threads=self.threads,
@@ -131,7 +132,7 @@ def _checked(
         db = environ.get("MIOPEN_PY_DB") or settings.default_db()
     if system_db is None:
         system_db = environ.get("MIOPEN_PY_SYSTEM_DB") or None
-    if system_db is not None and os.path.exists(path := _absolute("system_db", system_db)):
+    if system_db is not None and exists(path := _absolute("system_db", system_db)):
         system_db = path  # for handles made from this one, after a change of directory
     if cache_dir is None:
         cache_dir = environ.get("MIOPEN_PY_CACHE") or settings.default_cache_dir()

@@ -191,6 +191,11 @@ def _cpu_groups(process: Path) -> Iterator[Path]:
             yield from (Path(mount, group) for group in (inside, *inside.parents))
 
 
+def exists(path: str | Path) -> bool:
+    """`os.path.exists` would take a signal handler's `TimeoutError` for a no."""
+    return os.access(path, os.F_OK, effective_ids=os.access in os.supports_effective_ids)
+
+
 def _text(path: Path) -> str:
     with tolerating(OSError):
         return path.read_text(errors="replace").strip()

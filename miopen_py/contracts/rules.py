@@ -46,6 +46,10 @@ class SelectionRules:
         """Whether a measured entry outranks its solver's own refusal."""
         return False
 
+    def _estimated_ms(self, solver: Solver, problem: Problem) -> float | None:
+        """About how long a call takes, if the target has a model for every solver."""
+        return None
+
     def heuristic(self, name: str) -> Heuristic | Refusal:
         """A heuristic of the target's own."""
         return Refusal("this target has no such heuristic")

@@ -6,20 +6,18 @@ import difflib
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from finddb import Entry, Record
+from finddb import Entry, Record, Trial
 from miopen_py.contracts.choice import Choice, Option
 from miopen_py.contracts.heuristic import Heuristic, Suggestion
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import WTI_UNKNOWN, Refusal, Solver
+from miopen_py.contracts.target import Target
 from miopen_py.errors import NoSolution
 from miopen_py.selection.filters import Filters
 from miopen_py.storage import provenance
-
-if TYPE_CHECKING:
-    from miopen_py.contracts.target import Target
-    from miopen_py.storage.store import Store
+from miopen_py.storage.store import Store
 
 
 class Ranking:
@@ -38,12 +36,14 @@ class Ranking:
         self.canonical = problem.canonical()
         self.heuristic = heuristic
         self._store, self._unbuildable = store, unbuildable
-        self._reads_db = filters.rules.skipped("find-db") is None
-        self._records, self._failures = store.lookup(problem.key) if self._reads_db else ([], [])
-        if self._reads_db and not self._records:
-            for key in problem.fallback_keys:
-                records, failures = store.lookup(key)
-                self._records, self._failures = self._records + records, self._failures + failures
+        self._records: list[Record] = []
+        self._failures: list[Trial] = []
+        # Making the keys is a third of a miss.
+        if filters.rules.skipped("find-db") is None and not store.is_blank():
+            self._records, self._failures = store.lookup(problem.key)
+            if not self._records:
+                self._records, failures = store.lookup_all(problem.fallback_keys)
+                self._failures = self._failures + failures
 
     def on(self, target: Target) -> Ranking:
         """The same question, put to a variation of the target."""

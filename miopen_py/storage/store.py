@@ -5,7 +5,7 @@ from __future__ import annotations
 import reprlib
 import time
 import warnings
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -91,6 +91,11 @@ class Store:
         """Changes whenever a lookup might answer differently."""
         return self._writes, *[source.generation() for source in self._sources]
 
+    def is_blank(self) -> bool:
+        """Whether there is no database at all yet, and no result waits for one."""
+        waiting = self._unsaved_records or self._unsaved_trials
+        return not waiting and all(source.is_blank() for source in self._sources)
+
     def lookup(self, key: str, hardware: Hardware | None = None) -> tuple[list[Record], list[Trial]]:
         """The records that may serve, in order, and this hardware's wrong or crashed trials.
 
@@ -112,6 +117,16 @@ class Store:
                 if record.hardware.name == hardware.name:
                     return [record], failures
         return sorted(records, key=lambda record: hardware.distance(record.hardware)), failures
+
+    def lookup_all(self, keys: Sequence[str]) -> tuple[list[Record], list[Trial]]:
+        """The answers for several keys, joined in order. There are usually none, which one query shows."""
+        waiting = self._unsaved_records or self._unsaved_trials
+        if len(keys) > 1 and not waiting and all(map(str.isprintable, keys)):
+            keys = keys if any(source.mentions(keys) for source in self._sources) else ()
+        answers = [self.lookup(key) for key in keys]
+        return [one for found, _ in answers for one in found], [
+            one for _, failed in answers for one in failed
+        ]
 
     def _sources_of(self, key: str) -> list[Source]:
         return self._sources if key.isprintable() else []  # the very question would be an error

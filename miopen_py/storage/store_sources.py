@@ -7,7 +7,7 @@ import importlib
 import os
 import time
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -18,6 +18,7 @@ from miopen_py import system
 from miopen_py.errors import DatabaseWarning, reraise_interruption
 from miopen_py.miopen.in_place import FindDbFile, find_dbs_at
 from miopen_py.settings import BUNDLE_DB
+from miopen_py.system import exists
 
 if TYPE_CHECKING:
     from finddb.database import FindDb
@@ -87,6 +88,11 @@ class Source:
             self._answers[place] = answer
         return answer or ([], [])
 
+    def mentions(self, keys: Sequence[str]) -> bool:
+        """False only if no lookup of these keys would find anything."""
+        found = self.read(lambda db: db.mentions(keys), None)
+        return not self.is_blank() if found is None else found
+
     def outage(self) -> str:
         """Why the database is being left alone, if it is."""
         return self._read_error if time.monotonic() < self._next_read else ""
@@ -101,7 +107,7 @@ class Source:
         deadline = time.monotonic() + wait_s
         while True:
             try:
-                return otherwise if self._database is None and self._absent() else query(self.database)
+                return otherwise if self.is_blank() else query(self._existing())
             except finddb.Error as error:
                 reraise_interruption(error)
                 if isinstance(error, finddb.Busy) and time.monotonic() < deadline:
@@ -120,14 +126,17 @@ class Source:
         self.end_outage()
         self.generation()
 
-    def _absent(self) -> bool:
+    def is_blank(self) -> bool:
         """Spares an untuned user the import of SQLAlchemy."""
+        if self._database is not None or self._read_only:
+            return False
+        return self.location.in_memory if self.location.path is None else not exists(self.location.path)
+
+    def _existing(self) -> FindDb:
         path = self.location.path
-        if path is None or os.path.exists(path):
-            return self.location.in_memory
-        if self._read_only:
+        if self._database is None and self._read_only and path is not None and not exists(path):
             raise finddb.Error(f"the system find-db {path} does not exist")
-        return True
+        return self.database
 
     def save(self, trials: Collection[Trial], records: Iterable[Record]) -> None:
         if outage := self.outage():  # writing to a damaged file could make it worse
@@ -162,11 +171,14 @@ class MiopenSource(Source):
     def models(self) -> list[Model]:
         return []
 
+    def mentions(self, keys: Sequence[str]) -> bool:
+        return True
+
 
 def system_sources(location: Location, hardware: Hardware) -> list[Source]:
     """`location` is a database of ours, a bundle, or MIOpen's file or directory."""
     if (path := location.path) is not None:
-        if not os.path.exists(path / BUNDLE_DB) and (files := find_dbs_at(path, hardware)) is not None:
+        if not exists(path / BUNDLE_DB) and (files := find_dbs_at(path, hardware)) is not None:
             return [MiopenSource(file) for file in files]
         if os.path.isdir(path):
             location = Location(path / BUNDLE_DB)

@@ -32,6 +32,11 @@ def test_the_commands_work_and_never_show_the_password(postgres):
         invoke(*command, *db).output for command in (["db", "stats"], ["tune", KEY], ["db", "show", KEY])
     ]
     assert data("find", KEY, *db)[0]["source"] == "find-db"
+    fused = mi.ConvProblem.from_key(KEY).replace(constant_weights=True).fuse(bias=True)
+    sources = [
+        mi.find_convolution(one, mi.Handle(db=postgres.url)).source for one in (fused, fused.replace(n=2))
+    ]
+    assert sources == ["find-db", "wti"]
     assert data("db", "remove", KEY, *db)["records"] == 1
     shown.append(invoke("find", KEY, "--mode", "frozen", *db, status=1).output)
     refused = invoke("tune", KEY, "--db", postgres.url.replace(PASSWORD, "hunter3"), status=1).output
