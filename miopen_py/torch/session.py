@@ -62,10 +62,16 @@ def foreign_state(module: torch.nn.Module) -> str | None:
     return "compiled" if compat.is_compiled(module) else None
 
 
+def _has_hook(module: torch.nn.Module) -> bool:
+    """Hooks are there for their side effects, except those by which transformers gathers a call's results."""
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    return any(not str(getattr(hook, "__module__", "")).startswith("transformers.") for hook in hooks)
+
+
 _OBSTACLES: list[tuple[Callable[[torch.nn.Module], Any], str]] = [
     (lambda module: module.training, "part of it is in training mode"),
     (foreign_state, "part of it is {}"),
-    (lambda module: module._forward_hooks or module._forward_pre_hooks, "a hook must run"),
+    (_has_hook, "a hook must run"),
 ]
 
 

@@ -43,6 +43,17 @@ class Net(nn.Module):
         return self.head(torch.relu_(y).view(len(x), 16, -1).mean(-1)) * scale
 
 
+class Around(nn.Module):
+    def __init__(self, then, extra=None):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1)
+        self.then, self.extra = then, extra
+        self.eval()
+
+    def forward(self, x):
+        return self.then(self, x, self.second(self.first(x)))
+
+
 def image(side=12, batch=2, device="cpu", seed=0):
     return torch.randn(batch, 3, side, side, generator=torch.Generator().manual_seed(seed)).to(device)
 

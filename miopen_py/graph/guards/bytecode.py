@@ -66,11 +66,11 @@ def _computes_name(steps: list[dis.Instruction]) -> bool:
     operands = 0
     for step in steps:
         if step.opname in ("PRECALL", "CALL"):
-            return operands < 2
+            return operands != step.argval
         if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CONST", "LOAD_SMALL_INT")):
-            operands += len(step.argval) if step.opname.count("LOAD_FAST") == 2 else 1
-        elif not (
-            (step.opname == "LOAD_ATTR" and operands != 2) or (step.opname == "LOAD_GLOBAL" and operands != 1)
-        ):
+            operands += max(step.opname.count("LOAD_FAST"), 1)
+        elif step.opname == "LOAD_GLOBAL" and operands != 1:
+            operands += 1
+        elif step.opname != "LOAD_ATTR" or operands == 2:
             return True
     return True

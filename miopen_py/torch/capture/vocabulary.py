@@ -353,6 +353,7 @@ class Vocabulary:
     def _pad(
         self, y: Value, input: Value, pad: Sequence[int], mode: str = "constant", value: Any = None
     ) -> None:
+        pad = mapped(pad, Value, lambda side: side.constant.item())
         _require(
             mode != "circular"
             and all(type(side) is int and side >= 0 for side in pad)

@@ -14,20 +14,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 from miopen_py.torch import optimize
-from torch_models import Net, assert_close, assert_same_results, entries_of, image
+from torch_models import Around, Net, assert_close, assert_same_results, entries_of, image
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
-
-
-class Around(nn.Module):
-    def __init__(self, then, extra=None):
-        super().__init__()
-        self.first, self.second = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1)
-        self.then, self.extra = then, extra
-        self.eval()
-
-    def forward(self, x):
-        return self.then(self, x, self.second(self.first(x)))
 
 
 def snake(x):
