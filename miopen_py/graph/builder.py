@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from miopen_py.contracts.dtypes import ITEM_SIZES
@@ -17,6 +17,7 @@ from miopen_py.graph.operations import Convolution, Opaque
 from miopen_py.graph.steps import Call, Memory, Slot, Solve, Work
 from miopen_py.graph.weights import Weights
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.operation import DTYPES
 from miopen_py.problems.view import MOST_AXES, View
@@ -59,6 +60,13 @@ class Builder:
         array.buffer.constant = self.framework.flat(tensor, array.buffer.size)
         return array
 
+    def shared(self, key: Hashable, make: Callable[[], Any]) -> Array:
+        """A flat constant that all of the model's graphs share."""
+        flat = self._weights.kept(key, make)
+        array = self.framework.adopt(flat)
+        array.buffer.constant = flat
+        return array
+
     @staticmethod
     def new(shape: Shape, dtype: str, order: Sequence[int]) -> Array:
         return Array(
@@ -75,6 +83,14 @@ class Builder:
         if (array, order) not in copies:
             copies[array, order] = self.hold(self.copy(array, order))
         return copies[array, order]
+
+    def matrix(self, array: Array, order: Shape, rows: int) -> Array:
+        """With its axes in that order, as so many rows that have no gaps inside."""
+        part = array.permuted(order).reshaped(sides := (rows, array.size // rows))
+        if part is not None and part.strides[1] == 1:
+            return part
+        array = self.dense(array, order)
+        return Array(array.buffer, sides, (sides[1], 1), array.offset)
 
     def copy(self, array: Array, order: Shape, dtype: str | None = None) -> Array:
         source, dtype = array.permuted(order), dtype or array.buffer.dtype
@@ -93,6 +109,7 @@ class Builder:
         out: Array,
         named: Mapping[str, Array] | None = None,
         convolution: Convolution | None = None,
+        members: Mapping[str, ConvProblem] | None = None,
     ) -> Array:
         """Every array is dense, in the order that the problem has."""
         described = problem.operands
@@ -113,6 +130,7 @@ class Builder:
             operands=slots,
             keywords=keywords,
             convolution=convolution,
+            members=members or {},
             weights=self._weights,
         )
         step.solution = step.pick()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from miopen_py.graph import arrays
+from miopen_py.graph import arrays, chains
 from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import Array, Shape, channels_last
 from miopen_py.graph.builder import Builder, view, whole
@@ -133,13 +133,7 @@ def _resize(b: Builder, resize: op.Resize, inputs: Sequence[Array], shape: Shape
 def _concat(b: Builder, concat: op.Concat, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
     order = _leading(inputs).order
     rows = math.prod(arrays.taken(shape, order[: order.index(concat.axis)]))
-    parts = []
-    for array in inputs:
-        part = array.permuted(order).reshaped(sides := (rows, array.size // rows))
-        if part is None or part.strides[1] != 1:
-            array = b.dense(array, order)
-            part = Array(array.buffer, sides, (sides[1], 1), array.offset)
-        parts.append(part)
+    parts = [b.matrix(array, order, rows) for array in inputs]
     widths, views = tuple([p.shape[1] for p in parts]), tuple([view(p, p.strides) for p in parts])
     problem = ConcatProblem(rows=rows, widths=widths, inputs=views, dtype=dtype)
     return b.solve(problem, list(map(whole, parts)), b.new(shape, dtype, order))
@@ -177,6 +171,8 @@ def _reshaped(b: Builder, x: Array, shape: Shape) -> Array:
 # Each takes the builder, the operation, its inputs, and its result's shape and type.
 LOWERINGS: dict[type[op.Operation], Callable[[Builder, Any, Sequence[Array], Shape, str], Array]] = {
     op.Convolution: _convolution,
+    chains.Bottleneck: chains.lower_bottleneck,
+    chains.Projection: chains.lower_projection,
     op.Elementwise: _elementwise,
     op.Pool: _pool,
     op.Norm: _norm,

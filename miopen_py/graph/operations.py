@@ -32,6 +32,10 @@ class Operation:
         """Of its only result; None if only running it can tell."""
         return inputs[0]
 
+    def convolutions(self, inputs: Sequence[Shape]) -> list[tuple[Convolution, ConvProblem]]:
+        """The layers that it runs, and what each would be on its own."""
+        return []
+
     def __str__(self) -> str:
         return type(self).__name__.lower()
 
@@ -77,6 +81,9 @@ class Convolution(Operation):
         problem = self.problem(inputs)
         own = (*inputs[0][:-1], problem.k) if self.linear else (problem.n, problem.k, *problem.out_size)
         return taken(own, self.order)
+
+    def convolutions(self, inputs: Sequence[Shape]) -> list[tuple[Convolution, ConvProblem]]:
+        return [(self, self.problem(inputs))]
 
     def __str__(self) -> str:
         return f"{'linear' if self.linear else 'convolution'}[{self.name}]"

@@ -55,7 +55,7 @@ class Replay:
     def _may_capture(self, step: Work) -> bool:
         if isinstance(step, Call):
             return not self._on_host and step.operation.capturable and categories.FUSION in self._enabled
-        category = categories.CONVOLUTION if step.convolution else categories.FUSION
+        category = categories.CONVOLUTION if step.convolution or step.members else categories.FUSION
         return category in self._enabled and step.solution._running.traits.capturable
 
     def _loose_on_host(self) -> set[Buffer]:

@@ -14,6 +14,7 @@ from miopen_py.graph.framework import Framework
 from miopen_py.graph.operations import Convolution, Opaque, Unfit
 from miopen_py.graph.weights import Weights
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
 
 
 def pick(handle: Handle, problem: Problem) -> Solution:
@@ -74,6 +75,7 @@ class Solve:
     operands: Sequence[Slot]
     keywords: Mapping[str, Slot]
     convolution: Convolution | None = None
+    members: Mapping[str, ConvProblem]  # the convolutions that a chain runs, by their names
     weights: Weights
     solution: Solution = attrs.field(init=False)
     bound: BoundSolution | None = None
@@ -85,7 +87,7 @@ class Solve:
 
     @property
     def name(self) -> str:
-        return self.convolution.name if self.convolution else self.problem.label()
+        return self.convolution.name if self.convolution else " + ".join(self.members) or self.problem.label()
 
     def pick(self) -> Solution:
         is_layer = self.convolution is not None and not self.convolution.linear

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,12 @@ class Weights:
         self._folded: dict[Hashable, Any] = {}
         self._scales: dict[Hashable, Any] = {}  # nothing can be uploaded while the caller records a graph
         self.keeps = False
+
+    def kept(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """For weights that a step reads as they are, which nothing else holds."""
+        if key not in self._folded:
+            self._folded[key] = make()
+        return self._folded[key]
 
     def folded(self, filters: Filters, problem: ConvProblem) -> Any:
         key = identity(filters, problem)

@@ -42,6 +42,7 @@ class Account(NamedTuple):
     handle: Handle | None
     problem: ConvProblem | None
     note: str = ""
+    chain: Problem | None = None  # what ran in its place, together with its neighbours
 
 
 class Layers:

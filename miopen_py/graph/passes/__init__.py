@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Graph
+from miopen_py.graph.passes.chains import fuse_chains
 from miopen_py.graph.passes.cleaning import remove_unused
+from miopen_py.graph.passes.commuting import pool_early, resize_late
 from miopen_py.graph.passes.elementwise import hoist_activations, merge_elementwise
 from miopen_py.graph.passes.epilogues import fuse_convolutions, fuse_norms
 from miopen_py.graph.passes.exactness import mark_exact
@@ -19,6 +21,9 @@ PASSES = (
     hoist_activations,
     fuse_convolutions,
     fuse_norms,
+    pool_early,
+    resize_late,
+    fuse_chains,
     merge_elementwise,
     remove_unused,
 )

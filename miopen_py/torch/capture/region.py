@@ -212,12 +212,9 @@ class Region:
 
         self.surveyed.append(compiled)
         return [
-            (
-                handle._twin(accuracy="strict") if layer.exact else handle,
-                layer.problem([v.shape for v in node.inputs]),
-            )
+            (handle._twin(accuracy="strict") if layer.exact else handle, problem)
             for node in translation.graph.nodes
-            if isinstance(layer := node.operation, Convolution)
+            for layer, problem in node.operation.convolutions([value.shape for value in node.inputs])
         ] + [one for event in translation.opaque_layers for one in listed[event]]
 
     def surveyed_steps(self) -> list[Solve]:
@@ -245,6 +242,11 @@ class Region:
             program, outputs = first_run(graph, call.handle, tensors, weights, call.inputs)
         layers = [(s, s.convolution) for s in program.solves if s.convolution and not s.convolution.linear]
         entry.accounts = {layer.name: Account(s.handle, s.problem) for s, layer in layers}  # type: ignore[arg-type]
+        entry.accounts |= {
+            name: Account(s.handle, problem, chain=s.problem)
+            for s in program.solves
+            for name, problem in s.members.items()
+        }
         entry.program, entry.replay = program, None
         return program, outputs
 

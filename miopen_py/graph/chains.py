@@ -1,0 +1,168 @@
+"""Operations that run several convolutions, or one with what comes before it, as a single problem."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import attrs
+import numpy as np
+
+from miopen_py.graph import arrays
+from miopen_py.graph.arrays import Array, Shape, channels_last
+from miopen_py.graph.builder import Builder, view, whole
+from miopen_py.graph.framework import Framework
+from miopen_py.graph.operations import Concat, Convolution, Operation, Unfit
+from miopen_py.graph.weights import identity
+from miopen_py.problems import panels
+from miopen_py.problems.bottleneck import BottleneckProblem
+from miopen_py.problems.conv.fusion import ACTIVATIONS
+from miopen_py.problems.conv.problem import ConvProblem
+from miopen_py.problems.projection import ProjectionProblem
+from miopen_py.problems.terms import Term
+from miopen_py.problems.view import View
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Chain(Operation):
+    """`layers` are named by their step. "project" comes last, as does any residual input."""
+
+    layers: Mapping[str, Convolution]
+    residual: bool
+    affine: tuple[np.ndarray, np.ndarray] | None = None  # a scale and a shift of the input's channels
+
+    def problem(self, inputs: Sequence[Shape]) -> BottleneckProblem | ProjectionProblem:
+        raise NotImplementedError
+
+    def weights(self, b: Builder, places: Mapping[str, panels.Panels]) -> Array:
+        affine = {"affine": self.affine} if self.affine else {}
+
+        def pack() -> Any:
+            values = {step: _folded(layer, b.framework) for step, layer in self.layers.items()}
+            return b.framework.clone(b.framework.upload(panels.packed(places, values | affine), "fp32"))
+
+        origins = [identity(layer.filters, layer.layer) for layer in self.layers.values()]
+        numbers = [*(layer.filters.bias for layer in self.layers.values()), *(self.affine or ())]
+        return b.shared((*origins, *[None if each is None else each.tobytes() for each in numbers]), pack)
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__.lower()}[{' '.join(layer.name for layer in self.layers.values())}]"
+
+
+def _folded(layer: Convolution, framework: Framework) -> tuple[np.ndarray, np.ndarray | None]:
+    filters = layer.filters
+    weights = framework.values(filters.weight).reshape(layer.layer.k, -1)
+    return weights if filters.scale is None else weights * filters.scale[:, None], filters.bias
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Bottleneck(Chain):
+    template: BottleneckProblem  # at the recorded sizes
+
+    def problem(self, inputs: Sequence[Shape]) -> BottleneckProblem:
+        n, c, *size = inputs[0]
+        if c != self.template.c:
+            raise Unfit(f"{self} takes {self.template.c} channels, not {c}")
+        return _resized(self.template, n, tuple(size))
+
+    def shape(self, inputs: Sequence[Shape]) -> Shape:
+        problem = self.problem(inputs)
+        return arrays.taken((problem.n, problem.k, *problem.out_size), self.layers["project"].order)
+
+    def convolutions(self, inputs: Sequence[Shape]) -> list[tuple[Convolution, ConvProblem]]:
+        p, found = self.problem(inputs), []
+        sizes = {"expand": p.size, "depthwise": p.size, "project": p.out_size}
+        for step, layer in self.layers.items():
+            x = (p.n, layer.layer.c, *sizes.get(step, () if layer.linear else (1, 1)))
+            if layer.activation and layer.activation.op not in ACTIVATIONS:
+                layer = attrs.evolve(layer, activation=None)
+            found += layer.convolutions([x, *inputs[1:]] if step == "project" else [x])
+        return found
+
+
+@lru_cache(maxsize=1024)
+def _resized(template: BottleneckProblem, n: int, size: Shape) -> BottleneckProblem:
+    return attrs.evolve(template, n=n, size=size)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Projection(Chain):
+    """The inputs are the parts of a concatenation along the channels, and then any gate."""
+
+    before: Term | None
+    gated: bool
+
+    def _joined(self, inputs: Sequence[Shape]) -> Shape:
+        parts = len(inputs) - self.gated - self.residual
+        x = Concat(1).shape(inputs[:parts])
+        if self.gated and inputs[parts] != (*x[:2], *[1] * (len(x) - 2)):
+            raise Unfit("a gate does not have one number for each image and channel")
+        return x
+
+    def problem(self, inputs: Sequence[Shape], views: Sequence[View] = ()) -> ProjectionProblem:
+        layer, (n, _, *size) = self.layers["project"], inputs[0]
+        widths, pixels = (
+            [shape[1] for shape in inputs[: len(inputs) - self.gated - self.residual]],
+            math.prod(size),
+        )
+        return ProjectionProblem(
+            n=n,
+            pixels=pixels,
+            widths=tuple(widths),
+            inputs=tuple(views or [View.dense((n * pixels, width)) for width in widths]),
+            k=layer.layer.k,
+            affine=self.affine is not None,
+            before=self.before,
+            gated=self.gated,
+            residual=self.residual,
+            activation=layer.activation,
+        )
+
+    def shape(self, inputs: Sequence[Shape]) -> Shape:
+        return self.layers["project"].shape([self._joined(inputs)])
+
+    def convolutions(self, inputs: Sequence[Shape]) -> list[tuple[Convolution, ConvProblem]]:
+        x = self._joined(inputs)
+        return self.layers["project"].convolutions([x, inputs[-1]] if self.residual else [x])
+
+
+def lower_bottleneck(
+    b: Builder, chain: Bottleneck, inputs: Sequence[Array], shape: Shape, dtype: str
+) -> Array:
+    problem = chain.problem([array.shape for array in inputs])
+    return _solved(b, chain, problem, [b.dense(inputs[0], channels_last(4))], [], inputs, shape)
+
+
+def lower_projection(
+    b: Builder, chain: Projection, inputs: Sequence[Array], shape: Shape, dtype: str
+) -> Array:
+    order, count = channels_last(len(shape)), len(inputs) - chain.gated - chain.residual
+    parts = [b.matrix(array, order, array.size // array.shape[1]) for array in inputs[:count]]
+    problem = chain.problem([array.shape for array in inputs], [view(part, part.strides) for part in parts])
+    gates = [b.dense(inputs[count], order)] if chain.gated else []
+    return _solved(b, chain, problem, list(map(whole, parts)), gates, inputs, shape)
+
+
+def _solved(
+    b: Builder,
+    chain: Chain,
+    problem: BottleneckProblem | ProjectionProblem,
+    x: list[Array],
+    gates: list[Array],
+    inputs: Sequence[Array],
+    shape: Shape,
+) -> Array:
+    order, turned = channels_last(len(shape)), chain.layers["project"].order
+    back = arrays.inverse(turned)
+    operands = [*x, chain.weights(b, problem.layers), *gates]
+    if chain.residual:
+        if inputs[-1].shape != shape:
+            raise Unfit("a residual sum broadcasts")
+        operands.append(b.dense(inputs[-1].permuted(back), order))
+    layers = chain.convolutions([array.shape for array in inputs])
+    members = {layer.name: alone for layer, alone in layers if not layer.linear}
+    return b.solve(
+        problem, operands, b.new(arrays.taken(shape, back), "fp32", order), members=members
+    ).permuted(turned)
