@@ -1,6 +1,8 @@
 """How well our rules agree with MIOpen's own databases and models.
 
-python -m benchmarks.miopen_agreement DIRECTORY
+python -m benchmarks.miopen_agreement DIRECTORY...
+
+A directory named like `rocm-7.2.4` is judged by that release.
 """
 
 from __future__ import annotations
@@ -19,13 +21,15 @@ from finddb import Parameters
 from miopen_py.dbtools.sources import opened
 from miopen_py.io import reading
 from miopen_py.io.skips import Skips
-from miopen_py.miopen import find_db, perf_db
+from miopen_py.miopen import find_db, perf_db, serving
+from miopen_py.miopen.releases import ReleaseName
 from miopen_py.problems.conv.keys import parse
 from solvers.rocm.network import Network, floats
 
 
 def _handle(path: Path) -> mi.Handle:
-    return mi.Handle(path.name.partition(".")[0], ":memory:", environ={})
+    release = ReleaseName.parse(path.parent.name) or mi.MiopenFile.named(path).release
+    return mi.Handle(serving.stored_name(path.name.partition(".")[0], release), ":memory:", environ={})
 
 
 def find_db_agreement(path: Path, every: int = 1) -> tuple[Counter[str], Counter[tuple[str, str]]]:
@@ -103,6 +107,8 @@ def main(directory: Path) -> None:
                 *counts.items(),
                 *((" ".join(refusal), count) for refusal, count in refusals.most_common()),
             ]
+        elif ".txt" in file.path.suffixes:
+            continue  # only a whole perf-db shows what is not applicable, and the text one is a sample
         elif paired := mi.MiopenFile.find_db_among(files, file.device.base_name, user=False):
             rows = list(perf_db_agreement(file.path, paired.path).items())
         else:
@@ -113,4 +119,5 @@ def main(directory: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    for name in sys.argv[1:]:
+        main(Path(name))

@@ -138,7 +138,7 @@ def learn(handle: Handle | None = None) -> LearningReport:
     handle = resolve_handle(handle)
     from miopen_py.tuning.learning import training
 
-    return training.learn(handle)
+    return training.learn(handle.engine)
 
 
 class CommandBuffer(CommandList):

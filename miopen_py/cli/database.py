@@ -109,20 +109,21 @@ def _describe(handle: Handle, problem: Problem, with_trials: bool) -> dict[str, 
 def _parameters(database: FindDb, names: list[str], problem: Problem) -> dict[str, str]:
     """From an imported perf-db, by solver."""
     from finddb import Parameters
-    from miopen_py.dbtools.releases import merged
     from miopen_py.miopen import perf_db
 
     if not isinstance(problem, ConvProblem) or problem.needs:
         return {}
     key = perf_db.key_of(keys.parse(problem.key).fields)
-    return {item.solver: item.value for item in merged(database, Parameters, names, key)}
+    return {item.solver: item.value for item in serving.merged(database, Parameters, names, key)}
 
 
 def _stored_names(database: FindDb, handle: Handle) -> list[str]:
-    from miopen_py.dbtools.releases import names_by_card
-
     return [
-        name for names in names_by_card(database, exchanging.stored_target(handle)).values() for name in names
+        name
+        for names in serving.names_by_card(
+            database, serving.target_name(handle.engine.store.hardware)
+        ).values()
+        for name in names
     ]
 
 
@@ -152,7 +153,7 @@ def remove(workload: Workload, handle: Handle, as_json: bool) -> None:
     """Delete this target's records and trials of the workload; if it names a release, only that one's."""
     from finddb import Hardware
 
-    target, wanted = exchanging.stored_target(handle), [problem.key for problem in workload]
+    target, wanted = serving.target_name(handle.engine.store.hardware), [problem.key for problem in workload]
     release = serving.split(target)[1]
     with handle.engine.store.user_database() as database:
         names = [n for n in _stored_names(database, handle) if release in (None, serving.split(n)[1])]

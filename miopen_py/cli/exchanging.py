@@ -17,18 +17,11 @@ from miopen_py.miopen import serving
 from miopen_py.miopen.releases import ReleaseName
 
 
-def stored_target(handle: Handle) -> str:
-    """The handle's hardware and, if a gfx target names one, its release: "gfx942130@7.2"."""
-    hardware = handle.engine.store.hardware
-    release = serving.release_of(hardware) if handle.target.rules.mirrors else None
-    return serving.stored_name(hardware.name, release)
-
-
 def given_target(handle: Handle) -> str | None:
     """None if neither `--target` nor `--rocm` was given, and "@7.2" for `--rocm` alone."""
     given = click.get_current_context().params
     if given["target"] is not None:
-        return stored_target(handle)
+        return serving.target_name(handle.engine.store.hardware)
     if given["rocm"] is None:
         return None
     if (release := ReleaseName.parse(given["rocm"])) is None:

@@ -12,11 +12,11 @@ from finddb import Entry, Model, Parameters, Record, Trial
 from finddb.database import FindDb
 from miopen_py.contracts.solver import Refusal
 from miopen_py.contracts.target import Target
-from miopen_py.dbtools.releases import names_by_card
 from miopen_py.errors import BadProblem
 from miopen_py.handle import Handle
 from miopen_py.miopen import find_db, serving
 from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
+from miopen_py.miopen.serving import names_by_card
 from miopen_py.problems.keys import problem_of_key
 from miopen_py.selection.ranking import Ranking
 

@@ -9,7 +9,7 @@ import attrs
 
 from finddb import Parameters, Record
 from finddb.database import FindDb
-from miopen_py.dbtools.releases import merged, names_by_card
+from miopen_py.miopen.serving import merged, names_by_card
 
 ONLY_FIRST, ONLY_SECOND = "only in the first", "only in the second"
 WINNER, ENTRIES, PARAMETERS = "another winner", "other entries", "other parameters"

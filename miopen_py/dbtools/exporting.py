@@ -15,12 +15,12 @@ from xopen import xopen
 
 from finddb import Parameters, Record
 from finddb.database import FindDb
-from miopen_py.dbtools.releases import merged, names_by_card
 from miopen_py.errors import BadSetting, DatabaseError, DatabaseWarning
 from miopen_py.io.writing import replacing
 from miopen_py.miopen import find_db, perf_db, serving
 from miopen_py.miopen.names import MiopenDevice, MiopenFile
 from miopen_py.miopen.releases import ReleaseName
+from miopen_py.miopen.serving import merged, names_by_card
 
 _ONE_FILE = (".txt", ".bz2", ".gz", ".xz", ".zst")
 

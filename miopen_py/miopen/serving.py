@@ -7,9 +7,9 @@ card and its `model` the release, so that one lookup finds a key's records of ev
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import attrs
 
@@ -18,6 +18,9 @@ from miopen_py.miopen.releases import ReleaseName
 
 if TYPE_CHECKING:
     from finddb import Hardware, Parameters, Record
+    from finddb.database import FindDb
+
+Item = TypeVar("Item", "Record", "Parameters")
 
 # Values of `Record.origin`.
 SYSTEM, USER = "miopen-system", "miopen-user"
@@ -57,6 +60,11 @@ def release_of(hardware: Hardware) -> ReleaseName | None:
     return ReleaseName.parse(hardware.model) if hardware.model else None
 
 
+def target_name(hardware: Hardware) -> str:
+    """With the release, if it is a gfx target that names one."""
+    return stored_name(hardware.name, release_of(hardware) if MiopenDevice.parse(hardware.name) else None)
+
+
 def precedence(item: Record | Parameters) -> tuple[bool, tuple[ReleaseName, ...], bool]:
     """Greater for the user's than for the system's, then for the newer release or file name."""
     release = release_of(item.hardware)
@@ -68,6 +76,27 @@ def best_record(records: Iterable[Record], name: str, release: ReleaseName | Non
     fitting = [one for one in records if release is None or release_of(one.hardware) in (None, release)]
     best = max(fitting, key=precedence, default=None)
     return best and attrs.evolve(best, hardware=attrs.evolve(best.hardware, name=name))
+
+
+def names_by_card(database: FindDb, target: str | None) -> dict[str, list[str]]:
+    """The stored names that a target covers. Hardware other than AMD's has a single one."""
+    cards: dict[str, list[str]] = {}
+    for summary in database.summary():
+        if covers(target, summary.target):
+            parsed = parse_stored_name(summary.target)
+            cards.setdefault(parsed[0].base_name if parsed else summary.target, []).append(summary.target)
+    return cards
+
+
+def merged(
+    database: FindDb, kind: type[Item], names: Sequence[str], key: str | None = None
+) -> Iterable[Item]:
+    """For each key the item that would serve, by key."""
+    if len(names) == 1:
+        return database.scan(kind, names[0], key=key)
+    items: Iterator[Item] = (item for name in names for item in database.scan(kind, name, key=key))
+    best = {item.slot[1:]: item for item in sorted(items, key=precedence)}
+    return [best[slot] for slot in sorted(best)]
 
 
 def other_release(file: MiopenFile, release: ReleaseName | None) -> str:

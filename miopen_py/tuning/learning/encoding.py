@@ -35,13 +35,13 @@ class Encoding:
     def width(self) -> int:
         return len(self.categories) + len(self.ranges)
 
-    def objection(self, features: Mapping[str, Any]) -> str | None:
+    def objection(self, features: Mapping[str, Any], extrapolates: bool) -> str | None:
         if features.keys() != self.categories.keys() | self.ranges.keys():
             return "it was fitted to other features; run `learn` again"
         for name, known in self.categories.items():
             if features[name] not in known:
                 return f"it has seen no problem whose {name} is {features[name]}"
-        for name, (least, most) in self.ranges.items():
+        for name, (least, most) in () if extrapolates else self.ranges.items():
             if not (least + 1) / FURTHEST <= features[name] + 1 <= (most + 1) * FURTHEST:
                 return f"{name} is {features[name]:g}, far outside the {least:g} to {most:g} that it has seen"
         return None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
 from finddb import Model, config_text
 from miopen_py.contracts.solver import Refusal
+from miopen_py.engine import Engine
 from miopen_py.errors import Error, import_extra
 from miopen_py.io import tables
 from miopen_py.selection.ranking import Choice, Ranking
@@ -18,9 +18,6 @@ from miopen_py.tuning.learning import fitting
 from miopen_py.tuning.learning.examples import Example, examples, split
 from miopen_py.tuning.learning.heuristic import Learned
 from miopen_py.tuning.learning.ranker import KIND
-
-if TYPE_CHECKING:
-    from miopen_py.handle import Handle
 
 FEWEST_LAYERS = 5
 
@@ -57,24 +54,24 @@ class LearningReport:
     __repr__ = __str__
 
 
-def learn(handle: Handle) -> LearningReport:
+def learn(engine: Engine) -> LearningReport:
     import_extra("lightgbm", "learn", "learning a ranker")
-    listed, target = list(examples(handle)), handle.target.identity.name
+    listed, target = list(examples(engine)), engine.target.identity.name
     if (layers := len({example.problem._layer for example in listed})) < FEWEST_LAYERS:
         raise Error(
             f"learning needs timed records of at least {FEWEST_LAYERS} different layers, but {target} has "
             f"{layers}: tune or import some first"
         )
-    with handle.engine.store.user_database() as database:
+    with engine.store.user_database() as database:
         database.check_writable()
         seen, held_out = split(listed)
-        heuristic = Learned(handle.engine.filters, handle.registry, fitting.fit(handle, seen))
+        heuristic = Learned(engine.filters, engine.registry, fitting.fit(engine, seen))
         learned, by_wti = [], []
         for example in held_out:
-            ranking = handle.engine.dispatcher.ranking(example.problem)
+            ranking = engine.dispatcher.ranking(example.problem)
             learned.append(_pick(ranking, heuristic))
             by_wti.append(next(ranking.by_wti(), None))
-        model = Model(handle.engine.store.hardware, KIND, fitting.fit(handle, listed).to_json(), time.time())
+        model = Model(engine.store.hardware, KIND, fitting.fit(engine, listed).to_json(), time.time())
         with database.transaction() as transaction:
             transaction.put(Model, [model])
     declined = sum(choice is None or choice.source != KIND for choice in learned)

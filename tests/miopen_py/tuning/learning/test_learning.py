@@ -79,7 +79,7 @@ def test_it_beats_wti_on_layers_that_it_has_not_seen(learned):
     assert (report.records, report.held_out, report.declined) == (256, 52, 0)
     assert report.learned.best_solver > 0.95 > 0.5 > report.wti.best_solver
     assert report.learned.slowdown < 1.05 < 1.5 < report.wti.slowdown
-    seen, held_out = split(list(examples(handle_on(db))))
+    seen, held_out = split(list(examples(handle_on(db).engine)))
     assert not {e.problem.replace(n=1) for e in seen} & {e.problem.replace(n=1) for e in held_out}
 
 
@@ -182,7 +182,7 @@ def test_the_command_learns_from_tuning_and_ranking_needs_no_lightgbm(tmp_path):
     """
     source, error = processes.run(script).splitlines()
     assert source == "learned"
-    assert "pip install 'miopen-py[learn]'" in error
+    assert "pip install '.[learn]'" in error
 
 
 def test_a_lightgbm_that_cannot_load_is_named(tmp_path, monkeypatch):
