@@ -108,14 +108,15 @@ def main(directory: Path) -> None:
                 *((" ".join(refusal), count) for refusal, count in refusals.most_common()),
             ]
         elif ".txt" in file.path.suffixes:
-            continue  # only a whole perf-db shows what is not applicable, and the text one is a sample
+            continue  # only a whole perf-db shows what is not applicable, and the text one may be a sample
         elif paired := mi.MiopenFile.find_db_among(files, file.device.base_name, user=False):
             rows = list(perf_db_agreement(file.path, paired.path).items())
         else:
             continue
         print(tabulate(rows, [file.path.name, "count"]), end="\n\n")
     for model in sorted(directory.glob("gfx???.tn.model")):
-        print(f"{model.name}: largest error {tunanet_error(model):.1e}")
+        if b'"tests"' in model.read_bytes():
+            print(f"{model.name}: largest error {tunanet_error(model):.1e}")
 
 
 if __name__ == "__main__":

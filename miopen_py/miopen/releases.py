@@ -74,7 +74,7 @@ class ReleaseName:
         by_miopen, by_hip = (cls.parse(text or "") for text in (miopen, hip))
         if by_miopen is None or by_hip is None:
             return by_miopen or by_hip
-        return by_hip if by_hip.shares_files_with(by_miopen) else by_miopen
+        return by_hip if by_hip.miopen and by_hip.shares_files_with(by_miopen) else by_miopen
 
     def shares_files_with(self, other: ReleaseName) -> bool:
         """Whether this release reads a user database that is named for the other."""

@@ -27,7 +27,7 @@ _COMMON = (
     needs.NO_XNACK,
     needs.FITS,
     Need("each image under 4 GiB", lambda case: max(case.x.nbytes, case.y.nbytes) // case.n < 2**32 - 1),
-    needs.SMALL.only(since=(7, 14), until=(10, 1)),
+    needs.SMALL.only(since=(7, 14), until=(10, 1), guessed=True),
     Need(
         "weights under 2 GiB, and in direction wrw x and y too",
         lambda case: needs.SMALL.holds(case) if case.direction == "wrw" else case.w.nbytes < 2**31,

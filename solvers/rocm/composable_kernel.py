@@ -10,7 +10,8 @@ from solvers.rocm.needs import Need
 from solvers.rocm.releases import ALWAYS, NEVER
 
 _RDNA = (*gpus.RDNA3, *gpus.RDNA4)
-_COMMON = (needs.architecture(*gpus.XDL), needs.FITS)
+_CDNA = dict.fromkeys(gpus.XDL, ALWAYS) | {"gfx950": (7, 1)}
+_COMMON = (*needs.architecture_since(_CDNA), needs.FITS)
 _UNGROUPED = (
     *_COMMON,
     needs.TWO_D,
@@ -26,9 +27,7 @@ _UNGROUPED = (
     ),
 )
 _GROUPED = (
-    *needs.architecture_since(
-        dict.fromkeys(gpus.XDL, ALWAYS) | {"gfx950": (7, 1)} | dict.fromkeys(_RDNA, (7, 11))
-    ),
+    *needs.architecture_since(_CDNA | dict.fromkeys(_RDNA, (7, 11))),
     needs.FITS.only(until=(7, 14)),
     needs.EITHER_LAYOUT,
     needs.dtype("FP32", "FP16", "BF16", "INT8"),
@@ -39,6 +38,11 @@ _GROUPED = (
     ),
     needs.SMALL.only(until=(7, 0), guessed=True),
 )
+
+
+def _types(*words: str) -> tuple[Need, Need]:
+    """Of the ungrouped solvers, which later took BF16 too."""
+    return needs.dtype(*words).only(until=(7, 0)), needs.dtype(*words, "BF16")
 
 
 def _float8(x: str, w: str, y: str) -> tuple[Need, ...]:
@@ -70,14 +74,14 @@ class ConvHipImplicitGemmFwdXdlops(_Ck):
     id = 128
     until = (7, 14)
     switch = "CONV_IMPLICIT_GEMM_HIP_FWD_XDLOPS"
-    needs = (needs.FORWARD, needs.dtype("FP32", "FP16", "INT8"), *_UNGROUPED)
+    needs = (needs.FORWARD, *_types("FP32", "FP16", "INT8"), *_UNGROUPED)
 
 
 class ConvHipImplicitGemmBwdXdlops(_Ck):
     id = 129
     until = (7, 14)
     switch = "CONV_IMPLICIT_GEMM_HIP_BWD_XDLOPS"
-    needs = (needs.BACKWARD, needs.dtype("FP32", "FP16"), *_UNGROUPED)
+    needs = (needs.BACKWARD, *_types("FP32", "FP16"), *_UNGROUPED)
 
 
 class ConvHipImplicitGemmGroupFwdXdlops(_Grouped):

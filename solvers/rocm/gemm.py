@@ -10,7 +10,6 @@ from solvers.rocm.needs import Need
 
 FIXED_CEILING = 7_287_183_769
 _SHARE_OF_MEMORY = 0.85
-_POINT_OUTPUT_SINCE = (10, 1)
 
 # By direction and shape: the WTI, then its factors for a batch and for groups.
 _WTI = {
@@ -46,7 +45,8 @@ def _columns(case: Case) -> int:
 
 def _point_output(case: Case) -> bool:
     """Whether each image is one patch, which makes the convolution one plain product."""
-    if case.gpu.release.rocm < _POINT_OUTPUT_SINCE or case.direction == "wrw" or _forward_int8(case):
+    since = (7, 14) if (case.rank, case.direction) == (3, "fwd") else (10, 1)
+    if case.gpu.release.rocm < since or case.direction == "wrw" or _forward_int8(case):
         return False
     patch = case.y.area == case.groups == max(case.dilation) == 1 and case.stride == case.filter
     return patch and not any(case.pad) and (case.direction == "bwd" or case.x.sides == case.filter)

@@ -51,7 +51,7 @@ def logged(flags=FLAGS, function="LogCmdConvolution", base="conv"):
     return f"MIOpen(HIP): Command [{function}] ./bin/MIOpenDriver {base} {flags} -m conv -g 1 -F 1 -t 1\n"
 
 
-def write_tunanet(directory, architecture, solvers, inputs=18, deciding=0):
+def write_tunanet(directory, architecture, solvers, inputs=18, deciding=0, keras=2):
     """A network that ranks `solvers` in order, or in reverse once input number `deciding` exceeds 100."""
     weights = np.zeros((inputs, 1 + len(solvers)), "<f4")
     weights[deciding, 1:] = np.arange(len(solvers))
@@ -61,10 +61,15 @@ def write_tunanet(directory, architecture, solvers, inputs=18, deciding=0):
         text = base64.b64encode(values.tobytes()).decode()
         return [text[:10], text[10:]]
 
+    def node(*sources):
+        if keras == 2:
+            return [[[name, 0, 0, {}] for name in sources]]
+        return [{"args": [{"config": {"keras_history": [name, 0, 0]}} for name in sources]}]
+
     layers = [
         {"class_name": "InputLayer", "name": "in", "inbound_nodes": []},
-        {"class_name": "Dense", "name": "dense", "inbound_nodes": [[["in", 0, 0, {}]]]},
-        {"class_name": "Add", "name": "add", "inbound_nodes": [[["dense", 0, 0, {}], ["dense", 0, 0, {}]]]},
+        {"class_name": "Dense", "name": "dense", "inbound_nodes": node("in")},
+        {"class_name": "Add", "name": "add", "inbound_nodes": node("dense", "dense")},
     ]
     parameters = {"dense": {"weights": encoded(weights), "bias": encoded(np.zeros(weights.shape[1], "<f4"))}}
     stats = {"features": {"mean": dict.fromkeys(names, 100), "std": dict.fromkeys(names, 2)}}

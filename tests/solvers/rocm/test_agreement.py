@@ -1,11 +1,38 @@
-"""Against the files that MIOpen ships."""
+"""Against the answers of the real libraries, and the files that MIOpen ships."""
+
+from pathlib import Path
 
 import pytest
 
 import miopen_py as mi
-from benchmarks import miopen_agreement
+from benchmarks import miopen_agreement, miopen_find, miopen_picks
 from command_line import data
 from miopen_files import gfx, shipped
+
+PICKS = ["picks-rocm-6.4.3.jsonl.bz2", "picks-rocm-7.2.4.jsonl.bz2"]
+
+
+@pytest.mark.parametrize("name", PICKS)
+def test_we_answer_as_the_real_library(name):
+    counts = miopen_picks.agreement(Path(__file__).with_name("data") / name)
+    assert counts["right in every respect"] == counts["answers"] > 600
+
+
+def test_we_answer_as_the_real_library_with_tunanet():
+    counts = miopen_picks.agreement(shipped(PICKS[1]), shipped("rocm-7.2.4"))
+    assert counts["right in every respect"] >= 0.998 * counts["answers"] > 2000
+
+
+def test_the_entries_of_a_later_release_have_their_workspace():
+    counts, _ = miopen_agreement.find_db_agreement(shipped("rocm-7.2.4/gfx942130.HIP.fdb.txt.bz2"), 19)
+    assert counts["same workspace"] >= 0.999 * counts["entries"] > 30_000
+
+
+@pytest.mark.parametrize("name", ["gfx942130.HIP.3_5_1_7567d839", "gfx950100.HIP.3_5_2_9d056e8e328"])
+def test_tuned_winners_are_kept_and_foreseen(name):
+    result = miopen_find.measure(shipped(f"../diffusion/{name}.ufdb.txt"))
+    assert result.winners_dropped == result.false_alarms == 0 < result.records
+    assert result.slowdown < 1.15 and result.estimate_error < 1.5
 
 
 @pytest.mark.parametrize(
@@ -30,7 +57,7 @@ def test_the_perf_db_lists_exactly_the_applicable_solvers():
     assert counts["only ours"] + counts["only theirs"] <= 0.001 * counts["both"]
 
 
-@pytest.mark.parametrize("name", ["gfx942.tn.model", "gfx90a.tn.model"])
+@pytest.mark.parametrize("name", ["gfx942.tn.model", "gfx90a.tn.model", "rocm-7.2.4/gfx942.tn.model"])
 def test_tunanet_reproduces_its_test_vectors(name):
     assert miopen_agreement.tunanet_error(shipped(name)) < 1e-4
 

@@ -68,7 +68,7 @@ def test_a_file_read_in_place_is_followed_and_its_damage_reported(tmp_path):
         assert mi.explain(CONV, handle).solver == NAIVE
     (tmp_path / SYSTEM).write_bytes(bz2.compress(b"text" * 99)[:-9])
     with pytest.warns(mi.DatabaseWarning, match="cannot be used"):
-        assert mi.explain(CONV, handle).source == "wti"
+        assert mi.explain(CONV, handle.replace()).source == "wti"
 
 
 @pytest.mark.parametrize(

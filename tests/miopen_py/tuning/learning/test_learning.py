@@ -13,6 +13,8 @@ import miopen_py as mi
 import processes
 from command_line import data, invoke
 from finddb import Entry, Record
+from miopen_files import GEMM, NAIVE, WINOGRAD, record, write
+from miopen_py.diagnosis.mirror import Mirror
 from miopen_py.testing import assert_picks
 from miopen_py.tuning.learning.examples import examples, split
 from miopen_py.tuning.learning.forest import MAX_DEPTH, Forest, Forests
@@ -183,6 +185,21 @@ def test_the_command_learns_from_tuning_and_ranking_needs_no_lightgbm(tmp_path):
     source, error = processes.run(script).splitlines()
     assert source == "learned"
     assert "pip install '.[learn]'" in error
+
+
+def test_on_a_gfx_target_it_corrects_the_estimates_and_sharpens_find(tmp_path):
+    """Winograd is three times as fast as the best estimate says, and the largest layers have naive alone."""
+    handle = mi.Handle("gfx1100", tmp_path / "find.db", environ={})
+    mirror, lines = Mirror(handle), []
+    for problem in (layer(c, side, dtype="fp16") for c in range(8, 129, 8) for side in (16, 32, 64, 128)):
+        times = {name: mirror.estimate_ms(problem, name) for name in (GEMM, NAIVE)}
+        times[WINOGRAD] = mirror.find(problem).winner.time_ms / 3
+        lines.append(record(problem, *([(NAIVE, times[NAIVE])] if problem.c > 112 else times.items())))
+    huge = layer(2048, 512, dtype="fp16")
+    assert mirror.find(huge).winner.solver != WINOGRAD
+    mi.learn(handle.replace(system_db=write(tmp_path / "gfx1100_48.HIP.fdb.txt", *lines)))
+    assert_picks(huge, WINOGRAD, handle.replace(heuristic="learned"), source="learned")
+    assert Mirror(handle.replace(target="gfx1100@7.14")).find(huge).winner.solver == WINOGRAD
 
 
 def test_a_lightgbm_that_cannot_load_is_named(tmp_path, monkeypatch):
