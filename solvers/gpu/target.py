@@ -67,7 +67,7 @@ class GpuTarget(mi.Target):
     def ideal_ms(self, problem: mi.Problem) -> float:
         return ideal_seconds(problem, self.hardware) * 1e3
 
-    def vet(self, ctx: mi.Context, problem: mi.Problem, option: Any, kernels: Sequence[Any]) -> bool:
+    def _vet(self, ctx: mi.Context, problem: mi.Problem, option: Any, kernels: Sequence[Any]) -> bool:
         return self._verdicts is None or vetting.vet(ctx, problem, option, kernels, self._verdicts)
 
 

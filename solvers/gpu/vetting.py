@@ -27,7 +27,8 @@ def vet(
         if runtime.capturing():
             return False
         try:
-            fault = _first_fault(ctx, problem, option)
+            with np.errstate(all="ignore"):
+                fault = _first_fault(ctx, problem, option)
         except Exception as error:
             internal.reraise_interruption(error)
             if not runtime.is_out_of_memory(error):
@@ -35,8 +36,8 @@ def vet(
             return True  # with no verdict, so that a smaller problem or a later process checks them
         if not fault or _has_finite_result(problem):
             known.record(kernels, fault and f"on {problem.label()}, {fault}")
-    if (fault := known.fault(kernels)) is not None:
-        raise mi.SolverError(f"it gives wrong results on {ctx.target.hardware.architecture}: {fault}")
+    if (failure := known.fault(kernels)) is not None:
+        raise mi.SolverError(f"it gives wrong results on {ctx.target.hardware.architecture}: {failure}")
     return True
 
 
