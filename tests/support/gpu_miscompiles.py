@@ -39,7 +39,10 @@ def _handle(directory, wrong_kernel):
 
 def build(directory, wrong_kernel, problem, solver=None):
     """As a new process would. The warnings or the error, and whether building ran any kernel."""
-    with _handle(directory, wrong_kernel) as handle, warnings.catch_warnings(record=True, action="always") as said:
+    with (
+        _handle(directory, wrong_kernel) as handle,
+        warnings.catch_warnings(record=True, action="always") as said,
+    ):
         try:
             mi.find_convolution(problem, handle, solver=solver).compile()
         except mi.Error as error:
@@ -48,7 +51,7 @@ def build(directory, wrong_kernel, problem, solver=None):
 
 
 def calls(directory, wrong_kernel, problem, captured):
-    """For each call of one solution, inside a capture or not: whether it was right, and how many warnings came."""
+    """For each call, inside a capture or not: whether it was right, and how many warnings came."""
     inputs, outcomes = problem.sample(np.random.default_rng(1)), []
     with _handle(directory, wrong_kernel) as handle:
         solution, runtime = mi.find_convolution(problem, handle), handle.target.runtime

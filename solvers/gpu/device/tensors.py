@@ -10,7 +10,6 @@ import torch
 
 import miopen_py as mi
 from solvers.gpu.device.bounds import RangeChecker
-from solvers.gpu.device.glue import GpuGlue
 from solvers.gpu.device.launch import ALIGNMENT, BoundLaunch, Launch, Slots
 
 TORCH_TYPES = {
@@ -28,7 +27,6 @@ class TensorRuntime(mi.Runtime):
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._no_workspace: Any = None
-        self._glue = GpuGlue(self, {torch_type: name for name, torch_type in TORCH_TYPES.items()})
 
     @abstractmethod
     def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:

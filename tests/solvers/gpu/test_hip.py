@@ -30,7 +30,8 @@ int hipModuleGetFunction(long *function, long module, char *wanted) {
     *function = module + 1;
     return 0;
 }
-int hipModuleLaunchKernel(long f, u gx, u gy, u gz, u bx, u by, u bz, u shared, long stream, void **p, void *e) {
+int hipModuleLaunchKernel(long f, u gx, u gy, u gz, u bx, u by, u bz, u shared, long stream,
+                          void **p, void *e) {
     long given[] = {f, gx, gy, gz, bx, by, bz, shared, stream};
     memcpy(launched, given, sizeof given);
     parameters = p;
