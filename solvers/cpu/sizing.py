@@ -7,9 +7,10 @@ import miopen_py as mi
 LINE = 16  # elements of scratch in a cache line
 _TOTAL_SCRATCH_BYTES = 24 << 20
 _LEAST_SCRATCH_BYTES = 1 << 20
-_WORTH_A_THREAD_CYCLES = 25_000
+_WORTH_WAKING_CYCLES, _WORTH_A_THREAD_CYCLES = 50_000, 8_000
 _SHORTEST_TASK_CYCLES = 50_000
 TASKS_PER_THREAD = 16
+FITTED_THREADS = 2  # the team that most sizes and costs were measured with
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -49,11 +50,12 @@ def scratch_room(ctx: mi.Context) -> int:
 
 
 def useful_threads(ctx: mi.Context, cycles: float) -> int:
-    return max(min(ctx.threads, int(cycles / _WORTH_A_THREAD_CYCLES)), 1)
+    return 1 if cycles < _WORTH_WAKING_CYCLES else min(ctx.threads, int(cycles / _WORTH_A_THREAD_CYCLES))
 
 
 def wanted_tasks(threads: int, cycles: float) -> int:
     """Enough to even out the threads' loads, without making the tasks trivial."""
     if threads == 1:
         return 1
-    return threads * max(min(TASKS_PER_THREAD, int(cycles / threads / _SHORTEST_TASK_CYCLES)), 1)
+    most = TASKS_PER_THREAD if threads <= FITTED_THREADS else TASKS_PER_THREAD // 2
+    return threads * max(min(most, int(cycles / threads / _SHORTEST_TASK_CYCLES)), 1)

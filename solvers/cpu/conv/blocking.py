@@ -8,12 +8,21 @@ from typing import NamedTuple
 
 from solvers.cpu.conv.layer import Cells, Layer
 from solvers.cpu.conv.tensors import Axes
-from solvers.cpu.sizing import LINE, TASKS_PER_THREAD, ceil_div, even_size, odd_lines, round_up
+from solvers.cpu.sizing import (
+    FITTED_THREADS,
+    LINE,
+    TASKS_PER_THREAD,
+    ceil_div,
+    even_size,
+    odd_lines,
+    round_up,
+)
 
 LARGEST_PIECE_BYTES = 8 << 20
 SHARINGS = ("weights", "input", "none")
 
 _BOX_OVERHEAD = 2  # in cells
+_BROKEN_ROWS = 1.15
 ROW_PREFERENCE = 32  # how much longer than high a box should be, since rows are what is contiguous
 
 
@@ -47,16 +56,36 @@ def box_of(cells: Sequence[Cells], target: int, row_preference: int = ROW_PREFER
     return Axes(*sides)
 
 
-def balanced_box(cells: Sequence[Cells], target: int, tasks_per_box: int, threads: int) -> Axes:
-    """Somewhat smaller than `target`, if fewer threads then stand idle during the last tasks."""
+def balanced_box(
+    cells: Sequence[Cells], target: int, tasks_per_box: int, threads: int, most: int = 0
+) -> Axes:
+    """Near `target`, so that few threads stand idle during the last tasks. `most` allows a larger one."""
 
     def elapsed(box: Axes) -> int:
         return ceil_div(count_boxes(cells, box) * tasks_per_box, threads) * (math.prod(box) + _BOX_OVERHEAD)
 
     box = box_of(cells, target)
-    if threads == 1 or count_boxes(cells, box) * tasks_per_box > TASKS_PER_THREAD * threads:
+    tasks = count_boxes(cells, box) * tasks_per_box
+    if threads == 1 or tasks > TASKS_PER_THREAD * threads:
         return box
-    return min([box, *(box_of(cells, ceil_div(target * eighths, 8)) for eighths in (7, 6, 5))], key=elapsed)
+    if threads <= FITTED_THREADS:
+        return min(
+            [box, *(box_of(cells, ceil_div(target * eighths, 8)) for eighths in (7, 6, 5))], key=elapsed
+        )
+    count, rounds = math.prod(cut.number for cut in cells), max(tasks // threads, 1)
+    even = (ceil_div(count, max(each * threads // tasks_per_box, 1)) for each in (rounds, rounds + 1))
+    sizes = (
+        min(ceil_div(size * eighths, 8), max(most, target)) for size in even for eighths in (8, 9, 10, 7)
+    )
+    boxes = [box_of(cells, size, shape) for size in sizes for shape in (ROW_PREFERENCE, 1)]
+    # Whole rows leave each thread the part of the image that it had in the layer before.
+    return min(boxes, key=lambda box: elapsed(box) * (1 if box.w == cells[-1].number else _BROKEN_ROWS))
+
+
+def team_block(filters: int, block: int, parts: int, width: int, unit: int) -> int:
+    """At most `block`, for a multiple of `parts` blocks. Wide ones are whole tiles of `width`."""
+    size = ceil_div(filters, round_up(ceil_div(filters, block), parts))
+    return min(round_up(size, width if size > 2 * width else unit), block)
 
 
 def count_boxes(cells: Sequence[Cells], box: Axes) -> int:

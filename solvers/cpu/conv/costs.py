@@ -17,6 +17,7 @@ from solvers.cpu.sizing import LINE, round_up
 
 TASK = 300.0
 ROW = 4.0  # listing one row of a product
+WORKSPACE = 10_000.0  # Python's lending one to a call
 TILE = 80.0  # finding one Winograd tile
 
 # Per vector.

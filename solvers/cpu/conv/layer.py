@@ -135,8 +135,12 @@ class Layer(NamedTuple):
     def using(self, microkernel: Microkernel) -> Layer:
         return self if microkernel is self.microkernel else self._replace(microkernel=microkernel)
 
-    def tile(self, isa: Isa) -> TileShape:
-        return self.microkernel.tile_for(isa, self.filters)
+    def tile(self, isa: Isa, block: int = 0) -> TileShape:
+        """For all the filters, or for blocks of them that the usual tile does not divide."""
+        usual = self.microkernel.tile_for(isa, self.filters)
+        if block in (0, self.filters) or block % (usual.vectors * isa.lanes) == 0:
+            return usual
+        return TileShape(8, 1) if block == isa.lanes else self.microkernel.tile_for(isa, block)
 
     @property
     def fold(self) -> int:

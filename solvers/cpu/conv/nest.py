@@ -18,7 +18,7 @@ from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.micro.epilogue import slots_of
 from solvers.cpu.runtime import aligned_empty
-from solvers.cpu.sizing import LINE, round_up, scratch_room
+from solvers.cpu.sizing import LINE, ceil_div, even_size, round_up, scratch_room
 
 
 class Algorithm(NamedTuple):
@@ -29,6 +29,9 @@ class Algorithm(NamedTuple):
     multiply: Routine
     parameters: Any
     scratch_bytes: int
+    # From one word of channels to the next in a piece, where parts of a piece can be prepared alone.
+    input_word_bytes: int = 0
+    weights_word_bytes: int = 0
 
 
 def blocked_plan(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, prepares: bool = True) -> mi.Plan:
@@ -82,15 +85,19 @@ def _program(
     scratch = round_up(algorithm.scratch_bytes, 4 * LINE)
     room = scratch_room(ctx)
     supplies = []
-    for operand, prepare, items, is_outer in (
-        ("input", algorithm.prepare_input, boxes, not boxes_innermost),
-        ("weights", algorithm.prepare_weights, blocks, boxes_innermost),
+    for operand, prepare, word_bytes, items, is_outer in (
+        ("input", algorithm.prepare_input, algorithm.input_word_bytes, boxes, not boxes_innermost),
+        ("weights", algorithm.prepare_weights, algorithm.weights_word_bytes, blocks, boxes_innermost),
     ):
         piece, slot = blocking.piece_bytes(operand), shared_slots.get(operand)
         item = piece * blocking.chunks
         per_group = 0 if operand == "input" and layer.is_exchanged else items
         if slot is not None:
-            supplies.append(Supply(prepare, True, slot, shared_at, item, piece, True, per_group))
+            parts = _parts(blocking, operand) if word_bytes else Cut.of(blocking.chunk, blocking.chunk)
+            part_bytes = parts.size // layer.fold * word_bytes
+            supplies.append(
+                Supply(prepare, True, slot, shared_at, item, piece, True, per_group, parts, part_bytes)
+            )
             continue
         is_reused = (is_outer or items == 1) and blocking.pieces(operand) < _tasks(blocking) * blocking.chunks
         is_kept = blocking.chunks == 1 or (is_reused and scratch + item <= room)
@@ -102,8 +109,15 @@ def _program(
         [*cuts, boxes, boxes_innermost, *supplies, _runs(blocking, supplies[1]), algorithm.multiply]
     )
     parameters = (nest, algorithm.parameters)
-    sharing = {"input": nest_kernel.SHARE_INPUTS, "weights": nest_kernel.SHARE_WEIGHTS}
-    stages = [Stage(sharing[operand], parameters, blocking.pieces(operand)) for operand in fills]
+    sharing = {
+        "input": (nest_kernel.SHARE_INPUTS, nest.inputs),
+        "weights": (nest_kernel.SHARE_WEIGHTS, nest.weights),
+    }
+    stages = [
+        Stage(share, parameters, blocking.pieces(operand) * supply.parts.parts)
+        for operand, (share, supply) in sharing.items()
+        if operand in fills
+    ]
     if multiplies:
         stages.append(Stage(nest_kernel.RUN_TASK, parameters, _tasks(blocking)))
     return Program(
@@ -112,6 +126,15 @@ def _program(
         scratch,
         parallel=blocking.threads > 1,
         slots=slots_of(layer.fusion),
+    )
+
+
+def _parts(blocking: Blocking, operand: str) -> Cut:
+    """Of a shared piece's channels, so that every thread has some to prepare."""
+    wanted = ceil_div(2 * blocking.threads, blocking.pieces(operand))
+    return Cut.of(
+        blocking.chunk,
+        even_size(blocking.chunk, ceil_div(blocking.chunk, wanted), LINE * blocking.layer.fold),
     )
 
 

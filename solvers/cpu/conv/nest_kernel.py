@@ -42,6 +42,22 @@ def read_step(k: Builder, parameters: type[R]) -> tuple[Step, R]:
     return step, records.read(step.parameters, parameters)
 
 
+class Cut(NamedTuple):
+    """A length, cut into `parts` of `size`; the last may be shorter."""
+
+    length: int
+    size: int
+    parts: int
+
+    @classmethod
+    def of(cls, length: int, size: int) -> Cut:
+        return cls(length, size, -(-length // size))
+
+    def span(self, k: Builder, part: Index) -> Span:
+        first = part * self.size
+        return Span(first, k.min(self.size, self.length - first))
+
+
 class Supply(NamedTuple):
     """Where the prepared pieces of one operand lie. An item is a box, or a block of filters.
 
@@ -57,10 +73,26 @@ class Supply(NamedTuple):
     chunk_stride: int
     is_kept: int
     items_per_group: int  # 0 where every group has the same ones
+    # Of a shared piece's channels, for the tasks that make it.
+    parts: Cut = Cut(1, 1, 1)
+    part_bytes: int = 0
 
     def piece(self, k: Builder, task: records.Task, item: Index, chunk: Index) -> Pointer:
         memory = k.select(self.is_shared > 0, task.buffer(self.slot), task.scratch)
         return memory.plus_bytes(self.start + item * self.item_stride + chunk * self.chunk_stride)
+
+    def prepare_part(self, k: Builder, step: Step, part: Int) -> None:
+        first, shift = part * self.parts.size, part * self.part_bytes
+        channels = Span(step.channels.first + first, k.min(self.parts.size, step.channels.length - first))
+        with k.when(channels.length > 0):
+            k.call(
+                self.prepare,
+                step._replace(
+                    channels=channels,
+                    inputs=step.inputs.plus_bytes(shift),
+                    weights=step.weights.plus_bytes(shift),
+                ),
+            )
 
 
 class Runs(NamedTuple):
@@ -69,22 +101,6 @@ class Runs(NamedTuple):
     slot: int
     group_bytes: int
     block_bytes: int
-
-
-class Cut(NamedTuple):
-    """A length, cut into `parts` of `size`; the last may be shorter."""
-
-    length: int
-    size: int
-    parts: int
-
-    @classmethod
-    def of(cls, length: int, size: int) -> Cut:
-        return cls(length, size, -(-length // size))
-
-    def span(self, k: Builder, part: Index) -> Span:
-        first = part * self.size
-        return Span(first, k.min(self.size, self.length - first))
 
 
 def box_at(k: Builder, cuts: Sequence[Cut], number: Int) -> Box:
@@ -162,16 +178,18 @@ def _run_task(k: Builder) -> None:
 
 def _share_inputs(k: Builder) -> None:
     task, nest = k.task(Nest)
-    item, chunk = divmod(task.number, nest.channels.parts)
+    piece, part = divmod(task.number, nest.inputs.parts.parts)
+    item, chunk = divmod(piece, nest.channels.parts)
     group, box = divmod(item, nest.boxes)
-    k.call(nest.inputs.prepare, nest.step(k, task, group, box, k.int(0), chunk))
+    nest.inputs.prepare_part(k, nest.step(k, task, group, box, k.int(0), chunk), part)
 
 
 def _share_weights(k: Builder) -> None:
     task, nest = k.task(Nest)
-    item, chunk = divmod(task.number, nest.channels.parts)
+    piece, part = divmod(task.number, nest.weights.parts.parts)
+    item, chunk = divmod(piece, nest.channels.parts)
     group, block = divmod(item, nest.filters.parts)
-    k.call(nest.weights.prepare, nest.step(k, task, group, k.int(0), block, chunk))
+    nest.weights.prepare_part(k, nest.step(k, task, group, k.int(0), block, chunk), part)
 
 
 RUN_TASK, SHARE_INPUTS, SHARE_WEIGHTS = routines([_run_task, _share_inputs, _share_weights])

@@ -10,7 +10,7 @@ from solvers.cpu.micro.product import TileShape
 
 def blocking(bench, **shape):
     layer = layer_of(mi.ConvProblem(**shape, filter=1, layout="NHWC"))
-    return implicit_gemm.blocking_of(bench.ctx, layer, TileShape(6, 2), "none")
+    return implicit_gemm.blocking_of(bench.ctx, layer, "none", TileShape(6, 2))
 
 
 @pytest.mark.parametrize("filters", [24, 81, 88, 96, 200])

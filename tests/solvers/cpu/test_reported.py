@@ -14,7 +14,8 @@ import miopen_py as mi
 
 REPORTS = [
     json.loads(line)
-    for line in Path(__file__).with_name("reported-convolutions.jsonl").read_text().splitlines()
+    for name in ("reported-convolutions.jsonl", "slow-convolutions.jsonl")
+    for line in Path(__file__).with_name(name).read_text().splitlines()
 ]
 
 

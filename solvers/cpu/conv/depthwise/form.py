@@ -141,8 +141,8 @@ class Form:
     def _is_wide(self) -> bool:
         return math.prod(along.span / along.in_advance for along in self.shape.cells) > _WIDE_REACH
 
-    def task_size(self, tasks: int) -> tuple[int, int]:
-        """The groups and the cells of one of about that many tasks, in the directions fwd and bwd."""
+    def task_size(self, tasks: int) -> tuple[int, int, int]:
+        """For fwd and bwd: the groups and the cells of one of so many tasks, and the most cells."""
         groups, count = self.layer.groups, self.shape.cell_count
         if self.has_x_in_place:
             # Whole pixels leave each thread the part of the image that it had in the layer before.
@@ -155,7 +155,7 @@ class Form:
             block = self.block(tasks)
             fewest, most = _FEWEST_CELLS, self.cells_that_fit(block)
         boxes = ceil_div(tasks, ceil_div(groups, block))
-        return block, min(most, max(ceil_div(count, boxes), fewest))
+        return block, min(most, max(ceil_div(count, boxes), fewest)), most
 
     def _cells_to_address(self) -> int:
         """In one box that is read in place. Only a very large stride makes its window too large."""

@@ -25,8 +25,8 @@ _LONGEST_LEAD = 32 << 10  # elements, which wait in the L2 cache
 def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     layer, shape, work = form.layer, form.shape, form.cycles
     threads = useful_threads(ctx, work)
-    block, cells = form.task_size(wanted_tasks(threads, work))
-    box = cut.balanced_box(shape.cells, cells, ceil_div(layer.groups, block), threads)
+    block, cells, most = form.task_size(wanted_tasks(threads, work))
+    box = cut.balanced_box(shape.cells, cells, ceil_div(layer.groups, block), threads, most)
 
     w, signals = layer.axes[-1], form.signals(box.w)
     elements = Elements(form.broadcasts, w.in_advance * signals * form.has_x_in_place, form.turns)

@@ -75,9 +75,20 @@ class CpuDepthwiseWrw(_NarrowGroupSolver):
         return gradient_plan.plan(ctx, form, config["split_k"])
 
 
+@functools.lru_cache(maxsize=256)
 def _layer(problem: mi.ConvProblem) -> Layer:
     """int8 too is summed in fp32."""
-    return split_k.gradient_layer(problem) if problem.direction == "wrw" else layer_of(problem).using(FMA)
+    if problem.direction == "wrw":
+        return split_k.gradient_layer(problem)
+    layer = layer_of(problem).using(FMA)
+    # One element of dy fits any stride. With the filter's span for one, no output sums padding.
+    axes = (
+        axis._replace(stride=max(axis.stride, (axis.taps - 1) * axis.dilation + 1))
+        if axis.backward and axis.in_size == 1
+        else axis
+        for axis in layer.axes
+    )
+    return layer._replace(axes=tuple(axes))
 
 
 def _form(problem: mi.ConvProblem, vectors: str, lanes: int) -> Form:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import miopen_py as mi
+from miopen_py.internal import unpinned
 from solvers.cpu.conv.fft import spectra
 from solvers.cpu.conv.fft.planning import Tiles, spans_of, written_size
 from solvers.cpu.conv.fft.spectra import Index, Transformer, carved, overlap
@@ -209,7 +210,8 @@ def _on_each(workers: list[_Worker], work: Callable[[_Worker], None]) -> None:
         quietly(first)
         return
     with ThreadPoolExecutor(len(others)) as pool:
-        running = pool.map(quietly, others)
+        with unpinned():
+            running = pool.map(quietly, others)
         quietly(first)
         list(running)
 

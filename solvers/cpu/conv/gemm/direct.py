@@ -50,5 +50,6 @@ def _layer(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Layer
 def _estimates(ctx: mi.Context, problem: mi.ConvProblem) -> list[microkernels.Estimate[Layer]]:
     layers = map(trimmed_layer_of(problem).using, microkernels.offered(ctx, problem))
     return microkernels.ranked(
-        (implicit_gemm.cycles(layer, ctx.target.lanes), layer.microkernel, layer) for layer in layers
+        (implicit_gemm.team_cycles(ctx, layer, problem.constant_weights), layer.microkernel, layer)
+        for layer in layers
     )

@@ -20,12 +20,13 @@ from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.micro.epilogue import slots_of
 from solvers.cpu.micro.pack import gather_routine, scatter_routine
-from solvers.cpu.sizing import LINE, ceil_div, round_up, useful_threads
+from solvers.cpu.sizing import FITTED_THREADS, LINE, ceil_div, round_up, useful_threads
 
 _MOST_PASSES = 128
 _MOST_IMAGE_ELEMENTS = 256 << 20
 _MOST_TAPS = 1 << 16
 _MOST_CHANNELS = 4096
+_SHORTEST_RUN = 8
 
 _NEEDS_TAPS = mi.Refusal("a 1x1 filter needs no columns")
 _NEEDS_ONE_GROUP = mi.Refusal("needs a single group")
@@ -41,6 +42,8 @@ class _Form(NamedTuple):
     channels: int
     tap_stride: int
     pixel_stride: int
+    run: int  # taps that a fold adds at once
+    spreads_weights: bool  # into the workspace, as [channel][tap][filter]
 
     @property
     def image_elements(self) -> int:
@@ -69,15 +72,19 @@ class CpuGemmIm2col(CpuConvSolver):
         return (fits and form.channels <= _MOST_CHANNELS) or _TOO_LARGE
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
-        lanes = ctx.target.lanes
-        return costs.wti(ctx, problem, _cycles(problem, _form_of(problem, lanes), lanes))
+        lanes, form = ctx.target.lanes, _form_of(problem, ctx.target.lanes)
+        cycles = _cycles(problem, form, lanes) + costs.WORKSPACE
+        if (threads := useful_threads(ctx, cycles)) > FITTED_THREADS:
+            product = _product_layer(problem, form, range(problem.n), problem.n)
+            cycles += implicit_gemm.team_work(product, lanes).overhead(threads)
+        return costs.wti(ctx, problem, cycles)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         yield {"columns": _form_of(problem, ctx.target.lanes).side}
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
         form = _form_of(problem, ctx.target.lanes)
-        spread = layer_of(problem).channels * form.pixel_stride if form.side == "output" else 0
+        spread = layer_of(problem).channels * form.pixel_stride * form.spreads_weights
         return 4 * (_images_per_pass(problem, form) * form.image_elements + spread)
 
     def GetSolution(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> mi.Plan:
@@ -85,14 +92,13 @@ class CpuGemmIm2col(CpuConvSolver):
         cycles = _cycles(problem, form, ctx.target.lanes)
         layer, per_pass = layer_of(problem), _images_per_pass(problem, form)
         stages: list[Stage] = []
-        scratch_bytes = 0
-        if form.side == "output":
+        scratch_bytes = 4 * (im2col_kernel.RUN + 1) * round_up(form.channels, LINE) * (form.side == "output")
+        if form.spreads_weights:
             first = per_pass * form.image_elements
             spread = SpreadWeights(
                 layer.packed_weights(0, 0, form.tap_stride), form.channels, first, form.pixel_stride
             )
             stages.append(Stage(im2col_kernel.SPREAD_WEIGHTS, spread, layer.channels))
-            scratch_bytes = 4 * im2col_kernel.RUN * round_up(form.channels, LINE)
         for first_image in range(0, problem.n, per_pass):
             images = range(first_image, min(first_image + per_pass, problem.n))
             product = _product(ctx, _product_layer(problem, form, images, per_pass))
@@ -117,7 +123,20 @@ def _form_of(p: mi.ConvProblem, lanes: int) -> _Form:
     else:
         side, pixels, channels = "input", p.out_size, p.c
     stride = channels if channels < lanes else round_up(channels, lanes)
-    return _Form(side, pixels, taps, channels, stride, round_up(taps * stride + lanes, LINE))
+    last = _real_axes(p)[-1]
+    has_runs = backward and channels < lanes and p.dilation[last] == 1 and p.filter[last] >= _SHORTEST_RUN
+    lie_spread = backward and stride == channels and (p.channels_last or channels == 1)
+    run, spreads = p.filter[last] if has_runs else 1, side == "output" and not lie_spread
+    return _Form(side, pixels, taps, channels, stride, round_up(taps * stride + lanes, LINE), run, spreads)
+
+
+def _real_axes(p: mi.ConvProblem) -> list[int]:
+    """An axis of one element is left out, since rows are what a task moves."""
+    return [
+        i
+        for i, sides in enumerate(zip(p.size, p.out_size, p.filter, strict=True))
+        if max(sides) > 1 or p.pad[i]
+    ]
 
 
 def _cycles(p: mi.ConvProblem, form: _Form, lanes: int) -> float:
@@ -134,11 +153,12 @@ def _cycles(p: mi.ConvProblem, form: _Form, lanes: int) -> float:
         )
     vectors = ceil_div(form.taps * form.tap_stride, lanes)
     outputs = p.n * math.prod(p.size if p.direction == "bwd" else p.out_size) * per_tap
-    folding = pixels * form.taps * per_tap * costs.FOLD + costs.move(pixels * vectors)
+    runs = pixels * form.taps / form.run * (ceil_div(form.run * form.channels, lanes) + (form.run > 1))
+    folding = runs * costs.FOLD + costs.move(pixels * vectors)
     return (
         costs.multiply(pixels, vectors, others)
         + folding
-        + costs.move(2 * others * vectors + outputs + converted, False)
+        + costs.move((1 + form.spreads_weights) * others * vectors + outputs + converted, False)
     )
 
 
@@ -149,9 +169,8 @@ def _images_per_pass(problem: mi.ConvProblem, form: _Form) -> int:
 
 
 def _product(ctx: mi.Context, layer: Layer) -> Program:
-    tile = layer.tile(ctx.target.isa)
-    blocking = implicit_gemm.blocking_of(ctx, layer, tile, "none")
-    return unshared_program(ctx, blocking, implicit_gemm.algorithm_of(blocking, tile, ctx.target.lanes))
+    blocking = implicit_gemm.blocking_of(ctx, layer, "none")
+    return unshared_program(ctx, blocking, implicit_gemm.algorithm_of(ctx, blocking))
 
 
 def _product_layer(p: mi.ConvProblem, form: _Form, images: range, per_pass: int) -> Layer:
@@ -169,12 +188,13 @@ def _product_layer(p: mi.ConvProblem, form: _Form, images: range, per_pass: int)
     batch, row = (
         axis._replace(in_stride=axis.out_stride, out_stride=axis.in_stride) for axis in (batch, row)
     )
+    spread = Strides(program.WORKSPACE, 0, form.pixel_stride, 1, first=per_pass * form.image_elements)
     return layer._replace(
         axes=(Axis(), Axis(), batch, row),
         filters=layer.taps * form.tap_stride,
         taps=1,
         input=layer.input._replace(first=images.start * image_stride),
-        weights=Strides(program.WORKSPACE, 0, form.pixel_stride, 1, first=per_pass * form.image_elements),
+        weights=spread if form.spreads_weights else layer.weights._replace(filter=1),
         output=in_workspace,
         fusion=None,
     )
@@ -185,25 +205,25 @@ def _move_stage(p: mi.ConvProblem, form: _Form, images: range) -> Stage:
     unfolds = form.side == "input"
     is_x = unfolds or p.direction == "bwd"
     size = p.size if is_x else p.out_size
-    reaches = [Reach(1, 1, 1, 0, 0)] * (3 - p.rank)
-    for pixels, taps, stride, pad, dilation in zip(
-        form.pixels, p.filter, p.stride, p.pad, p.dilation, strict=True
-    ):
-        reaches.append(
-            Reach(pixels, taps, stride, dilation, -pad) if is_x else Reach(pixels, taps, 1, -dilation, pad)
-        )
     channel_stride, (image_stride, *strides) = activation_strides(form.channels, size, p.channels_last)
+    axes = [(Reach(1, 1, 1, 0, 0), 1, 0)] * 3
+    for i in _real_axes(p):
+        steps = (p.stride[i], p.dilation[i], -p.pad[i]) if is_x else (1, -p.dilation[i], p.pad[i])
+        axes.append((Reach(form.pixels[i], p.filter[i], *steps), size[i], strides[i]))
+    reaches, sides, side_strides = zip(*axes[-3:], strict=True)
     picture = View(
         program.FIRST if unfolds else program.OUT,
         ITEMSIZE[p.dtype],
-        Axes.of((len(images), *(1, *size)[-3:])),
-        Axes.of((image_stride, *(0, *strides)[-3:])),
-        channel_stride,
+        Axes(len(images), *sides),
+        Axes(image_stride, *side_strides),
+        channel_stride if form.channels > 1 else 1,
         group_stride=0,
         first=images.start * image_stride,
     )
     move = gather_routine(p.dtype) if unfolds else scatter_routine(p.dtype, p.fusion)
-    parameters = Columns._make([picture, *reaches, form.channels, form.tap_stride, form.pixel_stride, move])
-    *rows, width = form.pixels if unfolds else size
+    parameters = Columns._make(
+        [picture, *reaches, form.channels, form.tap_stride, form.pixel_stride, move, form.run > 1]
+    )
+    *rows, width = [reach.pixels for reach in reaches] if unfolds else sides
     tasks = len(images) * math.prod(rows) * ceil_div(width, im2col_kernel.RUN)
     return Stage(im2col_kernel.UNFOLD if unfolds else im2col_kernel.FOLD, parameters, tasks)

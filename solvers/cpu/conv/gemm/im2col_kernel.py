@@ -13,9 +13,12 @@ from solvers.cpu.conv.tensors import Axes, View, Weights, fill_zeros
 from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routines
+from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.values import Int
+from solvers.cpu.micro import ragged
 from solvers.cpu.micro.blocks import Block, Gather
 from solvers.cpu.micro.pack import Scatter
+from solvers.cpu.micro.walking import vectors
 
 RUN = 256  # pixels of a row in one task
 
@@ -50,6 +53,7 @@ class Columns(NamedTuple):
     tap_stride: int
     pixel_stride: int
     move: Routine
+    adds_rows: int  # a fold adds a pixel's taps along w as one run
 
     def offset(self, pixel: Axes, tap: Axes) -> Index:
         number = ((pixel.n * self.d.pixels + pixel.d) * self.h.pixels + pixel.h) * self.w.pixels + pixel.w
@@ -98,19 +102,39 @@ def _fold(k: Builder) -> None:
     task, p = k.task(Columns)
     y, columns, sums = p.picture, task.buffer(program.WORKSPACE), task.scratch
     start, stop = _run_of(k, task.number, y.size)
-    pitch = k.ceil_div(p.channels, k.lanes) * k.lanes
-    fill_zeros(k, sums, (stop - start.w) * pitch)
+    pitch = k.select(p.adds_rows > 0, k.int(p.channels), k.ceil_div(p.channels, k.lanes) * k.lanes)
+    fill_zeros(k, sums, (stop - start.w) * pitch + k.lanes)
     with k.loop(p.d.taps) as tap_d, k.loop(p.h.taps) as tap_h:
         d, d_end = p.d.pixels_within(k, tap_d, start.d, start.d + 1)
         h, h_end = p.h.pixels_within(k, tap_h, start.h, start.h + 1)
-        with k.when((d < d_end) & (h < h_end)), k.loop(p.w.taps) as tap_w:
-            first, end = p.w.pixels_within(k, tap_w, start.w, stop)
-            row = columns + p.offset(Axes.of((start.n, d, h, 0)), Axes.of((0, tap_d, tap_h, tap_w)))
-            with k.loop(p.channels, step=k.lanes) as channel, k.loop(end, start=first) as pixel:
-                total = sums + ((p.w.position(pixel, tap_w) - start.w) * pitch + channel)
-                total.store(total.load() + row[pixel * p.pixel_stride + channel])
+        with k.when((d < d_end) & (h < h_end)):
+            row = columns + p.offset(Axes.of((start.n, d, h, 0)), Axes.of((0, tap_d, tap_h, 0)))
+            for adds_rows in k.branch(p.adds_rows > 0):
+                (_add_by_pixel if adds_rows else _add_by_tap)(k, p, row, sums, pitch, start.w, stop)
     block = Block(1, stop - start.w, p.channels, 0, y.stride.w, y.channel_stride, 0, pitch)
     k.call(p.move, Scatter(task.buffers, y.offset(0, start, 0), sums, block))
+
+
+def _add_by_tap(
+    k: Builder, p: Columns, row: Pointer, sums: Pointer, pitch: Int, start: Index, stop: Int
+) -> None:
+    with k.loop(p.w.taps) as tap:
+        first, end = p.w.pixels_within(k, tap, start, stop)
+        with k.loop(p.channels, step=k.lanes) as channel, k.loop(end, start=first) as pixel:
+            total = sums + ((p.w.position(pixel, tap) - start) * pitch + channel)
+            total.store(total.load() + row[pixel * p.pixel_stride + tap * p.tap_stride + channel])
+
+
+def _add_by_pixel(
+    k: Builder, p: Columns, row: Pointer, sums: Pointer, pitch: Int, start: Index, stop: Int
+) -> None:
+    first, end = p.w.pixels_within(k, p.w.taps - 1, start, stop)[0], p.w.pixels_within(k, 0, start, stop)[1]
+    with k.loop(end, start=first) as pixel:
+        origin = p.w.position(pixel, 0)
+        low, high = k.max(origin, start), k.min(origin + p.w.taps, stop)
+        taps, totals = row + (pixel * p.pixel_stride + (low - origin) * pitch), sums + (low - start) * pitch
+        for at, lanes in vectors(k, (high - low) * pitch):
+            totals[at] = totals[at] + ragged.load(taps + at, lanes)
 
 
 class SpreadWeights(NamedTuple):

@@ -15,10 +15,12 @@ from solvers.cpu.conv.layer import Layer, layer_of, trimmed_layer_of
 from solvers.cpu.conv.nest import Algorithm, blocked_plan
 from solvers.cpu.conv.regions import stretches
 from solvers.cpu.conv.shape import shape_of
+from solvers.cpu.conv.teams import FAR, Work
 from solvers.cpu.conv.tensors import Axes
 from solvers.cpu.jit.records import Table, leaves
 from solvers.cpu.micro.product import TileShape
 from solvers.cpu.sizing import (
+    FITTED_THREADS,
     LINE,
     TASKS_PER_THREAD,
     Scratch,
@@ -106,9 +108,30 @@ def cycles(layer: Layer, lanes: int) -> float:
     return layer.groups * (each + costs.picking(layer))
 
 
-def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> Blocking:
-    shape, lanes, sizes = shape_of(layer), ctx.target.lanes, _sizes(layer)
-    width, work = tile.vectors * lanes, cycles(layer, lanes)
+def team_work(layer: Layer, lanes: int, is_bound: bool = False) -> Work:
+    """Of one group."""
+    shape, vectors = shape_of(layer), ceil_div(layer.filters, lanes)
+    depth = _usual_taps(layer) * layer.words
+    product = costs.multiply(shape.cell_count, vectors, depth, by=layer.microkernel)
+    weights = layer.taps * layer.words * vectors * (lanes * FAR + costs.move(not is_bound))
+    inputs = shape.inputs * layer.words * FAR + costs.multiply(
+        shape.cell_count, 0, depth, by=layer.microkernel
+    )
+    return Work(shape.cell_count, vectors, product, weights, inputs)
+
+
+def team_cycles(ctx: mi.Context, layer: Layer, is_bound: bool = False) -> float:
+    """`cycles`, and what this many threads add to them."""
+    work = cycles(layer, ctx.target.lanes)
+    if (threads := ceil_div(useful_threads(ctx, work), layer.groups)) <= FITTED_THREADS:
+        return work
+    return work + layer.groups * team_work(layer, ctx.target.lanes, is_bound).overhead(threads)
+
+
+def blocking_of(ctx: mi.Context, layer: Layer, shared: str, tile: TileShape | None = None) -> Blocking:
+    """Without a `tile`, it is for `layer.tile` of its block."""
+    shape, isa, lanes, sizes = shape_of(layer), ctx.target.isa, ctx.target.lanes, _sizes(layer)
+    width, work = (tile or layer.tile(isa)).vectors * lanes, cycles(layer, lanes)
     threads = useful_threads(ctx, work)
     tasks = ceil_div(min(wanted_tasks(threads, work), threads * sizes.tasks_per_thread), layer.groups)
 
@@ -117,14 +140,22 @@ def blocking_of(ctx: mi.Context, layer: Layer, tile: TileShape, shared: str) -> 
     block = sizes.weights_piece // (_usual_taps(layer) * depth)
     # A single block reads the input only once, which is worth exceeding the share for.
     block = layer.filters if 2 * layer.filters <= 3 * block else even_size(layer.filters, block, width)
+    if threads > FITTED_THREADS:
+        parts = team_work(layer, lanes).blocks(ceil_div(threads, layer.groups))
+        block = cut.team_block(
+            layer.filters, block, parts, width, width if tile or layer.microkernel.copies_a else lanes
+        )
     box = _box(layer, chunk, block, tasks, threads, lanes)
 
     # Narrower blocks make up for boxes that are too few, or larger than was asked for.
     largest = ceil_div(layer.filters, max(tasks // cut.count_boxes(shape.cells, box), 1))
+    largest = largest if threads <= FITTED_THREADS else block
     if not _stores_output(layer):
         largest = min(largest, 2 * sizes.sums // (math.prod(box) * shape.outputs_per_cell))
-    block = even_size(layer.filters, min(block, round_up(largest, width)), width)
+    if largest < block:
+        block = even_size(layer.filters, min(block, round_up(largest, width)), width)
 
+    width = (tile or layer.tile(isa, block)).vectors * lanes
     input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
     weights_bytes = 4 * round_up(round_up(block, width) * layer.taps * depth, LINE)
     return Blocking(layer, shape.cells, box, block, chunk, shared, input_bytes, weights_bytes, threads)
@@ -150,36 +181,36 @@ def _stores_output(layer: Layer) -> bool:
 
 def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: int) -> Axes:
     shape, sizes, stores_output = shape_of(layer), _sizes(layer), _stores_output(layer)
-    rows = min(_MOST_ROWS, shape.cell_count * ceil_div(layer.filters, block) // tasks)
+    most, blocks = _MOST_ROWS, ceil_div(layer.filters, block)
     if not shape.reads_in_place:
         inputs_per_cell = math.prod(along.in_advance for along in shape.cells)
-        rows = min(rows, sizes.input_piece // (ceil_div(chunk, layer.fold) * inputs_per_cell))
+        most = min(most, sizes.input_piece // (ceil_div(chunk, layer.fold) * inputs_per_cell))
     if not stores_output or chunk < layer.channels:  # sums are read again
-        rows = min(rows, sizes.sums // (block * shape.outputs_per_cell))
-    rows = max(rows, sizes.fewest_rows)
+        most = min(most, sizes.sums // (block * shape.outputs_per_cell))
+    rows = max(min(most, shape.cell_count * blocks // tasks), sizes.fewest_rows)
     while True:  # only a very large stride or dilation needs a second round
-        box = cut.balanced_box(shape.cells, rows, layer.groups * ceil_div(layer.filters, block), threads)
+        box = cut.balanced_box(shape.cells, rows, layer.groups * blocks, threads, most)
         input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
         sums_bytes = 0 if stores_output else _sums(layer, box, LINE, lanes)[1]
         if rows == 1 or max(input_bytes, sums_bytes) <= cut.LARGEST_PIECE_BYTES // 4:
             return box
-        rows //= 2
+        rows = most = rows // 2
 
 
 def workspace_bytes(ctx: mi.Context, layer: Layer, shared: str) -> int:
     if shared == "none":
         return 0
-    return blocking_of(ctx, layer, layer.tile(ctx.target.isa), shared).workspace_bytes
+    return blocking_of(ctx, layer, shared).workspace_bytes
 
 
 def plan(ctx: mi.Context, layer: Layer, shared: str) -> mi.Plan:
-    tile = layer.tile(ctx.target.isa)
-    blocking = blocking_of(ctx, layer, tile, shared)
-    return blocked_plan(ctx, blocking, algorithm_of(blocking, tile, ctx.target.lanes))
+    blocking = blocking_of(ctx, layer, shared)
+    return blocked_plan(ctx, blocking, algorithm_of(ctx, blocking))
 
 
-def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
-    layer, box, shape = blocking.layer, blocking.box, shape_of(blocking.layer)
+def algorithm_of(ctx: mi.Context, blocking: Blocking, tile: TileShape | None = None) -> Algorithm:
+    layer, box, shape, lanes = blocking.layer, blocking.box, shape_of(blocking.layer), ctx.target.lanes
+    tile = tile or layer.tile(ctx.target.isa, blocking.block)
     width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
     if shape.reads_in_place:
         window_stride = Axes.of(axis.in_stride // layer.fold for axis in layer.axes)
@@ -220,6 +251,7 @@ def algorithm_of(blocking: Blocking, tile: TileShape, lanes: int) -> Algorithm:
         direct_kernel.MULTIPLY,
         parameters,
         scratch.nbytes,
+        weights_word_bytes=4 * width,
     )
 
 

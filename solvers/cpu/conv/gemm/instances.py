@@ -33,10 +33,10 @@ class GemmInstance(NamedTuple):
         return self.shared in (implicit_gemm.sharings(layer)[0], "none")
 
     def blocking(self, ctx: mi.Context, layer: Layer) -> Blocking:
-        return implicit_gemm.blocking_of(ctx, layer, self.tile, self.shared)
+        return implicit_gemm.blocking_of(ctx, layer, self.shared, self.tile)
 
     def algorithm(self, ctx: mi.Context, blocking: Blocking) -> Algorithm:
-        return implicit_gemm.algorithm_of(blocking, self.tile, ctx.target.lanes)
+        return implicit_gemm.algorithm_of(ctx, blocking, self.tile)
 
 
 class ExactWinogradInstance(NamedTuple):

@@ -1,4 +1,4 @@
-"""A 1x1 convolution is a matrix product."""
+"""A 1x1 convolution is a matrix product, and so is one whose filter covers its input."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 import miopen_py as mi
 from solvers.cpu.conv import costs, microkernels
-from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, CpuConvSolver, is_pointwise, validity
+from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, CpuConvSolver, as_pointwise, is_pointwise, validity
 from solvers.cpu.conv.blocking import SHARINGS
 from solvers.cpu.conv.gemm import implicit_gemm
 from solvers.cpu.conv.layer import Layer, layer_of
 from solvers.cpu.micro.product import Microkernel
 
-_NEEDS_POINTWISE = mi.Refusal("needs a 1x1 filter without padding")
+_NEEDS_POINTWISE = mi.Refusal("needs a 1x1 filter, or one that covers its input, without padding")
 
 
 class CpuGemm1x1(CpuConvSolver):
@@ -26,9 +26,13 @@ class CpuGemm1x1(CpuConvSolver):
     algorithm = "gemm"
 
     def IsApplicable(self, ctx: mi.Context, problem: mi.ConvProblem) -> bool | mi.Refusal:
-        if not is_pointwise(problem):
+        if not is_pointwise(as_pointwise(problem)):
             return _NEEDS_POINTWISE
-        return NEEDS_DATA_DIRECTION if problem.direction == "wrw" else implicit_gemm.applicability(problem)
+        return (
+            NEEDS_DATA_DIRECTION
+            if problem.direction == "wrw"
+            else implicit_gemm.applicability(as_pointwise(problem))
+        )
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         return costs.wti(ctx, problem, _forms(ctx, problem)[0][0])
@@ -52,19 +56,19 @@ class CpuGemm1x1(CpuConvSolver):
 
 
 def _choices(problem: mi.ConvProblem) -> tuple[str, ...]:
-    is_planar = not problem.channels_last and max(problem.size) > 1
+    is_planar = not problem.channels_last and max(as_pointwise(problem).size) > 1
     return ("filters", "pixels") if is_planar and problem.groups == 1 == max(problem.stride) else ("filters",)
 
 
 def _layer(problem: mi.ConvProblem, vectors: str, microkernel: Microkernel) -> Layer:
-    layer = layer_of(problem).using(microkernel)
+    layer = layer_of(as_pointwise(problem)).using(microkernel)
     return layer.exchanged() if vectors == "pixels" else layer
 
 
 def _forms(ctx: mi.Context, problem: mi.ConvProblem) -> list[microkernels.Estimate[str]]:
     """The cycles of each microkernel and choice of `vectors`."""
     return microkernels.ranked(
-        (cycles(problem, vectors, ctx.target.lanes, microkernel), microkernel, vectors)
+        (cycles(as_pointwise(problem), vectors, ctx.target.lanes, microkernel), microkernel, vectors)
         for microkernel in microkernels.offered(ctx, problem)
         for vectors in _choices(problem)
     )

@@ -17,8 +17,8 @@ from solvers.cpu.conv.winograd.cook_toom import integer_transforms, scheme, tran
 from solvers.cpu.conv.winograd.transform import Matrix, axis_maps, spare_elements
 from solvers.cpu.conv.winograd.winograd_kernel import Planes, Sweep
 from solvers.cpu.jit.records import Table
-from solvers.cpu.micro.multiply import tile_for
 from solvers.cpu.sizing import (
+    FITTED_THREADS,
     LINE,
     Scratch,
     ceil_div,
@@ -78,11 +78,13 @@ def _scratch_per_plane(sizes: tuple[int, ...], d_taps: int, shared: str) -> int:
     return rows * block + chunk * (rows * (shared != "input") + block * d_taps * (shared != "weights"))
 
 
-def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> Blocking:
+def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float, parts: int = 1) -> Blocking:
+    """A large team cuts the filters into a multiple of `parts` blocks."""
     layer, cells, planes, lanes = tiling.layer, tiling.cells, tiling.planes, ctx.target.lanes
-    width, threads = tile_for(ctx.target.isa, layer.filters).vectors * lanes, useful_threads(ctx, cycles)
+    width, threads = layer.tile(ctx.target.isa).vectors * lanes, useful_threads(ctx, cycles)
     per_cell, d_taps = math.prod(tiling.tiles_per_cell), layer.axes[1].taps
-    tasks = ceil_div(wanted_tasks(threads, cycles), 2 * layer.groups)
+    is_large_team = threads > FITTED_THREADS
+    tasks = 1 if is_large_team else ceil_div(wanted_tasks(threads, cycles), 2 * layer.groups)
     rows, block, chunk = _sizes(tiling, shared, tasks)
     chunk, room = min(chunk, tiling.longest_sum), scratch_room(ctx) // (4 * planes)
     least = (max(_FEWEST_TILES, per_cell), width, LINE)
@@ -90,9 +92,16 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
     while sizes != least and _scratch_per_plane(sizes, d_taps, shared) > room:
         sizes = tuple(max(size * 3 // 4, lowest) for size, lowest in zip(sizes, least, strict=True))
     rows, block, chunk = sizes
-    box = cut.box_of(cells, rows // per_cell)
-    blocks = ceil_div(min(tasks, 2 * threads), cut.count_boxes(cells, box))
-    block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
+    if is_large_team:
+        block = cut.team_block(layer.filters, even_size(layer.filters, block, width), parts, width, lanes)
+        box = cut.balanced_box(
+            cells, rows // per_cell, layer.groups * ceil_div(layer.filters, block), threads
+        )
+        width = layer.tile(ctx.target.isa, block).vectors * lanes
+    else:
+        box = cut.box_of(cells, rows // per_cell)
+        blocks = ceil_div(min(tasks, 2 * threads), cut.count_boxes(cells, box))
+        block = even_size(layer.filters, min(block, ceil_div(layer.filters, blocks)), width)
     chunk = even_size(layer.channels, chunk * layer.fold, LINE * layer.fold)
     depth = ceil_div(chunk, layer.fold)
     input_piece = 4 * planes * _packed_input_planes(tiling, box, depth, lanes).plane_stride
@@ -102,7 +111,7 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float) -> 
 
 def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorithm:
     layer, cells, box, lanes = tiling.layer, blocking.cells, blocking.box, ctx.target.lanes
-    tile, d = tile_for(ctx.target.isa, layer.filters), layer.axes[1]
+    tile, d = layer.tile(ctx.target.isa, blocking.block), layer.axes[1]
     width, depth = tile.vectors * lanes, ceil_div(blocking.chunk, layer.fold)
     h, w = _sweeps(tiling)
     inputs, sums = (
@@ -147,6 +156,8 @@ def algorithm_of(ctx: mi.Context, tiling: Tiling, blocking: Blocking) -> Algorit
         winograd_kernel.MULTIPLY,
         parameters,
         scratch.nbytes,
+        input_word_bytes=4,
+        weights_word_bytes=4 * width,
     )
 
 

@@ -26,6 +26,7 @@ from solvers.cpu.conv.winograd.tiles import (
 )
 from solvers.cpu.micro.product import Microkernel
 from solvers.cpu.micro.table import FMA, PAIRS
+from solvers.cpu.sizing import ceil_div
 
 # Each tile is a compile, so the heuristic keeps to a few, by taps and stride. Tuning considers all.
 _USUAL_TILES = {(3, 1): (2, 4, 5, 7), (5, 1): (2, 5), (7, 1): (3, 7), (3, 2): (4, 7), (7, 2): (4, 7)}
@@ -69,7 +70,9 @@ class CpuWinograd(CpuConvSolver):
         yield from (config(by, estimate, estimate.shared) for _, by, estimate in defaults)
         _, by, default = defaults[0]
         others = [
-            other for other in _estimates(problem, ctx.target.lanes, by, _TILES, _TILES) if other != default
+            other
+            for other in _estimates(problem, ctx.target.lanes, ctx.threads, by, _TILES, _TILES)
+            if other[1:3] != default[1:3]
         ]
         yield from (config(by, other, other.shared) for other in others[:_TUNED_TILINGS])
         yield from (config(by, default, shared) for shared in SHARINGS if shared != default.shared)
@@ -97,7 +100,9 @@ def _microkernels(ctx: mi.Context, problem: mi.ConvProblem) -> list[Microkernel]
 
 def _defaults(ctx: mi.Context, problem: mi.ConvProblem) -> list[microkernels.Estimate[Estimate]]:
     """The best tiling for each microkernel."""
-    best = ((by, _estimates(problem, ctx.target.lanes, by)[0]) for by in _microkernels(ctx, problem))
+    best = (
+        (by, _estimates(problem, ctx.target.lanes, ctx.threads, by)[0]) for by in _microkernels(ctx, problem)
+    )
     return microkernels.ranked((estimate.cycles, by, estimate) for by, estimate in best)
 
 
@@ -105,9 +110,11 @@ def _cut(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> tuple[T
     found = _tiling_of(problem, config)
     assert found is not None, "the config has not been validated"
     layer, pair = found[0].using(microkernels.named(ctx, problem, config)), found[1]
-    (estimate,) = estimates(layer, [pair], ctx.target.lanes, problem.constant_weights)
+    both = estimates(layer, [pair], ctx.target.lanes, problem.constant_weights, ctx.threads)
+    estimate = max(both, key=lambda each: each.shared == config["shared"])
     tiling = Tiling(layer, estimate.tile_h, estimate.tile_w)
-    blocking = planning.blocking_of(ctx, tiling, config["shared"], estimate.cycles)
+    parts = estimate.work.blocks(ceil_div(ctx.threads, layer.groups))
+    blocking = planning.blocking_of(ctx, tiling, config["shared"], estimate.cycles, parts)
     return tiling, blocking, estimate.prepares or config["shared"] == "weights"
 
 
@@ -149,10 +156,14 @@ def _tilings(
 
 @functools.lru_cache(maxsize=256)
 def _estimates(
-    problem: mi.ConvProblem, lanes: int, by: Microkernel, *tiles: tuple[int, ...]
+    problem: mi.ConvProblem, lanes: int, threads: int, by: Microkernel, *tiles: tuple[int, ...]
 ) -> list[Estimate]:
     """Of the same tilings, quickest first."""
     forms, is_bound = _tilings(problem, *tiles), problem.constant_weights
     return sorted(
-        [each for layer, pairs in forms for each in estimates(layer.using(by), pairs, lanes, is_bound)]
+        [
+            each
+            for layer, pairs in forms
+            for each in estimates(layer.using(by), pairs, lanes, is_bound, threads)
+        ]
     )

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.layer import Axis, Layer
+from solvers.cpu.conv.teams import FAR, Work
 from solvers.cpu.conv.winograd.cook_toom import scheme
 from solvers.cpu.conv.winograd.planning import interleaving
-from solvers.cpu.sizing import ceil_div
+from solvers.cpu.sizing import FITTED_THREADS, ceil_div
 
 _MOST_MAGNIFICATION = 125.0  # with short sums, leaves errors near a third of fp32's bound
 _MOST_PRODUCTS = 32  # along one axis
@@ -22,6 +23,7 @@ _MOST_STRIDE = 8
 _CELL_PRODUCTS = 9000  # of all its tiles; a larger cell leaves scratch for only a few filters at a time
 _MOST_TILES_PER_CELL = 1024
 _MOST_D_TAPS = 15
+_SHARED_INPUT = 64 << 10  # words for each thread
 _LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
 
 _NEEDS_TAPS = mi.Refusal("needs a filter larger than 1x1")
@@ -46,6 +48,7 @@ class Estimate(NamedTuple):
     tile_w: int
     shared: str
     prepares: bool  # whether reading transformed weights beats transforming them again
+    work: Work  # of one group
 
 
 def shape_refusal(problem: mi.ConvProblem, layer_of: Callable[[mi.ConvProblem], Layer]) -> mi.Refusal | None:
@@ -115,7 +118,7 @@ def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[Pair]:
             yield h, w
 
 
-def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> list[Estimate]:
+def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool, threads: int) -> list[Estimate]:
     n, d, h_axis, w_axis = layer.axes
     channels, filters = ceil_div(layer.words, lanes), ceil_div(layer.filters, lanes)
     slices, depth = n.out_size * d.out_size, d.taps * layer.words
@@ -129,20 +132,28 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool) -> li
     moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
     runs = 2 if layer.channels < lanes else d.taps + 1
     found, tiles_per_cell = [], interleaving(h_axis) * interleaving(w_axis)
+    threads = ceil_div(threads, layer.groups)
     for (tile_h, tiles_h, products_h, _), (tile_w, tiles_w, products_w, _) in pairs:
         planes, tiles = products_h * products_w, slices * tiles_h * tiles_w
-        weights, shares_input = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
-        multiplying = planes * costs.multiply(tiles, filters, depth, runs, layer.microkernel)
-        if not shares_input:  # every box reads all the weights
-            multiplying += costs.rereading(weights, lanes) * tiles
+        weights, has_few_tiles = planes * depth * filters, 3 * tiles * d.stride < 2 * layer.filters * d.taps
+        product = planes * costs.multiply(tiles, filters, depth, runs, layer.microkernel)
         crowd = min(planes, _CROWDED_PLANES)
-        unbound = multiplying + packing + weights * costs.transform(lanes, crowd * shares_input, shares_input)
-        bound = max(multiplying, costs.stream(weights, lanes))
         transform = costs.transform(lanes, crowd, is_near=False)
-        cycles = min(bound, unbound) if is_bound else unbound
-        cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
-        if not shares_input:
-            cycles *= max(tiles_per_cell * planes / _CELL_PRODUCTS, 1)
-        shared = "input" if shares_input else "weights"
-        found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound))
+        stays_cached = tiles * planes * channels * lanes <= threads * _SHARED_INPUT
+        for shares_input in (True, False) if threads > FITTED_THREADS and stays_cached else (has_few_tiles,):
+            # Unless the input is shared, every box reads all the weights.
+            multiplying = product + (0 if shares_input else costs.rereading(weights, lanes) * tiles)
+            preparing = packing + weights * costs.transform(lanes, crowd * shares_input, shares_input)
+            unbound, bound = multiplying + preparing, max(multiplying, costs.stream(weights, lanes))
+            cycles = min(bound, unbound) if is_bound else unbound
+            cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
+            if not shares_input:
+                cycles *= max(tiles_per_cell * planes / _CELL_PRODUCTS, 1)
+            is_fetched = not shares_input or (is_bound and bound < unbound)
+            repeated = weights * lanes * FAR if is_fetched else preparing
+            reading = tiles * planes * channels * (lanes * FAR if shares_input else transform)
+            work = Work(tiles, filters, product + tiles * planes * filters * transform, repeated, reading)
+            cycles += work.overhead(threads)
+            shared = "input" if shares_input else "weights"
+            found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound, work))
     return found

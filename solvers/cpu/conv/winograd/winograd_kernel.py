@@ -187,11 +187,14 @@ def _transform_weights(k: Builder) -> None:
     packed, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
     weights.pack(k, step.buffers, step.group, step.filters, step.channels, packed)
     tap, plane = weights.packed_tap_stride, _weights_plane_stride(p)
-    run = weights.packed_panel_stride
+    run, filled = (
+        weights.packed_panel_stride,
+        k.ceil_div(step.channels.length, weights.fold) * weights.panel_width,
+    )
     with k.loop(k.ceil_div(step.filters.length, weights.panel_width)) as panel, k.loop(p.d_tap_count) as d:
         source = Grid(packed + (d * h.columns * w.columns * tap + panel * run), w.columns * tap, tap)
         target = Grid(step.weights + (panel * p.d_tap_count + d) * run, w.rows * plane, plane)
-        transform_grid(k, h, w, source, target, run, spare)
+        transform_grid(k, h, w, source, target, filled, spare)
 
 
 def _weights_plane_stride(p: Winograd) -> Index:
