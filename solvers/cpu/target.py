@@ -11,7 +11,6 @@ from pathlib import Path
 import miopen_py as mi
 from miopen_py.internal import cached
 from solvers.cpu.jit.cache import kernel_cache, llvmlite_version, source_digest
-from solvers.cpu.jit.extensions import host_has
 from solvers.cpu.jit.isa import Isa, host_isa
 from solvers.cpu.micro import table
 from solvers.cpu.micro.product import Microkernel
@@ -54,11 +53,7 @@ class CpuTarget(mi.Target):
     def microkernels(self, dtype: str) -> list[Microkernel]:
         """Those that this processor adds for a type."""
         if dtype not in self._microkernels:
-            self._microkernels[dtype] = [
-                each
-                for each in table.extended(self.isa, dtype)
-                if not each.name.startswith(self._unwanted) and all(map(host_has, each.features))
-            ]
+            self._microkernels[dtype] = table.extended(self.isa, dtype, self._unwanted)
         return self._microkernels[dtype]
 
     def traffic_cycles(self, problem: mi.Problem) -> float:

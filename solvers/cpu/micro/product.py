@@ -9,6 +9,7 @@ import attrs
 
 import miopen_py as mi
 from solvers.cpu.jit.builder import Builder, Index, Variable
+from solvers.cpu.jit.elements import accumulator_of
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.kernel import Emitter, Routine, routine
 from solvers.cpu.jit.pointer import Pointer
@@ -84,7 +85,6 @@ class Microkernel:
     dtype: str  # of the problems that it is for
     a: WordFormat
     b: WordFormat
-    accumulator: str
     emit: Emitter  # of a `Product`, given this entry and a `Variant`
     dot: Callable[[Vec, Vec, Vec], Vec] | None = None  # sums, words of A, words of B
     tile_for: Callable[[Isa, int], TileShape]  # from the number of columns
@@ -96,6 +96,10 @@ class Microkernel:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def accumulator(self) -> str:
+        return accumulator_of(self.dtype)
 
     @property
     def fold(self) -> int:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
+from solvers.cpu.jit.extensions import host_has
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.values import Vec
 from solvers.cpu.micro import amx, multiply
@@ -41,82 +44,70 @@ def _instruction(name: str, element: str = "i32", fold: int = 1) -> Dot:
     return dot
 
 
-def _in_registers(
-    name: str, dtype: str, a: WordFormat, dot: Dot, isa: str = "", *features: str, **others: Any
-) -> Microkernel:
+def _in_registers(name: str, dtype: str, words: WordFormat, dot: Dot, **others: Any) -> Microkernel:
     fields: dict[str, Any] = {
-        "b": a,
-        "accumulator": "int32" if dtype == "int8" else "fp32",
-        "isa": isa,
-        "features": features,
+        "a": words,
+        "b": words,
+        "emit": multiply.multiply,
+        "tile_for": multiply.tile_for,
     }
-    return Microkernel(
-        name=name,
-        dtype=dtype,
-        a=a,
-        dot=dot,
-        emit=multiply.multiply,
-        tile_for=multiply.tile_for,
-        **fields | others,
+    return Microkernel(name=name, dtype=dtype, dot=dot, **fields | others)
+
+
+def _vnni(name: str, bits: int, isa: str, feature: str) -> tuple[Microkernel, Microkernel]:
+    """On bytes, which it takes unsigned on one side, and on the int16 of Winograd's transforms."""
+    on_bytes, on_pairs = (_instruction(f"x86.avx512.{each}.{bits}") for each in ("vpdpbusd", "vpdpwssd"))
+    return (
+        _in_registers(name, "int8", INT8_QUADS, on_bytes, b=UINT8_QUADS, isa=isa, features=(feature,)),
+        _in_registers(f"{name}_pairs", "int8", INT16_PAIRS, on_pairs, isa=isa, features=(feature,)),
     )
 
 
-def _in_tiles(name: str, dtype: str, words: WordFormat, accumulator: str, *features: str) -> Microkernel:
+def _amx(name: str, dtype: str, words: WordFormat, *features: str) -> Microkernel:
     return Microkernel(
         name=name,
         dtype=dtype,
         a=words,
         b=words,
-        accumulator=accumulator,
         emit=amx.multiply,
         tile_for=amx.tile_for,
         speed=5.0,
         depth_step=amx.SIDE,
         isa="avx512",
         features=("amx-tile", *features),
-        has_run_on_hardware=False,
     )
+
+
+def _neon(name: str, dtype: str, words: WordFormat, dot: Dot, feature: str) -> Microkernel:
+    return _in_registers(name, dtype, words, dot, isa="neon", features=(feature,), has_run_on_hardware=False)
 
 
 # A config that names no microkernel means one of these two, which run everywhere.
 FMA = _in_registers("fma", "fp32", FP32, _multiply_add)
 PAIRS = _in_registers("int16_pairs", "int8", INT16_PAIRS, _pair_products, speed=0.6)
 
-_AVX512_VNNI, _AVX_VNNI = ("avx512", "avx512vnni"), ("avx2", "avxvnni")
-_UNTRIED: dict[str, Any] = {"has_run_on_hardware": False}
-_AVX512_BF16 = _instruction("x86.avx512bf16.dpbf16ps.512", "bfloat", 2)
-_NEON_DOT = _instruction("aarch64.neon.sdot.v4i32.v16i8", "i8", 4)
-_NEON_BF16 = _instruction("aarch64.neon.bfdot.v4f32.v8bf16", "bfloat", 2)
+# Intel's cores take over three times as long for it as for a multiply-add, so fp32 is quicker there.
+_AVX512_BF16 = _in_registers(
+    "avx512_bf16",
+    "bf16",
+    BF16_PAIRS,
+    _instruction("x86.avx512bf16.dpbf16ps.512", "bfloat", 2),
+    speed=0.29,
+    isa="avx512",
+    features=("avx512bf16",),
+)
+_ON_AMD = {_AVX512_BF16: attrs.evolve(_AVX512_BF16, speed=0.8)}
+
 EXTENDED = (
-    _in_tiles("amx_bf16", "bf16", BF16_PAIRS, "fp32", "amx-bf16", "avx512bf16"),
-    _in_tiles("amx_int8", "int8", INT8_QUADS, "int32", "amx-int8"),
-    _in_registers("avx512_bf16", "bf16", BF16_PAIRS, _AVX512_BF16, "avx512", "avx512bf16", **_UNTRIED),
-    # VNNI multiplies unsigned bytes by signed ones.
-    _in_registers(
-        "avx512_vnni",
-        "int8",
-        INT8_QUADS,
-        _instruction("x86.avx512.vpdpbusd.512"),
-        *_AVX512_VNNI,
-        b=UINT8_QUADS,
+    _amx("amx_bf16", "bf16", BF16_PAIRS, "amx-bf16", "avx512bf16"),
+    _amx("amx_int8", "int8", INT8_QUADS, "amx-int8"),
+    _AVX512_BF16,
+    *_vnni("avx512_vnni", 512, "avx512", "avx512vnni"),
+    *_vnni("avx_vnni", 256, "avx2", "avxvnni"),
+    _neon("neon_dot", "int8", INT8_QUADS, _instruction("aarch64.neon.sdot.v4i32.v16i8", "i8", 4), "dotprod"),
+    _neon(
+        "neon_bf16", "bf16", BF16_PAIRS, _instruction("aarch64.neon.bfdot.v4f32.v8bf16", "bfloat", 2), "bf16"
     ),
-    _in_registers(
-        "avx512_vnni_pairs", "int8", INT16_PAIRS, _instruction("x86.avx512.vpdpwssd.512"), *_AVX512_VNNI
-    ),
-    _in_registers(
-        "avx_vnni",
-        "int8",
-        INT8_QUADS,
-        _instruction("x86.avx512.vpdpbusd.256"),
-        *_AVX_VNNI,
-        b=UINT8_QUADS,
-        **_UNTRIED,
-    ),
-    _in_registers(
-        "avx_vnni_pairs", "int8", INT16_PAIRS, _instruction("x86.avx512.vpdpwssd.256"), *_AVX_VNNI, **_UNTRIED
-    ),
-    _in_registers("neon_dot", "int8", INT8_QUADS, _NEON_DOT, "neon", "dotprod", **_UNTRIED),
-    _in_registers("neon_bf16", "bf16", BF16_PAIRS, _NEON_BF16, "neon", "bf16", **_UNTRIED),
 )
 
 
@@ -124,10 +115,12 @@ def plain(dtype: str) -> Microkernel:
     return PAIRS if dtype == "int8" else FMA
 
 
-def extended(isa: Isa, dtype: str) -> list[Microkernel]:
-    """The entries that some processor of this instruction set has for a type."""
+def extended(isa: Isa, dtype: str, unwanted: tuple[str, ...]) -> list[Microkernel]:
+    """The entries that the host adds for a type, but for those whose names begin with one of `unwanted`."""
     return [
-        each
+        _ON_AMD.get(each, each) if host_has("sse4a") else each  # only AMD's processors have that
         for each in EXTENDED
-        if (each.isa, each.dtype) == (isa.name, dtype) and isa.lanes == isa.native_lanes
+        if (each.isa, each.dtype, isa.lanes) == (isa.name, dtype, isa.native_lanes)
+        and not each.name.startswith(unwanted)
+        and all(map(host_has, each.features))
     ]

@@ -10,7 +10,6 @@ import pytest
 import miopen_py as mi
 from emulated_instructions import EmulatingBuilder
 from solvers import cpu
-from solvers.cpu import target
 from solvers.cpu.jit import compiler, extensions
 from solvers.cpu.jit.isa import AVX2, AVX512, NEON, host_isa
 from solvers.cpu.micro import table
@@ -130,10 +129,11 @@ def picked(problem, **environ):
 @pytest.mark.skipif(host_isa() != AVX512, reason="the entries that it chooses among extend AVX-512")
 def test_the_next_best_runs_where_one_is_refused_or_switched_off(monkeypatch):
     problem = mi.ConvProblem(n=8, c=256, k=256, size=(14, 14), filter=1, dtype="int8", layout="NHWC")
-    monkeypatch.setattr(target, "host_has", lambda feature: True)
+    monkeypatch.setattr(table, "host_has", lambda feature: True)
+    assert picked(problem) == "amx_int8"
     assert picked(problem, MIOPEN_PY_CPU_WITHOUT="AMX") == "avx512_vnni"
     assert picked(problem, MIOPEN_PY_CPU_WITHOUT="amx, avx512_vnni") is None
-    monkeypatch.setattr(target, "host_has", lambda feature: feature != "amx-tile")
+    monkeypatch.setattr(table, "host_has", lambda feature: feature != "amx-tile")
     assert picked(problem) == "avx512_vnni"
     stored = {"vectors": "filters", "shared": "none", "microkernel": "amx_int8"}
     with pytest.raises(mi.Error, match="microkernel"):
@@ -142,8 +142,26 @@ def test_the_next_best_runs_where_one_is_refused_or_switched_off(monkeypatch):
         picked(problem, MIOPEN_PY_CPU_WITHOUT="sse")
 
 
+@pytest.mark.skipif(host_isa() != AVX512, reason="the entries that it chooses among extend AVX-512")
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+@pytest.mark.parametrize(
+    ("features", "for_1x1", "for_3x3"),
+    [
+        ("avx512bf16 amx-tile amx-bf16", "amx_bf16", "amx_bf16"),
+        ("avx512bf16 sse4a", "avx512_bf16", None),
+        ("avx512bf16", None, None),
+    ],
+)
+def test_bf16_units_are_weighed_against_fp32(monkeypatch, direction, features, for_1x1, for_3x3):
+    monkeypatch.setattr(table, "host_has", features.split().__contains__)
+    problem = mi.ConvProblem(
+        n=8, c=128, k=128, size=(28, 28), filter=1, dtype="bf16", layout="NHWC", direction=direction
+    )
+    assert (picked(problem), picked(problem.replace(filter=3, pad=1))) == (for_1x1, for_3x3)
+
+
 def test_one_that_never_ran_on_hardware_is_left_to_tuning(make_bench, monkeypatch):
-    monkeypatch.setattr(target, "host_has", lambda feature: True)
+    monkeypatch.setattr(table, "host_has", lambda feature: True)
     problem = mi.ConvProblem(n=8, c=256, k=256, size=(14, 14), filter=1, dtype="int8", layout="NHWC")
     default, *others = cpu.CpuGemm1x1().GetConfigs(make_bench(isa=NEON).ctx, problem)
     assert "microkernel" not in default
