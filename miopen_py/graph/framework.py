@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -41,6 +42,12 @@ class Framework(Protocol):
 
     def publish(self) -> None:
         """Make the constants that were just computed safe to read from any thread."""
+
+    def working(self, lasting: bool = False) -> AbstractContextManager[Any]:
+        """For computing with the model's tensors. What is `lasting` will be written by later calls."""
+
+    def alias(self, tensor: Any) -> Any:
+        """The same memory, which nothing tracks for gradients."""
 
     def capturing(self) -> bool: ...
 

@@ -9,7 +9,8 @@ from typing import Any
 import attrs
 
 from miopen_py.graph.arrays import Shape
-from miopen_py.graph.operations import Operation
+from miopen_py.graph.operations import Convolution, Operation
+from miopen_py.problems.conv.problem import ConvProblem
 
 
 @attrs.define(eq=False)
@@ -66,6 +67,10 @@ class Graph:
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.results}
+
+    def convolutions(self) -> list[tuple[Convolution, ConvProblem]]:
+        """At the recorded size."""
+        return [one for n in self.nodes for one in n.operation.convolutions([v.shape for v in n.inputs])]
 
     def verify(self) -> None:
         known = set(self.inputs)

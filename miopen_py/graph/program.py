@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import reraise_interruption
 from miopen_py.graph import arrays
 from miopen_py.graph.arrays import Array
@@ -17,6 +18,16 @@ from miopen_py.graph.operations import Opaque, Slice, Unfit
 from miopen_py.graph.steps import Memory, Solve, Work
 from miopen_py.graph.weights import Weights
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
+
+
+class Account(NamedTuple):
+    """How a layer last ran: as this problem, or by the framework. `note` says why not, or why not fused."""
+
+    handle: Handle | None
+    problem: ConvProblem | None
+    note: str = ""
+    chain: Problem | None = None  # what ran in its place, together with its neighbours
 
 
 class Program:
@@ -34,6 +45,12 @@ class Program:
         self.steps: Sequence[Work] = builder.steps
         self.solves = [step for step in self.steps if isinstance(step, Solve)]
         self._state = state
+        self.accounts: dict[str, Account] = {}  # by the layer's name
+        for step in self.solves:
+            if step.convolution and not step.convolution.linear and isinstance(step.problem, ConvProblem):
+                self.accounts[step.name] = Account(step.handle, step.problem)
+            for name, problem in step.members.items():
+                self.accounts[name] = Account(step.handle, problem, chain=step.problem)
 
     def __call__(self, tensors: Sequence[Any], timer: Callable[..., Any] | None = None) -> list[Any]:
         """`timer` takes a step's name, what runs it, and the function that does."""

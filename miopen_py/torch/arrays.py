@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -22,8 +23,7 @@ from miopen_py.torch import compat, devices
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 ARRAY_TYPES = {**DTYPES, torch.int32: "int32", torch.int64: "int64"}
 TYPE_NAMES = {kind: str(kind) for kind in vars(torch).values() if isinstance(kind, torch.dtype)} | DTYPES
-_TORCH_TYPES = {name: kind for kind, name in TYPE_NAMES.items()}
-_NUMPY_NAMES = {**ARRAY_TYPES, torch.uint8: "uint8"}
+TORCH_TYPES = {name: kind for kind, name in TYPE_NAMES.items()}
 _WORTH_TRANSPOSING = 1 << 16  # elements
 
 
@@ -31,27 +31,6 @@ def is_plain(tensor: Any) -> bool:
     """Whether it is a dense tensor whose memory means what it says: no subclass, and not sparse or nested."""
     is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return is_dense and not (tensor.is_nested or tensor.is_quantized or tensor.is_neg() or tensor.is_conj())
-
-
-def mapped(given: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
-    """Arguments, with the function applied to each part of that kind."""
-    if isinstance(given, kind):
-        return function(given)
-    if isinstance(given, tuple | list) and type(given) is not torch.Size:
-        return (list if isinstance(given, list) else tuple)([mapped(item, kind, function) for item in given])
-    if type(given) is dict:
-        return {name: mapped(item, kind, function) for name, item in given.items()}
-    return (
-        slice(*mapped((given.start, given.stop, given.step), kind, function))
-        if type(given) is slice
-        else given
-    )
-
-
-def leaves(given: Any, kind: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(given, kind, found.append)
-    return found
 
 
 def array(handle: Handle, tensor: torch.Tensor) -> Any:
@@ -106,8 +85,19 @@ class Tensors:
         self.handle, self._is_host = handle, devices.is_host(handle)
         self.capturing, self.shares_memory = self._runtime.capturing, compat.shares_memory
 
+    @contextmanager
+    def working(self, lasting: bool = False) -> Iterator[None]:
+        # Tensors made in inference mode could not be written outside it.
+        with torch.inference_mode(torch.is_inference_mode_enabled() and not lasting), torch.no_grad():
+            yield
+        if lasting:
+            devices.give_back(self.handle)
+
+    def alias(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach()
+
     def empty(self, size: int, dtype: str) -> torch.Tensor:
-        return torch.empty(size, dtype=_TORCH_TYPES[dtype], device=self._device)
+        return torch.empty(size, dtype=TORCH_TYPES[dtype], device=self._device)
 
     def adopt(self, tensor: torch.Tensor) -> Array:
         shape, strides = tuple(tensor.shape), tensor.stride()
@@ -119,7 +109,7 @@ class Tensors:
         return tensor.as_strided((size,), (1,))
 
     def tensor(self, flat: torch.Tensor, array: Array) -> torch.Tensor:
-        return flat.as_strided(array.shape, array.strides, flat.storage_offset() + array.offset)
+        return flat.as_strided(array.shape, array.strides, flat.storage_offset() + array.offset).detach()
 
     def operand(self, flat: torch.Tensor, offset: int, shape: Shape) -> Any:
         if self._is_host:
@@ -132,7 +122,7 @@ class Tensors:
         return (torch.from_numpy(arena) if self._is_host else arena).view(torch.uint8)
 
     def part(self, arena: torch.Tensor, start: int, size: int, dtype: str) -> torch.Tensor:
-        return arena[start : start + size * _TORCH_TYPES[dtype].itemsize].view(_TORCH_TYPES[dtype])
+        return arena[start : start + size * TORCH_TYPES[dtype].itemsize].view(TORCH_TYPES[dtype])
 
     def take_turn(self, arena: torch.Tensor, last: Any) -> Any:
         stream = torch.cuda.current_stream(self._device) if arena.is_cuda else None
@@ -157,7 +147,7 @@ class Tensors:
         return tensor.to("cpu", torch.float64, copy=True).numpy()
 
     def upload(self, values: np.ndarray, dtype: str) -> torch.Tensor:
-        return torch.from_numpy(values).to(self._device, _TORCH_TYPES[dtype])
+        return torch.from_numpy(values).to(self._device, TORCH_TYPES[dtype])
 
     def filters(self, weight: torch.Tensor, scale: Any, order: Shape, dtype: str) -> torch.Tensor:
         flat = self.empty(weight.numel(), dtype)

@@ -13,7 +13,6 @@ from miopen_py.contracts.host import HostRuntime
 from miopen_py.handle import Handle
 from miopen_py.system import cpu_quota
 
-_WORTH_GIVING_BACK_BYTES = 16 << 20
 _CPU = torch.device("cpu")
 _VENDOR = frozenset(["CpuVendor"])  # so that a tuned model is never slower than before
 
@@ -63,9 +62,9 @@ def _default(target: str, threads: int | None, deterministic: bool, tf32: bool) 
     return handle._twin(requested=_VENDOR)
 
 
-def give_back(handle: Handle, freed_bytes: int) -> None:
-    """After temporaries of that size: glibc keeps them in its heap, where no larger array can use them."""
-    if is_host(handle) and freed_bytes >= _WORTH_GIVING_BACK_BYTES:
+def give_back(handle: Handle) -> None:
+    """After large temporaries: glibc keeps them in its heap, where no larger array can use them."""
+    if is_host(handle):
         with suppress(AttributeError):  # another C library
             ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 

@@ -6,15 +6,15 @@ import contextvars
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from miopen_py.contracts.problem import Problem
+from miopen_py.graph.program import Account
 from miopen_py.handle import Handle
-from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import compat, devices, layouts, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
 
@@ -34,15 +34,6 @@ def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]
         yield
     finally:
         variable.reset(token)
-
-
-class Account(NamedTuple):
-    """How a layer last ran: as this problem, or by PyTorch. `note` says why not, or why not fused."""
-
-    handle: Handle | None
-    problem: ConvProblem | None
-    note: str = ""
-    chain: Problem | None = None  # what ran in its place, together with its neighbours
 
 
 class Layers:

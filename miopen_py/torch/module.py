@@ -110,7 +110,8 @@ class OptimizedModule(torch.nn.Module):
         found = self._survey(inputs, keywords)
         first, *others = tuned(found) or [api.tune([], self._session.handle)]
         with _leaving_no_trace(self._model):
-            steps = [step for unit in self._session.units.values() for step in unit.region.surveyed_steps()]
+            regions = [unit.region for unit in self._session.units.values()]
+            steps = [step for region in regions for run in region.surveyed for step in run().solves]
         tuned([(step.handle, step.problem) for step in steps if isinstance(step.problem, OperationProblem)])
         return first._joined(*others)
 

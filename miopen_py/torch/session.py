@@ -13,9 +13,10 @@ import torch
 from miopen_py import settings
 from miopen_py.contracts.solver import ACCURACIES
 from miopen_py.execution import categories
+from miopen_py.graph.program import Account, Program
 from miopen_py.handle import Handle
 from miopen_py.torch import compat, gates
-from miopen_py.torch.capture.region import NEEDS_NO_GRAD, Declined, Program, Region
+from miopen_py.torch.capture.region import NEEDS_NO_GRAD, NEW_SIZES, Declined, Region
 from miopen_py.torch.capture.signature import Call
 from miopen_py.torch.layers import Layers, Serving, setting, surveyed
 from miopen_py.torch.lowering import Unsupported
@@ -141,6 +142,17 @@ class Session:
             reason, blamed = declined.args[0], set[int]().union(*declined.args[1:])
         if reason != NEEDS_NO_GRAD:
             self.obstacles[unit.name] = reason
+        if reason == NEW_SIZES:
+            inside = [
+                name
+                for name in self.layers.accounts
+                if name.startswith(unit.name.partition("[")[0]) or "(" in unit.name
+            ]
+            self.layers.accounts.update(
+                dict.fromkeys(inside, Account(None, None, f"left to PyTorch: {reason}"))
+            )
+            with compat.suspended(Serving), setting(gates.keeper, None):
+                return forward(*arguments, **keywords)
         is_sequence = getattr(forward, "__func__", None) is torch.nn.Sequential.forward and not keywords
         if blamed and is_sequence and len(arguments) == 1:
             forward = partial(self._in_runs, unit, blamed)

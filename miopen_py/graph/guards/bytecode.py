@@ -74,3 +74,16 @@ def _computes_name(steps: list[dis.Instruction]) -> bool:
         elif step.opname != "LOAD_ATTR" or operands == 2:
             return True
     return True
+
+
+@lru_cache(maxsize=1024)
+def subscripts(code: CodeType) -> dict[int, int]:
+    """The constant index of each `x.shape[index]`, by the offset at which `shape` is read."""
+    steps = list(dis.get_instructions(code))
+    return {
+        attribute.offset: index.argval
+        for attribute, index, use in zip(steps, steps[1:], steps[2:], strict=False)
+        if (attribute.opname, attribute.argval, use.opname) == ("LOAD_ATTR", "shape", "BINARY_SUBSCR")
+        and index.opname == "LOAD_CONST"
+        and type(index.argval) is int
+    }

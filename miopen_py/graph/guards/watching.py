@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -24,10 +26,12 @@ class Watcher:
     ) -> None:
         self._state, self._is_trusted, self._refuse = state, is_trusted, refuse
         self._before, self._hook = sys.gettrace(), self._on_call
-        self._is_on = self.paused = False
+        self._is_on = self._is_collecting = self.paused = False
+        self._thread = threading.get_ident()
 
     def start(self) -> None:
         self._is_on = True
+        gc.callbacks.insert(0, self._on_collection)
         sys.settrace(self._hook)
 
     def stop(self) -> bool:
@@ -40,10 +44,17 @@ class Watcher:
 
     def close(self) -> None:
         self.stop()
+        if self._on_collection in gc.callbacks:
+            gc.callbacks.remove(self._on_collection)
         del self._hook, self._refuse  # the cycles would keep a recording until the next collection
 
+    def _on_collection(self, phase: str, details: Any) -> None:
+        """The finalisers that a collection runs are no part of the call."""
+        if threading.get_ident() == self._thread:
+            self._is_collecting = phase == "start"
+
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self.paused:
+        if self.paused or self._is_collecting:
             return None
         code, module = frame.f_code, frame.f_globals.get("__name__") or ""
         try:

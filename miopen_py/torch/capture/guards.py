@@ -26,7 +26,7 @@ _CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format, torc
 _OPERATOR_MODULES = ("torch._C._nn", "torch._C._fft", "torch._C._linalg", "torch._C._special")
 _GETTER = re.compile(r"_*(cuda_)?(is|get|has|len|are|log_api)(_|[A-Z])")
 # What a call's signature holds, and the recorded code may switch for a while.
-_IN_SIGNATURE = re.compile("grad|autocast|inference|torch_function|dispatch")
+_IN_SIGNATURE = re.compile("grad|autocast|torch_function|dispatch")
 # Their functions only reach the recorder, or switch what it notes.
 _TRUSTED = re.compile(
     r"torch\.(nn\.functional|functional|_tensor|_ops|_VF|overrides|_jit_internal|compiler|jit\._trace|amp\..*"

@@ -5,26 +5,25 @@ Whatever would make a replay differ from the Python is a graph break: the call g
 
 from __future__ import annotations
 
-import dis
 import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterable
-from functools import lru_cache
-from types import CodeType
+from functools import partial
 from typing import Any
 
-import attrs
 import numpy as np
 import torch
 
+from miopen_py.graph.guards.bytecode import subscripts
 from miopen_py.graph.guards.natives import Unguardable
 from miopen_py.graph.guards.watching import Watcher
+from miopen_py.graph.recording import Event, Recording, Ref, Storage, leaves, mapped
 from miopen_py.torch import arrays, compat, devices, lowering
-from miopen_py.torch.arrays import leaves, mapped
 from miopen_py.torch.capture import guards as guarding
-from miopen_py.torch.capture.events import Event, Recording, Ref, Storage, Witness
 from miopen_py.torch.capture.signature import PLAIN, Call
+from miopen_py.torch.capture.vocabulary import UNCHANGING
+from miopen_py.torch.capture.witness import Witness
 from miopen_py.torch.layers import Layers, Serving, calling_modules
 
 _SIZES = frozenset("shape size __len__ numel nelement nbytes stride is_contiguous is_same_size".split())
@@ -35,6 +34,7 @@ _PROPERTIES = frozenset(
 _CONTENTS = frozenset(
     "item tolist __bool__ __int__ __float__ __index__ __contains__ equal allclose is_nonzero _assert".split()
 )
+_MAY_COPY = frozenset("contiguous reshape reshape_as flatten ravel".split())
 # The operand at this place lends only its type, and perhaps its shape.
 _LENDERS = {"to": 1, "type_as": 1, "expand_as": 1, "view_as": 1, "reshape_as": 1} | dict.fromkeys(
     "new_zeros new_ones new_full new_empty new_tensor zeros_like ones_like full_like empty_like".split(), 0
@@ -107,7 +107,8 @@ class Recorder(Serving):
         returned = mapped(found, torch.Tensor, self._ref)
         if self._keeps_a_tensor(returned) and (gc.collect() or True) and self._keeps_a_tensor(returned):
             raise Unguardable("it keeps a tensor outside its result")
-        return Recording(self._inputs, self._events, returned, structure, self._any_size)
+        rebuild = partial(compat.unflatten, treespec=structure)
+        return Recording(self._inputs, self._events, returned, rebuild, self._any_size)
 
     def _keeps_a_tensor(self, returned: list[Any]) -> bool:
         shown = {ref.storage for ref in leaves(returned, Ref)}
@@ -158,7 +159,7 @@ class Recorder(Serving):
     def _new(self, tensor: torch.Tensor, storage: Storage, constant: Any = None) -> Ref:
         if not arrays.is_plain(tensor):
             raise Unguardable(f"it uses a {type(tensor).__name__} that is not a plain dense tensor")
-        ref = Ref(_geometry(tensor), tensor.dtype, tensor.device, storage, constant)
+        ref = Ref(_geometry(tensor), arrays.TYPE_NAMES[tensor.dtype], storage, constant)
         self._refs[id(tensor)] = weakref.ref(tensor), ref
         return ref
 
@@ -180,7 +181,8 @@ class Recorder(Serving):
             return [ref for t in tensors for ref, own in operands.items() if compat.shares_memory(t, own)]
 
         event.writes = list(dict.fromkeys(sharing(seen.written)))
-        self._lend(event)
+        self._lend(event, operands)
+        event.reads = list(dict.fromkeys(leaves((event.arguments, event.keywords), Ref)))
         varies = seen.is_random or any(ref.storage.varies for ref in event.reads)
         peeks = any(not (refs := sharing([t])) or any(r.storage.varies for r in refs) for t in seen.peeked)
         _check_repeatable(
@@ -198,6 +200,9 @@ class Recorder(Serving):
             event.results.append(same or self._new(tensor, storage))
         event.autocast, event.is_random = devices.autocast_type(self._device), seen.is_random
         event.is_pointwise, event.waits = seen.is_pointwise, peeks or seen.uses_host
+        event.may_copy = name in _MAY_COPY or "memory_format" in event.keywords
+        is_same = varies and not event.writes and not operands.keys().isdisjoint(event.results)
+        self._any_size &= not is_same or name in UNCHANGING
         event.expected = None if made else result
         self._events.append(event)
 
@@ -218,17 +223,20 @@ class Recorder(Serving):
             )
         return True
 
-    def _lend(self, event: Event) -> None:
-        place = _LENDERS.get(event.name, len(event.arguments))
-        if place < len(event.arguments) and isinstance(lender := event.arguments[place], Ref):
-            has_shape = event.name.endswith(("_like", "_as")) and event.name != "type_as"
-            if has_shape:
+    def _lend(self, event: Event, operands: dict[Ref, torch.Tensor]) -> None:
+        """A constant stands in for an operand whose contents do not matter."""
+        place, given = _LENDERS.get(event.name, len(event.arguments)), list(event.arguments)
+        if place < len(given) and isinstance(lender := given[place], Ref):
+            blank = operands[lender].new_empty(0)
+            if event.name.endswith(("_like", "_as")) and event.name != "type_as":
                 lender.note_sides(None)
-            geometry = lender.geometry if has_shape else ((0,), (1,), 0)
-            blank = attrs.evolve(
-                lender, geometry=geometry, storage=Storage(False), constant=None, is_blank=True
-            )
-            event.arguments = (*event.arguments[:place], blank, *event.arguments[place + 1 :])
+                blank = (
+                    torch.empty_like(operands[lender])
+                    if place == 0
+                    else blank.new_empty(()).expand(lender.geometry[0])
+                )
+            given[place] = Ref(_geometry(blank), lender.dtype, Storage(False), blank)
+            event.arguments = tuple(given)
 
 
 def _geometry(tensor: torch.Tensor) -> Any:
@@ -245,24 +253,9 @@ def _check_repeatable(event: Event, has_sizes_from_contents: bool, stranger: str
         raise Unguardable(f"{name} overwrites an input, a parameter or a buffer")
     if name == "tensor":
         event.arguments = mapped(event.arguments, np.ndarray, np.copy)
-    allowed = (Ref, *PLAIN, *[np.ndarray] * (name == "tensor"))
-    arrays.mapped(
-        (event.arguments, event.keywords), _Other(allowed), lambda given: _refuse_argument(name, given)
-    )
-
-
-class _Other:
-    """Matches, in `isinstance`, whatever is of none of these kinds and holds nothing else."""
-
-    def __init__(self, kinds: tuple[Any, ...]) -> None:
-        self._kinds = (*kinds, tuple, list, dict, slice)
-
-    def __instancecheck__(self, given: Any) -> bool:
-        return not isinstance(given, self._kinds)
-
-
-def _refuse_argument(name: str, given: Any) -> None:
-    raise Unguardable(f"it gives {name} a {type(given).__name__}")
+    for given in leaves((event.arguments, event.keywords)):
+        if not isinstance(given, (Ref, *PLAIN, *[np.ndarray] * (name == "tensor"))):
+            raise Unguardable(f"it gives {name} a {type(given).__name__}")
 
 
 def _axis_read(name: str, arguments: tuple[Any, ...]) -> int | None:
@@ -272,16 +265,4 @@ def _axis_read(name: str, arguments: tuple[Any, ...]) -> int | None:
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals is globals():
         frame = frame.f_back
-    return _subscripts(frame.f_code).get(frame.f_lasti) if name == "shape" else None
-
-
-@lru_cache(maxsize=1024)
-def _subscripts(code: CodeType) -> dict[int, int]:
-    steps = list(dis.get_instructions(code))
-    return {
-        attribute.offset: index.argval
-        for attribute, index, use in zip(steps, steps[1:], steps[2:], strict=False)
-        if (attribute.opname, attribute.argval, use.opname) == ("LOAD_ATTR", "shape", "BINARY_SUBSCR")
-        and index.opname == "LOAD_CONST"
-        and type(index.argval) is int
-    }
+    return subscripts(frame.f_code).get(frame.f_lasti) if name == "shape" else None

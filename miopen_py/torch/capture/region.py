@@ -1,70 +1,47 @@
-"""Runs one function of a model as a graph, recorded once for each kind of call."""
+"""Runs one function of a model as a graph for as long as its guards hold, and records it when they do not."""
 
 from __future__ import annotations
 
-import itertools
 import threading
 import weakref
-from collections import Counter, OrderedDict
+from collections import deque
 from collections.abc import Callable, Collection, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import torch
 
-from miopen_py.errors import NoSolution, describe, reraise_interruption, tolerating
-from miopen_py.graph import passes
+from miopen_py.errors import NoSolution, describe, reraise_interruption
+from miopen_py.graph.executor import KEPT_SIGNATURES, Entry, Executor
 from miopen_py.graph.guards.natives import Unguardable
-from miopen_py.graph.operations import Convolution, Unfit
-from miopen_py.graph.program import Program, first_run
-from miopen_py.graph.replay import Replay
-from miopen_py.graph.steps import Solve
-from miopen_py.graph.weights import Weights
+from miopen_py.graph.operations import Unfit
+from miopen_py.graph.program import Program
+from miopen_py.graph.recording import Event
 from miopen_py.handle import Handle
 from miopen_py.system import fork_safe
-from miopen_py.torch import devices
 from miopen_py.torch.arrays import Tensors
-from miopen_py.torch.capture.events import Event, Recording
 from miopen_py.torch.capture.guards import Guards
 from miopen_py.torch.capture.recorder import Recorder
 from miopen_py.torch.capture.signature import Call
-from miopen_py.torch.capture.translation import Translation
+from miopen_py.torch.capture.vocabulary import Vocabulary
 from miopen_py.torch.layers import Account, Layers, setting, surveyed
 
-KEPT_SIGNATURES = 16
-KEPT_REPLAYS = 3  # signatures that have prepared weights and an arena of their own
-_MOST_BREAKS = 8  # after so many kinds of call have broken, no other is recorded
-_MOST_MISFITS = 3  # after so many, a graph is made only for a size that comes again
-_CAPTURING = "the caller is capturing a CUDA graph"
 NEEDS_NO_GRAD = "gradients are on: call the model under torch.no_grad()"
-RECORDING = "unfused while this kind of call was recorded"
+NEW_SIZES = "its sizes never repeat, and its layers are too small to repay planning each"
+_RECORDING = "unfused while this kind of call was recorded"
+_CAPTURING = "the caller is capturing a CUDA graph"
+_MOST_BREAKS = 8  # after so many kinds of call have broken, no other is recorded
+_MOST_UNUSED = 4  # after so many recordings in a row that never ran, only a call that comes again is recorded
+_WORTH_PLANNING_MS = 1.0  # a layer's ideal time
 
 
 class Declined(Exception):
     """This call cannot run as a graph, and nothing of it has happened. It may name the modules to blame."""
 
 
-@attrs.define(eq=False)
-class _Entry:
-    source: Recording | Translation
-    kind: Hashable
-    is_borrowed: bool = False  # from a call of other sizes
-    program: Program | None = None
-    replay: Replay | None = None
-    accounts: dict[str, Account] = attrs.Factory(dict)
-
-
-@attrs.define(eq=False)
-class _State:
-    """All that goes when a guard fails."""
-
-    guards: Guards = attrs.Factory(Guards)
-    entries: OrderedDict[Hashable, _Entry] = attrs.Factory(OrderedDict)
-    general: dict[Hashable, Translation] = attrs.Factory(dict)  # by kind; they may take other sizes
-    misfits: Counter[Hashable] = attrs.Factory(Counter)  # how often they did not
-    weights: dict[torch.device, Weights] = attrs.Factory(dict)
-    filters: Any = attrs.Factory(weakref.WeakValueDictionary)
+class _State(NamedTuple):
+    guards: Guards
+    executor: Executor
 
 
 def _records_on_our_kernels(handle: Handle) -> bool:
@@ -74,47 +51,44 @@ def _records_on_our_kernels(handle: Handle) -> bool:
 
 
 class Region:
-    """`before_recording` raises `Declined` for a reason that is known without a call."""
-
     def __init__(self, layers: Layers, categories: Collection[str], frozen: bool) -> None:
         self._layers, self._categories, self._frozen = layers, categories, frozen
         self._lock = fork_safe(threading.RLock())
         self._state: _State | None = None
         self._breaks: dict[Hashable, tuple[str, set[int]]] = {}  # by the kind of call
-        self._has_retried = False
-        self._latest: Hashable = None
+        self._has_retried, self._unused = False, 0
+        self._passed: deque[Hashable] = deque(maxlen=KEPT_SIGNATURES)
+        self._last: tuple[Hashable, Hashable, float] = (None, None, 0.0)  # signature, kind, ms a layer
         self._exact: set[str] | None = None  # the layers that need direct sums, once a graph has shown them
         self.pinned: set[Program] = set()  # a caller's own CUDA graph points into them
         self.unsettled = ""  # why the last recording was of no use
-        self.surveyed: list[Callable[[], Program]] = []
+        self.surveyed: list[Callable[[], Program]] = []  # lowering decides what lies between the layers
 
     def __call__(self, forward: Callable[..., Any], call: Call, before_recording: Callable[[], None]) -> Any:
+        """`before_recording` raises `Declined` for a reason that is known without a call."""
         if self._breaks and (known := self._breaks.get(call.kind())):
             raise Declined(*known)
-        self.unsettled = ""
+        self.unsettled, is_capturing = "", call.handle.target.runtime.capturing()
         with self._lock:
-            state = self._checked_state(call)
-            entry = state.entries.get(call.signature) if state and surveyed.get() is None else None
-            if state is not None and entry is None and surveyed.get() is None:
-                entry = self._borrow(state, call)
-            if state is None or entry is None:
+            state = self._checked_state(call) if surveyed.get() is None else None
+            entry = state and state.executor.entries.get(call.signature)
+            if is_capturing and not (entry and entry.program):
+                raise Declined(_CAPTURING)
+            if not (state and (entry := entry or state.executor.borrow(call.signature, call.kind()))):
                 before_recording()
                 return self._record(forward, call)
-        if entry.program is None and call.handle.target.runtime.capturing():
-            raise Declined(_CAPTURING)
+        if is_capturing and entry.program:
+            self.pinned.add(entry.program)
         try:
             return self._run(state, entry, call)
         except Exception as error:
             reason = self._failed(state, entry, call, error)
         if reason is None:
-            with self._lock:
-                return self._record(forward, call)
+            return self(forward, call, before_recording)
         raise Declined(reason)
 
     def _checked_state(self, call: Call) -> _State | None:
-        if (state := self._state) is None:
-            return None
-        if not (self._frozen or state.guards.all_hold()):
+        if (state := self._state) is None or not (self._frozen or state.guards.all_hold()):
             self._state = None
             return None
         if torch.is_grad_enabled() and state.guards.need_gradients():
@@ -123,65 +97,81 @@ class Region:
             raise Declined("an argument is part of the model")
         return state
 
-    def _borrow(self, state: _State, call: Call) -> _Entry | None:
-        if (kind := call.kind()) not in state.general and not state.misfits[kind]:
-            for other in [other for other in state.entries.values() if other.kind == kind][:1]:
-                with tolerating(Unguardable):
-                    self._translated(state, other, call)
-        translation = state.general.get(kind)
-        return None if translation is None else self._add(state, call, _Entry(translation, kind, True))
+    def _run(self, state: _State, entry: Entry, call: Call) -> Any:
+        layers = self._layers
+        result = state.executor.run(entry, call.inputs, layers.timer)
+        self._unused, self._exact = 0, state.executor.exact
+        if program := entry.program:
+            layers.accounts.update(program.accounts)
+            layers.has_served |= bool(program.solves)
+        return result
 
-    def _add(self, state: _State, call: Call, entry: _Entry) -> _Entry:
-        state.entries[call.signature] = entry
-        if len(state.entries) > KEPT_SIGNATURES:
-            state.entries.popitem(last=False)
-        return entry
-
-    def _failed(self, state: _State, entry: _Entry, call: Call, error: Exception) -> str | None:
+    def _failed(self, state: _State, entry: Entry, call: Call, error: Exception) -> str | None:
         """None if a recording at these sizes may do better."""
         reraise_interruption(error)
         is_final = isinstance(error, NoSolution) and call.handle.mode == "frozen"
         if is_final or isinstance(error, Warning) or call.handle.target.runtime.is_out_of_memory(error):
             raise error
+        if entry.is_borrowed and entry.program is None:
+            state.executor.give_back(entry)
+            return None
         reason = (
             str(error) if isinstance(error, Unfit | Unguardable) else f"its graph raised {describe(error)}"
         )
-        if entry.is_borrowed and entry.program is None:
-            state.entries.pop(call.signature, None)
-            state.general.pop(entry.kind, None)
-            state.misfits[entry.kind] += 1
-            return None
         # Any other error most likely comes from a bad input, which the model will report itself.
         if entry.program is None or isinstance(error, Unfit):
             self._breaks[entry.kind], self._state, self.unsettled = (reason, set()), None, reason
         return reason
 
+    def _check_worth_recording(self, call: Call) -> None:
+        if len(self._breaks) >= _MOST_BREAKS:
+            raise Declined(*next(iter(self._breaks.values())))
+        signature, kind, layer_ms = self._last
+        if self._unused < _MOST_UNUSED or surveyed.get() is not None:
+            return
+        # What the model changes between equal calls is tried again ever more rarely.
+        if self._passed.count(call.signature) >= min(2 ** (self._unused - _MOST_UNUSED), KEPT_SIGNATURES):
+            return
+        if call.signature == signature or call.kind() != kind or layer_ms < _WORTH_PLANNING_MS:
+            self._passed.append(call.signature)
+            is_resized = call.signature != signature and call.kind() == kind
+            raise Declined(NEW_SIZES if is_resized else "its arguments or attributes differ at every call")
+
     def _record(self, forward: Callable[..., Any], call: Call) -> Any:
-        if len(self._breaks) >= _MOST_BREAKS or call.handle.target.runtime.capturing():
-            raise Declined(*next(iter(self._breaks.values()), [_CAPTURING]))
-        state, self._state, listed = self._state or _State(), None, dict[Event, Any]()
-        recorder = Recorder(self._layers, call, state.guards, partial(self._convolve, call.handle, listed))
+        self._check_worth_recording(call)
+        if surveyed.get() is not None:
+            self._checked_state(call)
+        state, self._state, layers = self._state, None, self._layers
+        if state is None:
+            vocabulary = partial(Vocabulary, layers, weakref.WeakValueDictionary())
+            state = _State(Guards(), Executor(self._categories, vocabulary))
+        listed: dict[Event, list[Any]] = {}
+        recorder = Recorder(layers, call, state.guards, partial(self._convolve, call.handle, listed))
         result, recording = recorder.run(forward)
-        if recording is None or not any(event.layer is not None for event in recording.events):
+        if recording is None or all(event.layer is None for event in recording.events):
             self.unsettled = recorder.reason or "it runs no convolution"
-            if recorder.may_settle and not self._has_retried:
-                self._has_retried = True
-            else:
+            if self._has_retried or not recorder.may_settle:
                 self._breaks[call.kind()] = self.unsettled, recorder.blamed
+            self._has_retried |= recorder.may_settle
             return result
         state.guards.watch_tensors()
-        self._state, self._has_retried, self._latest = state, False, call.signature
+        self._state, self._has_retried, self._unused = state, False, self._unused + 1
+        problems = [problem for found in listed.values() for _, problem in found[:1]]
+        self._last = (
+            call.signature,
+            call.kind(),
+            sum(map(call.handle.target.ideal_ms, problems)) / max(len(problems), 1),
+        )
+        self._passed.clear()
         if not state.guards.tensors.keys().isdisjoint(map(id, call.inputs)):
             return result
-        entry = self._add(state, call, _Entry(recording, call.kind()))
+        entry = state.executor.add(Entry(call.signature, call.kind(), Tensors(call.handle), recording))
         try:
             if (found := surveyed.get()) is not None:
-                found += self._survey(state, entry, call, listed)
+                found += self._survey(state.executor, entry, call, listed)
             # The first result is the graph's too, so that it equals later ones and its kernels are ready.
-            elif self._exact is None and not self._translated(state, entry, call).is_random:
+            elif self._exact is None and not state.executor.translated(entry).is_random:
                 return self._run(state, entry, call)
-            elif 0 < state.misfits[entry.kind] < _MOST_MISFITS:
-                self._translated(state, entry, call)
         except Exception as error:
             self._failed(state, entry, call, error)
         return result
@@ -189,95 +179,27 @@ class Region:
     def _convolve(
         self, handle: Handle, listed: dict[Event, Any], event: Event, arguments: Any, keywords: Any
     ) -> Any:
-        name, layers = event.layer or "", self._layers
-        convolve = partial(layers.convolve, name, RECORDING, event.function, arguments, keywords)
+        name, layers, listed[event] = event.layer or "", self._layers, []
+        convolve = partial(layers.convolve, name, _RECORDING, event.function, arguments, keywords)
         if surveyed.get() is None and _records_on_our_kernels(handle):
-            return convolve(self._exact is None or name in self._exact)
-        with setting(surveyed, listed.setdefault(event, [])):
+            result = convolve(self._exact is None or name in self._exact)
+            listed[event] = [layers.accounts[name][:2]] if layers.accounts[name].problem else []
+            return result
+        with setting(surveyed, listed[event]):
             result = convolve(True)
         if listed[event] and surveyed.get() is None:
             layers.accounts[name] = Account(None, None, "left to PyTorch while it was recorded")
             layers.has_served = True
         return result
 
-    def _survey(self, state: _State, entry: _Entry, call: Call, listed: dict[Event, Any]) -> list[Any]:
-        translation, handle = self._translated(state, entry, call), call.handle
-
+    def _survey(self, executor: Executor, entry: Entry, call: Call, listed: dict[Event, Any]) -> list[Any]:
         def compiled() -> Program:
-            for strict, problem in (
-                itertools.chain(*listed.values()) if _records_on_our_kernels(handle) else ()
-            ):
-                strict.engine.dispatcher.find(problem).compile()
-            return self._first_run(state, entry, call)[0]
+            for found in listed.values() if _records_on_our_kernels(call.handle) else ():
+                for strict, problem in found:
+                    strict.engine.dispatcher.find(problem).compile()
+            return executor.first_run(entry, call.inputs)[0]
 
         self.surveyed.append(compiled)
-        return [
-            (handle._twin(accuracy="strict") if layer.exact else handle, problem)
-            for node in translation.graph.nodes
-            for layer, problem in node.operation.convolutions([value.shape for value in node.inputs])
-        ] + [one for event in translation.opaque_layers for one in listed[event]]
-
-    def surveyed_steps(self) -> list[Solve]:
-        """Runs the graphs that were surveyed, since lowering decides what lies between their layers."""
-        runs, self.surveyed = self.surveyed, []
-        return [step for run in runs for step in run().solves]
-
-    def _translated(self, state: _State, entry: _Entry, call: Call) -> Translation:
-        if isinstance(translation := entry.source, Recording):
-            with torch.no_grad():
-                translation = Translation(translation, self._layers, state.filters)
-                translation.graph = graph = passes.optimised(translation.graph, Tensors(call.handle))
-            layers = [node.operation for node in graph.nodes if isinstance(node.operation, Convolution)]
-            self._exact = {*(self._exact or ()), *(layer.name for layer in layers if layer.exact)}
-            entry.source = translation
-            if graph.any_size and state.misfits[entry.kind] < _MOST_MISFITS:
-                state.general[entry.kind] = translation
-        return translation
-
-    def _first_run(self, state: _State, entry: _Entry, call: Call) -> tuple[Program, list[torch.Tensor]]:
-        tensors, graph = Tensors(call.handle), self._translated(state, entry, call).graph
-        weights = state.weights.setdefault(call.inputs[0].device, Weights(tensors))
-        weights.keeps = len(state.entries) > 1  # only other sizes need the folded filters again
-        with torch.no_grad():
-            program, outputs = first_run(graph, call.handle, tensors, weights, call.inputs)
-        layers = [(s, s.convolution) for s in program.solves if s.convolution and not s.convolution.linear]
-        entry.accounts = {layer.name: Account(s.handle, s.problem) for s, layer in layers}  # type: ignore[arg-type]
-        entry.accounts |= {
-            name: Account(s.handle, problem, chain=s.problem)
-            for s in program.solves
-            for name, problem in s.members.items()
-        }
-        entry.program, entry.replay = program, None
-        return program, outputs
-
-    def _run(self, state: _State, entry: _Entry, call: Call) -> Any:
-        program, layers, is_capturing = entry.program, self._layers, call.handle.target.runtime.capturing()
-        if program is not None and is_capturing:
-            self.pinned.add(program)
-            outputs = program(call.inputs)
-        elif program is None or program.is_outdated():
-            outputs = self._first_run(state, entry, call)[1]
-        elif layers.timer is not None:
-            outputs = program(call.inputs, layers.timer)
-        else:
-            outputs = (entry.replay or self._prepared(state, entry, call, program))(call.inputs)
-        layers.accounts.update(entry.accounts)
-        layers.has_served, self._latest = True, call.signature
-        assert isinstance(entry.source, Translation)
-        return entry.source.result(outputs, call.inputs)
-
-    def _prepared(self, state: _State, entry: _Entry, call: Call, program: Program) -> Replay | Program:
-        """A signature that comes twice in a row displaces the oldest; one that passes by does not."""
-        with self._lock:
-            holders = [other for other in state.entries.values() if other.replay is not None]
-            if entry.replay is None and (len(holders) < KEPT_REPLAYS or call.signature == self._latest):
-                for other in (
-                    holders[: len(holders) + 1 - KEPT_REPLAYS] if len(holders) >= KEPT_REPLAYS else ()
-                ):
-                    other.program = other.replay = None
-                # Tensors made in inference mode could not be written outside it.
-                with torch.inference_mode(False), torch.no_grad():
-                    entry.replay = Replay(program, self._categories)
-                devices.give_back(call.handle, sum(step.problem.traffic for step in program.solves))
-                state.entries.move_to_end(call.signature) if call.signature in state.entries else None
-            return entry.replay or program
+        layers, self._unused = executor.translated(entry).graph.convolutions(), 0
+        fused = [(call.handle._twin(accuracy="strict" if layer.exact else None), p) for layer, p in layers]
+        return fused + [one for event, found in listed.items() if event.is_opaque for one in found]

@@ -42,6 +42,8 @@ class Call:
             raise Unsupported("a function mode is on")
         self.handle = layers.handle_for(device)
         switches = (devices.autocast_type(device), torch.is_grad_enabled(), torch.get_default_dtype(), *modes)
+        if device.type == "cuda":
+            switches += (torch.backends.cuda.matmul.fp32_precision,)
         self._setting = (self.handle, switches, repeats)
         self.signature = (self._setting, described)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, MutableMapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,20 +14,22 @@ import torch.nn.functional as F
 from miopen_py.errors import BadProblem, reraise_interruption
 from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import Array, Shape, order_of
+from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Node, Value
+from miopen_py.graph.recording import Event, Ref, leaves, mapped
 from miopen_py.problems.concat import MOST_INPUTS
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.operation import DTYPES
 from miopen_py.problems.terms import Term
 from miopen_py.problems.view import MOST_AXES
-from miopen_py.torch import layouts, lowering
-from miopen_py.torch.arrays import leaves, mapped
+from miopen_py.torch import devices, layouts, lowering
+from miopen_py.torch.arrays import TORCH_TYPES
 from miopen_py.torch.capture import formulas
-from miopen_py.torch.capture.events import Event
 from miopen_py.torch.capture.formulas import Formula
-from miopen_py.torch.layers import has_small_integers
+from miopen_py.torch.layers import Layers, has_small_integers
 from miopen_py.torch.lowering import Unsupported, per_axis
 
+_VARYING_WEIGHTS = "unfused, since its weights depend on the input"
 _CASTS = frozenset("contiguous clone detach data to type_as float half bfloat16 type cpu cuda".split())
 # If these return their operand, they do so at every size.
 UNCHANGING = _CASTS | frozenset(
@@ -46,23 +50,6 @@ def _word(event: Event) -> str:
     return re.sub(r"^__i(?=add|sub|mul|div|truediv|pow)", "", event.name).strip("_")
 
 
-def note_zeros(node: Node, event: Event, arguments: Sequence[Any]) -> None:
-    word, varying = _word(event), [value for value in node.inputs if value.constant is None]
-    is_activation = word in formulas.ACTIVATIONS or word in ("prelu", "selu", "celu")
-    node.keeps_zeros = event.is_pointwise and not is_activation and event.function not in lowering.FUNCTIONS
-    is_test = (word in _COMPARISONS and len(varying) == 1) or any(
-        v.dtype == "torch.bool" for v in node.results if word == "to"
-    )
-    if (
-        is_test
-        or word in _TESTS_FIRST
-        or (word == "pow" and isinstance(arguments[-1], int | float) and arguments[-1] < 0)
-    ):
-        node.tested = tuple(varying)
-    elif word in _TESTS_SECOND:
-        node.tested = tuple(leaves(arguments[1:], Value))
-
-
 def _require(condition: Any) -> None:
     if not condition:
         raise Unsupported
@@ -71,20 +58,48 @@ def _require(condition: Any) -> None:
 class Vocabulary:
     """Each private method that is named after a function takes its result, and then its own arguments."""
 
-    def __init__(self, nodes: list[Node], device: torch.device, filters: MutableMapping[Any, Any]) -> None:
-        self._nodes, self._device, self._filters, self.any_size = nodes, device, filters, True
+    def __init__(self, layers: Layers, filters: MutableMapping[Any, Any], framework: Framework) -> None:
+        """`filters` has the weights that other recordings computed, by their origin."""
+        self._layers, self._filters, self._device = layers, filters, devices.device_of(framework.handle)
+        self._values, self.any_size = framework.values, True
 
-    def translate(
-        self, event: Event, arguments: Any, keywords: dict[str, Any], results: list[Value], is_view: bool
-    ) -> bool:
-        """Appends nodes that give `results`, if it can."""
-        first, self._event = len(self._nodes), event
+    def runner(self, event: Event, is_folded: bool) -> Callable[..., tuple[Any, list[Any]]]:
+        function, places = event.function, {ref: place for place, ref in enumerate(event.reads)}
+        given, dtype, device = (event.arguments, event.keywords), event.autocast, self._device
+        switches = dtype != devices.autocast_type(device)
+        is_ours = function in lowering.FUNCTIONS and not is_folded
+        convolve = partial(self._layers.convolve, event.layer or "", _VARYING_WEIGHTS, function, exact=True)
+
+        def call(*tensors: torch.Tensor) -> tuple[Any, list[Any]]:
+            arguments, keywords = mapped(given, Ref, lambda ref: tensors[places[ref]])
+            with torch.autocast(device.type, dtype, dtype is not None) if switches else nullcontext():
+                result = convolve(arguments, keywords) if is_ours else function(*arguments, **keywords)
+            return result, leaves(result, torch.Tensor)
+
+        return call
+
+    def note(self, node: Node, event: Event) -> None:
+        word, varying = _word(event), tuple(value for value in node.inputs if value.constant is None)
+        is_activation = word in formulas.ACTIVATIONS or word in ("prelu", "selu", "celu")
+        node.keeps_zeros = event.is_pointwise and not is_activation and event.layer is None
+        is_test = (word in _COMPARISONS and len(varying) == 1) or (
+            word == "to" and node.result.dtype == "torch.bool"
+        )
+        is_inverse = word == "pow" and any(power < 0 for power in leaves(event.arguments[1:], int | float))
+        if is_test or is_inverse or word in _TESTS_FIRST:
+            node.tested = varying
+        elif word in _TESTS_SECOND and leaves((event.arguments[1:], event.keywords), Ref):
+            node.tested = node.inputs[-1:]
+
+    def typed(self, event: Event, inputs: Sequence[Value], results: list[Value], is_view: bool) -> list[Node]:
+        self._event, self._nodes = event, list[Node]()
+        values = dict(zip(event.reads, inputs, strict=True))
+        arguments, keywords = mapped((event.arguments, event.keywords), Ref, values.get)
+        keywords = {name: value for name, value in keywords.items() if name != "out" or value is not None}
         try:
             if not self._as_view(event, arguments, keywords, results, is_view):
                 (y,) = results
-                self._computed(
-                    event, y, arguments, {n: v for n, v in keywords.items() if n != "out" or v is not None}
-                )
+                self._computed(event, y, arguments, keywords)
             last = self._nodes[-1]
             _require(last.operation.shape([value.shape for value in last.inputs]) in (None, results[0].shape))
         except (
@@ -97,10 +112,8 @@ class Vocabulary:
             AttributeError,
         ) as error:
             reraise_interruption(error)
-            del self._nodes[first:]
-            return False
-        note_zeros(last, event, arguments)
-        return True
+            return []
+        return self._nodes
 
     def _emit(self, operation: op.Operation, inputs: Sequence[Value], result: Value | str) -> Value:
         """`result` is only a type for a value in between."""
@@ -140,7 +153,11 @@ class Vocabulary:
             )
         else:
             # Whether the result still counts as channels-last depends on the remainder.
-            self.any_size &= not any(part.step for part in leaves(given, slice))
+            self.any_size &= not any(
+                type(part) is slice and part.step
+                for index in given
+                for part in (index if type(index) is tuple else [index])
+            )
             operation = op.Slice(
                 lambda a: [
                     Array(a.buffer, tuple(t.shape), t.stride(), a.offset + t.storage_offset())
@@ -204,7 +221,7 @@ class Vocabulary:
             and (bias is None or (bias.constant is not None and bias.shape == (layer.k,)))
         )
         w = self._filters.setdefault(weight.origin, weight.constant)
-        shift = None if bias is None else bias.constant.to("cpu", torch.float64, copy=True).numpy()
+        shift = None if bias is None else self._values(bias.constant)
         filters, order = op.Filters(w, weight.shape, weight.origin, None, shift), tuple(range(len(x.shape)))
         layer = layer.replace(constant_weights=True)
         convolution = op.Convolution(
@@ -217,7 +234,7 @@ class Vocabulary:
         _require(weight.constant is not None)
         if len(x.shape) < len(weight.shape):
             x = self._emit(op.Reshape(lambda shape: (1, *shape)), [x], x.dtype)
-        dtype = event.results[0].dtype
+        dtype = TORCH_TYPES[y.dtype]
         geometry, extra = lowering.geometry_of(
             event.function, x.shape, weight.shape, None, dtype, *lowering.settings(given)
         )
@@ -231,6 +248,8 @@ class Vocabulary:
             self._emit(op.Reshape(lambda shape: shape[1:]), [made], y)
 
     def _linear(self, y: Value, input: Value, weight: Value, bias: Value | None = None) -> None:
+        # On a card, PyTorch's products in fp32 follow a setting of their own.
+        _require(self._device.type == "cpu" or y.dtype != "fp32")
         k, c = weight.shape
         layer = ConvProblem(n=1, c=c, k=k, size=(1, 1), filter=1, dtype=y.dtype, layout="NHWC")
         self._layer(y, input, weight, bias, layer, linear=True)

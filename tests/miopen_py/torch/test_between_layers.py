@@ -103,7 +103,7 @@ def test_a_chain_needs_room_for_two_values_only():
 def test_folded_filters_are_kept_only_once_a_second_size_has_come():
     model = Net()
     assert_same_results(fast := optimize(model), model, image())
-    (weights,) = fast._session.units[id(model)].region._state.weights.values()
+    (weights,) = fast._session.units[id(model)].region._state.executor._weights.values()
     assert len(weights._folded) == 0
     for side in (9, 12, 10):
         assert_same_results(fast, model, image(side), calls=1)

@@ -274,6 +274,26 @@ def test_recording_leaves_a_debuggers_hook_and_pytorchs_modes_as_they_were():
 
 
 @torch.no_grad()
+def test_what_a_collection_runs_meanwhile_is_no_part_of_the_call():
+    class Garbage:
+        """Each collection ends one, which leaves the next."""
+
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            if len(ended) < 10_000 and time.time():
+                ended.append(sys.gettrace() is not None)
+                Garbage()
+
+    ended, fast = [], optimize(Around(lambda self, x, y: y * len([[] for _ in range(9000)])))
+    Garbage()
+    fast(image())
+    was_recording, ended = any(ended), range(10_000)
+    assert was_recording and fast.report().untraced == {}
+
+
+@torch.no_grad()
 def test_an_argument_that_is_also_part_of_the_model():
     model = Around(lambda self, x, y: y + self.extra.mean(), image(seed=7))
     fast = optimize(model)

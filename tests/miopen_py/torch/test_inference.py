@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import miopen_py as mi
+from miopen_py.graph import executor
 from miopen_py.torch import optimize, problems_of
-from miopen_py.torch.capture import region
 from torch_models import (
     DEVICES,
     Net,
@@ -283,9 +283,9 @@ def test_bad_input_gets_the_models_own_error():
 def test_new_sizes_cost_no_timing_and_buffers_stay_bounded():
     model, handle = Net(), mi.Handle(db=":memory:")
     fast = optimize(model, handle)
-    for side in range(8, 8 + 2 * region.KEPT_REPLAYS):
+    for side in range(8, 8 + 2 * executor.KEPT_REPLAYS):
         assert_same_results(fast, model, image(side), calls=2)
-    assert sum(entry.replay is not None for entry in entries_of(fast)) == region.KEPT_REPLAYS
+    assert sum(entry.replay is not None for entry in entries_of(fast)) == executor.KEPT_REPLAYS
     assert handle.stats.measurements == 0 < handle.stats.db_misses
 
 

@@ -150,6 +150,26 @@ def test_a_new_size_that_pytorch_refuses_is_refused(function):
         fast(torch.rand(2, 4, 6, 6), torch.rand(1, 4, 6, 6))
 
 
+@torch.no_grad()
+def test_calls_that_never_repeat_stop_being_recorded():
+    model = Around(lambda self, x, y: y * x.shape[-1])
+    fast = optimize(model)
+    for side in range(5, 14):
+        assert_same_results(fast, model, image(side), calls=1)
+    assert len(entries_of(fast)) == 5
+    assert all(layer.solver is None and "never repeat" in layer.reason for layer in fast.report())
+    assert_same_results(fast, model, image(13))
+    assert fusions(fast) == {"first": ("bias",), "second": ("bias",)}
+
+    model = Around(lambda self, x, y: self.extra(x) * self.gain, Net())
+    fast = optimize(model)
+    for model.gain in range(1, 9):
+        assert_same_results(fast, model, image(), calls=1)
+    assert fusions(fast)["extra.stem.0"] == ("bias", "relu")
+    assert_same_results(fast, model, image(), calls=6)
+    assert fast.report().untraced == {}
+
+
 class Peek(nn.Module):
     def forward(self, x):
         return x / type(x.abs().max().item())(2)

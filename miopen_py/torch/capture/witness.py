@@ -1,4 +1,4 @@
-"""A recording: the functions that were called, and the tensors and memory that they worked on."""
+"""Sees the operators behind a function, which tell what it writes, draws and waits for."""
 
 from __future__ import annotations
 
@@ -8,61 +8,8 @@ from typing import Any
 import attrs
 import torch
 
-from miopen_py.graph.arrays import Shape
+from miopen_py.graph.recording import leaves
 from miopen_py.torch import compat
-from miopen_py.torch.arrays import leaves
-
-
-@attrs.define(eq=False)
-class Storage:
-    varies: bool  # with the call's inputs
-    is_given: bool = False  # an input's, or part of the model's state
-
-
-@attrs.define(eq=False)
-class Ref:
-    """A tensor, which the recording does not keep unless it is part of the model's state."""
-
-    geometry: tuple[Shape, Shape, int]  # shape, strides and offset
-    dtype: torch.dtype
-    device: torch.device
-    storage: Storage
-    constant: Any = None
-    is_blank: bool = False  # its contents are never read
-    read_sides: dict[int, int] = attrs.Factory(dict)
-
-    def note_sides(self, axis: int | None) -> None:
-        sides = dict(enumerate(self.geometry[0]))
-        self.read_sides |= sides if axis is None or not sides else {axis % len(sides): self.geometry[0][axis]}
-
-
-@attrs.define(eq=False)
-class Event:
-    name: str
-    function: Any
-    arguments: Any
-    keywords: dict[str, Any]
-    results: list[Ref] = attrs.Factory(list)
-    writes: list[Ref] = attrs.Factory(list)
-    expected: Any = None  # what it gave, if that is no tensor
-    autocast: torch.dtype | None = None
-    layer: str | None = None  # the name of a convolution or a linear layer
-    is_random: bool = False
-    is_pointwise: bool = False
-    waits: bool = False  # for the device
-
-    @property
-    def reads(self) -> list[Ref]:
-        return list(dict.fromkeys(leaves((self.arguments, self.keywords), Ref)))
-
-
-@attrs.define(eq=False)
-class Recording:
-    inputs: list[Ref]
-    events: list[Event]
-    returned: list[Any]  # the leaves of `structure`
-    structure: Any
-    any_size: bool
 
 
 @attrs.define
@@ -77,7 +24,7 @@ class Seen:
 
 
 class Witness:
-    """Sees the operators behind a function, and those that TorchScript or an extension reaches without one.
+    """It also sees those that TorchScript or an extension reaches with no function.
 
     It is no `TorchDispatchMode`, which imports the compiler and sets flags that all threads share.
     """
