@@ -26,7 +26,8 @@ _empty_on_current_card = torch._C._dynamo.guards._empty_strided_cuda
 class CardRuntime(TensorRuntime):
     def __init__(self, index: int, hardware: Hardware, cache: KernelCache, threads: int) -> None:
         super().__init__(torch.device("cuda", index))
-        self.parallel_compiles = threads
+        self.parallel_compiles = max(threads, 2)  # callers then bring many kernels at a time
+        self._threads = threads
         self._index = index
         self._hardware = hardware
         self._cache = cache
@@ -49,7 +50,7 @@ class CardRuntime(TensorRuntime):
     def _build(self, builds: dict[Kernel, Build]) -> None:
         compiled = {kernel: self._cache.load(build) for kernel, build in builds.items()}
         missing = [kernel for kernel, binary in compiled.items() if binary is None]
-        processes = min(self.parallel_compiles, len(missing) // _KERNELS_PER_PROCESS)
+        processes = min(self._threads, len(missing) // _KERNELS_PER_PROCESS)
         if processes > 1:
             fill_cache(missing, self._hardware, self._cache.directory, processes)
             compiled |= {kernel: self._cache.load(builds[kernel]) for kernel in missing}
