@@ -22,7 +22,7 @@ LONGEST_MESSAGE = 400
 
 NO_ALGORITHM = re.compile("No suitable algorithm|Convolution cannot be executed due to incorrect params")
 _STATUS = re.compile("miopenStatus[A-Z]|unable to find an engine|Unable to find a suitable algorithm")
-_VARYING = re.compile(r"0x[0-9a-f]+|[\da-f-]*\d[\da-f-]*")
+_VARYING = re.compile(r"\d[\da-fx-]*")
 
 
 @attrs.define

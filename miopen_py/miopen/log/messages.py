@@ -19,6 +19,9 @@ from miopen_py.miopen.log.writers import Writer, Writers
 from miopen_py.problems.conv import keys
 from miopen_py.problems.conv.problem import ConvProblem
 
+_MOST_KNOWN, _LONGEST_KNOWN = 20_000, 500
+_JSON = json.JSONDecoder()
+
 _ALGORITHMS = {"0": "GEMM", "1": "Direct", "2": "FFT", "3": "Winograd", "5": "ImplicitGEMM"}
 _DIRECTIONS = {
     **dict.fromkeys(("FW", "Forward"), "fwd"),
@@ -56,12 +59,14 @@ _GPU_ERROR = re.compile(
 _OTHER_ERROR = re.compile(
     r"(?:Runtime|OutOfMemory|Accelerator)Error: |Segmentation fault|what\(\): |Assertion .* failed"
 )
+_DRIVE = re.compile(r":[\\/](?<=\b[A-Z]:.)")
 _NAMED_FOR = {"wrw": re.compile("Wr[wW]"), "bwd": re.compile("Bwd"), "fwd": re.compile("Fwd|Forward")}
 
 
 class MessageReader:
     def __init__(self, log: Log, writers: Writers) -> None:
         self._log, self._writers = log, writers
+        self._known: dict[str, Callable[[str], bool] | None] = {}  # by a line's text after its prefix
         # A line goes to the first method whose text it has and that can read it.
         self._readers: list[tuple[str, Callable[[str], bool]]] = [
             ("Chosen Algorithm", self._read_choice),
@@ -88,19 +93,33 @@ class MessageReader:
         ]
 
     def read(self, line: str) -> bool:
-        """Whether the line said anything of use."""
-        if self.read_bare(line := uncoloured(line)):
-            return True
-        self._log.loaded_fury |= "Fury_v" in line
-        named_key = "-N" in line and self.read_key(line) is not None
-        return ("gfx" in line and setup.read_device(self._log, line)) or named_key
+        """Whether the line said anything of use. Most lines of a long log repeat an earlier one's text."""
+        line = uncoloured(line)
+        text = line.rpartition(": Info")[2]
+        if text in self._known and line.count("MIOpen") == 1:
+            return (reader := self._known[text]) is not None and reader(line)
+        reader = self._reader_of(line) or (self._read_names if self._read_names(line) else None)
+        if len(text) < _LONGEST_KNOWN and line.count("MIOpen") == 1:
+            if len(self._known) >= _MOST_KNOWN:
+                self._known.clear()
+            self._known[text] = reader
+        return reader is not None
 
     def read_bare(self, line: str) -> bool:
         """The messages that can be recognised without MIOpen's prefix."""
-        for text, reader in self._readers:  # noqa: SIM110, as a generator would take twice as long
+        return self._reader_of(line) is not None
+
+    def _reader_of(self, line: str) -> Callable[[str], bool] | None:
+        """Reads the line, and returns the method that could."""
+        for text, reader in self._readers:
             if text in line and reader(line):
-                return True
-        return False
+                return reader
+        return None
+
+    def _read_names(self, line: str) -> bool:
+        self._log.loaded_fury |= "Fury_v" in line
+        named_key = "-N" in line and self.read_key(line) is not None
+        return ("gfx" in line and setup.read_device(self._log, line)) or named_key
 
     def read_foreign_error(self, line: str, in_log: bool) -> bool:
         """An error that may be any program's counts only `in_log`."""
@@ -115,9 +134,11 @@ class MessageReader:
             return None
         problem, latest = problems[0], self._writers.of(line).problems
         self._log.mentioned.setdefault(problem.key, problem)
+        if len(latest) == 1 and problem.key == latest[0].key:
+            return self._log.observed[problem.key]
         if len(latest) == 1 and _completes(problem, latest[0]):
             self._log.corrections[latest[0].key] = problem
-        if all(one.key != problem.key for one in latest):
+        if problem.key not in [one.key for one in latest]:
             self._writers.note(line, problems)
         return self._log.observed[problem.key]
 
@@ -231,7 +252,8 @@ class MessageReader:
 
     def _read_complaint(self, line: str) -> bool:
         """Processes that share a terminal may glue several to one line."""
-        matches = [match for part in _NEXT_MESSAGE.split(line) if (match := _LEVEL.match(part))]
+        parts = _NEXT_MESSAGE.split(line) if line.count("MIOpen") > 1 else [line[line.find("MIOpen") :]]
+        matches = [match for part in parts if (match := _LEVEL.match(part))]
         for match in matches:
             self._complain(line, match.string[match.end() :].strip(), match[2] != "Warning")
         return bool(matches)
@@ -243,19 +265,19 @@ class MessageReader:
             self._log.observed[key].unsolved = True
         if "gfx" in text:
             setup.read_device(self._log, text)
-        self._log.windows |= bool(re.search(r"\b[A-Z]:[\\/]", text))
+        self._log.windows |= _DRIVE.search(text) is not None
 
     def _read_json(self, line: str) -> bool:
         """A record of MIOPEN_PERFORMANCE_LOGS, which does not name its problem."""
         try:
-            record, _ = json.JSONDecoder().raw_decode(line, line.index("{"))
+            record, _ = _JSON.raw_decode(line, line.index("{"))
             solver, phase = record["solution"][:200] + "", record.get("phase")
             times = [config.get("time_ms") for config in record.get("performance_configs") or [record]]
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return False
         time_ms = min(filter(_is_time, times), default=None)
         writer = self._writers.of(line.partition("{")[0])
-        way = next((way for way, word in _NAMED_FOR.items() if word.search(solver)), None)
+        way = _direction_of(solver)
         # A record is written when the next solver starts, which may be after the next command.
         key = _key_among(writer.problems, way) or _key_among(writer.earlier, way)
         if phase == "execution":
@@ -266,13 +288,20 @@ class MessageReader:
         return True
 
 
+@lru_cache(maxsize=256)
+def _direction_of(solver: str) -> str | None:
+    return next((direction for direction, word in _NAMED_FOR.items() if word.search(solver)), None)
+
+
 def _is_time(value: Any) -> bool:
     return type(value) in (int, float) and 0 < value < 1e12
 
 
 def _key_among(problems: Sequence[ConvProblem], direction: str | None) -> str | None:
     """Of the one problem that a line about this direction can mean."""
-    if direction is not None and not (len(problems) == 1 and problems[0].transposed):
+    if len(problems) == 1 and (direction in (None, problems[0].direction) or problems[0].transposed):
+        return problems[0].key
+    if direction is not None:
         problems = [problem for problem in problems if problem.direction == direction]
     return problems[0].key if len(problems) == 1 else None
 

@@ -29,6 +29,7 @@ MAYBE_EVIDENCE = re.compile(
 _MOST_CALLS = 20_000
 _LONGEST_CALL = 1000
 _OWN_LINE = re.compile(r"MIOpen(?:\(|: | Error| Forward| Backward| Driver:)")
+_COMPLAINS = re.compile(r": (?:Warning|Error) \[")
 _RECORD = re.compile(r"(?<![\w-])(\d{1,10}-\d{1,10}-\d{1,10}-[-\w]{20,300}) ?= ?(?=\w)")
 _AFTER_RECORD = re.compile(r"""(?:[\s"'`*|]|\\n).*""")
 _STORED = re.compile(r"(content inserted|Contents found): ")
@@ -55,12 +56,17 @@ class LogReader:
         """The quick way for a line with "MIOpen" in it. A long log is the same calls over again."""
         prefix, logged, call = line.partition(pasted.LOGGED)
         if not logged:
-            if DRIVER in line or "miopenConvolution" in line or "{" in line[:2] or ": Info" not in line:
+            if (
+                DRIVER in line
+                or "miopenConvolution" in line
+                or not (": Info" in line or _COMPLAINS.search(line))
+            ):
                 return False
             if not self._messages.read(line):
                 self._skips.counts[OTHER_TEXT] += 1
             return True
-        if (known := self._calls.get(call)) is None or self._echoed or prefix.count("MIOpen") > 1:
+        known = self._calls.get(call) or self._calls.get(_bare(call))
+        if known is None or self._echoed or prefix.count("MIOpen") > 1:
             return False
         problems, tally, is_find = known
         count = pasted.count(prefix) if prefix[:1].isspace() else 1
@@ -179,7 +185,13 @@ class LogReader:
                 self.log.observed[problem.key].solver = command.solver
 
     def _remember(self, line: str, command: Command, is_find: bool) -> None:
-        call = line.partition(pasted.LOGGED)[2]
+        call = _bare(line.partition(pasted.LOGGED)[2])
         is_plain = len(command.problems) == 1 and not command.doubt and call.count("MIOpen") == 1
         if is_plain and len(call) < _LONGEST_CALL and len(self._calls) < _MOST_CALLS:
             self._calls[call] = command.problems, self._tallies[command.problems[0]], is_find
+
+
+def _bare(call: str) -> str:
+    """Without colours, and without the fields that follow it in a log wrapped in JSON."""
+    end, _, rest = typography.uncoloured(call).partition("\\n")
+    return call if "MIOpen" in rest else end

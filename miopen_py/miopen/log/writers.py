@@ -16,9 +16,9 @@ from miopen_py.problems.conv.problem import ConvProblem
 _MOST_WRITERS = 65_536
 _MOST_RANKS = 4096
 
-_MARK = re.compile(
-    r"\[(?:rank|default|\d{1,9},)(\d{1,9})\]|^ *(\d{1,9}):(?= )|pid=(\d{1,9})|\b(\d{1,9}) (?:MIOpen|$)"
-)
+_RANK = re.compile(r"\[(?:rank|default|\d{1,9},)(\d{1,9})\]")
+_TASK = re.compile(r" *(\d{1,9}): ")  # as srun labels it
+_PROCESS = re.compile(r"pid=(\d{1,9})")
 _STAMP = re.compile(r"\((\d{4}-\d\d-\d\dT[\d:.]{8,20})Z?\):")
 
 
@@ -76,10 +76,11 @@ class Writers:
 @lru_cache(maxsize=4096)
 def _marks(head: str) -> tuple[str, tuple[str, ...]]:
     """The name of the rank, if it has one, and all that tells its writer from others."""
-    found = _MARK.findall(uncoloured(head))
-    ranks = [f"rank {first or second}" for first, second, _, _ in found if first or second]
-    processes = [f"pid {pid}" for _, _, pid, _ in reversed(found) if pid]
-    return next(iter(ranks + processes), ""), tuple(map("".join, found))
+    head = uncoloured(head)
+    ranks = [f"rank {match[1]}" for match in (_RANK.search(head), _TASK.match(head)) if match]
+    ranks += [f"pid {pid}" for pid in reversed(_PROCESS.findall(head))] if "pid=" in head else []
+    thread = head[:-1].rpartition(" ")[2] if head.endswith(" ") else ""
+    return ranks[0] if ranks else "", (*ranks, thread) if thread.isdecimal() else tuple(ranks)
 
 
 def _stamp(line: str) -> datetime | None:
