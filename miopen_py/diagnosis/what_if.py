@@ -19,6 +19,7 @@ from miopen_py.miopen.releases import ReleaseName
 from miopen_py.problems.conv.problem import ConvProblem
 
 NEWER_WHEEL = "Install a newer wheel, with the CK library for this card"
+MOST_ASKED = 500  # layers of one finding, as each takes a dozen questions
 
 # Estimates are too rough to recommend a change that leaves more of the time than this.
 _WORTHWHILE = 0.9
@@ -66,7 +67,8 @@ class WhatIf:
         self._side_effects: dict[Change, list[Trial] | None] = {}
 
     def remedies(self, layers: Sequence[Outcome]) -> list[Remedy]:
-        """The changes that give some of these layers a better solver, best first."""
+        """The changes that give some of these layers, which come costliest first, a better solver."""
+        among, layers = len(layers), layers[:MOST_ASKED]
         tried = [(change, self._improved(change, layers)) for change in self._changes]
         releases = [(change, self._improved(change, layers)) for change in self._releases]
         most = max((len(trials) for _, trials in releases), default=0)
@@ -74,7 +76,7 @@ class WhatIf:
         weighed = [
             (len(trials) if layers[0].solver is None else 0, change.ease, remedy)
             for change, trials in [*tried, *self._split(layers)]
-            if trials and (remedy := self._remedy(change, trials, len(layers)))
+            if trials and (remedy := self._remedy(change, trials, among))
         ]
         weighed.sort(key=lambda one: (-one[0], -one[1] * max(one[2].saved_ms, 1e-9)))
         return [remedy for _, _, remedy in weighed]
@@ -192,7 +194,9 @@ class WhatIf:
             any(t.estimated for t in trials),
         )
         solvers = figures.listed((t.solver for t in sorted(trials, key=lambda t: -t.layer.total_ms)), 2)
-        effect = solvers + f" for {len(trials):,} of {among:,} layers" * (len(trials) < among)
+        asked = f"the {MOST_ASKED:,} costliest" if among > MOST_ASKED else f"{among:,}"
+        some = f"{len(trials):,} of " * (len(trials) < min(among, MOST_ASKED))
+        effect = solvers + f" for {some}{asked} layers" * (len(trials) < among)
         effect += f", {figures.duration(after, guessed_after)}"
         if before:
             effect += f" instead of {figures.duration(before, guessed_before)}"

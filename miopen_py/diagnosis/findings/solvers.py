@@ -10,7 +10,7 @@ from miopen_py.diagnosis.case import Case
 from miopen_py.diagnosis.finding import Finding, Remedy, cost_of, subject
 from miopen_py.diagnosis.findings.remedies import fuller_log, retuning
 from miopen_py.diagnosis.outcome import Outcome, is_naive, searched_afresh
-from miopen_py.diagnosis.what_if import WhatIf
+from miopen_py.diagnosis.what_if import MOST_ASKED, WhatIf
 from miopen_py.io import tables
 
 
@@ -23,12 +23,11 @@ def findings(case: Case, what_if: WhatIf) -> Iterator[Finding]:
     for cause, group in by_cause.items():
         yield _naive(case, what_if, cause, group)
     yield from _stray_naive(case)
-    unfolded = [one for one in layers if one.algorithm == "GEMM" and max(one.asked.filter) > 1]
     # Where the log and the mirror disagree, the mirror's "what if" is worth little.
-    if improvable := [
-        layer for layer in unfolded if layer.predicted == layer.solver and what_if.can_improve(layer)
-    ]:
-        yield from _gemm_fallback(case, what_if, improvable)
+    on_gemm = [layer for layer in layers if layer.algorithm == "GEMM" and layer.predicted == layer.solver]
+    unfolded = [layer for layer in on_gemm if max(layer.asked.filter) > 1]
+    if improvable := list(filter(what_if.can_improve, unfolded[:MOST_ASKED])):
+        yield from _gemm_fallback(case, what_if, improvable, len(unfolded[MOST_ASKED:]))
 
 
 def _why_naive(case: Case, layer: Outcome) -> str:
@@ -101,7 +100,7 @@ def _over_ceiling(needed: int, ceiling: int) -> str:
     )
 
 
-def _gemm_fallback(case: Case, what_if: WhatIf, layers: list[Outcome]) -> Iterator[Finding]:
+def _gemm_fallback(case: Case, what_if: WhatIf, layers: list[Outcome], unasked: int) -> Iterator[Finding]:
     if not (remedies := what_if.remedies(layers)):
         return
     workspace = max(
@@ -112,6 +111,7 @@ def _gemm_fallback(case: Case, what_if: WhatIf, layers: list[Outcome]) -> Iterat
     )
     if any(layer.asked.dtype == "bf16" for layer in layers) and any("Wino" in one.effect for one in remedies):
         cause = f"There is no BF16 Winograd, so {cause}"
+    cause += f" {figures.counted(unasked, 'cheaper layer')} on im2col went unexamined." * bool(unasked)
     total_ms, estimated = sum(one.total_ms for one in layers), any(one.estimated for one in layers)
     saved_ms = max(remedy.saved_ms for remedy in remedies)
     yield Finding(

@@ -99,6 +99,7 @@ def _lines(diagnosis: Diagnosis, compared: Comparison | None, room: Room) -> Ite
 
 def _headline(finding: Finding) -> str:
     cost = [figures.marked(finding.cost_ms, finding.estimated)] if finding.cost_ms else []
+    cost = [text for text in cost if text not in finding.title]
     text = tables.printable(": ".join([f"Also: {finding.title}", *finding.quotes[:1], *cost]))
     return text if len(text) <= WIDTH else f"{text[: WIDTH - 3]}..."
 
