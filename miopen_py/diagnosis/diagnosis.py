@@ -88,6 +88,14 @@ class Diagnosis:
                 f"Winograd, which sums in FP16. Avoid it with {Remedy.setting(WINOGRAD_OFF, case.windows)}"
             )
         yield from self._naive_off()
+        timed = [
+            layer
+            for layer in case.layers
+            if case.knows_card and layer.evidence == "log" and layer.measured_ms
+        ]
+        if impossible := [layer for layer in timed if (layer.share_of_peak or 0) > times.MOST_OVER_PEAK]:
+            labels = figures.listed((layer.problem.label() for layer in impossible), 1)
+            yield f"The logged time of {labels} is too short for this card, so its timer is not to be trusted."
 
     def _naive_off(self) -> Iterator[str]:
         """A switch that does good should stay."""

@@ -15,7 +15,7 @@ from miopen_py.miopen.log.facts import Message
 from miopen_py.problems.conv.problem import ConvProblem
 
 _LONGEST_QUOTE = 200
-_PLACE = re.compile(r"^(?:\[\w*\] )?(?:\S*\.[ch]pp:\d+: )?")
+_PLACE = re.compile(r"^\[\w*\] |(?<!\S)\S*\.[ch]pp:\d+: (?:: )?")
 
 
 class Severity(IntEnum):

@@ -40,18 +40,19 @@ class _Refusals:
 
     @property
     def by_dilation(self) -> bool:
-        is_gemm = any(solver.startswith("Gemm") for solver, _ in self.required)
-        return is_gemm and self.may_be_dilated and self.offered <= {0}
+        is_im2col = any(solver.startswith("Gemm") and "1x1" not in solver for solver, _ in self.required)
+        return is_im2col and self.may_be_dilated and self.offered <= {0}
 
     def __str__(self) -> str:
-        sizes = sorted({size for _, size in self.required}, reverse=True)
+        sizes = sorted({size for _, size in self.required if size}, reverse=True)
         exact = ", ".join([*map(str, sizes[:_MOST_SIZES]), *["..."] * (len(sizes) > _MOST_SIZES)])
-        needed = f"{'up to ' * (len(sizes) > 1)}{tables.size(sizes[0])} of workspace ({exact} bytes)"
+        most = "up to " * (len(sizes) > 1) + tables.size(max(sizes, default=0))
+        needed = f"{most} of workspace ({exact} bytes)" if sizes else "workspace"
         got = f" and got {figures.listed(sorted(self.offered))}" * bool(self.offered)
         why = (
             "MIOpen's workspace query gives GEMM 0 bytes whenever a convolution is dilated"
             if self.by_dilation
-            else "Memory was short, or MIOpen's workspace query asked the program for too little"
+            else "The program offered too little: memory was short, or it did not ask MIOpen how much"
         )
         return f"{self.solvers} needed {needed}{got}. {why}."
 
@@ -109,7 +110,7 @@ def _refused(case: Case, what_if: WhatIf, layers: list[Outcome]) -> Iterator[Fin
     else:
         remedies += fast_mode(what_if, "Find takes the solver that its workspace query was for", remedies)
         remedies.append(Remedy("Free GPU memory, or lift the program's limit on workspace"))
-    usual = "" if layers else "Find then usually runs the naive solver. "
+    usual = "Find then usually runs the naive solver. " * (refusals.by_dilation and not layers)
     finding = Finding(
         kind="workspace-refused",
         title=f"Find passes over {refusals.solvers} for lack of workspace",
@@ -125,5 +126,6 @@ def _refused(case: Case, what_if: WhatIf, layers: list[Outcome]) -> Iterator[Fin
         cost = f"{figures.marked(search_ms, True)} of searching in each process"
         yield attrs.evolve(finding, cost_ms=search_ms, estimated=True, cost=cost)
     else:
-        cost = f"unknown from {figures.counted(strays.total(), 'warning')} alone, but often most of a run"
+        cost = f"unknown from {figures.counted(strays.total(), 'warning')} alone"
+        cost += ", but often most of a run" * refusals.by_dilation
         yield attrs.evolve(finding, cost=cost * (not layers))

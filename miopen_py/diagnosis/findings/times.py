@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SLOW_SHARE = 0.05
 SHORTEST_JUDGED_MS = 0.5  # below this, launching takes much of the time
 # Winograd's saving, and a cache that holds the whole layer, explain no more than this.
-_MOST_OVER_PEAK = 10
+MOST_OVER_PEAK = 10
 _FEWEST_CHANNELS = 16
 _UNEVEN_RATIO = 1.5
 
@@ -54,7 +54,7 @@ def _doubt(case: Case, layer: Outcome) -> str:
 
 def _doubt_of_winner(case: Case, layer: Outcome, entries: Sequence[Entry]) -> str:
     winner = entries[0]
-    least_ms = layer.ideal_ms / _MOST_OVER_PEAK if case.knows_card else 0
+    least_ms = layer.ideal_ms / MOST_OVER_PEAK if case.knows_card else 0
     if winner.time_ms is not None and not least_ms < winner.time_ms <= LONGEST_PLAUSIBLE_MS:
         return f"{winner.solver} wins with a time that cannot be right, {winner.time_ms:g} ms"
     if is_naive(winner.solver):

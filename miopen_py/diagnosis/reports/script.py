@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+import attrs
+
 from miopen_py.diagnosis.audit.summary import Audit
 from miopen_py.diagnosis.diagnosis import Diagnosis
 from miopen_py.diagnosis.finding import Remedy
@@ -22,45 +24,50 @@ _MISS, _SUSPECT = "SEARCH", "SEARCH_DB_UPDATE"
 _FIRST_WITH_TF32 = (7, 11)
 
 
-class Sh:
-    """It may be sourced, so it never exits."""
+@attrs.frozen(kw_only=True)
+class Shell:
+    """Templates of a script's lines."""
 
-    start = ("#!/bin/sh",)
-    usage = "Run `. ./{name}` to set up this shell, or `./{name} PROGRAM ...` to run one program."
-    before_retuning = ('PATH="$PATH:${ROCM_PATH:-/opt/rocm}/bin"', "miopen_failed=0")
-    after_retuning = ('[ "$miopen_failed" = 0 ]',)
-    program = ('if [ "$#" -gt 0 ]; then "$@"; fi',)
-
-    def setting(self, name: str, value: str | None) -> str:
-        return f"unset {name}" if value is None else f"export {name}={value}"
-
-    def retune(self, command: str, enforce: str) -> str:
-        return f"{FIND_ENFORCE}={enforce} {command} -V 0 || miopen_failed=1"
+    start: list[str]
+    usage: str
+    set: str
+    unset: str
+    before_retuning: list[str]
+    retune: str
+    after_retuning: str
+    program: str
 
 
-class PowerShell(Sh):
-    start = ()  # type: ignore[assignment]
-    usage = r"Run `.\{name}` to set up this session, or `.\{name} PROGRAM ...` to go on to a program."
-    before_retuning = (f"$enforced = $env:{FIND_ENFORCE}", "$failed = 0")
-    after_retuning = (f"$env:{FIND_ENFORCE} = $enforced; if ($failed) {{ exit 1 }}",)
-    program = (
-        "if ($args) { $program, $rest = $args; $rest = @($rest); & $program @rest; exit $LASTEXITCODE }",
-    )
+# It may be sourced, so it never exits, and takes its caller's arguments for a program only after "--".
+_SH = Shell(
+    start=["#!/bin/sh"],
+    usage="Run `. ./{name}` to set up this shell, or `./{name} -- PROGRAM ...` to run one program.",
+    set="export {name}={value}",
+    unset="unset {name}",
+    before_retuning=['PATH="$PATH:${ROCM_PATH:-/opt/rocm}/bin"', "miopen_failed=0"],
+    retune="MIOPEN_FIND_ENFORCE={enforce} {command} -V 0 || miopen_failed=1",
+    after_retuning='[ "$miopen_failed" = 0 ]',
+    program='if [ "${1-}" = -- ]; then shift; "$@"; else [ "${miopen_failed-0}" = 0 ]; fi',
+)
+_POWERSHELL = Shell(
+    start=[],
+    usage=r"Run `.\{name}` to set up this session, or `.\{name} PROGRAM ...` to go on to a program.",
+    set="$env:{name} = '{value}'",
+    unset="$env:{name} = $null",
+    before_retuning=["$enforced = $env:MIOPEN_FIND_ENFORCE", "$failed = 0"],
+    retune="$env:MIOPEN_FIND_ENFORCE = '{enforce}'; {command} -V 0; if (-not $?) {{ $failed = 1 }}",
+    after_retuning="$env:MIOPEN_FIND_ENFORCE = $enforced; if ($failed) { exit 1 }",
+    program="if ($args) { $program, $rest = $args; $rest = @($rest); & $program @rest; exit $LASTEXITCODE }",
+)
 
-    def setting(self, name: str, value: str | None) -> str:
-        return f"$env:{name} = " + ("$null" if value is None else f"'{value}'")
 
-    def retune(self, command: str, enforce: str) -> str:
-        return f"{self.setting(FIND_ENFORCE, enforce)}; {command} -V 0; if (-not $?) {{ $failed = 1 }}"
-
-
-def shell_for(path: Path) -> Sh:
-    return PowerShell() if path.suffix.lower() == ".ps1" else Sh()
+def _shell_for(path: Path) -> Shell:
+    return _POWERSHELL if path.suffix.lower() == ".ps1" else _SH
 
 
 def of_diagnosis(diagnosis: Diagnosis, path: Path) -> str:
     """Carries out the best remedy of each finding that a script can, and lists the others."""
-    shell, mirror = shell_for(path), diagnosis.case.mirror
+    shell, mirror = _shell_for(path), diagnosis.case.mirror
     lines = [
         *shell.start,
         _comment("Verdict:", diagnosis.verdict()),
@@ -78,12 +85,12 @@ def of_diagnosis(diagnosis: Diagnosis, path: Path) -> str:
                 settings |= remedy.variables
                 retuned += remedy.retune
     lines += _retuning(shell, [(problem, _SUSPECT, "Retune") for problem in retuned], mirror)
-    return "\n".join([*lines, *([] if retuned and not settings else ["", *shell.program]), ""])
+    return "\n".join([*lines, "", shell.program, ""])
 
 
 def of_audit(audit: Audit, mirror: Mirror, path: Path) -> str:
     """Has MIOpen retune the misses and suspect hits."""
-    shell, steps = shell_for(path), []
+    shell, steps = _shell_for(path), []
     for layer in audit.worst_first:
         if layer.pick and isinstance(layer.problem, ConvProblem) and (layer.suspicions or not layer.hit):
             why, enforce = ("Suspect record", _SUSPECT) if layer.suspicions else ("Miss", _MISS)
@@ -103,23 +110,26 @@ def _is_feasible(remedy: Remedy, settings: Mapping[str, str | None]) -> bool:
     return bool(remedy.variables or remedy.retune) and agrees and not is_moot
 
 
-def _settings(shell: Sh, variables: Mapping[str, str | None]) -> Iterator[str]:
+def _settings(shell: Shell, variables: Mapping[str, str | None]) -> Iterator[str]:
     for name, value in variables.items():
         if re.fullmatch(r"\w+", name + (value or ""), re.ASCII):  # a name may be from the environment
-            yield shell.setting(name, value)
+            yield (shell.unset if value is None else shell.set).format(name=name, value=value)
 
 
-def _retuning(shell: Sh, steps: Iterable[tuple[ConvProblem, str, str]], mirror: Mirror) -> list[str]:
+def _retuning(shell: Shell, steps: Iterable[tuple[ConvProblem, str, str]], mirror: Mirror) -> list[str]:
     lines: dict[str, list[str]] = {}
     for problem, enforce, why in steps:
         tuned = _tuned_as(problem)
         if command := _exact_command(tuned, mirror):
-            lines.setdefault(tuned.key, ["", _comment(f"{why}:", tuned.key), shell.retune(command, enforce)])
+            lines.setdefault(
+                tuned.key,
+                ["", _comment(f"{why}:", tuned.key), shell.retune.format(command=command, enforce=enforce)],
+            )
         else:
             advice = f"{tuned.key}: run your program with {FIND_ENFORCE} set."
             lines.setdefault(tuned.key, ["", _comment("The driver cannot express", advice)])
     body = [line for step in lines.values() for line in step]
-    return ["", *shell.before_retuning, *body, "", *shell.after_retuning] if body else []
+    return ["", *shell.before_retuning, *body, "", shell.after_retuning] if body else []
 
 
 def _tuned_as(problem: ConvProblem) -> ConvProblem:

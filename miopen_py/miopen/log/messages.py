@@ -43,9 +43,10 @@ _SOLUTION = re.compile(
 )
 _ELAPSED = re.compile(rf"GPU Kernel Time {_STAGE} Conv\. Elapsed: {_TIME} ms")
 _FAILED = re.compile(r"(?P<stage>Forward|Backward) Convolution(?P<part> Data| Weights)? FAILED")
+# PowerShell breaks the lines that it redirects at its window's width, which may cut the sizes off.
 _REFUSED = re.compile(
-    r"Solver <(?P<solver>.{1,200}?)>, workspace required: (?P<required>\d{1,19}),\s+"
-    r"provided ptr: \S{1,20} size: (?P<provided>\d{1,19})"
+    r"Solver <(?P<solver>.{1,200}?)>,(?: workspace required: (?P<required>\d{1,19}),"
+    r"(?:\s+provided ptr: \S{1,20} size: (?P<provided>\d{1,19}))?)?"
 )
 _OVER_CEILING = re.compile(r"GetWorkspaceSize\] (?:\w{1,40}: ?)?(\d{1,19}) > (\d{1,19})")
 _KEY = re.compile(r"[ \"'](\d{1,10}-\d{1,10}-\d{1,10}-[-\w]{30,300})")
@@ -70,7 +71,7 @@ class MessageReader:
         # A line goes to the first method whose text it has and that can read it.
         self._readers: list[tuple[str, Callable[[str], bool]]] = [
             ("Chosen Algorithm", self._read_choice),
-            ("workspace required", self._read_refusal),
+            ("Solver <", self._read_refusal),
             ("] algo = ", self._read_call),
             (" algo: ", self._read_listed),
             ("Conv. ", self._read_driver_result),
@@ -210,7 +211,11 @@ class MessageReader:
     def _read_refusal(self, line: str) -> bool:
         matches = list(_REFUSED.finditer(line))
         for match in matches:
-            solver, required, provided = match["solver"], int(match["required"]), int(match["provided"])
+            solver, required, provided = (
+                match["solver"],
+                int(match["required"] or 0),
+                int(match["provided"] or 0),
+            )
             if (seen := self.subject(line)) is None:
                 self._log.add_stray_refusal(solver, required, provided, pasted.count(line[:40]))
             elif len(seen.refusals) < MOST_LISTED:

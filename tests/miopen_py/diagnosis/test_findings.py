@@ -109,6 +109,12 @@ def test_a_suspect_record_is_retuned(entries, doctor, tmp_path):
     )
 
 
+def test_a_time_that_the_card_cannot_reach(doctor):
+    assert "too short for this card" in " ".join(
+        doctor(RDNA3, calls(BIG), chosen(WINOGRAD, 0, 0.003))["notes"]
+    )
+
+
 def test_a_database_that_is_passed_over_is_named(doctor, tmp_path):
     for name in ("gfx1100_48.HIP.fdb.txt", "gfx1100_48.HIP.3_4_0_a.ufdb.txt"):
         write(tmp_path / "db" / name, record(CONV, (GEMM, 1)))
@@ -135,10 +141,11 @@ def test_a_database_that_is_passed_over_is_named(doctor, tmp_path):
         ("[rank2]: MIOpen(HIP)   0.031: Error [New] Something else", "error", "MIOPEN_LOG_LEVEL=6"),
         ("MIOpen(HIP): Warning [Monitor] 102/0/390 0.01, ETA:8 sec.", "search-cost", "cudnn.benchmark"),
         (f"MIOpen: Warning [A] Find Start: {CONV.key}, findMode: HYBRID(3)", "search-cost", "FAST"),
+        ("python : " + REFUSAL.format(GEMM, 0).replace(" req", " \r\nreq"), "workspace-refused", "FAST"),
         (chosen(NAIVE, 0, 812.5), "naive", "MIOPEN_ENABLE_LOGGING_CMD=1"),
         (REFUSAL.format(GEMM, 0).partition("[A] ")[2], "workspace-refused", "MIOPEN_FIND_MODE=FAST"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_one_pasted_line_is_enough(line, kind, advice):
     (finding,) = data("doctor", "-", input=line)["findings"]

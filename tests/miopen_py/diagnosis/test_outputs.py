@@ -23,7 +23,7 @@ ATTACKS = [
     "\x85touch hit",
     "\\",
 ]
-SHELLS = {"fix.sh": ["sh"], "fix.ps1": ["pwsh", "-NoProfile", "-File"]}
+SHELLS = {"fix.sh": ["sh", "fix.sh", "--"], "fix.ps1": ["pwsh", "-NoProfile", "-File", "fix.ps1"]}
 
 
 @pytest.fixture
@@ -64,9 +64,7 @@ def run(name, folder, *program):
         "HOME": str(folder),
         "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
     }
-    return subprocess.check_output(
-        [*shell, name, *program], env=environment, cwd=folder, text=True
-    ).splitlines()
+    return subprocess.check_output([*shell, *program], env=environment, cwd=folder, text=True).splitlines()
 
 
 @pytest.mark.parametrize("name", [name for name, shell in SHELLS.items() if shutil.which(shell[0])])
@@ -79,6 +77,14 @@ def test_the_script_carries_out_the_remedies(name, scripted, tmp_path):
         ("SEARCH_DB_UPDATE", CONV),
     }
     assert not [line for line in run(name, tmp_path, "env") if line.startswith("MIOPEN_FIND_ENFORCE")]
+
+
+def test_the_sourced_script_leaves_its_callers_arguments_alone(scripted, tmp_path):
+    scripted("fix.sh")
+    caller = ["sh", "-uc", ". ./fix.sh >/dev/null; printenv MIOPEN_FIND_MODE", "caller", "touch", "hit"]
+    environment = {"PATH": os.defpath, "ROCM_PATH": str(tmp_path)}
+    assert subprocess.check_output(caller, env=environment, cwd=tmp_path, text=True) == "FAST\n"
+    assert not (tmp_path / "hit").exists()
 
 
 def test_the_page_in_a_browser(log, tmp_path):
