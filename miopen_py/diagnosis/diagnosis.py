@@ -95,7 +95,7 @@ class Diagnosis:
         ]
         if impossible := [layer for layer in timed if (layer.share_of_peak or 0) > times.MOST_OVER_PEAK]:
             labels = figures.listed((layer.problem.label() for layer in impossible), 1)
-            yield f"The logged time of {labels} is too short for this card, so its timer is not to be trusted."
+            yield f"The logged time of {labels} is too short for this card: do not trust the timer."
 
     def _naive_off(self) -> Iterator[str]:
         """A switch that does good should stay."""

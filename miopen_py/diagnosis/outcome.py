@@ -186,10 +186,8 @@ def _expected(problem: ConvProblem, seen: Observed, find: Find, mirror: Mirror) 
 def _logged_solver(problem: ConvProblem, seen: Observed, find: Find, mirror: Mirror) -> str | None:
     if seen.unsolved:
         return None
-    if seen.solver is not None and seen.solver.isdecimal():
-        return mirror.solver_name(int(seen.solver[:9])) or f"solver {seen.solver}"
-    if seen.solver is not None and seen.algorithm in (None, mirror.algorithm(seen.solver)):
-        return seen.solver
+    if solver := seen.solver or (None if seen.algorithm else seen.requested):
+        return (mirror.solver_name(int(solver[:9])) or f"solver {solver}") if solver.isdecimal() else solver
     if seen.algorithm is None:
         return None
     # The log names the algorithm alone: its fastest solver is meant.
@@ -201,7 +199,7 @@ def _logged_solver(problem: ConvProblem, seen: Observed, find: Find, mirror: Mir
         *(pick.solver for pick in searched_afresh(problem, mirror).timed),
     ]
     fitting = (name for name in names if seen.algorithm in (seen.listed.get(name), mirror.algorithm(name)))
-    return seen.solver or next(fitting, f"unnamed {seen.algorithm} solver")
+    return next(fitting, f"unnamed {seen.algorithm} solver")
 
 
 def _of_slowest_rank(seen: Observed, key: str, ranks: Sequence[Rank]) -> Observed:

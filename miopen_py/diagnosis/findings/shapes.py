@@ -55,7 +55,7 @@ def findings(case: Case, what_if: WhatIf) -> Iterator[Finding]:
 def _is_varied(problems: Sequence[ConvProblem]) -> bool:
     """A network's own levels, each half as high and wide as the last, count as one shape."""
     shapes: list[ConvProblem] = []
-    for problem in sorted(problems, key=lambda one: one.size):
+    for problem in sorted({(one.n, one.size): one for one in problems}.values(), key=lambda one: one.size):
         if not any(_is_level_of(problem, other) for other in shapes):
             shapes.append(problem)
         if len(shapes) >= FEWEST_SHAPES:

@@ -13,6 +13,8 @@ from miopen_py.diagnosis.outcome import Outcome, is_naive, searched_afresh
 from miopen_py.diagnosis.what_if import MOST_ASKED, WhatIf
 from miopen_py.io import tables
 
+_IM2COL = {"fwd": "GemmFwdRest", "bwd": "GemmBwdRest", "wrw": "GemmWrwUniversal"}
+
 
 def findings(case: Case, what_if: WhatIf) -> Iterator[Finding]:
     layers = case.worst_first
@@ -63,7 +65,7 @@ def _naive(case: Case, what_if: WhatIf, why: str, layers: list[Outcome]) -> Find
     else:
         blocking = [r for r in remedies if any(name.startswith("MIOPEN_DEBUG") for name in r.variables)]
         switches = figures.listed(f"{n}={case.variables[n]}" for remedy in blocking for n in remedy.variables)
-        cause = f"{switches} switches off the others." if blocking else f"No other solver can run {here}."
+        cause = f"{switches} switches off the others." if blocking else _why_alone(case, layers[0], here)
     title = f"{subject(layers, 'run')} on the naive solver, MIOpen's slow last resort"
     return Finding(
         kind="naive",
@@ -73,6 +75,13 @@ def _naive(case: Case, what_if: WhatIf, why: str, layers: list[Outcome]) -> Find
         layers=layers,
         **cost_of(layers, case.total_ms),
     )
+
+
+def _why_alone(case: Case, layer: Outcome, here: str) -> str:
+    gemm = _IM2COL[layer.asked.canonical().direction]
+    obstacle = case.mirror.obstacle(layer.asked, gemm)
+    known = "" if case.mirror.modelled else " whose rules we know"
+    return f"No other solver{known} can run {here}." + f" {gemm}: {obstacle}." * bool(obstacle)
 
 
 def _stray_naive(case: Case) -> Iterator[Finding]:

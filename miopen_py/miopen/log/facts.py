@@ -31,6 +31,7 @@ class Observed:
 
     solver: str | None = None  # a name, or an id in digits
     algorithm: str | None = None  # which some lines give in place of the solver
+    requested: str | None = None  # of the driver, by a typed -S
     time_ms: float | None = None
     workspace: int | None = None
     measured: bool | None = None  # False after a fallback, which makes its times up; None if unclear
@@ -51,6 +52,7 @@ class Observed:
             self.time_ms, self.measured = later.time_ms, later.measured
         if later.entries:
             self.entries, self.pasted = later.entries, later.pasted
+        self.requested = later.requested or self.requested
         self.refusals |= later.refusals
         self.listed |= later.listed
         self.timed |= later.timed

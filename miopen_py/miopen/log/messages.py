@@ -189,7 +189,10 @@ class MessageReader:
             and len(seen.listed) < MOST_LISTED
         ):
             seen.listed[match["solver"]] = _ALGORITHMS.get(match["algorithm"], "")
-            seen.measuring = False if "Fallback]" in line else seen.measuring
+            if "Fallback]" in line:
+                seen.measuring = False
+            elif "- id: " in line:  # the driver's list, whose first is run unless -S names another
+                seen.requested = seen.requested or match["solver"]
         return match is not None
 
     def _read_driver_result(self, line: str) -> bool:

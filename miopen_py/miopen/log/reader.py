@@ -183,6 +183,8 @@ class LogReader:
                 rank.calls[problem.key] += count
             if logged and command.solver:
                 self.log.observed[problem.key].solver = command.solver
+            elif command.solver and len(command.problems) == 1:
+                self.log.observed[problem.key].requested = command.solver
 
     def _remember(self, line: str, command: Command, is_find: bool) -> None:
         call = _bare(line.partition(pasted.LOGGED)[2])

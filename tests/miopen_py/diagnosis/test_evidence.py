@@ -49,6 +49,8 @@ def performance(solver, ms):
             ("ConvNew", "log", None),
         ),
         (calls(CONV).replace("\n", " -S 85\n"), (NAIVE, "log", None)),
+        (f"{TYPED} -S 85\n- id: 91 algo: 0, time: 3.25 ms, ws: 8, name: {GEMM}\n", (NAIVE, "log", None)),
+        (f"{TYPED} -S 0\n- id: 91 algo: 0, time: 3.25 ms, ws: 8, name: {GEMM}\n", (GEMM, "log", None)),
         (json.dumps(performance(GEMM, 0.25)) + "\n", (GEMM, "log", 0.25)),
         (json.dumps(performance(GEMM, 0.25), indent=2) + "\n", (GEMM, "log", 0.25)),
         (record(CONV, (NAIVE, 9), ("ConvNew", 0.5)), ("ConvNew", "find-db", 0.5)),
