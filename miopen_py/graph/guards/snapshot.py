@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from itertools import chain
+from itertools import chain, repeat
 from operator import call, is_
 from types import MappingProxyType
 from typing import Any
 
+_DEEPEST = 6
 _NUMBERS_AND_TEXT = (int, float, complex, str, bytes, range)
 
 
 class Snapshot:
-    """`unwrap` gives the value that counts, for one that only stands in for another."""
+    """`unwrap` gives the value that counts, for one that only stands in for another.
+
+    An equal list or dictionary may take another's place, as when a call ends by clearing its cache. It is
+    added to `replacements`, and must be watched from then on.
+    """
 
     def __init__(self, unwrap: Callable[[Any], Any]) -> None:
         self._unwrap = unwrap
+        self.replacements: list[Any] = []
         self._getters: list[Callable[[Any], Any]] = []
         self._keys: list[Any] = []
         self._values: list[Any] = []
@@ -63,17 +69,20 @@ class Snapshot:
             return True
         if not all(map(_same, map(self._unwrap, now), map(self._unwrap, before))):
             return False
+        self.replacements += [new for new, old in zip(now, before, strict=True) if new is not old]
         before[:] = now
         return True
 
 
-def _same(first: Any, second: Any) -> bool:
-    """An equal object that can change would not do: nobody would watch its changes."""
-    if first is second or type(first) is not type(second):
+def _same(first: Any, second: Any, depth: int = 0) -> bool:
+    if first is second or (kind := type(first)) is not type(second):
         return first is second
-    if isinstance(first, tuple) and not hasattr(first, "__dict__"):
-        return len(first) == len(second) and all(map(_same, first, second))
-    return type(first) in _NUMBERS_AND_TEXT and first == second and bool(first or repr(first) == repr(second))
+    if kind is dict:
+        first, second = list(first.items()), list(second.items())
+    if kind in (list, dict) or (issubclass(kind, tuple) and not hasattr(first, "__dict__")):
+        is_alike = len(first) == len(second) and depth < _DEEPEST
+        return is_alike and all(map(_same, first, second, repeat(depth + 1)))
+    return kind in _NUMBERS_AND_TEXT and first == second and bool(first or repr(first) == repr(second))
 
 
 class Namespace:

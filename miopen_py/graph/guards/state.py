@@ -32,6 +32,7 @@ from miopen_py.graph.guards.natives import Unguardable
 from miopen_py.graph.guards.snapshot import Namespace, Snapshot
 
 _MOST_ITEMS, _LARGEST_ARRAY_BYTES = 1 << 16, 1 << 20
+_MOST_REPLACED = 2000  # those that have gone are still watched
 _ABSENT = object()
 # Wrappers written in C, and the attributes that hold what they call.
 _WRAPPED: dict[Any, tuple[str, ...]] = {
@@ -54,6 +55,7 @@ class State:
         self._names: set[str] = set()
         self._seen: dict[int, Any] = {}
         self._todo: list[Any] = []
+        self._replaced = 0
         self._spaces: dict[int, list[Namespace]] = defaultdict(list)  # by their owner's id
         self._listed: list[Namespace] = []  # those in which attributes may come and go
         self._entries: list[Mapping[str, Any]] = []
@@ -81,7 +83,13 @@ class State:
                     self._index(space, changed - space.present)
                     space.present = set(space.entries)
             self._keys = keys
-        return self.snapshot.holds()
+        if not self.snapshot.holds():
+            return False
+        if replacements := self.snapshot.replacements:
+            self.snapshot.replacements = []
+            self._replaced += sum(isinstance(value, list | dict) for value in replacements)
+            self.add_roots(replacements)
+        return self._replaced < _MOST_REPLACED
 
     def _is_unread(self, space: Namespace, name: str) -> bool:
         return name not in self._names and "*" not in space.guarded

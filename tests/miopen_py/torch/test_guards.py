@@ -171,6 +171,21 @@ def test_writing_what_was_never_read_or_an_equal_number_costs_no_recording():
     assert entries_of(fast) == entries
 
 
+def test_a_call_that_clears_its_own_cache_again_is_recorded_whole():
+    def chunked(self, x, y):
+        self.extra = [None]
+        for chunk in y.chunk(3, 2):
+            self.extra[0] = chunk if self.extra[0] is None else self.extra[0] + self.second(chunk)
+        result, self.extra = self.extra[0], [None]
+        return result
+
+    model = Around(chunked)
+    assert_same_results(fast := optimize(model), model, image())
+    entries = entries_of(fast)
+    assert_same_results(fast, model, image(seed=1))
+    assert (entries_of(fast), fast.report().untraced) == (entries, {})
+
+
 def test_a_frozen_model_is_not_checked():
     model = Around(lambda self, x, y: y * self.extra, 1.0)
     before, _ = assert_same_results(fast := optimize(model, frozen=True), model, image())
