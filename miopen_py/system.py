@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import atexit
 import ctypes
 import math
 import os
@@ -16,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from miopen_py.errors import tolerating
+from miopen_py.errors import reraise_interruption, tolerating
 
 T = TypeVar("T")
 
@@ -38,6 +40,7 @@ def fork_safe(lock: T) -> T:
 
 
 def _free_locks() -> None:
+    _unfinished.clear()
     for lock in _locks:
         if not (hasattr(lock, "_is_owned") and lock._is_owned()):
             lock._at_fork_reinit()
@@ -53,42 +56,58 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_locks)
 
 
+# A lock for each piece of work on a thread of its own, held until that ends.
+_unfinished: set[Any] = set()
+_EXIT_WAIT_S = 2.0
+
+
+@atexit.register
+def _await_unfinished() -> None:
+    """A write whose caller was interrupted gets time to end. LLVM must never be unloaded under a compile."""
+    for done in list(_unfinished):
+        done.acquire(timeout=_EXIT_WAIT_S)
+    with no_fork:
+        pass
+
+
 def uninterrupted(work: Callable[[], T]) -> T:
     """Do work that must not stop halfway. An exception from a signal handler ends only the wait for it."""
-    if threading.current_thread() is not threading.main_thread():  # handlers run on no other
-        return work()
+    handles_signals = threading.get_ident() == threading.main_thread().ident
+    outcome = on_new_thread(work) if handles_signals else []
+    return outcome[0] if outcome else work()
+
+
+def on_new_thread(work: Callable[[], T]) -> list[T]:
+    """A list of the result, or an empty one if the system has no thread to give."""
     results: list[T] = []
     errors: list[BaseException] = []
-    done = threading.Lock()
+    ids, done = [], threading.Lock()
 
     def run() -> None:
         try:
+            _unfinished.add(done)
+            ids.append(threading.get_native_id())
             results.append(work())
         except BaseException as error:
             errors.append(error)
         finally:
+            _unfinished.discard(done)
             done.release()
 
     done.acquire()
-    thread = threading.Thread(target=run, name="miopen-py")
-    with tolerating(RuntimeError):  # the system has no thread to give
-        thread.start()
-    if thread.ident is None:
-        return work()
-    done.acquire()  # an interrupted `join` would take the thread for ended, and exit would not wait for it
-    join_thread(thread)
+    try:
+        _thread.start_new_thread(run, ())  # `threading.Thread` cannot be interrupted safely as it starts
+    except RuntimeError as error:
+        reraise_interruption(error)
+        return []
+    done.acquire()
+    # No one who counts the process's threads should see it. Under gevent, it never was one.
+    task, deadline = f"/proc/self/task/{ids[0]}", time.monotonic() + 1
+    while ids[0] != threading.get_native_id() and exists(task) and time.monotonic() < deadline:
+        time.sleep(2e-5)
     if errors:
         raise errors.pop()
-    return results[0]
-
-
-def join_thread(thread: threading.Thread) -> None:
-    """Wait until the system, too, has let go of it, so that no one who counts threads sees it."""
-    thread.join()
-    task, deadline = Path(f"/proc/self/task/{thread.native_id}/comm"), time.monotonic() + 1
-    # Under gevent, it never was a thread of its own.
-    while thread.native_id != threading.get_native_id() and _text(task) and time.monotonic() < deadline:
-        time.sleep(2e-5)
+    return results
 
 
 # In a tuning worker: the modules of the program that it works for.
@@ -200,8 +219,3 @@ def _text(path: Path) -> str:
     with tolerating(OSError):
         return path.read_text(errors="replace").strip()
     return ""
-
-
-class ProcessLock:
-    def __init__(self) -> None:
-        self.lock = fork_safe(threading.RLock())

@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -141,7 +142,8 @@ class Source:
     def save(self, trials: Collection[Trial], records: Iterable[Record]) -> None:
         if outage := self.outage():  # writing to a damaged file could make it worse
             raise finddb.Error(outage)
-        self.database.save(trials=trials, records=records)
+        # SQLAlchemy, interrupted, may keep the database locked until the next garbage collection.
+        system.uninterrupted(partial(self.database.save, trials=trials, records=records))
 
     def warn(self, message: str) -> None:
         if not self._first_trouble:

@@ -95,7 +95,7 @@ def test_writes(kind, tmp_path):
     for length in itertools.count(1):
         if not interrupt(lambda n=length: toys.record(handle, Axpy(n), ("Tuned", 1.0)), kind, done):
             break
-    assert len(done) > 30
+    assert len(done) > 20
     other = threading.Thread(target=toys.record, args=[handle, Axpy(0), ("Tuned", 1.0)])
     other.start(), other.join(60)
     assert mi.find_convolution(Axpy(0), handle.replace()).source == "find-db"

@@ -9,11 +9,10 @@ import ctypes
 import functools
 import os
 import sys
-import threading
 from ctypes import c_uint, c_void_p
 from pathlib import Path
 
-from miopen_py.internal import join_thread, tolerating
+from miopen_py.internal import on_new_thread, tolerating
 
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's process flags
 _ThreadState = ctypes.c_size_t * 16
@@ -29,9 +28,7 @@ class OpenMp:
         self._thread_value = ctypes.PYFUNCTYPE(c_void_p, c_uint)(("pthread_getspecific", ctypes.PyDLL(None)))
         self._set_threads = library.omp_set_num_threads
         self._pool_at: tuple[int, int] | None = None
-        probe = threading.Thread(target=self._find_pool)
-        probe.start()
-        join_thread(probe)
+        on_new_thread(self._find_pool)
 
     def _find_pool(self) -> None:
         """No call tells whether a thread has a pool, so watch a new thread get one, of itself alone.
@@ -71,7 +68,7 @@ def started(threads: int) -> OpenMp | None:
 @functools.cache
 def _usable() -> OpenMp | None:
     """A forked child's pool has no threads. The fork may predate this module's import."""
-    with tolerating(OSError, RuntimeError):
+    with tolerating(OSError):
         flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
         return None if flags & _FORKED_WITHOUT_EXEC else OpenMp()
     return None
