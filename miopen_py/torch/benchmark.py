@@ -5,45 +5,19 @@ from __future__ import annotations
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import attrs
 import torch
 
-from miopen_py.io import tables
+from miopen_py.graph.report import Benchmark
 from miopen_py.torch import compat
 from miopen_py.torch.session import Session
 
 _WARM_UP_CALLS, _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS = 5, 5, 200, 2.0
 
 
-@attrs.frozen(repr=False)
-class Benchmark:
-    """It prints as a table. `error` is the results' largest difference, over their largest value."""
-
-    original_ms: float
-    optimized_ms: float
-    error: float
-    _steps: Sequence[tuple[str, str, float]]
-    _notes: Sequence[str]
-
-    @property
-    def speedup(self) -> float:
-        return self.original_ms / self.optimized_ms
-
-    def __repr__(self) -> str:
-        times = f"{self.original_ms:.3f} ms before, {self.optimized_ms:.3f} ms now"
-        rows = [(name or "(model)", solver, tables.milliseconds(ms)) for name, solver, ms in self._steps]
-        table = tables.render(rows, ["step", "run by", "ms, timed alone"])
-        return "\n".join(
-            [f"{self.speedup:.2f} times as fast: {times}; error {self.error:.1e}", table, *self._notes]
-        )
-
-
-def measure(
-    session: Session, original: Callable[[], Any], fast: Callable[[], Any], notes: Callable[[], Any]
-) -> Benchmark:
+def measure(session: Session, original: Callable[[], Any], fast: Callable[[], Any]) -> Benchmark:
     steps: dict[tuple[str, str], float] = defaultdict(float)
 
     def timer(name: str, solver: str, step: Callable[[], Any]) -> Any:
@@ -74,7 +48,9 @@ def measure(
     steps["Python, and what it runs outside any graph", "PyTorch"] = whole - sum(steps.values())
     listed = sorted(((*key, ms) for key, ms in steps.items()), key=lambda row: -row[2])
     before, now = (statistics.median(times) for times in zip(*rounds, strict=True))
-    return Benchmark(before, now, float(torch.tensor([0.0, *gaps]).max()), listed, list(notes()))
+    return Benchmark(
+        before, now, float(torch.tensor([0.0, *gaps]).max()), listed, list(session.report()._notes())
+    )
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextvars
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from miopen_py.contracts.problem import Problem
+from miopen_py.graph.front_end import surveyed
 from miopen_py.graph.program import Account
 from miopen_py.handle import Handle
 from miopen_py.torch import compat, devices, layouts, lowering, operators
@@ -20,20 +18,6 @@ from miopen_py.torch.lowering import Geometry, Unsupported
 
 _LARGEST_SMALL_INTEGER = 256
 _integer_filters: Any = WeakIdKeyDictionary()
-
-# While problems are being listed: where they go. Nothing is looked up then, and PyTorch computes.
-surveyed: contextvars.ContextVar[list[tuple[Handle, Problem]] | None] = contextvars.ContextVar(
-    "surveyed", default=None
-)
-
-
-@contextmanager
-def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 class Layers:

@@ -15,11 +15,11 @@ import torch
 from miopen_py import api
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadSetting, PerformanceWarning
+from miopen_py.graph.front_end import setting, surveyed
+from miopen_py.graph.report import Benchmark, ModelReport
 from miopen_py.handle import Handle
 from miopen_py.problems.operation import OperationProblem
 from miopen_py.torch import benchmark, compat
-from miopen_py.torch.layers import setting, surveyed
-from miopen_py.torch.report import ModelReport
 from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import Session
 from miopen_py.workloads.workload import Workload
@@ -117,13 +117,13 @@ class OptimizedModule(torch.nn.Module):
 
     def report(self) -> ModelReport:
         """Each convolution's solver and source as of its last call, or why it was left."""
-        return ModelReport(self._model, self._session)
+        return self._session.report()
 
-    def benchmark(self, *inputs: Any, **keywords: Any) -> benchmark.Benchmark:
+    def benchmark(self, *inputs: Any, **keywords: Any) -> Benchmark:
         """Time forward calls of the original and of this model in turn, and compare their results."""
         with _leaving_no_trace(self._model), torch.set_grad_enabled(self.training):
             original, fast = (functools.partial(f, *inputs, **keywords) for f in (self._model, self.forward))
-            return benchmark.measure(self._session, original, fast, lambda: self.report()._notes())
+            return benchmark.measure(self._session, original, fast)
 
     def _survey(self, inputs: Any, keywords: dict[str, Any]) -> list[tuple[Handle, Problem]]:
         """A graph that breaks hides its children's, so it takes another call to see them."""

@@ -13,15 +13,16 @@ import torch
 from miopen_py import settings
 from miopen_py.contracts.solver import ACCURACIES
 from miopen_py.execution import categories
+from miopen_py.graph.front_end import setting
 from miopen_py.graph.program import Account, Program
+from miopen_py.graph.region import NEEDS_NO_GRAD, NEW_SIZES, Declined
+from miopen_py.graph.report import ModelReport
 from miopen_py.handle import Handle
 from miopen_py.torch import compat, gates
-from miopen_py.torch.capture.region import NEEDS_NO_GRAD, NEW_SIZES, Declined, Region
+from miopen_py.torch.capture.region import Region
 from miopen_py.torch.capture.signature import Call
-from miopen_py.torch.layers import Layers, Serving, setting, surveyed
+from miopen_py.torch.layers import Layers, Serving
 from miopen_py.torch.lowering import Unsupported
-
-__all__ = ["Session", "surveyed"]
 
 
 class Unit:
@@ -106,6 +107,10 @@ class Session:
 
     def region(self) -> Region:
         return Region(self.layers, self._categories, self.frozen)
+
+    def report(self) -> ModelReport:
+        names = [name for name, module in self.model.named_modules() if isinstance(module, compat.ConvNd)]
+        return ModelReport(names, self.layers.accounts.copy(), self.obstacles.copy(), self.bypassed.copy())
 
     def _unit(self, key: Any, name: str, make: Callable[[], torch.nn.Module]) -> Unit:
         return self.units.get(key) or self.units.setdefault(key, Unit(name, make(), self.region()))

@@ -4,17 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-
-class Formula(NamedTuple):
-    op: str
-    operands: tuple[Any, ...]  # formulas, values and numbers
-    constants: tuple[float, ...] = ()
-
-
-def of(op: str, *operands: Any) -> Formula:
-    return Formula(op, operands)
+from miopen_py.graph.emitter import Formula, of
 
 
 def _unary(op: str, *constants: float) -> Callable[..., Formula]:

@@ -138,7 +138,7 @@ class Guards(State):
         )
 
     def need_gradients(self) -> bool:
-        return any(map(_requires_grad, self._watched))
+        return torch.is_grad_enabled() and any(map(_requires_grad, self._watched))
 
 
 def written(tensors: Iterable[torch.Tensor]) -> None:

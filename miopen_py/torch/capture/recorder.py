@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from miopen_py.graph.front_end import Recorded
 from miopen_py.graph.guards.bytecode import subscripts
 from miopen_py.graph.guards.natives import Unguardable
 from miopen_py.graph.guards.watching import Watcher
@@ -56,7 +57,7 @@ class Recorder(Serving):
         self._inputs = [self._new(tensor, Storage(varies=True, is_given=True)) for tensor in call.inputs]
         self._any_size = True
 
-    def run(self, forward: Callable[..., Any]) -> tuple[Any, Recording | None]:
+    def run(self, forward: Callable[..., Any]) -> Recorded:
         call, self._witness = self._call, Witness(self._device, self.refuse)
         self._watcher = Watcher(self._guards, guarding.is_trusted, self.refuse)
         try:
@@ -76,10 +77,10 @@ class Recorder(Serving):
             compat.remove_dispatch_mode(self._witness)
             del self._witness.refuse, self._witness.seen
         try:
-            return result, None if self.reason else self._finished(result)
+            recording = None if self.reason else self._finished(result)
         except Unguardable as reason:
-            self.reason = str(reason)
-            return result, None
+            recording, self.reason = None, str(reason)
+        return Recorded(result, recording, self.reason, self.may_settle, self.blamed)
 
     def refuse(self, reason: str, may_settle: bool = False) -> None:
         self._watcher.stop()

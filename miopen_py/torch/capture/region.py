@@ -1,205 +1,27 @@
-"""Runs one function of a model as a graph for as long as its guards hold, and records it when they do not."""
+"""A region whose Python is PyTorch's."""
 
 from __future__ import annotations
 
-import threading
 import weakref
-from collections import deque
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-
-from miopen_py.errors import NoSolution, describe, reraise_interruption
-from miopen_py.graph.executor import KEPT_SIGNATURES, Entry, Executor
-from miopen_py.graph.guards.natives import Unguardable
-from miopen_py.graph.operations import Unfit
-from miopen_py.graph.program import Program
-from miopen_py.graph.recording import Event
-from miopen_py.handle import Handle
-from miopen_py.system import fork_safe
+from miopen_py.graph import region
+from miopen_py.graph.region import Declined
 from miopen_py.torch.arrays import Tensors
 from miopen_py.torch.capture.guards import Guards
 from miopen_py.torch.capture.recorder import Recorder
-from miopen_py.torch.capture.signature import Call
 from miopen_py.torch.capture.vocabulary import Vocabulary
-from miopen_py.torch.layers import Account, Layers, setting, surveyed
 
-NEEDS_NO_GRAD = "gradients are on: call the model under torch.no_grad()"
-NEW_SIZES = "its sizes never repeat, and its layers are too small to repay planning each"
-_RECORDING = "unfused while this kind of call was recorded"
-_CAPTURING = "the caller is capturing a CUDA graph"
-_MOST_BREAKS = 8  # after so many kinds of call have broken, no other is recorded
-_MOST_UNUSED = 4  # after so many recordings in a row that never ran, only a call that comes again is recorded
-_WORTH_PLANNING_MS = 1.0  # a layer's ideal time
+__all__ = ["Declined", "Region"]
 
 
-class Declined(Exception):
-    """This call cannot run as a graph, and nothing of it has happened. It may name the modules to blame."""
+class Region(region.Region):
+    _framework, _new_guards = Tensors, Guards
 
+    def _new_vocabulary(self, layers: Any) -> Callable[..., Vocabulary]:
+        return partial(Vocabulary, layers, weakref.WeakValueDictionary())
 
-class _State(NamedTuple):
-    guards: Guards
-    executor: Executor
-
-
-def _records_on_our_kernels(handle: Handle) -> bool:
-    """Not where they would be measured, or compiled one by one or past a bundle, for that call alone."""
-    is_serial = handle.target.runtime.parallel_compiles == 1
-    return is_serial and handle.mode == "fast" and handle.engine.arguments["system_db"] is None
-
-
-class Region:
-    def __init__(self, layers: Layers, categories: Collection[str], frozen: bool) -> None:
-        self._layers, self._categories, self._frozen = layers, categories, frozen
-        self._lock = fork_safe(threading.RLock())
-        self._state: _State | None = None
-        self._breaks: dict[Hashable, tuple[str, set[int]]] = {}  # by the kind of call
-        self._has_retried, self._unused = False, 0
-        self._passed: deque[Hashable] = deque(maxlen=KEPT_SIGNATURES)
-        self._last: tuple[Hashable, Hashable, float] = (None, None, 0.0)  # signature, kind, ms a layer
-        self._exact: set[str] | None = None  # the layers that need direct sums, once a graph has shown them
-        self.pinned: set[Program] = set()  # a caller's own CUDA graph points into them
-        self.unsettled = ""  # why the last recording was of no use
-        self.surveyed: list[Callable[[], Program]] = []  # lowering decides what lies between the layers
-
-    def __call__(self, forward: Callable[..., Any], call: Call, before_recording: Callable[[], None]) -> Any:
-        """`before_recording` raises `Declined` for a reason that is known without a call."""
-        if self._breaks and (known := self._breaks.get(call.kind())):
-            raise Declined(*known)
-        self.unsettled, is_capturing = "", call.handle.target.runtime.capturing()
-        with self._lock:
-            state = self._checked_state(call) if surveyed.get() is None else None
-            entry = state and state.executor.entries.get(call.signature)
-            if is_capturing and not (entry and entry.program):
-                raise Declined(_CAPTURING)
-            if not (state and (entry := entry or state.executor.borrow(call.signature, call.kind()))):
-                before_recording()
-                return self._record(forward, call)
-        if is_capturing and entry.program:
-            self.pinned.add(entry.program)
-        try:
-            return self._run(state, entry, call)
-        except Exception as error:
-            reason = self._failed(state, entry, call, error)
-        if reason is None:
-            return self(forward, call, before_recording)
-        raise Declined(reason)
-
-    def _checked_state(self, call: Call) -> _State | None:
-        if (state := self._state) is None or not (self._frozen or state.guards.all_hold()):
-            self._state = None
-            return None
-        if torch.is_grad_enabled() and state.guards.need_gradients():
-            raise Declined(NEEDS_NO_GRAD)
-        if not state.guards.tensors.keys().isdisjoint(map(id, call.inputs)):
-            raise Declined("an argument is part of the model")
-        return state
-
-    def _run(self, state: _State, entry: Entry, call: Call) -> Any:
-        layers = self._layers
-        result = state.executor.run(entry, call.inputs, layers.timer)
-        self._unused, self._exact = 0, state.executor.exact
-        if program := entry.program:
-            layers.accounts.update(program.accounts)
-            layers.has_served |= bool(program.solves)
-        return result
-
-    def _failed(self, state: _State, entry: Entry, call: Call, error: Exception) -> str | None:
-        """None if a recording at these sizes may do better."""
-        reraise_interruption(error)
-        is_final = isinstance(error, NoSolution) and call.handle.mode == "frozen"
-        if is_final or isinstance(error, Warning) or call.handle.target.runtime.is_out_of_memory(error):
-            raise error
-        if entry.is_borrowed and entry.program is None:
-            state.executor.give_back(entry)
-            return None
-        reason = (
-            str(error) if isinstance(error, Unfit | Unguardable) else f"its graph raised {describe(error)}"
-        )
-        # Any other error most likely comes from a bad input, which the model will report itself.
-        if entry.program is None or isinstance(error, Unfit):
-            self._breaks[entry.kind], self._state, self.unsettled = (reason, set()), None, reason
-        return reason
-
-    def _check_worth_recording(self, call: Call) -> None:
-        if len(self._breaks) >= _MOST_BREAKS:
-            raise Declined(*next(iter(self._breaks.values())))
-        signature, kind, layer_ms = self._last
-        if self._unused < _MOST_UNUSED or surveyed.get() is not None:
-            return
-        # What the model changes between equal calls is tried again ever more rarely.
-        if self._passed.count(call.signature) >= min(2 ** (self._unused - _MOST_UNUSED), KEPT_SIGNATURES):
-            return
-        if call.signature == signature or call.kind() != kind or layer_ms < _WORTH_PLANNING_MS:
-            self._passed.append(call.signature)
-            is_resized = call.signature != signature and call.kind() == kind
-            raise Declined(NEW_SIZES if is_resized else "its arguments or attributes differ at every call")
-
-    def _record(self, forward: Callable[..., Any], call: Call) -> Any:
-        self._check_worth_recording(call)
-        if surveyed.get() is not None:
-            self._checked_state(call)
-        state, self._state, layers = self._state, None, self._layers
-        if state is None:
-            vocabulary = partial(Vocabulary, layers, weakref.WeakValueDictionary())
-            state = _State(Guards(), Executor(self._categories, vocabulary))
-        listed: dict[Event, list[Any]] = {}
-        recorder = Recorder(layers, call, state.guards, partial(self._convolve, call.handle, listed))
-        result, recording = recorder.run(forward)
-        if recording is None or all(event.layer is None for event in recording.events):
-            self.unsettled = recorder.reason or "it runs no convolution"
-            if self._has_retried or not recorder.may_settle:
-                self._breaks[call.kind()] = self.unsettled, recorder.blamed
-            self._has_retried |= recorder.may_settle
-            return result
-        state.guards.watch_tensors()
-        self._state, self._has_retried, self._unused = state, False, self._unused + 1
-        problems = [problem for found in listed.values() for _, problem in found[:1]]
-        self._last = (
-            call.signature,
-            call.kind(),
-            sum(map(call.handle.target.ideal_ms, problems)) / max(len(problems), 1),
-        )
-        self._passed.clear()
-        if not state.guards.tensors.keys().isdisjoint(map(id, call.inputs)):
-            return result
-        entry = state.executor.add(Entry(call.signature, call.kind(), Tensors(call.handle), recording))
-        try:
-            if (found := surveyed.get()) is not None:
-                found += self._survey(state.executor, entry, call, listed)
-            # The first result is the graph's too, so that it equals later ones and its kernels are ready.
-            elif self._exact is None and not state.executor.translated(entry).is_random:
-                return self._run(state, entry, call)
-        except Exception as error:
-            self._failed(state, entry, call, error)
-        return result
-
-    def _convolve(
-        self, handle: Handle, listed: dict[Event, Any], event: Event, arguments: Any, keywords: Any
-    ) -> Any:
-        name, layers, listed[event] = event.layer or "", self._layers, []
-        convolve = partial(layers.convolve, name, _RECORDING, event.function, arguments, keywords)
-        if surveyed.get() is None and _records_on_our_kernels(handle):
-            result = convolve(self._exact is None or name in self._exact)
-            listed[event] = [layers.accounts[name][:2]] if layers.accounts[name].problem else []
-            return result
-        with setting(surveyed, listed[event]):
-            result = convolve(True)
-        if listed[event] and surveyed.get() is None:
-            layers.accounts[name] = Account(None, None, "left to PyTorch while it was recorded")
-            layers.has_served = True
-        return result
-
-    def _survey(self, executor: Executor, entry: Entry, call: Call, listed: dict[Event, Any]) -> list[Any]:
-        def compiled() -> Program:
-            for found in listed.values() if _records_on_our_kernels(call.handle) else ():
-                for strict, problem in found:
-                    strict.engine.dispatcher.find(problem).compile()
-            return executor.first_run(entry, call.inputs)[0]
-
-        self.surveyed.append(compiled)
-        layers, self._unused = executor.translated(entry).graph.convolutions(), 0
-        fused = [(call.handle._twin(accuracy="strict" if layer.exact else None), p) for layer, p in layers]
-        return fused + [one for event, found in listed.items() if event.is_opaque for one in found]
+    def _recorded(self, forward: Any, *given: Any) -> Any:
+        return Recorder(*given).run(forward)

@@ -20,8 +20,6 @@ PLAIN = (
 
 
 class Call:
-    """`inputs` are its distinct tensors, and `signature` is all else that a recording may depend on."""
-
     __slots__ = ("_setting", "arguments", "handle", "inputs", "keywords", "signature")
 
     def __init__(self, layers: Layers, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -48,7 +46,6 @@ class Call:
         self.signature = (self._setting, described)
 
     def kind(self) -> Hashable:
-        """The signature, sizes aside."""
         return self._setting, self._described(layouts.pattern)
 
     def _described(self, describe: Callable[[torch.Tensor], Hashable]) -> Hashable:

@@ -1,20 +1,17 @@
-"""What became of each convolution of a model."""
+"""What became of each convolution of a model, and what the model has gained."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import torch
 
 from miopen_py.errors import NoSolution
+from miopen_py.graph.program import Account
 from miopen_py.io import tables
 from miopen_py.problems.conv.problem import ConvProblem
-from miopen_py.torch import compat
-from miopen_py.torch.layers import Account
-from miopen_py.torch.session import Session
 
 _MOST_NAMED = 3
 
@@ -33,14 +30,17 @@ class LayerReport:
 class ModelReport(list[LayerReport]):
     """A list of layers that prints as a table. `untraced` says why a module was not fused as a whole."""
 
-    def __init__(self, model: torch.nn.Module, session: Session) -> None:
-        names = [name for name, module in model.named_modules() if isinstance(module, compat.ConvNd)]
-        accounts = {
-            name: Account(None, None, _why_unused(name, session)) for name in names
-        } | session.layers.accounts
+    def __init__(
+        self,
+        names: Sequence[str],
+        ran: dict[str, Account],
+        broken: Mapping[str, str],
+        bypassed: dict[str, str],
+    ) -> None:
+        """`broken` and `bypassed` say why a module runs its own Python, or is left alone whole."""
+        accounts = {name: Account(None, None, _why_unused(name, bypassed)) for name in names} | ran
         super().__init__(_layer(name, account) for name, account in accounts.items())
-        self.untraced = {name: why for name, why in session.obstacles.copy().items() if name not in names}
-        self.untraced |= session.bypassed
+        self.untraced = {name: why for name, why in broken.items() if name not in names} | bypassed
 
     def __str__(self) -> str:
         rows = [
@@ -60,8 +60,31 @@ class ModelReport(list[LayerReport]):
             yield f"Not fused as a whole, since {why}: {', '.join(names[:_MOST_NAMED])}{more}."
 
 
-def _why_unused(name: str, session: Session) -> str:
-    for outer, why in session.bypassed.items():
+@attrs.frozen(repr=False)
+class Benchmark:
+    """It prints as a table. `error` is the results' largest difference, over their largest value."""
+
+    original_ms: float
+    optimized_ms: float
+    error: float
+    _steps: Sequence[tuple[str, str, float]]
+    _notes: Sequence[str]
+
+    @property
+    def speedup(self) -> float:
+        return self.original_ms / self.optimized_ms
+
+    def __repr__(self) -> str:
+        times = f"{self.original_ms:.3f} ms before, {self.optimized_ms:.3f} ms now"
+        rows = [(name or "(model)", solver, tables.milliseconds(ms)) for name, solver, ms in self._steps]
+        table = tables.render(rows, ["step", "run by", "ms, timed alone"])
+        return "\n".join(
+            [f"{self.speedup:.2f} times as fast: {times}; error {self.error:.1e}", table, *self._notes]
+        )
+
+
+def _why_unused(name: str, bypassed: Mapping[str, str]) -> str:
+    for outer, why in bypassed.items():
         if not outer or f"{name}.".startswith(f"{outer}."):
             return f"left alone with {outer or 'the model'}, since {why}"
     return (
