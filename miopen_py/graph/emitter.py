@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from miopen_py.graph import operations as op
-from miopen_py.graph.arrays import Shape, dense_strides
+from miopen_py.graph.arrays import dense_strides
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Node, Value
 from miopen_py.graph.recording import leaves
@@ -88,7 +88,7 @@ class Emitter:
         convolution = op.Convolution(
             name=self._name,
             layer=layer.replace(constant_weights=True),
-            filters=op.Filters(w, weight.shape, weight.origin, None, bias and self._numbers(bias)),
+            filters=op.Filters(w, weight.shape, weight.origin, None, self._numbers(bias) if bias else None),
             order=tuple(range(len(x.shape))),
             **more,
         )
@@ -135,7 +135,7 @@ class Emitter:
     def resize(self, y: Value, x: Value, factors: Sequence[float], **fields: Any) -> None:
         """With no factors, to the result's size."""
         require(all(factor == int(factor) for factor in factors))
-        to: dict[str, Shape] = {"factors": tuple(map(int, factors))} if factors else {"size": y.shape[2:]}
+        to: dict[str, Any] = {"factors": tuple(map(int, factors))} if factors else {"size": y.shape[2:]}
         self.emit(op.Resize(**fields, **to), [self._cast(x, y.dtype)], y)
 
     def concat(self, y: Value, parts: Sequence[Value], axis: int) -> None:

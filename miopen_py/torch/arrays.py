@@ -67,7 +67,7 @@ def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
     """A tensor with PyTorch's order of axes, as a contiguous array in the problem's order."""
     ordered = tensor.movedim(1, -1) if channels_last else tensor
     if ordered.is_contiguous() or not (
-        tensor.is_cpu and tensor.numel() >= _WORTH_TRANSPOSING and is_plain(tensor)
+        devices.is_host(handle) and tensor.numel() >= _WORTH_TRANSPOSING and is_plain(tensor)
     ):
         return array(handle, ordered.contiguous())
     # PyTorch's own copy crawls where sides are powers of two.
