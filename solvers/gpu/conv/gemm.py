@@ -12,10 +12,10 @@ from solvers.gpu.conv.planning import estimate, limits
 from solvers.gpu.conv.planning.assembly import assemble
 from solvers.gpu.conv.planning.copy_launches import clear_launch
 from solvers.gpu.conv.planning.gemm_launches import gemm_launch
-from solvers.gpu.conv.planning.instance import Instance, Tile
+from solvers.gpu.conv.planning.instance import PRECISIONS, Instance, Tile
 from solvers.gpu.conv.planning.routes import STAGINGS, Route, stage
 from solvers.gpu.conv.planning.staging import Staging
-from solvers.gpu.conv.search import PRECISIONS, Conditions, Search, has_residual
+from solvers.gpu.conv.search import Conditions, Search, has_residual
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.program import Program
 
@@ -101,9 +101,8 @@ class GemmSolver(GpuSolver):
         instance, hardware = configs.from_config(config), ctx.target.hardware
         if isinstance(instance, mi.Refusal):
             return instance
-        rounding_allowed = problem.dtype == "fp32" and hardware.has_tf32
-        if instance.precision not in (PRECISIONS.values() if rounding_allowed else ("ieee",)):
-            return mi.Refusal(f"the precision {instance.precision!r} is not one for this type and card")
+        if (refusal := limits.precision_refusal(problem, instance.precision, hardware)) is not None:
+            return refusal
         if instance.tile not in self._tiles(problem, instance.precision).every:
             return mi.Refusal("not one of the solver's tile instances")
         if instance.staging not in STAGINGS:

@@ -1,23 +1,25 @@
 """Listing a solver's instances for a problem, in the order of their estimated time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.conv.planning.boxes import box_pixels, choose_box
 from solvers.gpu.conv.planning.estimate import GemmEstimate, ideal_seconds
-from solvers.gpu.conv.planning.instance import Instance, Tile
+from solvers.gpu.conv.planning.instance import PRECISIONS, Instance, Tile
 from solvers.gpu.conv.planning.routes import Route, is_1x1
 from solvers.gpu.conv.planning.shape import CACHE_LINE, GemmShape, gemm_shape
 from solvers.gpu.conv.planning.strips import strip_fault
-from solvers.gpu.conv.planning.views import PIXEL_VECTOR
+from solvers.gpu.conv.planning.views import PIXEL_VECTOR, round_up
 from solvers.gpu.conv.tiles import TileSet
 from solvers.gpu.device.hardware import Hardware
 
-PRECISIONS = {"strict": "ieee", "standard": "tf32x3", "tf32": "tf32"}  # of fp32 products, by accuracy
 _SHORTEST_SLICE = 4  # steps
-_BRIEF_SECONDS = 2e-6  # of ideal time: on less, large or rare tiles gain too little to be worth a compile
+BRIEF_SECONDS = 2e-6  # of ideal time: on less, large or rare tiles gain too little to be worth a compile
+_LONG_SECONDS = 12e-6  # likewise: on more, even tiles for particular widths are worth one
+_GOOD_WIDTH = 0.7  # of a tile, filled with channels
+_NARROWEST = 16
 _LARGE_TILE = 128 * 128
 _GOOD_FILL = 0.8  # of boxes with pixels: beyond it, gathered tiles are not even estimated
 
@@ -47,6 +49,43 @@ def has_residual(problem: mi.ConvProblem) -> bool:
     return problem.fusion is not None and problem.fusion.residual
 
 
+def usual_tiles(tiles: TileSet, problem: mi.ConvProblem, hardware: Hardware) -> tuple[Tile, ...]:
+    """Those that an untuned problem chooses among."""
+    seconds = ideal_seconds(problem, hardware)
+    if seconds < BRIEF_SECONDS:
+        return tuple(
+            [tile for tile in tiles.lone + tiles.common if tile.block_m * tile.block_n < _LARGE_TILE]
+        )
+    usual = tiles.common
+    result = problem.x_shape if problem.direction == "bwd" else problem.y_shape
+    if math.prod(result) < 2 * _LARGE_TILE * hardware.multiprocessors:
+        usual = (*tiles.lone, *usual)
+    channels = (problem.k if problem.direction == "bwd" else problem.c) // problem.groups
+    if channels * mi.ITEM_SIZES[problem.dtype] % CACHE_LINE:
+        usual = (*tiles.ragged, *usual)
+    if seconds > _LONG_SECONDS:
+        usual = (
+            *[tile for tile in tiles.long if tile not in usual and _has_the_width(tile, problem)],
+            *usual,
+        )
+    return usual
+
+
+def _has_the_width(tile: Tile, problem: mi.ConvProblem) -> bool:
+    """Whether the result's channels nearly fill the tile, and a wider one would not do much better."""
+    c, k = problem.c // problem.groups, problem.k // problem.groups
+    sides = (
+        [(k, tile.block_m), (c, tile.block_n)]
+        if problem.direction == "wrw"
+        else [(c if problem.direction == "bwd" else k, tile.block_n)]
+    )
+    return all(
+        max(channels, _NARROWEST) >= _GOOD_WIDTH * round_up(channels, side)
+        and (side >= 64 or channels <= 2 * side)
+        for channels, side in sides
+    )
+
+
 class Search(NamedTuple):
     """Unless `thorough`, it keeps to choices that are quick to weigh and share few compiled kernels."""
 
@@ -65,7 +104,7 @@ class Search(NamedTuple):
         may_skip_gathering = not (self.thorough or self.conditions.filtered)
         shapes: dict[tuple[str, str, int], GemmShape] = {}
         ranked = []
-        for tile in self._tiles():
+        for tile in self.tiles.every if self.thorough else usual_tiles(self.tiles, problem, hardware):
             for staging in stagings[tile.loads]:
                 # Only merged groups have a route that depends on the tile's width.
                 key = (tile.loads, staging, tile.block_n if problem.groups > 1 else 0)
@@ -73,7 +112,7 @@ class Search(NamedTuple):
                     shape = shapes[key] = gemm_shape(problem, self.route(problem, tile, staging))
                 if not self._suits(tile, shape):
                     continue
-                blocks, box = choose_box(shape, tile, self.thorough)
+                blocks, box = choose_box(shape, tile)
                 estimate = GemmEstimate(shape, tile, blocks, box, problem.dtype, precision, hardware)
                 for split in self._splits(tile, estimate):
                     ranked.append((estimate.seconds(split), Instance(tile, box, split, staging, precision)))
@@ -81,19 +120,6 @@ class Search(NamedTuple):
                     may_skip_gathering = False
                     stagings["gather"] = tuple([other for other in stagings["gather"] if other != staging])
         return sorted(ranked)
-
-    def _tiles(self) -> Sequence[Tile]:
-        problem, tiles, hardware = self.problem, self.tiles, self.conditions.hardware
-        if self.thorough:
-            return tiles.every
-        if ideal_seconds(problem, hardware) < _BRIEF_SECONDS:
-            return [tile for tile in tiles.lone + tiles.common if tile.block_m * tile.block_n < _LARGE_TILE]
-        common = tiles.common
-        result = problem.x_shape if problem.direction == "bwd" else problem.y_shape
-        if math.prod(result) < 2 * _LARGE_TILE * hardware.multiprocessors:
-            common = (*tiles.lone, *common)
-        channels = (problem.k if problem.direction == "bwd" else problem.c) // problem.groups
-        return (*tiles.ragged, *common) if channels * mi.ITEM_SIZES[problem.dtype] % CACHE_LINE else common
 
     def _suits(self, tile: Tile, shape: GemmShape) -> bool:
         if tile.persistent and not self.thorough and has_residual(self.problem):
@@ -125,12 +151,12 @@ class Search(NamedTuple):
         if tile.persistent or not worthwhile:
             return {least}
         most = min(self.splits.stop - 1, int(estimate.steps) // _SHORTEST_SLICE)
-        resident = min(estimate.resident, 3)
+        resident = min(estimate.resident, 6 if weights else 3)
         if self.thorough:
             splits = {int(fits * programs) for programs in range(1, resident + 1)}
             splits |= {1, 2, 3} if fits < 2 else {1} if fits < 4 else set()
         elif fits < 2:
-            splits = {1, 3}
+            splits = {1, 2, 3} if weights else {1, 3}
         else:
             splits = {int(fits), int(fits * resident) if weights else 1}
         if self.conditions.filtered:

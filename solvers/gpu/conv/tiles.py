@@ -22,12 +22,13 @@ class TileSet:
     others: tuple[Tile, ...] = ()
     sliced: tuple[Tile, ...] = ()  # those that untuned forward and backward data may split
     # These count as common for some problems.
-    lone: tuple[Tile, ...] = ()  # when tiles are few: each takes a multiprocessor to itself
+    lone: tuple[Tile, ...] = ()  # when the images are small, so that tiles are few
     ragged: tuple[Tile, ...] = ()  # when the channels do not fill whole cache lines
+    long: tuple[Tile, ...] = ()  # when the problem runs long enough to repay a compile, and the width suits
 
     @property
     def every(self) -> tuple[Tile, ...]:
-        return self.ragged + self.lone + self.common + self.others
+        return tuple(dict.fromkeys(self.long + self.ragged + self.lone + self.common + self.others))
 
     @cache  # noqa: B019  (the sets are constants)
     def scaled(self, dtype: str) -> "TileSet":
@@ -39,6 +40,14 @@ class TileSet:
         return TileSet(*map(scale, attrs.astuple(self, recurse=False)))
 
 
+_PERSISTENT = (
+    box(128, 128, 64, 4, 5, persistent=1),
+    box(128, 256, 64, 8, 4, persistent=1),
+    box(256, 128, 64, 8, 4, persistent=1),
+    box(128, 64, 64, 4, 6, persistent=1),
+)
+_UNEVEN = (box(128, 160, 64, 4, 3), box(128, 96, 32, 4, 5))
+
 DATA = TileSet(
     common=(
         box(128, 128, 64, 4, 3),
@@ -48,13 +57,13 @@ DATA = TileSet(
         gather(64, 64, 64, 4, 4),
     ),
     others=(
-        box(128, 128, 64, 4, 5, persistent=1),
         box(128, 256, 64, 8, 3, persistent=1),
         box(256, 128, 64, 8, 3, persistent=1),
         box(128, 64, 64, 4, 4, persistent=2),
         box(64, 128, 64, 4, 4, persistent=2),
-        box(128, 256, 64, 8, 4),
-        box(256, 128, 64, 8, 4),
+        box(128, 192, 64, 4, 2),
+        box(128, 192, 32, 4, 5),
+        box(128, 96, 32, 4, 2, strip=2),
         box(128, 128, 64, 4, 2),
         box(128, 128, 32, 4, 4),
         box(256, 64, 64, 4, 2),
@@ -64,7 +73,6 @@ DATA = TileSet(
         box(128, 32, 32, 4, 4),
         box(128, 64, 32, 4, 2),
         box(64, 256, 32, 4, 2),
-        box(128, 32, 32, 4, 2, strip=4),
         gather(128, 256, 64, 8, 4),
         gather(128, 128, 64, 4, 3),
         gather(128, 64, 64, 4, 3),
@@ -81,11 +89,24 @@ DATA = TileSet(
     ),
     lone=(box(128, 128, 64, 4, 6), box(128, 64, 128, 4, 4)),
     ragged=(box(256, 64, 32, 4, 3), box(64, 64, 32, 4, 2, strip=4)),
+    long=(
+        *_PERSISTENT,
+        *_UNEVEN,
+        box(128, 256, 64, 8, 4),
+        box(256, 128, 64, 8, 4),
+        box(128, 192, 64, 8, 4),
+        box(256, 192, 64, 8, 3),
+        box(128, 96, 64, 4, 3),
+        box(64, 64, 32, 4, 2, strip=4),
+        box(128, 32, 32, 4, 2, strip=4),
+        box(128, 16, 32, 4, 2, strip=4),
+    ),
 )
 
 # The implicit GEMM takes these problems too, so its tiles need no second estimate.
 POINTWISE = TileSet(
     common=(box(128, 128, 64, 4, 5, persistent=1), gather(64, 64, 64, 4, 4)),
+    long=_PERSISTENT,
 )
 
 # Full-precision fp32 keeps its operands in registers, which leaves room for fewer sums.
@@ -101,12 +122,12 @@ WEIGHTS = TileSet(
         box(128, 128, 32, 4, 6),
         box(64, 128, 128, 4, 4),
         box(64, 64, 128, 4, 6),
-        box(64, 64, 64, 4, 3, strip=1),
         gather(128, 128, 64, 4, 3),
         gather(64, 64, 64, 4, 4),
     ),
     others=(
-        box(128, 256, 64, 8, 4),
+        box(256, 128, 64, 8, 4),
+        box(64, 64, 32, 4, 2, strip=4),
         box(128, 128, 64, 8, 6),
         box(128, 128, 64, 4, 3),
         box(128, 64, 128, 4, 4),
@@ -114,13 +135,20 @@ WEIGHTS = TileSet(
         box(64, 128, 64, 4, 4),
         box(64, 64, 128, 4, 3),
         box(128, 64, 64, 8, 3, strip=1),
-        box(32, 32, 32, 2, 2, strip=4),
         gather(128, 256, 64, 8, 4),
         gather(128, 128, 64, 8, 3, "interwave"),
         gather(128, 64, 64, 4, 4),
         gather(32, 32, 64, 4, 3),
     ),
+    lone=(box(64, 64, 64, 4, 3, strip=1),),
     ragged=(box(64, 32, 64, 4, 2, strip=2), box(128, 128, 64, 8, 3, strip=1)),
+    long=(
+        box(128, 256, 64, 8, 4),
+        box(128, 128, 64, 8, 3, strip=1),
+        box(64, 64, 64, 4, 2, strip=2),
+        box(32, 64, 32, 4, 2, strip=4),
+        box(32, 32, 32, 2, 2, strip=4),
+    ),
 )
 
 # The original weight-gradient kernel has one loader, and the shallowest pipeline that overlaps at all.
@@ -128,6 +156,17 @@ ORIGINAL_WEIGHTS = TileSet(
     common=(gather(64, 64, 64, 4, 3),),
     others=(gather(128, 128, 64, 4, 3), gather(128, 64, 64, 4, 3), gather(32, 32, 64, 4, 3)),
 )
+
+WINOGRAD_DATA = TileSet(
+    common=(box(128, 128, 64, 4, 3), box(128, 64, 64, 4, 3)),
+    long=(*_PERSISTENT, *_UNEVEN, box(128, 192, 32, 4, 5)),
+)
+WINOGRAD_WEIGHTS = TileSet(
+    common=(box(128, 128, 64, 4, 6), box(64, 64, 128, 4, 6)),
+    others=(box(128, 128, 32, 4, 6), box(128, 128, 64, 4, 3), box(64, 128, 128, 4, 4)),
+    long=(box(128, 256, 64, 8, 4),),
+)
+WINOGRAD_FP32 = TileSet(common=(box(64, 64, 64, 4, 3),))
 
 FEW_CHANNELS = {
     "fwd": TileSet(

@@ -66,6 +66,11 @@ def tensor_map(descriptor: Descriptor, box: list[int], swizzle: int) -> Any:
         storage, -ctypes.addressof(storage) % _TENSOR_MAP_BYTES
     )
     rank, dtype = len(box), descriptor.pointer.dtype
+    steps = descriptor.steps or (1,) * rank
+    if descriptor.steps:
+        if tuple(box[:-1]) != descriptor.compiled_box[:-1]:
+            raise mi.SolverError("this Triton splits a box's rows among several copies")
+        box = [side * step for side, step in zip((*descriptor.box[:-1], box[-1]), steps, strict=True)]
     strides = [stride * mi.ITEM_SIZES[dtype] for stride in descriptor.strides]
     check(
         library().cuTensorMapEncodeTiled(
@@ -76,7 +81,7 @@ def tensor_map(descriptor: Descriptor, box: list[int], swizzle: int) -> Any:
             (c_uint64 * rank)(*descriptor.shape[::-1]),
             (c_uint64 * rank)(*strides[-2::-1]),
             (c_uint32 * rank)(*box[::-1]),
-            (c_uint32 * rank)(*[1] * rank),
+            (c_uint32 * rank)(*steps[::-1]),
             0,  # not interleaved
             swizzle,
             _L2_PROMOTION_128_BYTES,

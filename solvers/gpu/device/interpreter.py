@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import InterpreterBuilder, TensorDescHandle, TensorHandle
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from miopen_py.internal import fork_safe
@@ -30,6 +30,7 @@ from solvers.gpu.device.launch import (
 from solvers.gpu.device.tensors import TORCH_TYPES, TensorRuntime
 
 _INTERPRETING = fork_safe(threading.Lock())  # the interpreter keeps its state in globals
+_STEPS: dict[tuple[int, ...], tuple[int, ...]] = {}  # of the running launch's descriptors
 
 
 @functools.cache
@@ -56,10 +57,27 @@ def _round_to_nearest() -> None:
     InterpreterBuilder.cast_impl = rounding
 
 
+@functools.cache
+def _step_through_boxes() -> None:
+    """Triton's descriptors have no steps, so each is looked up by its address and box."""
+    materialize = TensorDescHandle.materialize_pointers
+
+    def stepping(self: Any, corner: Any) -> Any:
+        if steps := _STEPS.get((self.base.data.item(), *map(int, self.block_shape))):
+            corner = [
+                TensorHandle(start.data + np.arange(int(side)) * (step - 1), tl.int64) if step > 1 else start
+                for start, side, step in zip(corner, self.block_shape, steps, strict=True)
+            ]
+        return materialize(self, corner)
+
+    TensorDescHandle.materialize_pointers = stepping
+
+
 class InterpreterRuntime(TensorRuntime):
     def __init__(self) -> None:
         _see_through_constants()
         _round_to_nearest()
+        _step_through_boxes()
         super().__init__(torch.device("cpu"))
 
     def bind(self, launch: Launch, slots: Slots) -> BoundLaunch:
@@ -71,13 +89,16 @@ class InterpreterRuntime(TensorRuntime):
                     raw = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
                     return raw[offset:].view(TORCH_TYPES[leaf.dtype])
                 if isinstance(leaf, Descriptor):
-                    return TensorDescriptor(value_of(leaf.pointer), leaf.shape, leaf.strides, list(leaf.box))
+                    base = value_of(leaf.pointer)
+                    _STEPS[base.data_ptr(), *leaf.box] = leaf.steps
+                    return TensorDescriptor(base, leaf.shape, leaf.strides, list(leaf.box))
                 if isinstance(leaf, Scalar):
                     return (float if leaf.dtype == "fp32" else int)(values[locate(leaf.slot, slots)[0]])
                 return leaf.value if isinstance(leaf, Integer) else leaf
 
             arguments = tuple(launch.arguments[name] for name in launch.function.arg_names[:-1])
             with _INTERPRETING, np.errstate(all="ignore"):
+                _STEPS.clear()
                 launch.function[(launch.programs,)](*map_leaves(value_of, arguments), OVERLAP=False)
 
         return call

@@ -1,5 +1,6 @@
 """A kernel launch as data: made once per solution, and bound to tensors at each call."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -41,12 +42,22 @@ class Pointer:
 
 @attrs.frozen
 class Descriptor:
-    """A tensor as the copy engine sees it, and the box that one copy moves."""
+    """A tensor as the copy engine sees it, and the box that one copy moves.
+
+    With `steps`, the distances between the box's elements along each axis, the kernel is compiled for a
+    line of as many rows. A box lands in shared memory as that line does, so one kernel serves every shape.
+    """
 
     pointer: Pointer
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     box: tuple[int, ...]
+    steps: tuple[int, ...] = ()
+
+    @property
+    def compiled_box(self) -> tuple[int, ...]:
+        *leading, last = self.box
+        return (*[1] * (len(leading) - 1), math.prod(leading), last) if self.steps else self.box
 
 
 @attrs.frozen
@@ -144,7 +155,7 @@ def _triton_type(leaf: Any) -> str:
     if isinstance(leaf, Pointer):
         return "*" + _TRITON_TYPES[leaf.dtype]
     if isinstance(leaf, Descriptor):
-        return f"tensordesc<{_TRITON_TYPES[leaf.pointer.dtype]}{list(leaf.box)}>"
+        return f"tensordesc<{_TRITON_TYPES[leaf.pointer.dtype]}{list(leaf.compiled_box)}>"
     if isinstance(leaf, Scalar):
         return _TRITON_TYPES[leaf.dtype]
     if isinstance(leaf, Integer):

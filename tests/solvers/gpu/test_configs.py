@@ -47,7 +47,7 @@ def test_a_bad_field(change, reason):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"stride": 2}, "strided axis"),
+        ({"stride": 9}, "strided axis"),
         ({"c": 100}, "multiples of 16 bytes"),
         ({"layout": "NCHW"}, "channels last"),
         ({"groups": 4}, "next group"),
@@ -62,11 +62,6 @@ def test_an_instance_that_does_not_suit_the_card():
     assert "copy engine" in verdict(BOX, handle=small).reason
     wide = {"loads": "gather", "block_m": 128, "block_n": 256, "block_k": 64, "warps": 8, "stages": 4}
     assert "shared memory" in verdict(wide, handle=small).reason
-
-
-def test_weight_gradients_refuse_boxes_that_would_pass_through_registers():
-    config, problem = BOX | {"stages": 6}, LAYER.replace(direction="wrw")
-    assert "along a row" in BY_NAME["GpuWrwV3"].IsValidConfig(context(HANDLE), problem, config).reason
 
 
 def test_a_sum_too_long_to_be_accurate_must_be_split():

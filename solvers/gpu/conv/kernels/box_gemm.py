@@ -1,6 +1,6 @@
 """Implicit GEMM, forward and backward data, whose tiles are boxes moved by the copy engine."""
 
-# mypy: disable-error-code="assignment"
+# mypy: disable-error-code="assignment, var-annotated"
 
 import triton
 import triton.language as tl
@@ -27,10 +27,10 @@ from solvers.gpu.conv.kernels.memory import await_previous_kernel
 @triton.jit
 def box_gemm(
     source: tl.tensor,
-    filters: tl.tensor,
-    result: tl.tensor,
+    filters: tl.tuple,
+    results: tl.tuple,
     bias: tl.tensor,
-    residual: tl.tensor,
+    residuals: tl.tuple,
     epilogue: Epilogue,
     tiles: tl.tensor,
     grid: tl.tuple,
@@ -39,7 +39,9 @@ def box_gemm(
     phasings: tl.tuple,
     box: Box,
     strip: Strip,
+    widths: tl.tuple,
     tap_strides: tl.tuple,
+    image_taps: tl.tensor,
     source_sizes: tl.tuple,
     source_channels: tl.tensor,
     result_channels: tl.tensor,
@@ -52,15 +54,17 @@ def box_gemm(
     BLOCK_K: tl.constexpr,
     PERSISTENT: tl.constexpr,
     TRANSPOSED: tl.constexpr,
+    HALVES: tl.constexpr,
     PRECISION: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """A tile is a strip of boxes of BLOCK_M pixels, by BLOCK_N channels.
 
     `grid` counts groups and channel blocks; `positions` counts one phase's tiles along each axis.
-    `filters` has the axes (tap, filter, channel). The two channel counts are those of one group.
+    `filters` have the axes (tap, filter, channel), and each image moves `image_taps` along them.
+    Triton's shapes are powers of two, so BLOCK_N comes in one or two pieces, `widths`, each with its own
+    descriptors, and each stored whole or in two HALVES. The two channel counts are those of one group.
     With `slices`, partial sums follow each other along the result's images.
-    TRANSPOSED makes the pixels the right operand, which is read in place whatever the box's shape.
     """
     RANK: tl.constexpr = len(axes)
     turns = tl.cdiv(tiles - tl.program_id(0), tl.num_programs(0)) if PERSISTENT else 1
@@ -80,13 +84,13 @@ def box_gemm(
         corner = ()
         destination = ()
         limits = ()
-        first_tap = 0
+        first_tap = image * image_taps
         for i in tl.static_range(RANK):
             start = position[i] * axes[i].step + origins[i]
             skipped, taps = 0, tap_counts[i]
             # A flattened loop needs the same number of steps for every tile.
             if not PERSISTENT and (i != strip.axis or strip.taps == 1):
-                skipped, taps = touching(start, axes[i].spacing, taps, box.extents[i], source_sizes[i])
+                skipped, taps = touching(start, axes[i].spacing, taps, box.spans[i], source_sizes[i])
             corner += (start + skipped * axes[i].spacing,)
             destination += (position[i] * axes[i].result_step + phases[i],)
             limits += (taps,)
@@ -101,10 +105,13 @@ def box_gemm(
             # ptxas serialises these tiles' products if their loop might not run. So it runs, on padding.
             source_image, steps = tl.where(steps > 0, image, -box.images), tl.maximum(steps, 1)
 
-        zeros = zero_sums(
-            BLOCK_N if TRANSPOSED else BLOCK_M, BLOCK_M if TRANSPOSED else BLOCK_N, source.dtype
-        )
-        sums = (zeros,) * strip.length
+        sums = ()
+        for j in tl.static_range(len(widths)):
+            if TRANSPOSED:
+                sums += (zero_sums(widths[j], BLOCK_M, source.dtype),)
+            else:
+                sums += (zero_sums(BLOCK_M, widths[j], source.dtype),)
+        sums = sums * strip.length
         for _ in range(steps):
             pixel = ()
             step_tap = first_tap
@@ -117,33 +124,42 @@ def box_gemm(
             updated = ()
             # The compiler merges the loads that these unrolled loops repeat.
             for row in tl.static_range(strip.length):
-                row_sums = sums[row]
-                for row_tap in tl.static_range(strip.taps):
-                    if meets(strip, row, row_tap):
-                        at = shifted(pixel, strip.axis, source_index(strip, row, row_tap))
-                        pixels = load_box(source, box, source_image, at, channel)
-                        tap = step_tap + row_tap * tap_strides[strip.axis]
-                        if BACKWARD:
-                            weights = load_matrix(filters, (tap, channel, column))
-                        else:
-                            weights = tl.trans(load_matrix(filters, (tap, first_channel, depth)))
-                        if TRANSPOSED:
-                            row_sums = multiply_add(tl.trans(weights), tl.trans(pixels), row_sums, PRECISION)
-                        else:
-                            row_sums = multiply_add(pixels, weights, row_sums, PRECISION)
-                updated += (row_sums,)
+                for j in tl.static_range(len(widths)):
+                    total = sums[row * len(widths) + j]
+                    for row_tap in tl.static_range(strip.taps):
+                        if meets(strip, row, row_tap):
+                            at = shifted(pixel, strip.axis, source_index(strip, row, row_tap))
+                            pixels = load_box(source, box, source_image, at, channel)
+                            tap = step_tap + row_tap * tap_strides[strip.axis]
+                            if BACKWARD:
+                                weights = load_matrix(filters[j], (tap, channel, column + j * widths[0]))
+                            else:
+                                weights = load_matrix(filters[j], (tap, first_channel + j * widths[0], depth))
+                                weights = tl.trans(weights)
+                            if TRANSPOSED:
+                                total = multiply_add(tl.trans(weights), tl.trans(pixels), total, PRECISION)
+                            else:
+                                total = multiply_add(pixels, weights, total, PRECISION)
+                    updated += (total,)
             sums = updated
 
-        biases = None
-        if bias is not None:
-            columns = first_channel + tl.arange(0, BLOCK_N)
-            biases = tl.load(bias + columns, columns < bias_length)[None, :]
-        for row in tl.static_range(strip.length):
-            row_corner = shifted(destination, strip.axis, row)
-            values = tl.trans(sums[row]) if TRANSPOSED else sums[row]
-            if epilogue is not None:
-                residuals = None
-                if residual is not None:
-                    residuals = load_box(residual, box, image, row_corner, first_channel)
-                values = finish(values, biases, residuals, epilogue)
-            store_box(result, box, slice_index * images + image, row_corner, first_channel, values)
+        for j in tl.static_range(len(widths)):
+            for half in tl.static_range(HALVES):
+                first = first_channel + j * widths[0] + half * (widths[j] // HALVES)
+                biases = None
+                if bias is not None:
+                    columns = first + tl.arange(0, widths[j] // HALVES)
+                    biases = tl.load(bias + columns, columns < bias_length)[None, :]
+                for row in tl.static_range(strip.length):
+                    row_corner = shifted(destination, strip.axis, row)
+                    values = sums[row * len(widths) + j]
+                    if TRANSPOSED:
+                        values = tl.trans(values)
+                    if HALVES == 2:
+                        values = values.reshape(BLOCK_M, 2, widths[j] // 2).permute(0, 2, 1).split()[half]
+                    if epilogue is not None:
+                        added = None
+                        if residuals is not None:
+                            added = load_box(residuals[j], box, image, row_corner, first)
+                        values = finish(values, biases, added, epilogue)
+                    store_box(results[j], box, slice_index * images + image, row_corner, first, values)

@@ -9,23 +9,16 @@ import triton.language as tl
 
 
 class Box(NamedTuple):
-    """The extents of a box, and the order of its descriptors' axes. All fields are constants."""
+    """What a kernel knows of its boxes. Their descriptors have the rest."""
 
-    images: Any
-    extents: tuple[Any, ...]
-    images_inner: Any  # (space, images, channels) in place of (images, space, channels)
-    channels_first: Any  # (images, channels, space)
+    images: int
+    spans: tuple[int, ...]  # of the source, from a box's first pixel to its last
+    channels_first: Any  # a constant: descriptors have the axes (images, channels, space)
 
 
 @triton.jit
 def _corner(box: Box, image: tl.tensor, position: tl.tuple, channel: tl.tensor) -> tl.tuple:
-    if box.channels_first:
-        corner = (image, channel) + position
-    elif box.images_inner:
-        corner = position + (image, channel)
-    else:
-        corner = (image,) + position + (channel,)
-    return corner
+    return (image, channel) + position if box.channels_first else (image,) + position + (channel,)
 
 
 @triton.jit
@@ -60,9 +53,9 @@ def store_box(
 
 @triton.jit
 def touching(
-    start: tl.tensor, step: tl.tensor, count: tl.tensor, EXTENT: tl.constexpr, size: tl.tensor
+    start: tl.tensor, step: tl.tensor, count: tl.tensor, span: tl.tensor, size: tl.tensor
 ) -> tl.tuple:
     """Of `count` boxes `step` apart: the first that is not wholly padding, and the number of such."""
-    first = tl.cdiv(tl.maximum(1 - EXTENT - start, 0), step)
+    first = tl.cdiv(tl.maximum(1 - span - start, 0), step)
     end = tl.minimum(tl.cdiv(tl.maximum(size - start, 0), step), count)
     return first, tl.maximum(end - first, 0)

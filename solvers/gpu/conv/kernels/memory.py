@@ -27,6 +27,19 @@ def await_previous_kernel(OVERLAP: tl.constexpr) -> None:
         gdc_wait()
 
 
+class Gate(NamedTuple):
+    """Lets a launch work only if an earlier one set a flag. Its few programs then take turns."""
+
+    flag: Any
+    programs: Any  # that an ungated launch would have
+
+
+@triton.jit
+def gated_turns(gate: Gate, OVERLAP: tl.constexpr) -> tl.tensor:
+    await_previous_kernel(OVERLAP)
+    return tl.load(gate.flag) * tl.cdiv(gate.programs - tl.program_id(0), tl.num_programs(0))
+
+
 @triton.jit
 def pixel_offsets(layout: Layout, outer: tl.tensor, position: tl.tuple) -> tl.tensor:
     offsets = outer * layout.outer_stride

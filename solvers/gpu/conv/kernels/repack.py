@@ -48,6 +48,7 @@ def repack(
     skew: Skew,
     slices: tl.tensor,
     slice_stride: tl.tensor,
+    flag: tl.tensor,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
     BLOCK_SLICES: tl.constexpr,
@@ -56,6 +57,7 @@ def repack(
     """Copies between layouts and types, cropping or padding with zeros.
 
     Rows move `margin` pixels to the right. Several slices are added up, in a fixed order.
+    If there is a `flag` and it is clear, the first slice holds the whole sum.
     """
     outer, position, group, channels = _locate(grid, positions, BLOCK_ROWS, BLOCK_CHANNELS)
     pixel = shifted(position, len(position) - 1, -margin)
@@ -65,6 +67,8 @@ def repack(
     if skew is None and BLOCK_SLICES == 1:
         values = load_tile(source, source_layout, offsets, valid, group, channels)
     else:
+        if flag is not None:
+            slices = tl.where(tl.load(flag) != 0, slices, 1)
         columns = channels[None, :]
         if skew is not None:
             _, place = divide(divide(outer, skew.group_filters)[0], skew.merged_groups)

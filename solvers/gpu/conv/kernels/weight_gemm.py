@@ -9,8 +9,10 @@ from solvers.gpu.conv.kernels.arithmetic import multiply_add
 from solvers.gpu.conv.kernels.boxes import Box, load_box, touching
 from solvers.gpu.conv.kernels.indexing import Strip, advance, shifted, slice_steps, source_index, unravel
 from solvers.gpu.conv.kernels.memory import (
+    Gate,
     Layout,
     await_previous_kernel,
+    gated_turns,
     inside,
     load_tile,
     pixel_offsets,
@@ -19,9 +21,9 @@ from solvers.gpu.conv.kernels.memory import (
 
 
 @triton.jit
-def _locate(grid: tl.tuple, taps: tl.tuple) -> tl.tuple:
-    """This program's slice and tap, and its group with its two block numbers."""
-    rest, place = unravel(tl.program_id(0), grid)
+def _locate(program: tl.tensor, grid: tl.tuple, taps: tl.tuple) -> tl.tuple:
+    """A program's slice and tap, and its group with its two block numbers."""
+    rest, place = unravel(program, grid)
     slice_index, tap = unravel(rest, taps)
     return slice_index, tap, place
 
@@ -57,6 +59,7 @@ def gather_weight_gemm(
     steps: tl.tensor,
     slices: tl.tensor,
     slice_stride: tl.tensor,
+    gate: Gate,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
@@ -65,24 +68,25 @@ def gather_weight_gemm(
     OVERLAP: tl.constexpr,
 ) -> None:
     """A step takes BLOCK_K consecutive pixels of dy, and computes an address for each."""
-    slice_index, tap, place = _locate(grid, taps)
-    group, filter_block, channel_block = place
-    rows = filter_block * BLOCK_M + tl.arange(0, BLOCK_M)
-    channels = channel_block * BLOCK_N + tl.arange(0, BLOCK_N)
-    sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    await_previous_kernel(OVERLAP)
-    share = tl.cdiv(steps, slices)
-    for step in range(slice_index * share, tl.minimum((slice_index + 1) * share, steps)):
-        image, position = unravel(step * BLOCK_K + tl.arange(0, BLOCK_K), positions)
-        pixel = ()
-        for i in tl.static_range(len(axes)):
-            pixel += (position[i] * axes[i].step + axes[i].origin + tap[i] * axes[i].spacing,)
-        dy_offsets = pixel_offsets(dy_layout, image, position)
-        gradients = load_tile(dy, dy_layout, dy_offsets, image < dy_layout.outer, group, rows)
-        x_offsets = pixel_offsets(x_layout, image, pixel)
-        pixels = load_tile(x, x_layout, x_offsets, inside(x_layout, image, pixel), group, channels)
-        sums = multiply_add(tl.trans(gradients), pixels, sums, PRECISION)
-    _store_gradient(sums, dw + slice_index.to(tl.int64) * slice_stride, dw_layout, tap, place, ATOMIC)
+    for turn in range(1 if gate is None else gated_turns(gate, OVERLAP)):
+        slice_index, tap, place = _locate(tl.program_id(0) + turn * tl.num_programs(0), grid, taps)
+        group, filter_block, channel_block = place
+        rows = filter_block * BLOCK_M + tl.arange(0, BLOCK_M)
+        channels = channel_block * BLOCK_N + tl.arange(0, BLOCK_N)
+        sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        await_previous_kernel(OVERLAP)
+        share = tl.cdiv(steps, slices)
+        for step in range(slice_index * share, tl.minimum((slice_index + 1) * share, steps)):
+            image, position = unravel(step * BLOCK_K + tl.arange(0, BLOCK_K), positions)
+            pixel = ()
+            for i in tl.static_range(len(axes)):
+                pixel += (position[i] * axes[i].step + axes[i].origin + tap[i] * axes[i].spacing,)
+            dy_offsets = pixel_offsets(dy_layout, image, position)
+            gradients = load_tile(dy, dy_layout, dy_offsets, image < dy_layout.outer, group, rows)
+            x_offsets = pixel_offsets(x_layout, image, pixel)
+            pixels = load_tile(x, x_layout, x_offsets, inside(x_layout, image, pixel), group, channels)
+            sums = multiply_add(tl.trans(gradients), pixels, sums, PRECISION)
+        _store_gradient(sums, dw + slice_index.to(tl.int64) * slice_stride, dw_layout, tap, place, ATOMIC)
 
 
 @triton.jit
@@ -114,7 +118,7 @@ def box_weight_gemm(
     `group_channels` are those of dy and x, padding included.
     """
     RANK: tl.constexpr = len(axes)
-    slice_index, tap, place = _locate(grid, taps)
+    slice_index, tap, place = _locate(tl.program_id(0), grid, taps)
     group, filter_block, channel_block = place
     first_filter = group * group_channels[0] + filter_block * BLOCK_M
     first_channel = group * group_channels[1] + channel_block * BLOCK_N
@@ -126,7 +130,7 @@ def box_weight_gemm(
         origins += (axes[i].origin + tap[i] * axes[i].spacing,)
         skipped, count = 0, counts[i + 1]
         if i != strip.axis or strip.taps == 1:
-            first, useful = touching(origins[i], axes[i].step, count, box.extents[i], x_sizes[i])
+            first, useful = touching(origins[i], axes[i].step, count, box.spans[i], x_sizes[i])
             skipped, count = first * skip_padding, tl.where(skip_padding != 0, useful, count)
         skips += (skipped,)
         limits += (count,)

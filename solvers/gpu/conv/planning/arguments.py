@@ -106,7 +106,7 @@ class Tiling(NamedTuple):
 
 
 def tiling(conv: Conv, extents: Sides, strip_rows: int = 0) -> Tiling:
-    """Tiles that span `extents` pixels, which must be 1 along strided axes and along a strip."""
+    """Tiles that span `extents` pixels, which must be 1 along a strip."""
     counts, axes, phasings = [], [], []
     strip = no_strip(0)
     for index, extent in enumerate(extents):
@@ -122,7 +122,7 @@ def tiling(conv: Conv, extents: Sides, strip_rows: int = 0) -> Tiling:
         else:
             common = math.gcd(stride, dilation)
             spacing, period = dilation // common, stride // common
-            axis = Axis(1, 0, spacing, taps, 0, -period, stride)
+            axis = Axis(extent, 0, spacing, taps, 0, -period, extent * stride)
             phasing = Phasing(Divisor.of(stride), pad, dilation, common, pow(spacing, -1, period))
         size = (conv.x if conv.direction == "bwd" else conv.y).sizes[index]
         counts.append(ceil_div(size, axis.result_step))

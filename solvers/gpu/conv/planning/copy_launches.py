@@ -8,7 +8,7 @@ from solvers.gpu.conv.kernels.repack import Skew, clear, overlap_add, repack
 from solvers.gpu.conv.planning import arguments
 from solvers.gpu.conv.planning.staging import Copy
 from solvers.gpu.conv.planning.views import PIXEL_VECTOR, Buffer, View, ceil_div
-from solvers.gpu.device.launch import Integer, Launch
+from solvers.gpu.device.launch import Integer, Launch, Pointer
 
 _CLEAR_BLOCK = 2048
 
@@ -22,7 +22,7 @@ def clear_launch(view: View) -> Launch:
     )
 
 
-def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
+def copy_launch(copy: Copy, fusion: mi.Fusion | None, flag: Pointer | None = None) -> Launch:
     source, result, groups = copy.source, copy.result, copy.groups
     slices, rows, channels = _tile(copy)
     vector = channels if channels < 8 else 0
@@ -48,7 +48,7 @@ def copy_launch(copy: Copy, fusion: mi.Fusion | None) -> Launch:
             overlap_add, programs, {**shared, "stride": Divisor.of(copy.windows.stride), "OVERLAPS": overlaps}
         )
     own = {"skew": _skew(copy), "slices": copy.slices, "slice_stride": arguments.slice_stride(source, groups)}
-    return Launch(repack, programs, {**shared, **own, "BLOCK_SLICES": slices})
+    return Launch(repack, programs, {**shared, **own, "flag": flag, "BLOCK_SLICES": slices})
 
 
 def _tile(copy: Copy) -> tuple[int, int, int]:

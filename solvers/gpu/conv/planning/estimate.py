@@ -1,11 +1,11 @@
-"""How long kernels take, from the card's figures and constants fitted to an H200. Nothing is timed."""
+"""How long kernels take, from the card's figures and constants fitted to an H100. Nothing is timed."""
 
 import math
 from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
-from solvers.gpu.conv.planning.instance import Tile
+from solvers.gpu.conv.planning.instance import Tile, pieces
 from solvers.gpu.conv.planning.shape import GemmShape
 from solvers.gpu.conv.planning.strips import RowAxis, step_of
 from solvers.gpu.conv.planning.views import Sides, ceil_div
@@ -14,27 +14,32 @@ from solvers.gpu.device.hardware import Hardware
 LAUNCH_SECONDS = 8.4e-07
 MEMORY_EFFICIENCY = 0.8  # of the data sheet's bandwidth
 COPY_COST = 1.1  # of a staging copy's bytes, relative to streaming them
-PARTIAL_SUM_COST = 1.54  # likewise, of adding up slices
+PARTIAL_SUM_COST = 1.52  # likewise, of adding up slices
 
 # In cycles of one multiprocessor, by the tile's kind of loads.
-MATRIX_EFFICIENCY = {"box": 0.87, "gather": 0.75}
-LOADED_BYTES_PER_CYCLE = {"box": 63.0, "gather": 43.0}
-STORED_BYTES_PER_CYCLE = {"box": 25.0, "gather": 18.0}
-START_CYCLES = {"box": 2700.0, "gather": 4900.0}
-SHORTEST_STEP_CYCLES = {"box": 365.0, "gather": 430.0}
-LATENCY_CYCLES = {"cache": 960.0, "memory": 1770.0}
-STRIP_PRODUCT_CYCLES = 54.0
-PROGRAM_CYCLES = 560.0  # to set up a program for boxes, which persistent ones do only once
+MATRIX_EFFICIENCY = {"box": 0.985, "gather": 0.943}
+LOADED_BYTES_PER_CYCLE = {"box": 76.3, "gather": 43.7}
+STORED_BYTES_PER_CYCLE = {"box": 13.9, "gather": 8.79}
+START_CYCLES = {"box": 2580.0, "gather": 4380.0}
+SHORTEST_STEP_CYCLES = {"box": 393.0, "gather": 486.0}
+LATENCY_CYCLES = {"cache": 874.0, "memory": 1640.0}
+STRIP_PRODUCT_CYCLES = 33.5
+SHARED_BYTES_PER_CYCLE = 128.0
+PROGRAM_CYCLES = 577.0  # to set up a program for boxes, which persistent ones do only once
 
 # Factors on the cost of an access or a product.
-ACCESS_COSTS = {"straddling": 1.27, "pixels": 1.4, "scalar": 4.6}
-SHORT_ROW_COST = 0.25  # the share of a 128-byte row's cost that a shorter row still has
+ACCESS_COSTS = {"straddling": 1.7, "pixels": 1.4, "scalar": 4.6}
+SHORT_ROW_COST = 0.381  # the share of a 128-byte row's cost that a shorter row still has
 # The copy engine is slow to fill in what lies past the channels' end. These weigh the share that does.
-OVERHANG_COSTS = {"columns": 0.76, "depth": 0.94, "wrw": 0.4}
-TWO_STAGE_WAIT = 0.3  # the share of the latency that a two-stage pipeline adds to a step
-TF32X3_COST = 14.0  # relative to a 16-bit product
+OVERHANG_COSTS = {"columns": 0.513, "depth": 0.48, "wrw": 0.204}
+SMALL_PRODUCT_COST = 1.67  # of a tile that is too small for a warp group's products
+PERSISTENT_STORE_COST = 0.671  # the next tile's loads are already under way
+WEIGHT_LOAD_COST = 1.12  # of a weight gradient's operands
+TWO_STAGE_WAIT = 0.92  # the share of the latency that a two-stage pipeline adds to a step
+TF32X3_COST = 16.0  # relative to a 16-bit product
 
 _MATRIX_COSTS = {"int8": 0.5, "fp32": 2.0}  # likewise, by the data sheet; fp32 as tf32
+_PRODUCT_ROWS = 64
 _REGISTERS = 65536
 _SPARE_REGISTERS = {"box": 30, "gather": 70}  # per thread, besides its sums
 
@@ -54,6 +59,15 @@ def wti(problem: mi.Problem, hardware: Hardware, seconds: float) -> float:
 
 def memory_seconds(nbytes: float, hardware: Hardware) -> float:
     return nbytes / (hardware.bandwidth * MEMORY_EFFICIENCY)
+
+
+def product_flops(dtype: str, precision: str, hardware: Hardware) -> float:
+    """The peak of Triton's matrix products."""
+    if precision == "tf32x3":
+        return hardware.product_flops / TF32X3_COST
+    if not hardware.uses_matrix_units or (dtype, precision) == ("fp32", "ieee"):
+        return hardware.vector_flops / 2
+    return hardware.product_flops / _MATRIX_COSTS.get(dtype, 1.0)
 
 
 class TileCosts(NamedTuple):
@@ -82,32 +96,34 @@ def tile_costs(
     load_cost, store_cost = {
         "fwd": (x_cost, y_cost),
         "bwd": (y_cost, x_cost),
-        "wrw": ((x_cost + y_cost) / 2, 1.0),
+        "wrw": (WEIGHT_LOAD_COST * (x_cost + y_cost) / 2, 1.0),
     }[rows.direction]
 
-    flops = hardware.product_flops / _MATRIX_COSTS.get(dtype, 1.0)
-    if precision == "tf32x3":
-        flops = hardware.product_flops / TF32X3_COST
-    elif not hardware.uses_matrix_units or (dtype, precision) == ("fp32", "ieee"):
-        flops = hardware.vector_flops / 2
+    flops = product_flops(dtype, precision, hardware)
     per_cycle = flops * MATRIX_EFFICIENCY[loads] / (hardware.multiprocessors * hardware.clock_hz)
-    # Narrow tiles wait for shared memory, as if they were wider.
-    product = 2 * max(tile.block_m, 64) * max(tile.block_n, 48) * tile.block_k / per_cycle
+    product = 2 * tile.block_m * tile.block_n * tile.block_k / per_cycle
+    if tile.warps < 4 or tile.block_m < _PRODUCT_ROWS:
+        product *= SMALL_PRODUCT_COST
     matrix = step.products * (product + (STRIP_PRODUCT_CYCLES if tile.strip else 0))
-
-    row_bytes = (min(tile.block_m, tile.block_n) if rows.direction == "wrw" else tile.block_k) * item
-    load_cost *= 1 + SHORT_ROW_COST * max(128 / row_bytes - 1, 0)
-    cycles = _soft_max(matrix, step.loaded * item * load_cost / LOADED_BYTES_PER_CYCLE[loads])
-    wait = max(SHORTEST_STEP_CYCLES[loads], LATENCY_CYCLES[source] / max(tile.stages - 1, 1))
-    lone = _soft_max(cycles, wait)
-    if tile.stages == 2:  # a step's loads start only once the step before it has been multiplied
-        lone = max(lone, cycles + TWO_STAGE_WAIT * wait)
 
     registers = step.sums + 32 * tile.warps * _SPARE_REGISTERS[loads]
     shared = step.loaded * item * hardware.pipeline_buffers(tile.stages)
     fitting = min(hardware.shared_memory // shared, _REGISTERS // registers)
     resident = tile.persistent or (2 if tile.scheduler == "interwave" else max(fitting, 1))
-    store = step.sums / STORED_BYTES_PER_CYCLE[loads]
+
+    row_bytes = (min(tile.block_m, tile.block_n) if rows.direction == "wrw" else tile.block_k) * item
+    load_cost *= 1 + SHORT_ROW_COST * max(128 / row_bytes - 1, 0)
+    # Shared memory is written once, and read by each product of 64 rows by one piece of the width.
+    left, right = (tile.block_n, tile.block_m) if tile.transposed else (tile.block_m, tile.block_n)
+    read = step.products * left / _PRODUCT_ROWS * (right + _PRODUCT_ROWS * len(pieces(right))) * tile.block_k
+    arithmetic = _soft_max(matrix, (step.loaded + read) * item / SHARED_BYTES_PER_CYCLE)
+    cycles = _soft_max(arithmetic, step.loaded * item * load_cost / LOADED_BYTES_PER_CYCLE[loads])
+    wait = max(SHORTEST_STEP_CYCLES[loads], LATENCY_CYCLES[source] / max(tile.stages - 1, 1))
+    lone = _soft_max(cycles, wait)
+    if tile.stages == 2:  # a step's loads start only once the step before it has been multiplied
+        lone = max(lone, cycles + TWO_STAGE_WAIT * wait)
+
+    store = step.sums / STORED_BYTES_PER_CYCLE[loads] * (PERSISTENT_STORE_COST if tile.persistent else 1)
     return TileCosts(cycles, lone, store * item * store_cost, store * 4, resident)
 
 
@@ -151,6 +167,7 @@ class GemmEstimate:
             self.steps = taps * depth_blocks / phases
             overhang = OVERHANG_COSTS["columns"] * (1 - columns / (column_blocks * tile.block_n))
             overhang += OVERHANG_COSTS["depth"] * (1 - depth / (depth_blocks * tile.block_k))
+        self.tiles *= shape.repeats
         if tile.loads == "box" and shape.groups == 1:
             self.steps *= 1 + overhang
         if box and max(box) == 1 and not tile.persistent and (shape.direction != "wrw" or source == "cache"):

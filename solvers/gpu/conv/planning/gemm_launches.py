@@ -10,16 +10,18 @@ from solvers.gpu.conv.kernels.box_gemm import box_gemm
 from solvers.gpu.conv.kernels.boxes import Box
 from solvers.gpu.conv.kernels.gather_gemm import gather_gemm
 from solvers.gpu.conv.kernels.indexing import Divisor
+from solvers.gpu.conv.kernels.memory import Gate
 from solvers.gpu.conv.kernels.weight_gemm import box_weight_gemm, gather_weight_gemm
 from solvers.gpu.conv.planning import arguments
 from solvers.gpu.conv.planning.arguments import divisors, layout, pointer
-from solvers.gpu.conv.planning.boxes import LEFT_OPERAND_ROWS, box_pixels, is_line
-from solvers.gpu.conv.planning.instance import Instance
-from solvers.gpu.conv.planning.views import Conv, View, ceil_div, row_major_strides
+from solvers.gpu.conv.planning.boxes import box_pixels
+from solvers.gpu.conv.planning.instance import Instance, pieces, stored_halves
+from solvers.gpu.conv.planning.views import Conv, Sides, View, ceil_div, round_up, row_major_strides
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import Descriptor, Fixed, Launch, Pointer
 
 _REGISTERS = 65536  # of a multiprocessor
+_GATED_PROGRAMS = 3  # likewise
 
 # A kernel, its number of tiles, and its arguments.
 _Parts = tuple[Any, int, dict[str, Any]]
@@ -47,6 +49,13 @@ def gemm_launch(
     return Launch(function, programs, values, tile.warps, tile.stages, register_limit)
 
 
+def gated(launch: Launch, flag: Pointer, hardware: Hardware) -> Launch:
+    """A gathering launch that works only if the flag is set, and otherwise ends at once."""
+    programs = min(launch.programs, _GATED_PROGRAMS * hardware.multiprocessors)
+    gate = Gate(flag, launch.programs)
+    return attrs.evolve(launch, programs=programs, arguments={**launch.arguments, "gate": gate})
+
+
 class _Boxes:
     """The shape of an instance's boxes, and descriptors that move them."""
 
@@ -54,24 +63,32 @@ class _Boxes:
         pixels = box_pixels(conv.direction, instance.tile)
         self.extents = instance.box or (pixels,)
         self.images = pixels // math.prod(self.extents)
-        self.is_line = is_line(instance.box, pixels)
         self.channels_first = not conv.x.channels_last
-        # Triton reads a left operand in place only if all of the box's leading extents are 1.
-        self._images_inner = self.images == pixels
+        # Along a strided axis, a box of x takes every so many pixels.
+        self._x = conv.x
+        self._x_steps = tuple(
+            stride if extent > 1 else 1 for extent, stride in zip(self.extents, conv.stride, strict=True)
+        )
+        self._source_steps = (1,) * conv.rank if conv.direction == "bwd" else self._x_steps
 
     def argument(self) -> Box:
-        extents = tuple(map(Fixed, self.extents))
-        return Box(Fixed(self.images), extents, Fixed(self._images_inner), Fixed(self.channels_first))
+        spans = tuple(
+            (extent - 1) * step + 1 for extent, step in zip(self.extents, self._source_steps, strict=True)
+        )
+        return Box(self.images, spans, Fixed(self.channels_first))
 
-    def descriptor(self, view: View, block_channels: int, start: Pointer | None = None) -> Descriptor:
-        images = (view.outer, view.outer_stride, self.images)
+    def descriptor(
+        self, view: View, block_channels: int, start: Pointer | None = None, slices: int = 1
+    ) -> Descriptor:
+        """Of the convolution's own x or y, or of a tensor like it at another `start`."""
+        images = (slices * view.outer, view.outer_stride, self.images)
         space = list(zip(view.sizes, view.strides, self.extents, strict=True))
         channels = (view.channels - view.absent, view.channel_stride, block_channels)
         if self.channels_first:
-            axes = [images, channels, *space]
-        else:
-            axes = [*space, images, channels] if self._images_inner else [images, *space, channels]
-        return Descriptor(start or pointer(view), *zip(*axes, strict=True))
+            return Descriptor(start or pointer(view), *zip(images, channels, *space, strict=True))
+        steps = self._x_steps if view is self._x else (1,) * len(space)
+        shape, strides, box = zip(images, *space, channels, strict=True)
+        return Descriptor(start or pointer(view), shape, strides, box, (1, *steps, 1))
 
 
 def _gather_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Parts:
@@ -92,6 +109,7 @@ def _gather_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _P
         "axes": tiling.axes,
         "phasings": tiling.phasings,
         "slice_stride": arguments.slice_stride(result, groups),
+        "gate": None,
         "BACKWARD": conv.direction == "bwd",
     }
     return gather_gemm, row_blocks * tiling.phases * math.prod(grid), values
@@ -105,16 +123,21 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
     grid = (groups, ceil_div(result.channels // groups, tile.block_n))
     row_blocks = ceil_div(result.outer, boxes.images) * math.prod(tiling.counts)
     tiles = row_blocks * tiling.phases * instance.split * math.prod(grid)
-    filter_box = (1, tile.block_k, tile.block_n) if backward else (1, tile.block_n, tile.block_k)
+    widths, halves = pieces(tile.block_n), stored_halves(tile)
+    sides = (w.plane * (source.outer if conv.own_filters else 1), w.outer, w.channels)
+    filter_boxes = [(1, tile.block_k, width) if backward else (1, width, tile.block_k) for width in widths]
     fused = arguments.epilogue_arguments(fusion, result)
-    if fused["residual"]:
-        fused["residual"] = boxes.descriptor(result, tile.block_n, fused["residual"])
+    residual = fused.pop("residual")
     values = {
         "source": boxes.descriptor(source, tile.block_k),
-        "filters": Descriptor(
-            pointer(w), (w.plane, w.outer, w.channels), (w.strides[-1], w.outer_stride, 1), filter_box
+        "filters": tuple(
+            Descriptor(pointer(w), sides, (w.strides[-1], w.outer_stride, 1), box) for box in filter_boxes
         ),
-        "result": boxes.descriptor(result._replace(outer=instance.split * result.outer), tile.block_n),
+        "results": tuple(
+            boxes.descriptor(result, width // halves, slices=instance.split) for width in widths
+        ),
+        "residuals": residual
+        and tuple(boxes.descriptor(result, width // halves, residual) for width in widths),
         **fused,
         "tiles": tiles,
         "grid": divisors(*grid),
@@ -123,7 +146,9 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
         "phasings": tiling.phasings,
         "box": boxes.argument(),
         "strip": tiling.strip,
+        "widths": tuple(map(Fixed, widths)),
         "tap_strides": row_major_strides(w.sizes),
+        "image_taps": w.plane if conv.own_filters else 0,
         "source_sizes": source.sizes,
         "source_channels": source.channels // groups,
         "result_channels": result.channels // groups,
@@ -132,25 +157,30 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
         "images": result.outer,
         "BACKWARD": backward,
         "PERSISTENT": tile.persistent > 0,
-        "TRANSPOSED": (boxes.channels_first or not boxes.is_line) and tile.block_n >= LEFT_OPERAND_ROWS,
+        # Channels-first pixels are the right operand, if the filters are enough for a warp group's left one.
+        "TRANSPOSED": tile.transposed or (boxes.channels_first and tile.block_n >= 64 and len(widths) == 1),
+        "HALVES": halves,
     }
     return box_gemm, tiles, values
 
 
 def _weight_gemm(conv: Conv, instance: Instance, hardware: Hardware, atomic: bool) -> _Parts:
     x, dw, dy, groups, tile = conv.x, conv.w, conv.y, conv.groups, instance.tile
+    slices = instance.split * (dy.outer if conv.own_filters else 1)
     values: dict[str, Any]
     if tile.loads == "box":
         function, boxes = box_weight_gemm, _Boxes(conv, instance)
         tiling = arguments.tiling(conv, boxes.extents, tile.strip)
+        counts = _divisible(tiling.counts, instance.split) if conv.own_filters else tiling.counts
+        # Taps that skip different steps drift apart, and then share only what stays in the cache.
+        skips = x.nbytes + dy.nbytes < 0.6 * hardware.cache_bytes and not conv.own_filters
         values = {
             "dy": boxes.descriptor(dy, tile.block_m),
             "x": boxes.descriptor(x, tile.block_n),
-            "counts": (ceil_div(dy.outer, boxes.images), *tiling.counts),
+            "counts": (ceil_div(dy.outer, boxes.images), *counts),
             "x_sizes": x.sizes,
             "group_channels": (dy.channels // groups, x.channels // groups),
-            # Taps that skip different steps drift apart, and then share only what stays in the cache.
-            "skip_padding": int(x.nbytes + dy.nbytes < 0.6 * hardware.cache_bytes),
+            "skip_padding": int(skips),
             "box": boxes.argument(),
             "strip": tiling.strip,
         }
@@ -163,6 +193,7 @@ def _weight_gemm(conv: Conv, instance: Instance, hardware: Hardware, atomic: boo
             "x_layout": layout(x, groups, in_order=conv.is_pointwise),
             "positions": divisors(*tiling.counts),
             "steps": ceil_div(dy.outer * dy.plane, tile.block_k),
+            "gate": None,
         }
     grid = (groups, ceil_div(dw.outer // groups, tile.block_m), ceil_div(dw.channels, tile.block_n))
     taps = [axis.taps for axis in tiling.axes]
@@ -173,8 +204,16 @@ def _weight_gemm(conv: Conv, instance: Instance, hardware: Hardware, atomic: boo
         "grid": divisors(*grid),
         "taps": divisors(*taps),
         "axes": tiling.axes,
-        "slices": instance.split,
-        "slice_stride": attrs.evolve(slice_stride, value=0) if atomic else slice_stride,
+        "slices": slices,
+        "slice_stride": attrs.evolve(slice_stride, value=0)
+        if atomic and not conv.own_filters
+        else slice_stride,
         "ATOMIC": atomic,
     }
-    return function, instance.split * math.prod(taps) * math.prod(grid), values
+    return function, slices * math.prod(taps) * math.prod(grid), values
+
+
+def _divisible(counts: Sides, split: int) -> Sides:
+    """With steps past the edge, so that no slice reaches into the next image."""
+    longest = counts.index(max(counts))
+    return tuple(round_up(count, split) if axis == longest else count for axis, count in enumerate(counts))

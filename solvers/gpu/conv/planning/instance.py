@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from solvers.gpu.conv.planning.views import Sides
 
+PRECISIONS = {"strict": "ieee", "standard": "tf32x3", "tf32": "tf32"}  # of fp32 products, by accuracy
+
 
 class Tile(NamedTuple):
     """The compiled part. M by N is pixels by channels; for backward weights, filters by channels."""
@@ -17,6 +19,18 @@ class Tile(NamedTuple):
     scheduler: str = "intrawave"  # "interwave" caps the registers, so that two programs take turns
     strip: int = 0  # result rows unrolled together with the filter's rows
     persistent: int = 0  # programs per multiprocessor that loop over the tiles
+    transposed: bool = False  # the pixels are the right operand, which may be wider than the left one
+
+
+def stored_halves(tile: Tile) -> int:
+    """The largest persistent tiles store their result in two halves, to make room for a fourth stage."""
+    return 2 if tile.persistent and tile.stages > 3 and tile.block_m * tile.block_n >= 128 * 256 else 1
+
+
+def pieces(side: int) -> Sides:
+    """A tile's side as one power of two, or as the sum of two."""
+    first = 1 << side.bit_length() - 1
+    return (first, side - first) if side > first else (side,)
 
 
 class Instance(NamedTuple):

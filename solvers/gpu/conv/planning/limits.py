@@ -4,8 +4,8 @@ import math
 from functools import lru_cache
 
 import miopen_py as mi
-from solvers.gpu.conv.planning.boxes import box_pixels, is_line, needs_line
-from solvers.gpu.conv.planning.instance import Instance
+from solvers.gpu.conv.planning.boxes import box_pixels, widest_extent
+from solvers.gpu.conv.planning.instance import PRECISIONS, Instance, stored_halves
 from solvers.gpu.conv.planning.staging import Staging
 from solvers.gpu.conv.planning.strips import RowAxis, step_of, strip_fault
 from solvers.gpu.conv.planning.views import Buffer, Conv, View, ceil_div
@@ -13,7 +13,7 @@ from solvers.gpu.device.hardware import Hardware
 
 # Kernels count pixels and programs in 32 bits, and tiles overhang. Offsets widen to 64 bits as needed.
 INDEX_LIMIT = 2**31 - 2**24
-_COORDINATE_LIMIT = 2**28
+COORDINATE_LIMIT = 2**28
 _STRIDE_LIMIT = 2**16
 _BOX_STRIDE_LIMIT = 2**40  # bytes
 # The matrix units truncate as they add, which loses about 1e-9 of a sum for each of its terms.
@@ -25,13 +25,19 @@ _SMALL_BUFFER_BYTES = 2048  # barriers and biases
 def index_refusal(problem: mi.ConvProblem) -> mi.Refusal | None:
     """For every kernel but the naive one."""
     if (
-        max(*problem.size, *problem.pad, *problem.pad_after) >= _COORDINATE_LIMIT
+        max(*problem.size, *problem.pad, *problem.pad_after) >= COORDINATE_LIMIT
         or max(problem.stride) >= _STRIDE_LIMIT
-        or max(problem.dilation) * max(problem.filter) >= _COORDINATE_LIMIT
+        or max(problem.dilation) * max(problem.filter) >= COORDINATE_LIMIT
         or problem.n * max(math.prod(problem.size), math.prod(problem.out_size)) >= INDEX_LIMIT
         or math.prod(problem.w_shape) >= INDEX_LIMIT
     ):
         return mi.Refusal("its pixel and filter indices are 32 bits wide")
+    return None
+
+
+def precision_refusal(problem: mi.ConvProblem, precision: str, hardware: Hardware) -> mi.Refusal | None:
+    if precision not in (PRECISIONS.values() if problem.dtype == "fp32" and hardware.has_tf32 else ("ieee",)):
+        return mi.Refusal(f"the precision {precision!r} is not one for this type and card")
     return None
 
 
@@ -63,6 +69,7 @@ def shared_bytes(conv: Conv, instance: Instance, residual: bool, hardware: Hardw
     if tile.loads == "gather" or conv.direction == "wrw":
         return pipeline + (_SMALL_BUFFER_BYTES if hardware.compute_capability else 0)
     result = tile.block_m * tile.block_n * (4 if instance.split > 1 else mi.ITEM_SIZES[conv.result.dtype])
+    result //= stored_halves(tile)
     if residual and conv.result.buffer is Buffer.OUT:
         result *= 2
     return (pipeline + result if tile.persistent else max(pipeline, result)) + _SMALL_BUFFER_BYTES
@@ -71,7 +78,16 @@ def shared_bytes(conv: Conv, instance: Instance, residual: bool, hardware: Hardw
 def instance_refusal(
     staging: Staging, instance: Instance, residual: bool, hardware: Hardware
 ) -> mi.Refusal | None:
-    conv, tile = staging.conv, instance.tile
+    reason = tile_fault(staging.conv, instance, residual, hardware)
+    if reason is None and any(
+        copy.result.outer * copy.result.plane >= INDEX_LIMIT for copy in staging.copies
+    ):
+        reason = "a padded copy has more pixels than 32-bit indices can count"
+    return None if reason is None else mi.Refusal(reason)
+
+
+def tile_fault(conv: Conv, instance: Instance, residual: bool, hardware: Hardware) -> str | None:
+    tile = instance.tile
     reason = strip_fault(tile, _row_axis(conv), hardware)
     if tile.loads == "gather" and instance.box:
         reason = "gathered loads take no box"
@@ -82,11 +98,7 @@ def instance_refusal(
         reason = f"needs {needed} bytes of shared memory, and the card has {hardware.shared_memory}"
     if reason is None and tile.loads == "box":
         reason = _box_fault(conv, instance) if hardware.has_copy_engine else "the card has no copy engine"
-    if reason is None and any(
-        copy.result.outer * copy.result.plane >= INDEX_LIMIT for copy in staging.copies
-    ):
-        reason = "a padded copy has more pixels than 32-bit indices can count"
-    return None if reason is None else mi.Refusal(reason)
+    return reason
 
 
 def _box_fault(conv: Conv, instance: Instance) -> str | None:
@@ -124,10 +136,8 @@ def _extent_fault(conv: Conv, instance: Instance) -> str | None:
     pixels = box_pixels(conv.direction, tile)
     if len(box) != conv.rank or min(box) < 1 or pixels % math.prod(box):
         return f"the box must have {conv.rank} sides, whose product divides {pixels}"
-    if needs_line(conv.direction, tile) and not is_line(box, pixels):
-        return "this tile's box must run along the images alone, or along a row"
-    if any(extent > 1 < stride for extent, stride in zip(box, conv.stride, strict=True)):
-        return "a box cannot span a strided axis"
+    if any(extent > widest_extent(stride) for extent, stride in zip(box, conv.stride, strict=True)):
+        return "a box cannot reach that far along a strided axis"
     if tile.strip and box[-2] > 1:
         return "a box cannot span the rows of a strip"
     return None

@@ -33,6 +33,7 @@ class GemmShape(NamedTuple):
     traffic: int  # bytes, of the kernel itself
     copies: int
     copied_bytes: int  # read and written; a copy without vectors counts twice
+    repeats: int = 1  # of the whole GEMM in one launch, each with other operands
 
 
 @lru_cache(maxsize=64)

@@ -15,7 +15,7 @@ from solvers.gpu.conv.planning.views import (
     round_up,
 )
 
-_REGION_ALIGNMENT = 256
+REGION_ALIGNMENT = 256
 
 
 class Diagonal(NamedTuple):
@@ -147,7 +147,7 @@ class Staging:
         buffer = Buffer.PACKED_FILTERS if is_filter else Buffer.WORKSPACE
         staged = View.dense(buffer, dtype, outer or view.outer, sizes, channels - absent)
         slices = max(self._partial_sums, 1) if is_output else 1
-        nbytes = round_up(slices * staged.span * mi.ITEM_SIZES[dtype], _REGION_ALIGNMENT)
+        nbytes = round_up(slices * staged.span * mi.ITEM_SIZES[dtype], REGION_ALIGNMENT)
         if is_filter:
             self.filter_bytes = nbytes
             self.filter_copy = Copy(view, staged, margin, diagonal)

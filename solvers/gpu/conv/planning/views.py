@@ -142,6 +142,7 @@ class Conv(NamedTuple):
     stride: Sides
     pad: Sides
     dilation: Sides
+    own_filters: bool = False  # each image has filters of its own, which follow each other like w's taps
 
     @classmethod
     def of(cls, problem: mi.ConvProblem) -> "Conv":
@@ -187,7 +188,7 @@ class Conv(NamedTuple):
 
     def with_view(self, role: str, view: View) -> "Conv":
         x, w, y = {"x": self.x, "w": self.w, "y": self.y, role: view}.values()
-        return Conv(self.direction, x, w, y, self.groups, self.stride, self.pad, self.dilation)
+        return Conv(self.direction, x, w, y, *self[4:])
 
     def subsampled(self) -> "Conv":
         """A strided 1x1 convolution that reads x, as a pointwise one on the pixels that it uses."""
