@@ -27,6 +27,10 @@ def _patch(rows, columns, filter_columns, vector, block_channels=1, split=1):
     return locals()
 
 
+def _block(pixels, channels, split=1, precision="ieee"):
+    return locals()
+
+
 _GATHER, _BOX = ("gather", 64, 64, 64, 4, 4), ("box", 128, 64, 64, 4, 3)
 _WEIGHT_BOX = ("box", 128, 128, 64, 4, 6)
 _POINTWISE = {"filter": 1, "pad": 0, "size": (4, 4)}
@@ -69,6 +73,12 @@ FEATURES = {
         "GpuCkBwd",
         _config(*_BOX, box="1x1"),
     ),
+    "box, strided": (_problem(stride=(2, 3), size=(7, 11)), "GpuCkFwd", _config(*_BOX, box="2x4")),
+    "box, strided, phases": (
+        fused(_problem(stride=(2, 3), transposed=True), "relu"),
+        "GpuCkBwd",
+        _config(*_BOX, box="4x8"),
+    ),
     "box, empty slices": (
         _problem(n=1, pad=3),
         "GpuCkFwd",
@@ -80,6 +90,21 @@ FEATURES = {
         "GpuGemm1x1",
         _config("box", 128, 128, 64, 4, 5, persistent=1, staging="inputs"),
     ),
+    "box, in pieces": (
+        fused(_problem(k=104, size=(2, 5)), "relu"),
+        "GpuCkFwd",
+        _config("box", 128, 96, 64, 4, 3, box="2x8"),
+    ),
+    "box, in pieces, backward": (
+        _problem(c=104, size=(2, 5), direction="bwd"),
+        "GpuCkBwd",
+        _config("box", 128, 96, 64, 4, 3, box="2x8"),
+    ),
+    "box, stored in halves": (
+        _problem(**_POINTWISE, k=136).fuse(bias=True, activation="silu"),
+        "GpuCkFwd",
+        _config("box", 128, 256, 64, 8, 4, persistent=1),
+    ),
     "folded rows": (
         _problem(c=3, filter=(3, 5), stride=2),
         "GpuFewChannels",
@@ -89,6 +114,18 @@ FEATURES = {
         fused(_problem(c=16, k=3, filter=(2, 4), stride=2, transposed=True), "logistic"),
         "GpuFewChannels",
         _config("gather", 128, 32, 32, 4, 4),
+    ),
+    "patches": (fused(_problem(c=3, filter=(3, 5), stride=2), "relu"), "GpuPatchGemm", _block(128, 32)),
+    "patches of dy": (
+        _problem(k=2, dilation=(1, 2), direction="bwd", layout="NCHW"),
+        "GpuPatchGemm",
+        _block(128, 64),
+    ),
+    "patches, weights": (_problem(c=1, stride=2, direction="wrw"), "GpuPatchGemm", _block(128, 32)),
+    "patches of dy, weights": (
+        _problem(k=3, n=5, direction="wrw"),
+        "GpuPatchGemm",
+        _block(128, 128, split=2),
     ),
     "merged groups": (
         _problem(**_GROUPED, direction="bwd", stride=2),
@@ -121,6 +158,11 @@ FEATURES = {
         _config("gather", 64, 64, 64, 4, 3, split=3),
     ),
     "weights, direct": (_problem(direction="wrw", stride=2), "GpuWrwV3", _config(*_WEIGHT_BOX, box="1x1")),
+    "weights, strided patches": (
+        _problem(direction="wrw", stride=2, size=(7, 11)),
+        "GpuWrwV3",
+        _config(*_WEIGHT_BOX, box="4x4"),
+    ),
     "weights, padded groups": (
         _problem(direction="wrw", c=10, k=22, groups=2),
         "GpuWrwV3",

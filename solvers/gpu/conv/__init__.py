@@ -10,6 +10,7 @@ from solvers.gpu.conv.implicit_gemm import (
     GpuImplicitGemmFwd,
 )
 from solvers.gpu.conv.naive import GpuNaive
+from solvers.gpu.conv.patches import GpuPatchGemm
 from solvers.gpu.conv.reshaped import GpuFewChannels, GpuMergedGroups
 from solvers.gpu.conv.unfused import GpuUnfused
 from solvers.gpu.conv.vendor import GpuVendor
@@ -19,6 +20,7 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuGemm1x1,
     GpuDepthwise,
     GpuFewChannels,
+    GpuPatchGemm,
     GpuMergedGroups,
     GpuImplicitGemmFwd,
     GpuImplicitGemmBwd,
