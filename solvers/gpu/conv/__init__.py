@@ -15,6 +15,7 @@ from solvers.gpu.conv.reshaped import GpuFewChannels, GpuMergedGroups
 from solvers.gpu.conv.unfused import GpuUnfused
 from solvers.gpu.conv.vendor import GpuVendor
 from solvers.gpu.conv.weights import GpuWrwAtomic, GpuWrwTwoStage, GpuWrwV3
+from solvers.gpu.conv.winograd.solver import GpuWinograd
 
 SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuGemm1x1,
@@ -26,6 +27,7 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuImplicitGemmBwd,
     GpuWrwV3,
     GpuWrwTwoStage,
+    GpuWinograd,
     GpuCkFwd,
     GpuCkBwd,
     GpuWrwAtomic,

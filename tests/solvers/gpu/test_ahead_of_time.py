@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 import gpu_cases
+import gpu_winograd
 import miopen_py as mi
 from gpu_cards import CARDS
 from gpu_features import FEATURES
@@ -20,6 +21,8 @@ FOR_AMD = [
     "gather, fused, split",
     "box, patch, fused",
     "folded rows, backward",
+    "patches",
+    "patches, weights",
     "weights, atomic",
     "weights, direct",
     "depthwise, backward",
@@ -34,10 +37,16 @@ def launches_of(problem, name, config):
     return gpu_cases.program(handle, gpu_cases.admitted(handle, name, problem, config), problem).all_launches
 
 
-@pytest.mark.parametrize("feature", FEATURES)
+def winograd_case(direction):
+    problem = gpu_winograd.layer(layout="NCHW", dtype="fp16", direction=direction)
+    config = mi.find_convolution(problem, gpu_cases.imaginary(), solver="GpuWinograd").config
+    return problem, "GpuWinograd", {**config, "outputs": "1x4"}
+
+
+@pytest.mark.parametrize("feature", [*FEATURES, "fwd", "wrw"])
 def test_for_sm_90_with_the_parameters_that_we_pass(feature, monkeypatch):
     monkeypatch.setattr(cuda_driver, "tensor_map", lambda *arguments: ctypes.create_string_buffer(128))
-    for launch in launches_of(*FEATURES[feature]):
+    for launch in launches_of(*FEATURES.get(feature) or winograd_case(feature)):
         binary = Build(launch.kernel, H100).compile()
         passed = binding.Parameters(launch, binary.metadata, defaultdict(lambda: (0, 0))).values
         assert [ctypes.sizeof(value) for value in passed] == gpu_cases.parameter_sizes(binary.asm["ptx"])
@@ -54,6 +63,15 @@ def test_shared_memory_is_within_its_estimate(feature):
     assert Build(gemm.kernel, H100).compile().metadata.shared <= estimate
 
 
+def test_boxes_of_every_shape_share_one_kernel_that_reads_them_in_place():
+    """Triton 3.6 may overwrite an operand in registers while a product still reads it."""
+    problem, name, config = FEATURES["weights, strided patches"]
+    (kernel,) = {
+        launches_of(problem, name, config | {"box": box})[0].kernel for box in ("1x1", "4x4", "1x64")
+    }
+    assert "ldmatrix" not in Build(kernel, H100).compile().asm["ptx"].split("wgmma.mma_async")[0]
+
+
 @pytest.mark.parametrize("feature", FOR_AMD)
 def test_for_gfx942(feature):
     for launch in launches_of(*FEATURES[feature]):
@@ -68,12 +86,16 @@ def test_the_amd_cases_cover_every_kernel():
 
 
 @pytest.mark.parametrize(
-    ("batch", "direction", "copy_instruction"),
-    [(128, "fwd", "cp.async.bulk.tensor"), (128, "wrw", "cp.async.bulk.tensor"), (8, "bwd", "cp.async.cg")],
+    ("architecture", "direction", "instructions"),
+    [
+        ("sm_90", "fwd", ["cp.async.bulk.tensor", "wgmma.mma_async"]),
+        ("sm_90", "wrw", ["cp.async.bulk.tensor", "wgmma.mma_async"]),
+        ("sm_80", "bwd", ["cp.async.cg", "mma.sync"]),
+    ],
 )
-def test_untuned_layers_feed_the_matrix_units_asynchronously(batch, direction, copy_instruction):
+def test_untuned_layers_feed_the_matrix_units_asynchronously(architecture, direction, instructions):
     problem = mi.ConvProblem(
-        n=batch,
+        n=128,
         c=256,
         k=256,
         size=(28, 28),
@@ -84,8 +106,10 @@ def test_untuned_layers_feed_the_matrix_units_asynchronously(batch, direction, c
         layout="NHWC",
         direction=direction,
     )
-    solution = mi.find_convolution(problem, gpu_cases.imaginary())
-    ptx = Build(launches_of(problem, solution.solver, solution.config)[0].kernel, H100).compile().asm["ptx"]
-    assert copy_instruction in ptx
-    assert "wgmma.mma_async" in ptx
+    hardware = CARDS.get(architecture, H100)
+    solution = mi.find_convolution(problem, gpu_cases.imaginary(hardware))
+    ptx = (
+        Build(launches_of(problem, solution.solver, solution.config)[0].kernel, hardware).compile().asm["ptx"]
+    )
+    assert all(instruction in ptx for instruction in instructions)
     assert "ld.global" not in ptx

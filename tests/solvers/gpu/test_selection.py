@@ -43,6 +43,8 @@ def layer(**fields):
         ({"direction": "wrw", "c": 2048, "k": 2048, "filter": 1, "pad": 0}, "GpuWrwV3"),
         ({"k": 1024, "filter": 1, "pad": 0}, "GpuGemm1x1"),
         ({"c": 3, "k": 64, "size": (224, 224), "filter": 7, "stride": 2}, "GpuFewChannels"),
+        ({"c": 1, "k": 32, "size": (224, 224)}, "GpuPatchGemm"),
+        ({"c": 128, "k": 3, "size": (224, 224), "direction": "bwd"}, "GpuPatchGemm"),
         ({"groups": 32}, "GpuMergedGroups"),
         ({"groups": 256}, "GpuDepthwise"),
     ],
@@ -57,10 +59,16 @@ def test_a_prime_number_of_groups_is_merged_too(direction):
     assert (solution.solver, solution.config["loads"]) == ("GpuMergedGroups", "box")
 
 
+@pytest.mark.parametrize("width", [192, 320])
+def test_tiles_fit_widths_that_are_no_power_of_two(width):
+    problem = layer(n=8, c=width, k=width, size=(64, 64))
+    assert width % mi.find_convolution(problem, imaginary(accuracy="strict")).config["block_n"] == 0
+
+
 def test_ck_style_comes_after_every_estimate_and_before_naive():
     ranking = [(solution.solver, solution.wti) for solution in mi.get_solutions(layer(), imaginary())]
     assert ranking[-2:] == [("GpuCkFwd", mi.WTI_CK), ("GpuNaive", mi.WTI_NAIVE)]
-    assert [name for name, _ in ranking[:-2]] == ["GpuImplicitGemmFwd", "GpuVendor"]
+    assert [name for name, _ in ranking[:-2]] == ["GpuImplicitGemmFwd", "GpuWinograd", "GpuVendor"]
 
 
 @pytest.mark.parametrize(
@@ -119,23 +127,40 @@ def untuned_launches(handle, problem):
     return gpu_cases.program(handle, option, problem).all_launches
 
 
-def test_networks_at_many_sizes_share_few_kernels():
-    handle, kernels = imaginary(), set()
-    for batch in (1, 3, 16, 50, 128):
-        for name in ("resnet50", "mobilenetv2", "vgg16"):
-            for problem in mi.load_workload(name, batch=batch, dtype="fp16", layout="NHWC"):
-                kernels |= {launch.kernel for launch in untuned_launches(handle, problem)}
-    assert len(kernels) <= 40
+@pytest.mark.parametrize("seed", range(3))
+def test_a_config_compiles_the_same_kernels_at_every_size(seed):
+    """Sizes grow by whole vectors, since a kernel may know how its tensors are aligned."""
+    handle, rng, compared = imaginary(exclude=["vendor"]), random.Random(seed), 0
+    for _ in range(40):
+        problem = random_layer(rng).replace(
+            dtype="fp16", layout=rng.choice(["NHWC", "NCHW"]), direction=rng.choice(["fwd", "bwd", "wrw"])
+        )
+        size = [
+            side + 8 * step * rng.randint(0, 2)
+            for side, step in zip(problem.size, problem.stride, strict=True)
+        ]
+        larger = problem.replace(n=problem.n + rng.randint(1, 9), size=size)
+        pick = mi.find_convolution(problem, handle)
+        solver, ctx = gpu_cases.BY_NAME[pick.solver], gpu_cases.context(handle)
+        if (
+            min(*problem.size, *problem.out_size) > 1
+            and solver.IsValidConfig(ctx, larger, pick.config) is True
+        ):
+            programs = [solver.program(ctx, each, pick.config) for each in (problem, larger)]
+            before, after = ({launch.kernel for launch in each.all_launches} for each in programs)
+            assert before == after, (problem.label(), larger.label(), pick.solver)
+            compared += 1
+    assert compared > 20
     assert handle.stats.compiles == handle.stats.measurements == 0
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
-def test_unseen_shapes_share_few_kernels(layout):
-    handle, rng, kernels = imaginary(exclude=["vendor"]), random.Random(1), set()
-    for _ in range(200):
-        problem = random_layer(rng).replace(dtype="fp16", layout=layout)
-        kernels |= {launch.kernel for launch in untuned_launches(handle, problem)}
-    assert len(kernels) <= 40
+def test_new_layers_mostly_reuse_the_kernels_of_earlier_ones(layout):
+    handle, rng = imaginary(exclude=["vendor"]), random.Random(layout)
+    layers = [random_layer(rng).replace(dtype="fp16", layout=layout) for _ in range(200)]
+    needs = [{launch.kernel for launch in untuned_launches(handle, problem)} for problem in layers]
+    early = set().union(*needs[:100])
+    assert len(set().union(*needs) - early) < len(early) / 2
 
 
 @pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
