@@ -27,7 +27,21 @@ def test_networks_have_their_published_size(name, unique, calls, giga_multiplies
     )
 
 
-@pytest.mark.parametrize(("name", "rank"), [("unet", 2), ("resnet3d", 3), ("audio", 1)])
+@pytest.mark.parametrize(
+    ("name", "first", "last", "calls"),
+    [
+        ("image-decoder", (1, 16, 128, 128), (1, 3, 1024, 1024), 35),
+        ("video-decoder", (1, 16, 7, 34, 34), (1, 3, 17, 256, 256), 35),
+        ("unet3d", (2, 1, 128, 128, 128), (2, 4, 128, 128, 128), 28),
+    ],
+)
+def test_decoders_lead_from_their_input_to_their_output(name, first, last, calls):
+    workload = mi.load_workload(name)
+    layers = list(workload)
+    assert (layers[0].x_shape, layers[-1].y_shape, workload.counts.total()) == (first, last, calls)
+
+
+@pytest.mark.parametrize(("name", "rank"), [("unet", 2), ("resnet3d", 3), ("audio", 1), ("videodecoder", 3)])
 def test_overrides_reach_every_problem(name, rank):
     workload = mi.load_workload(name, batch=3, dtype="bf16", layout="NHWC", direction="all")
     assert {(p.rank, p.n, p.dtype, p.layout) for p in workload} == {(rank, 3, "bf16", "NHWC")}
