@@ -3,9 +3,9 @@
     python -m benchmarks.gpu_layers [SUITE ...]
 
 Each layer's whole tuning space is checked and timed, as `tune` would, but against cuDNN's result rather
-than the host's reference, which is many times quicker. The winners then race cuDNN. The last three
-suites need torchvision. The output file keeps its rows of other suites, if they are from the same
-card and versions.
+than the host's reference, which is many times quicker. The winners then race cuDNN. Backward data
+leaves out a network's first layer. The last three suites need torchvision.
+The output file keeps its rows of other suites, if they are from the same card and versions.
 """
 
 from __future__ import annotations
@@ -22,14 +22,12 @@ import torch
 from tabulate import tabulate
 
 import miopen_py as mi
-from benchmarks.gpu_timing import RESULTS, cudnn_call, operands_of, race_us, save, saved
+from benchmarks.gpu_timing import RESULTS, check, cudnn_call, in_directions, operands_of, race_us, save, saved
 from solvers.gpu.conv import SOLVERS
 
 Row = dict[str, Any]
 ALL_DIRECTIONS = ("fwd", "bwd", "wrw")
 WEIGHT_SOLVERS = ("GpuWrwAtomic", "GpuWrwV3", "GpuWrwTwoStage")
-# Both sides round, and cuDNN adds some weight gradients up in 16 bits.
-_ERROR_OVER_TOLERANCE = 5
 
 
 class Suite(NamedTuple):
@@ -82,10 +80,9 @@ def torchvision_layers(network: str, side: int) -> Counter[mi.ConvProblem]:
 def layers_of(suite: Suite) -> Iterator[tuple[mi.ConvProblem, int]]:
     layers = torchvision_layers(suite.network, suite.side) if suite.side else mi.load_workload(suite.network)
     fields: dict[str, Any] = {"n": suite.batch, "dtype": suite.dtype, "layout": suite.layout}
-    for direction in suite.directions:
-        for problem, count in layers.items():
-            if problem.groups > 1 or not suite.grouped_only:
-                yield problem.replace(**fields, direction=direction), count
+    for problem, count in in_directions(layers, suite.directions):
+        if problem.groups > 1 or not suite.grouped_only:
+            yield problem.replace(**fields), count
 
 
 def tuning_space(problem: mi.ConvProblem, ctx: mi.Context) -> Iterator[tuple[mi.Solver, mi.Config]]:
@@ -108,16 +105,14 @@ def measure(
 ) -> tuple[Row, list[Row]]:
     operands = first, second, out = operands_of(problem, handle)
     cudnn, runtime = cudnn_call(problem, operands), handle.target.runtime
-    expected = cudnn().movedim(1, -1) if problem.channels_last else cudnn()
-    bound = _ERROR_OVER_TOLERANCE * problem.tolerance("standard") * float(expected.abs().max())
+    expected = cudnn()
 
     def checked(name: str, config: mi.Config | None) -> Callable[[], Any]:
         """Like cuDNN's, the call that is timed allocates its result."""
-        call = partial(mi.find_convolution(problem, handle, solver=name, config=config), first, second)
+        solution = mi.find_convolution(problem, handle, solver=name, config=config)
         runtime.poison(out)
-        if not float((call(out=out) - expected).abs_().max()) <= bound:
-            raise click.ClickException(f"{name} with {config} is wrong on {problem.label()}")
-        return call
+        check(problem, solution, solution(first, second, out=out), expected)
+        return partial(solution, first, second)
 
     trials = [
         {"solver": solver.name, "config": config, **race_us(handle, {"us": checked(solver.name, config)}, 1)}
@@ -148,9 +143,9 @@ def summary(rows: list[Row]) -> str:
             worst = min(total([row], "cudnn") / total([row], "tuned", "vendor") for row in chosen)
             figures = [
                 cudnn / tuned,
+                cudnn / total(chosen, "untuned"),
                 cudnn / total(chosen, "tuned", "vendor"),
                 worst,
-                total(chosen, "untuned") / tuned,
             ]
             three = (
                 total(chosen, WEIGHT_SOLVERS[0]) / total(chosen, *WEIGHT_SOLVERS)
@@ -163,13 +158,12 @@ def summary(rows: list[Row]) -> str:
         "Direction",
         "cuDNN µs",
         "Ours µs",
-        "Ours alone",
+        "Tuned",
+        "Untuned",
         "With vendor",
         "Worst layer with vendor",
     ]
-    return tabulate(
-        lines, [*headers, "Untuned over tuned", "Original wrw over best"], "github", floatfmt=".2f"
-    )
+    return tabulate(lines, [*headers, "Original wrw over best"], "github", floatfmt=".2f")
 
 
 @click.command(help=__doc__)

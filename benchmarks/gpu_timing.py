@@ -5,17 +5,30 @@ from __future__ import annotations
 import json
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import click
 import torch
 import triton
 
 import miopen_py as mi
 
 RESULTS = Path(__file__).parent / "results" / "gpu"
+# Both sides round, and cuDNN adds some weight gradients up in 16 bits.
+_ERROR_OVER_TOLERANCE = 5
 _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def in_directions(
+    layers: Mapping[Any, int], directions: Sequence[str]
+) -> Iterator[tuple[mi.ConvProblem, int]]:
+    """A network's layers, given in running order. Training never computes the gradient of its input."""
+    for direction in directions:
+        for place, (problem, count) in enumerate(layers.items()):
+            if needed := count - (direction == "bwd" and place == 0):
+                yield problem.replace(direction=direction), needed
 
 
 def operands_of(problem: mi.ConvProblem, handle: mi.Handle) -> list[torch.Tensor]:
@@ -38,6 +51,13 @@ def cudnn_call(problem: mi.ConvProblem, operands: list[torch.Tensor]) -> Callabl
     x, w = (out, second) if data else (second, out)
     rest = (None, *geometry, False, [0] * problem.rank, problem.groups, [data, not data, False])
     return lambda: torch.ops.aten.convolution_backward(first, x, w, *rest)[0 if data else 1]
+
+
+def check(problem: mi.ConvProblem, solution: Any, ours: torch.Tensor, cudnn: torch.Tensor) -> None:
+    expected = cudnn.movedim(1, -1) if problem.channels_last else cudnn
+    bound = _ERROR_OVER_TOLERANCE * problem.tolerance("standard") * float(expected.abs().max())
+    if not float((ours - expected).abs_().max()) <= bound:
+        raise click.ClickException(f"{solution.solver} with {solution.config} is wrong on {problem.label()}")
 
 
 def race_us(handle: mi.Handle, calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
