@@ -114,15 +114,25 @@ class Emitter:
     def prelu(self, y: Value, x: Value, slopes: Value) -> None:
         self.elementwise(y, of("prelu", x, self._constant(self._numbers(slopes), len(y.shape) - 2)))
 
-    def norm(self, y: Value, x: Value, weight: Value | None, bias: Value | None, **fields: Any) -> None:
-        if axes := fields.get("axes"):
-            x.read_sides |= dict(list(enumerate(x.shape))[-axes:])
+    def norm(
+        self, y: Value, x: Value, weight: Value | None, bias: Value | None, axes: int = 0, **fields: Any
+    ) -> None:
+        """Over the last so many axes."""
+        fields["axes"] = tuple(range(len(x.shape) - axes, len(x.shape)))
+        x.read_sides |= {axis: x.shape[axis] for axis in fields["axes"]}
         factors = []
         if present := weight or bias:
             given = self._numbers(present)
             gain = given if weight else np.ones_like(given)
             factors = [gain, self._numbers(bias) if bias else np.zeros_like(given)]
         self.emit(op.Norm(**fields), [self._cast(x, y.dtype), *map(self._constant, factors)], y)
+
+    def normalize(self, y: Value, x: Value, axis: int, eps: float) -> None:
+        """To a Euclidean length of 1, which is an RMS norm times a constant."""
+        c = x.read_sides[axis % len(x.shape)] = x.shape[axis]
+        require(1e-36 < eps * eps / c < 1e36 and eps > 0)  # fp32 holds its square
+        norm = op.Norm(axes=(axis % len(x.shape),), eps=eps * eps / c, centred=False, floored=True)
+        self.emit(norm, [self._cast(x, y.dtype), *map(self._constant, (np.full(c, c**-0.5), np.zeros(c)))], y)
 
     def pool(self, y: Value, x: Value, **fields: Any) -> None:
         require(len(x.shape) == len(fields["window"]) + 2)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from miopen_py.graph import arrays, chains
+from miopen_py.graph import arrays, chains, slabs
 from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import Array, Shape, channels_last
 from miopen_py.graph.builder import Builder, view, whole
@@ -81,7 +81,7 @@ def _pool(b: Builder, pool: op.Pool, inputs: Sequence[Array], shape: Shape, dtyp
 def _norm(b: Builder, norm: op.Norm, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
     x, *factors = inputs
     if norm.axes:
-        order, c = _innermost(x, range(len(shape) - norm.axes, len(shape))), math.prod(shape[-norm.axes :])
+        order, c = _innermost(x, norm.axes), math.prod(arrays.taken(shape, norm.axes))
         n, pixels = x.size // c, 1
     else:
         order, (n, c), pixels = channels_last(len(shape)), shape[:2], math.prod(shape[2:])
@@ -94,6 +94,7 @@ def _norm(b: Builder, norm: op.Norm, inputs: Sequence[Array], shape: Shape, dtyp
         groups=norm.groups,
         eps=norm.eps,
         centred=norm.centred,
+        floored=norm.floored,
         affine=bool(factors),
         activation=norm.activation,
         dtype=dtype,
@@ -131,7 +132,10 @@ def _resize(b: Builder, resize: op.Resize, inputs: Sequence[Array], shape: Shape
 
 
 def _concat(b: Builder, concat: op.Concat, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
-    order = _leading(inputs).order
+    leading = _leading(inputs)
+    # The stride of a side of 1 says nothing of where its axis lies.
+    is_open = leading.shape[concat.axis] == 1 and len(shape) > 3 and leading.strides[1] == 1 < shape[1]
+    order = channels_last(len(shape)) if is_open else leading.order
     rows = math.prod(arrays.taken(shape, order[: order.index(concat.axis)]))
     parts = [b.matrix(array, order, rows) for array in inputs]
     widths, views = tuple([p.shape[1] for p in parts]), tuple([view(p, p.strides) for p in parts])
@@ -179,6 +183,10 @@ LOWERINGS: dict[type[op.Operation], Callable[[Builder, Any, Sequence[Array], Sha
     op.Reduce: _reduce,
     op.Resize: _resize,
     op.Concat: _concat,
+    slabs.WithRoom: lambda b, roomy, *given: roomy.widened(
+        b, LOWERINGS[type(roomy.inner)](b, roomy.inner, *given)
+    ),
+    slabs.Surround: lambda b, concat, *given: concat.filled(b, *given[:2]) or _concat(b, concat, *given),
     op.Copy: _copy,
     op.Permute: lambda b, permute, inputs, shape, dtype: inputs[0].permuted(permute.order),
     op.Reshape: lambda b, reshape, inputs, shape, dtype: _reshaped(b, inputs[0], shape),

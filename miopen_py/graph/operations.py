@@ -128,12 +128,13 @@ class Pool(Operation):
 
 @attrs.frozen(kw_only=True)
 class Norm(Operation):
-    """Over the last `axes` axes; if that is 0, over each image's `groups`. Weight and bias may follow x."""
+    """Over `axes`; if there are none, over each image's `groups`. Weight and bias may follow x."""
 
-    axes: int = 0
+    axes: Shape = ()
     groups: int = 1
     eps: float
     centred: bool = True
+    floored: bool = False
     activation: Term | None = None
 
 

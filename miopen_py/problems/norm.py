@@ -24,7 +24,8 @@ class NormProblem(operation.OperationProblem):
     """y = activation((x - mean) / sqrt(variance + eps) * weight + bias), for x of shape (n, pixels, c).
 
     The statistics are those of an image's pixels and a group's channels. Unless `centred`, the mean is
-    taken as zero. With `affine`, `weight` and `bias` are operands of shape (c,) in fp32.
+    taken as zero. With `affine`, `weight` and `bias` are operands of shape (c,) in fp32. If `floored`,
+    which excludes `centred`, the root is that of the larger of the variance and eps.
     """
 
     n: int = operation.count_field("n")
@@ -33,6 +34,7 @@ class NormProblem(operation.OperationProblem):
     groups: int = operation.count_field("groups")
     eps: float = attrs.field(converter=_eps)
     centred: bool = operation.flag_field("centred", True)
+    floored: bool = operation.flag_field("floored", False)
     affine: bool = operation.flag_field("affine", True)
     activation: Term | None = None
     dtype: str = operation.choice_field("dtype", *operation.DTYPES)
@@ -45,6 +47,7 @@ class NormProblem(operation.OperationProblem):
         ("groups", "g", spelling.INTEGER),
         ("eps", "eps", spelling.REAL),
         ("centred", "centred", spelling.FLAG),
+        ("floored", "floored", spelling.FLAG),
         ("affine", "affine", spelling.FLAG),
         ("activation", "", ACTIVATION),
         ("dtype", "", spelling.WORD),
@@ -56,6 +59,8 @@ class NormProblem(operation.OperationProblem):
             raise BadProblem(f"c={self.c} is no multiple of groups={self.groups}")
         if self.eps < 0:
             raise BadProblem(f"eps must not be negative, but is {self.eps}")
+        if self.floored and self.centred:
+            raise BadProblem("a norm cannot be both centred and floored")
         check_activation(self.activation)
 
     @property
@@ -87,9 +92,8 @@ class NormProblem(operation.OperationProblem):
             if self.centred:
                 mean[part] = members.mean((1, 2))
             variance[part] = np.square(members - mean[part, None, None]).mean((1, 2))
-        values = (inputs["x"][*position].astype(np.float64) - mean[which]) / np.sqrt(
-            variance[which] + self.eps
-        )
+        variance = np.maximum(variance, self.eps) if self.floored else variance + self.eps
+        values = (inputs["x"][*position].astype(np.float64) - mean[which]) / np.sqrt(variance[which])
         if self.affine:
             values = values * inputs["weight"][channel] + inputs["bias"][channel]
         return activated(self.activation, values, self.dtype)

@@ -12,10 +12,16 @@ from miopen_py.graph.passes.epilogues import fuse_convolutions, fuse_norms
 from miopen_py.graph.passes.exactness import mark_exact
 from miopen_py.graph.passes.layouts import assign_layouts
 from miopen_py.graph.passes.padding import absorb_padding
+from miopen_py.graph.passes.redundancy import drop_identities, drop_round_trips, share_repeats
+from miopen_py.graph.passes.slabs import concatenate_in_place
+from miopen_py.graph.passes.upsampling import transpose_upsampling
 
 PASSES = (
     remove_unused,
     mark_exact,
+    drop_identities,
+    drop_round_trips,
+    share_repeats,
     absorb_padding,
     assign_layouts,
     hoist_activations,
@@ -23,9 +29,11 @@ PASSES = (
     fuse_norms,
     pool_early,
     resize_late,
+    transpose_upsampling,
     fuse_chains,
     merge_elementwise,
     remove_unused,
+    concatenate_in_place,
 )
 
 

@@ -80,7 +80,7 @@ def _fuse(chains: _Chains, last: Node, convolution: Convolution, framework: Fram
             inputs = (*inputs, other)
         elif (term := unary_term(node)) and term.op in ACTIVATIONS and np.isfinite(term.constants).all():
             convolution = attrs.evolve(convolution, activation=term)
-        else:
+        elif operation != Permute(tuple(range(len(convolution.order)))):
             break
         last = chains.extend(last, node)
     chains.end(last, Node(convolution, inputs, last.results))
@@ -102,10 +102,25 @@ def _other_summand(node: Node, value: Value) -> Value | None:
 
 
 def fuse_norms(graph: Graph, framework: Framework) -> Graph:
+    """Affine maps go into the weight and bias, and an activation follows them."""
     chains = _Chains(graph)
     for node in graph.nodes:
-        follower = chains.follower(node) if isinstance(norm := node.operation, Norm) else None
-        if follower and isinstance(norm, Norm) and (term := unary_term(follower)):
-            fused = Node(attrs.evolve(norm, activation=term), node.inputs, follower.results)
-            chains.end(chains.extend(node, follower), fused)
+        if isinstance(node.operation, Norm):
+            _fuse_norm(chains, node, node.operation, framework)
     return chains.graph()
+
+
+def _fuse_norm(chains: _Chains, last: Node, norm: Norm, framework: Framework) -> None:
+    (x, *factors), (axis, *others) = last.inputs, norm.axes or (1,)
+    while norm.activation is None and (node := chains.follower(last)):
+        if term := unary_term(node):
+            norm = attrs.evolve(norm, activation=term)
+        elif not others and (change := affine.affine_of(node, last.result, axis, framework)):
+            ones = np.ones(x.shape[axis])
+            weight, bias = [framework.values(factor.constant) for factor in factors] or (ones, 0 * ones)
+            both = weight * change.scale, affine.summed(bias * change.scale, change.shift)
+            factors = [Value(ones.shape, "fp32", (1,), framework.upload(each, "fp32")) for each in both]
+        elif node.operation != Permute(tuple(range(len(x.shape)))):
+            break
+        last = chains.extend(last, node)
+    chains.end(last, Node(norm, (x, *factors), last.results))

@@ -210,6 +210,8 @@ class Recorder(Serving):
     def _is_query(self, event: Event, operands: dict[Ref, Any], peeked: list[Any], result: Any) -> bool:
         """False for a test of contents, which a replay must make again."""
         name, varying = event.name, [ref for ref in operands if ref.storage.varies]
+        if result is NotImplemented:  # an operator that refuses the other operand's type
+            return True
         if name in _CONTENTS and varying:
             if not isinstance(result, bool | None):
                 raise Unguardable("it reads a tensor's contents")

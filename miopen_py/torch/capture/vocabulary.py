@@ -209,6 +209,10 @@ class Vocabulary:
     ) -> None:
         self._out.norm(y, input, weight, None, axes=len(normalized_shape), eps=float(eps), centred=False)
 
+    def _normalize(self, y: Value, input: Value, p: float = 2, dim: int = 1, eps: float = 1e-12) -> None:
+        require(p == 2 and type(dim) is int)
+        self._out.normalize(y, input, dim, eps)
+
     def _group_norm(
         self, y: Value, input: Value, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
     ) -> None:
@@ -256,6 +260,7 @@ class Vocabulary:
     ) -> None:
         require(not (named["antialias"] or leaves(size, Value)))
         factors = () if scale_factor is None else per_axis(scale_factor, len(y.shape) - 2)
+        mode = "nearest" if mode == "nearest-exact" and factors else mode  # they agree at whole factors
         self._out.resize(y, input, factors, mode=_RESIZES[mode], align_corners=bool(named["align_corners"]))
 
     def _cat(self, y: Value, tensors: Sequence[Value], dim: int = 0) -> None:
@@ -275,6 +280,7 @@ _NAMED = (
 )
 _METHODS: dict[str, Callable[..., None]] = {
     **{name: getattr(Vocabulary, f"_{name}") for name in _NAMED.split()},
+    "normalize": Vocabulary._normalize,
     **dict.fromkeys(("cat", "concat"), Vocabulary._cat),
     **dict.fromkeys(("adaptive_avg_pool", "adaptive_max_pool"), Vocabulary._adaptive_pool),
     **dict.fromkeys(("mean", "sum", "amax"), Vocabulary._reduce),

@@ -103,7 +103,7 @@ def _derive(k: Builder, norm: Norm) -> None:
         with k.loop(left + width, start=left) as channel:
             distance = (means + channel).load(1) - mean.value
             variance.value += distance * distance + (variances + channel).load(1)
-        scale = 1 / (variance.value * per_channel + _widened(norm.eps(task))).intrinsic("sqrt")
+        scale = norm.scale(variance.value * per_channel, _widened(norm.eps(task)))
         centre = mean.value.convert("fptrunc", "float")
         shift = (_widened(centre) - mean.value) * scale
         with k.loop(left + width, start=left) as channel:

@@ -30,13 +30,15 @@ class Norm(NamedTuple):
     """What a normalisation's kernel is compiled for."""
 
     centred: bool
+    floored: bool
     affine: bool
     activation: tuple[Formula, ...]
     dtype: str
 
     @classmethod
     def of(cls, p: NormProblem) -> Norm:
-        return cls(p.centred, p.affine, formulas.formulas_of([p.activation] if p.activation else []), p.dtype)
+        activation = formulas.formulas_of([p.activation] if p.activation else [])
+        return cls(p.centred, p.floored, p.affine, activation, p.dtype)
 
     @property
     def out_slot(self) -> int:
@@ -44,6 +46,9 @@ class Norm(NamedTuple):
 
     def eps(self, task: Task) -> Vec:
         return task.scalar(self.out_slot + 2)
+
+    def scale(self, variance: Vec, eps: Vec) -> Vec:
+        return 1 / (at_least(variance, eps) if self.floored else variance + eps).intrinsic("sqrt")
 
     def activator(self, k: Builder, task: Task) -> Callable[[Vec], Vec]:
         count = sum(formula.constants for formula in self.activation)
@@ -121,10 +126,10 @@ def _normalise_rows(k: Builder, norm: Norm, together: int) -> None:
             # The second pass also finds what rounding has left of the mean.
             (centre,) = means(lines, None, (1,))
             rest, square = means(lines, centre, (1, 2))
-            scale = 1 / (at_least(square - rest * rest, 0) + eps).intrinsic("sqrt")
+            scale = norm.scale(at_least(square - rest * rest, 0), eps)
             centres, shifts = each_row(centre), each_row(rest * scale)
         else:
-            scale = 1 / (means(lines, None, (2,))[0] + eps).intrinsic("sqrt")
+            scale = norm.scale(means(lines, None, (2,))[0], eps)
         scales, columns = each_row(scale), [Variable(k.int(0)) for _ in rows]
         with k.when(k.int(p.groups) > 1):
             for row, column in zip(rows, columns, strict=True):

@@ -108,5 +108,6 @@ def _shared_arguments(problem: NormProblem, indexing: Indexing) -> dict[str, Any
         "eps": problem.eps,
         "activation": expression([problem.activation] if problem.activation else [], problem.dtype),
         "CENTRED": problem.centred,
+        "FLOORED": problem.floored,
         "WIDE": indexing.wide,
     }

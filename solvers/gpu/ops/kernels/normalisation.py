@@ -24,6 +24,11 @@ class Moments(NamedTuple):
 
 
 @triton.jit
+def _scale(variance: tl.tensor, eps: float, FLOORED: tl.constexpr) -> tl.tensor:
+    return tl.rsqrt(tl.maximum(variance, eps, tl.PropagateNan.ALL) if FLOORED else variance + eps)
+
+
+@triton.jit
 def normalise_rows(
     source: tl.tensor,
     weight: tl.tensor,
@@ -34,6 +39,7 @@ def normalise_rows(
     eps: float,
     activation: tl.tuple,
     CENTRED: tl.constexpr,
+    FLOORED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     WIDE: tl.constexpr,
@@ -52,7 +58,7 @@ def normalise_rows(
         biases = tl.load(bias + everywhere, everywhere < width)
     if CENTRED:
         values = tl.where(column < width, values - tl.sum(values, 1, keep_dims=True) * share, 0.0)
-    values *= tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) * share + eps)
+    values *= _scale(tl.sum(values * values, 1, keep_dims=True) * share, eps, FLOORED)
     if weight is not None:
         values = values * weights + biases
     tl.store(result + offsets, evaluate((values,), activation).to(result.dtype.element_ty), mask)
@@ -104,6 +110,7 @@ def group_factors(
     entries: int,
     eps: float,
     CENTRED: tl.constexpr,
+    FLOORED: tl.constexpr,
     GROUPS: tl.constexpr,
     ENTRIES: tl.constexpr,
     WIDE: tl.constexpr,
@@ -130,7 +137,7 @@ def group_factors(
 
     for first in range(0, width, ENTRIES):
         channel, valid = first + within, (group < total) & (first + within < width)
-        scale = tl.broadcast_to(tl.rsqrt(variance + eps)[:, None], (GROUPS, ENTRIES))
+        scale = tl.broadcast_to(_scale(variance, eps, FLOORED)[:, None], (GROUPS, ENTRIES))
         shift = tl.zeros_like(scale)
         if weight is not None:
             own = split(group, groups)[1] * width + channel

@@ -1,0 +1,42 @@
+"""Finds the concatenations whose longest part can be computed in its place."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from miopen_py.graph.framework import Framework
+from miopen_py.graph.nodes import Graph, Node, Value
+from miopen_py.graph.operations import Concat, Convolution, Elementwise, Norm, Permute
+from miopen_py.graph.slabs import Surround, WithRoom
+
+
+def concatenate_in_place(graph: Graph, framework: Framework) -> Graph:
+    """It comes last, since no other pass knows the operations that it makes."""
+    producers, changed = graph.producers(), dict[Node, Node]()
+
+    def maker(value: Value) -> Node | None:
+        while (node := producers.get(value)) and node.operation == Permute(tuple(range(len(value.shape)))):
+            value = node.inputs[0]
+        is_free = node and node not in changed and value not in graph.outputs
+        return (
+            node
+            if node and is_free and isinstance(node.operation, Convolution | Elementwise | Norm)
+            else None
+        )
+
+    for node in graph.nodes:
+        if not isinstance(node.operation, Concat):
+            continue
+        axis, shape = node.operation.axis, node.result.shape
+        # Channels lie innermost, so they are outside no other axis.
+        if axis == 1 or math.prod(shape[:axis]) > (shape[1] if axis else 1):
+            continue
+        sides = [part.shape[axis] for part in node.inputs]
+        hosts = [(side, place) for place, side in enumerate(sides) if maker(node.inputs[place])]
+        if hosts and (host := maker(node.inputs[place := max(hosts)[1]])):
+            roomy = WithRoom(host.operation, axis, sum(sides[:place]), sum(sides[place + 1 :]))
+            changed[host] = attrs.evolve(host, operation=roomy)
+            changed[node] = attrs.evolve(node, operation=Surround(axis, place))
+    return graph.with_nodes([changed.get(node, node) for node in graph.nodes])
