@@ -23,6 +23,7 @@ PASSES = (
     drop_round_trips,
     share_repeats,
     absorb_padding,
+    remove_unused,
     assign_layouts,
     hoist_activations,
     fuse_convolutions,
