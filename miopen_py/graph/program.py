@@ -64,7 +64,7 @@ class Program:
                 timer(step.name, step.solution.solver, partial(step.run, memory))
             else:
                 timer(step.operation.name, "PyTorch: no solver computes it", partial(step.run, memory))
-        return [memory.tensor(array) for array in self.outputs]
+        return [self.framework.tensor(memory[array.buffer], array) for array in self.outputs]
 
     def is_outdated(self) -> bool:
         """Whether the handle would now pick otherwise."""

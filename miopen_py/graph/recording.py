@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -55,6 +55,21 @@ class Event:
     def is_test(self) -> bool:
         """Of a tensor's contents. It must give the same answer in every replay."""
         return not (self.results or self.writes)
+
+    def filler(self) -> Callable[[Sequence[Any]], tuple[Any, dict[str, Any]]]:
+        """From a tensor for each of `reads` to the function's arguments and keywords."""
+        places, given = {ref: place for place, ref in enumerate(self.reads)}, (self.arguments, self.keywords)
+        outer = [(at, places[part]) for at, part in enumerate(self.arguments) if isinstance(part, Ref)]
+        if len(outer) < len(leaves(given, Ref)):
+            return lambda tensors: mapped(given, Ref, lambda ref: tensors[places[ref]])
+
+        def fill(tensors: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+            arguments = list(given[0])
+            for at, place in outer:
+                arguments[at] = tensors[place]
+            return arguments, given[1]
+
+        return fill
 
 
 @attrs.define(eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat, zip_longest
 from typing import Any, NamedTuple
 
 import attrs
@@ -34,21 +35,30 @@ class Slot(NamedTuple):
 class Memory(dict[Buffer, Any]):
     """The flat tensors of one call. Those that are not `fixed` or constant are allocated at first use."""
 
-    __slots__ = ("fixed", "framework", "views")
+    __slots__ = ("_held", "fixed", "framework", "views")
 
     def __init__(self, framework: Framework, fixed: Mapping[Buffer, Any], views: dict[Array, Any]) -> None:
         self.framework, self.fixed, self.views = framework, fixed, views
+        self._held: dict[Buffer, tuple[Array, Any]] = {}  # tensors that stay where the framework put them
 
     def __missing__(self, buffer: Buffer) -> Any:
-        flat = self.fixed.get(buffer, buffer.constant)
-        return (
-            self.setdefault(buffer, self.framework.empty(buffer.size, buffer.dtype)) if flat is None else flat
-        )
+        if (flat := self.fixed.get(buffer, buffer.constant)) is not None:
+            return flat
+        held, size = self._held.get(buffer), buffer.size
+        flat = self.framework.flat(held[1], size) if held else self.framework.empty(size, buffer.dtype)
+        return self.setdefault(buffer, flat)
+
+    def free(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            self.pop(buffer, None)
+            self._held.pop(buffer, None)
 
     def operand(self, slot: Slot) -> Any:
         return self.framework.operand(self[slot.buffer], slot.offset, slot.shape)
 
     def tensor(self, array: Array) -> Any:
+        if (held := self._held.get(array.buffer)) is not None and held[0] == array:
+            return held[1]
         if (tensor := self.views.get(array)) is None:
             tensor = self.framework.tensor(self[array.buffer], array)
             if array.buffer in self.fixed:
@@ -58,12 +68,13 @@ class Memory(dict[Buffer, Any]):
     def put(self, array: Array, tensor: Any) -> None:
         """A tensor with this geometry stays where it is, unless its buffer has a place."""
         framework, buffer = self.framework, array.buffer
-        if tensor.stride() != array.strides:
-            framework.copy(tensor, self.tensor(array))
-        elif buffer in self.fixed:
+        is_alike = tensor.stride() == array.strides
+        if is_alike and buffer not in self.fixed:
+            self._held[buffer] = array, tensor
+        elif is_alike and (0 in array.strides or array.size != buffer.size):  # overlaps or gaps
             framework.copy(framework.flat(tensor, buffer.size), self.fixed[buffer])
         else:
-            self[buffer] = framework.flat(tensor, buffer.size)
+            framework.copy(tensor, self.tensor(array))
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -109,8 +120,7 @@ class Solve:
     def run(self, memory: Memory) -> None:
         command, operands, keywords = self.command(memory)
         command(*operands, **keywords)
-        for buffer in self.frees:
-            memory.pop(buffer, None)
+        memory.free(self.frees)
 
 
 @attrs.define(eq=False)
@@ -128,21 +138,19 @@ class Call:
 
     def evaluate(self, memory: Memory) -> list[Any]:
         given = [memory.tensor(operand) if type(operand) is Array else operand for operand in self.operands]
-        framework = memory.framework
+        results, framework = list(self.operation.function(*given)), memory.framework
         # What copies in the model's layout may be a view in ours, of memory that is about to be reused.
-        return [
-            framework.clone(result) if any(framework.shares_memory(result, t) for t in given) else result
-            for result in self.operation.function(*given)
-        ]
+        for place, result in enumerate(results):
+            if any(map(framework.shares_memory, given, repeat(result))):
+                results[place] = framework.clone(result)
+        return results
 
     def run(self, memory: Memory) -> None:
-        tensors = self.evaluate(memory)
-        if [tensor.shape for tensor in tensors] != [array.shape for array in self.results]:
-            raise Unfit(f"the size of what {self.operation.name} gives depends on a tensor's contents")
-        for array, tensor in zip(self.results, tensors, strict=True):
+        for array, tensor in zip_longest(self.results, self.evaluate(memory)):
+            if array is None or tensor is None or tensor.shape != array.shape:
+                raise Unfit(f"the size of what {self.operation.name} gives depends on a tensor's contents")
             memory.put(array, tensor)
-        for buffer in self.frees:
-            memory.pop(buffer, None)
+        memory.free(self.frees)
 
 
 Work = Solve | Call

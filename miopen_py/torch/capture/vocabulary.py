@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, MutableMapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -48,6 +47,11 @@ def _word(event: Event) -> str:
     return re.sub(r"^__i(?=add|sub|mul|div|truediv|pow)", "", event.name).strip("_")
 
 
+def _autocast(device: str, dtype: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    with torch.autocast(device, dtype, dtype is not None):
+        return function(*arguments, **keywords)
+
+
 class Vocabulary:
     """Each private method that is named after a function takes its result, and then its own arguments."""
 
@@ -57,17 +61,17 @@ class Vocabulary:
         self._framework, self.any_size = framework, True
 
     def runner(self, event: Event, is_folded: bool) -> Callable[..., tuple[Any, list[Any]]]:
-        function, places = event.function, {ref: place for place, ref in enumerate(event.reads)}
-        given, dtype, device = (event.arguments, event.keywords), event.autocast, self._device
-        switches = dtype != devices.autocast_type(device)
-        is_ours = function in lowering.FUNCTIONS and not is_folded
-        convolve = partial(self._layers.convolve, event.layer or "", _VARYING_WEIGHTS, function, exact=True)
+        function, fill, dtype = event.function, event.filler(), event.autocast
+        if function in lowering.FUNCTIONS and not is_folded:
+            convolve = partial(self._layers.convolve, event.layer or "", _VARYING_WEIGHTS, function)
+            function = lambda *arguments, **keywords: convolve(arguments, keywords, True)  # noqa: E731
+        if dtype != devices.autocast_type(self._device):
+            function = partial(_autocast, self._device.type, dtype, function)
 
         def call(*tensors: torch.Tensor) -> tuple[Any, list[Any]]:
-            arguments, keywords = mapped(given, Ref, lambda ref: tensors[places[ref]])
-            with torch.autocast(device.type, dtype, dtype is not None) if switches else nullcontext():
-                result = convolve(arguments, keywords) if is_ours else function(*arguments, **keywords)
-            return result, leaves(result, torch.Tensor)
+            arguments, keywords = fill(tensors)
+            result = function(*arguments, **keywords)
+            return result, [result] if type(result) is torch.Tensor else leaves(result, torch.Tensor)
 
         return call
 
