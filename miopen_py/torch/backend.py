@@ -9,9 +9,8 @@ from typing import Any
 import torch
 
 from miopen_py import api
-from miopen_py.errors import BadSetting
 from miopen_py.system import fork_safe
-from miopen_py.torch import compat
+from miopen_py.torch import compat, inductor
 from miopen_py.torch.capture import guards
 from miopen_py.torch.capture.region import Declined, Region
 from miopen_py.torch.capture.signature import Call
@@ -26,15 +25,17 @@ _OPTIONS = {"handle": None, "capture": None, "frozen": False, "accuracy": None}
 def backend(
     graph: Any, examples: list[Any], options: Mapping[str, Any] | None = None, mode: Any = None
 ) -> Callable[..., Any]:
-    """`options` may have those of `optimize`."""
+    """`options` may have those of `optimize`. The others and `mode` are for Inductor, which trains."""
     given: dict[str, Any] = {**_OPTIONS, **(options or {})}
-    if unknown := given.keys() - _OPTIONS:
-        raise BadSetting(f"the miopen_py backend has the options {', '.join(_OPTIONS)}, not {min(unknown)}")
+    config = inductor.settings(mode, {name: given.pop(name) for name in given.keys() - _OPTIONS})
     given["handle"] = given["handle"] and api.resolve_handle(given["handle"])
     session = Session(graph, **given)
     # Parameters and buffers arrive as arguments, among the real inputs.
     fixed = [compat.is_module_state(example) for example in examples]
     trains_norms = any("num_batches_tracked" in node.name for node in graph.graph.nodes)
+    # Dynamo compiles again if this changes.
+    needs_gradients = torch.is_grad_enabled() and any(getattr(e, "requires_grad", False) for e in examples)
+    trains = inductor.compiled(graph, examples, session.layers, config) if needs_gradients else None
     regions: dict[tuple[int, ...], tuple[Region, Callable[..., Any]]] = {}
     lock = fork_safe(threading.Lock())
 
@@ -48,9 +49,6 @@ def backend(
             return regions[key]
 
     def run(*arguments: Any) -> Any:
-        needs_gradients = torch.is_grad_enabled() and any(
-            getattr(a, "requires_grad", False) for a in arguments
-        )
         if not (needs_gradients or compat.missing):
             inputs = tuple(a for a, is_fixed in zip(arguments, fixed, strict=True) if not is_fixed)
             try:
@@ -60,6 +58,8 @@ def backend(
                 pass
         if trains_norms:
             guards.written(a for a, is_fixed in zip(arguments, fixed, strict=True) if is_fixed)
+        if trains is not None:
+            return trains(*arguments)
         with Serving(session.layers):
             return graph.forward(*arguments)
 

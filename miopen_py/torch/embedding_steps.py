@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from miopen_py.errors import BadOperand
-from miopen_py.torch import lookups
+from miopen_py.errors import BadOperand, reraise_interruption
+from miopen_py.torch import compat, lookups
 
 if TYPE_CHECKING:
     from miopen_py.torch.embedding import EmbeddingTables
@@ -82,14 +82,14 @@ _users: Any = WeakIdKeyDictionary()  # by the first table
 
 def _step_of(call: Any) -> _Step:
     """That of the pass which recomputed the call, if one did, else that of the running pass."""
-    running = torch._C._current_graph_task_id()
+    running = compat.backward_pass()
     for backward_pass in (call.recomputed_in, running):
         for table in call.tables:
             if (step := _steps.get((id(table), backward_pass))) is not None:
                 return step
     step = _Step(call, running)
     _steps.update({(id(table), running): step for table in call.tables})
-    torch.autograd.Variable._execution_engine.queue_callback(step)
+    compat.after_backward(step)
     return step
 
 
@@ -104,10 +104,11 @@ def _asks_for(nodes: Sequence[Any], tables: Sequence[torch.Tensor]) -> bool:
     """Whether the running pass would give these tables a `grad`."""
     try:
         asked = {
-            node is not None and table.requires_grad and torch._C._will_engine_execute_node(node)
+            node is not None and table.requires_grad and compat.will_execute(node)
             for (node, _), table in zip(nodes, tables, strict=True)
         }
-    except RuntimeError:
+    except RuntimeError as error:
+        reraise_interruption(error)
         raise BadOperand(
             "torch.autograd.grad cannot return the tables' gradient, which is never formed: "
             "leave them out of its inputs, or call backward() to update them"
@@ -138,7 +139,7 @@ class Pool(torch.autograd.Function):
                 users = _users[tables[0]] = _Users()
             users.calls.add(ctx)
             users.may_recompute |= not has_graph
-            if torch._C._current_graph_task_id() != _NO_PASS:
+            if compat.backward_pass() != _NO_PASS:
                 ctx.recomputed_in = _outermost_pass(ctx)
         if has_graph and scales is not None and scales.requires_grad:
             ctx.versions = _versions(tables)
@@ -173,7 +174,7 @@ class Pool(torch.autograd.Function):
 
 
 def _versions(tables: Sequence[torch.Tensor]) -> list[int]:
-    return [table._version for table in tables if not table.is_inference()]
+    return [compat.version(table) for table in tables if not table.is_inference()]
 
 
 def _is_only_call(call: Any) -> bool:

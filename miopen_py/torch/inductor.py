@@ -1,0 +1,197 @@
+"""Hands a graph that needs gradients to Inductor, with our operators in place of its convolutions."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from miopen_py.errors import BadProblem, BadSetting, PerformanceWarning, describe, reraise_interruption
+from miopen_py.execution.compiling import compile_together
+from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
+from miopen_py.torch import layouts, lowering, operators
+from miopen_py.torch.arrays import DTYPES, mapped
+from miopen_py.torch.layers import Layers, has_small_integers
+from miopen_py.torch.lowering import Geometry, Unsupported
+
+aten, ours = torch.ops.aten, torch.ops.miopen_py
+
+_CHANNELS_LAST_DEVICES = ("cuda",)  # where any model is computed so, as Inductor has cuDNN do
+
+
+def settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Inductor's configuration for the `mode` and `options` of `torch.compile`."""
+    if mode is None and not options:
+        return {}
+    import torch._inductor as inductor
+
+    given = {name.replace("-", "_"): value for name, value in options.items()}
+    if unknown := given.keys() - inductor.list_options():
+        raise BadSetting(f"{min(unknown)} is no option of the miopen_py backend, nor of Inductor")
+    if mode not in (None, *(modes := inductor.list_mode_options())):
+        raise BadSetting(f"mode must be one of {', '.join(modes)}, not {mode!r}")
+    return modes.get(mode, {}) | given
+
+
+def compiled(
+    graph: Any, examples: list[Any], layers: Layers, config: dict[str, Any]
+) -> Callable[..., Any] | None:
+    """None where Inductor cannot run."""
+    swap = _Swap(layers, _exact_filters(graph, examples))
+    try:
+        if not _can_run({example.device.type for example in examples if isinstance(example, torch.Tensor)}):
+            return None
+        run = _compile(graph, examples, swap, config)
+    except (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame):
+        raise
+    except Exception as error:
+        reraise_interruption(error)
+        message = f"Inductor failed, so only the convolutions are sped up ({describe(error)})"
+        warnings.warn(message, PerformanceWarning, stacklevel=2)
+        return None
+    for handle, problems in swap.problems.items():
+        # The other modes compile as they measure.
+        if handle.target.runtime.parallel_compiles > 1 and handle.mode == "fast":
+            compile_together(handle.target.runtime, list(map(handle.engine.dispatcher.find, problems)))
+
+    def call(*arguments: Any, _handles: Any = tuple(swap.problems)) -> Any:  # the graph has only their tokens
+        return run(*arguments)
+
+    return call
+
+
+def _can_run(devices: set[str]) -> bool:
+    """Asked first, since the backward graph is compiled only when it runs, too late to turn back."""
+    from torch._inductor import cpp_builder, exc
+    from torch.utils._triton import has_triton
+
+    if "cuda" in devices:
+        return bool(has_triton())
+    try:
+        cpp_builder.get_cpp_compiler()
+    except exc.InvalidCxxCompiler:
+        return False
+    return os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))
+
+
+def _compile(graph: Any, examples: list[Any], swap: _Swap, config: dict[str, Any]) -> Any:
+    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.decomposition import select_decomp_table
+
+    swap.usual = select_decomp_table()
+    table = swap.usual | {
+        aten.convolution.default: swap.forward,
+        aten.convolution_backward.default: swap.backward,
+    }
+    # That cache knows no decompositions, so plain Inductor would share our entries. The one behind it serves.
+    with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
+        return compile_fx(graph, examples, config_patches=config, decompositions=table)
+
+
+def _exact_filters(graph: Any, examples: list[Any]) -> set[str]:
+    """The shapes of the untrained filters that may hold small integers, whose sums must be exact."""
+    given = dict(zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True))
+    shapes = set()
+    for part in graph.modules():  # a checkpoint's body is a graph of its own
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            if node.op == "call_function" and node.target in (*lowering.FUNCTIONS, torch.convolution):
+                source = node.args[1] if len(node.args) > 1 else node.kwargs["weight"]
+                w = source.meta["example_value"]
+                if has_small_integers(given[source]) if source in given else not w.requires_grad:
+                    shapes.add(_filter_name(w))
+    return shapes
+
+
+def _filter_name(w: torch.Tensor) -> str:
+    return str(tuple(w.shape))  # symbols cannot be hashed
+
+
+class _Swap:
+    """Decompositions, which apply once autocast and autograd have had their say."""
+
+    def __init__(self, layers: Layers, exact: set[str]) -> None:
+        self._layers, self._exact = layers, exact
+        self.usual: dict[Any, Callable[..., Any]] = {}
+        self.problems: dict[Handle, list[ConvProblem]] = {}
+
+    def forward(self, x: Any, w: Any, bias: Any, *geometry: Any) -> Any:
+        (last,) = _formats(aten.convolution.default, x, w, bias, *geometry)
+        if (shared := self._shared(x, w, geometry, last, ["fwd"], bias is not None)) is None:
+            return NotImplemented
+        return _laid_out(ours.convolution(*(_laid_out(t, shared[6]) for t in (x, w)), bias, *shared), last)
+
+    def backward(self, dy: Any, x: Any, w: Any, bias_shape: Any, *rest: Any) -> Any:
+        *geometry, (for_x, for_w, for_bias) = rest
+        formats = _formats(aten.convolution_backward.default, dy, x, w, bias_shape, *rest)
+        directions = ["bwd"] * for_x + ["wrw"] * for_w
+        if (shared := self._shared(x, w, geometry, any(formats), directions)) is None:
+            usual = self.usual.get(aten.convolution_backward.default)
+            return usual(dy, x, w, bias_shape, *rest) if usual else NotImplemented
+        last, dx, dw = shared[6], None, None
+        dy = _laid_out(dy, last)
+        if for_x:
+            dx = _laid_out(
+                ours.convolution_backward_data(dy, _laid_out(w, last), x.shape, *shared), formats[0]
+            )
+        if for_w:
+            dw = ours.convolution_backward_weights(dy, _laid_out(x, last), w.shape, *shared)
+            dw = _laid_out(dw, formats[1])
+        return dx, dw, dy.sum([0, *range(2, dy.dim())]) if for_bias else None
+
+    def _shared(
+        self, x: Any, w: Any, given: Sequence[Any], last: bool, directions: list[str], bias: bool = False
+    ) -> tuple[Any, ...] | None:
+        """The arguments that our operators share; None for a layer that is left to PyTorch."""
+        if x.dtype not in DTYPES or w.dtype != x.dtype or not 3 <= x.dim() <= 5 or w.numel() == 0:
+            return None
+        last |= x.device.type in _CHANNELS_LAST_DEVICES
+        try:
+            handle = self._layers.handle_for(x.device)
+            stride, pad, dilation, extra = (
+                lowering.per_axis([int(value) for value in given[at]], x.dim() - 2) for at in (0, 1, 2, 4)
+            )
+            transposed = bool(given[3])
+            extra = extra if transposed else (0,) * len(extra)
+            geometry = Geometry(stride, pad, dilation, transposed, extra, int(given[5]))
+            shapes = tuple(x.shape), tuple(w.shape), x.dtype, geometry, last
+            is_static = all(isinstance(side, int) for side in (*x.shape, *w.shape))
+            problems = [lowering.problem_of(*shapes, way, bias) for way in directions if is_static]
+        except (Unsupported, BadProblem):
+            return None
+        is_exact = _filter_name(w) in self._exact
+        handle = handle._twin(accuracy="strict") if is_exact else handle
+        self.problems.setdefault(handle, []).extend(problems)
+        # A token differs in every process, which would keep Inductor's cache from serving.
+        is_default = not is_exact and self._layers.handle is None and self._layers.accuracy is None
+        return (*geometry, last, 0 if is_default else operators._token(handle))
+
+
+def _formats(operator: Any, *arguments: Any) -> list[bool]:
+    """Whether each result of PyTorch's own is channels last: the graph may `view` it."""
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+    def example(
+        value: Any,
+    ) -> Any:  # what is computed of a symbol here would be cached, and unknown to the trace
+        if isinstance(value, torch.SymInt):
+            return value.node.hint
+        return value.new_empty_strided(*mapped(([*value.shape], value.stride()), torch.SymInt, example))
+
+    with disable_proxy_modes_tracing():
+        results = operator(*mapped(arguments, (torch.Tensor, torch.SymInt), example))
+    listed = results if isinstance(results, tuple) else [results]
+    return [result is not None and not result.is_contiguous() for result in listed]
+
+
+def _laid_out(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    """Inductor fuses this copy, if it is one, into the kernels on either side."""
+    order = layouts.axis_order(tensor.dim(), channels_last)
+    if (ordered := tensor.permute(order)).is_contiguous():
+        return tensor
+    dense = ordered.clone(memory_format=torch.contiguous_format)
+    return dense.permute([order.index(axis) for axis in range(len(order))])
