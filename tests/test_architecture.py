@@ -40,7 +40,7 @@ def test_import_direction(package, forbidden):
 LAYERS = """
     version moved errors system settings io problems+contracts
     registry+storage+engine+execution+selection+handle+api+miopen+workloads+tuning+dbtools
-    diagnosis convolving internal graph testing torch cli
+    diagnosis convolving internal graph testing torch+inductor cli
 """.split()
 
 

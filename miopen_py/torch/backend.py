@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from miopen_py import api
+from miopen_py.inductor import compiling
 from miopen_py.system import fork_safe
-from miopen_py.torch import compat, inductor
+from miopen_py.torch import compat
 from miopen_py.torch.capture import guards
 from miopen_py.torch.capture.region import Declined, Region
 from miopen_py.torch.capture.signature import Call
@@ -27,7 +28,7 @@ def backend(
 ) -> Callable[..., Any]:
     """`options` may have those of `optimize`. The others and `mode` are for Inductor, which trains."""
     given: dict[str, Any] = {**_OPTIONS, **(options or {})}
-    config = inductor.settings(mode, {name: given.pop(name) for name in given.keys() - _OPTIONS})
+    config = compiling.settings(mode, {name: given.pop(name) for name in given.keys() - _OPTIONS})
     given["handle"] = given["handle"] and api.resolve_handle(given["handle"])
     session = Session(graph, **given)
     # Parameters and buffers arrive as arguments, among the real inputs.
@@ -35,7 +36,7 @@ def backend(
     trains_norms = any("num_batches_tracked" in node.name for node in graph.graph.nodes)
     # Dynamo compiles again if this changes.
     needs_gradients = torch.is_grad_enabled() and any(getattr(e, "requires_grad", False) for e in examples)
-    trains = inductor.compiled(graph, examples, session.layers, config) if needs_gradients else None
+    trains = compiling.compiled(graph, examples, session.layers, config) if needs_gradients else None
     regions: dict[tuple[int, ...], tuple[Region, Callable[..., Any]]] = {}
     lock = fork_safe(threading.Lock())
 

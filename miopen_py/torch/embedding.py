@@ -15,7 +15,6 @@ from miopen_py.handle import Handle
 from miopen_py.problems.embedding.problem import EmbeddingProblem
 from miopen_py.torch import arrays, devices
 from miopen_py.torch.embedding_steps import Pool
-from miopen_py.torch.layers import surveyed
 from miopen_py.torch.saving import KeptHandle
 
 _TYPES = {name: dtype for dtype, name in arrays.DTYPES.items()}

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import miopen_py as mi
 import processes
-from miopen_py.torch import inductor
+from miopen_py.inductor import convolutions
 from miopen_py.torch.backend import backend
 from torch_models import DEVICES, assert_close, image, norm
 
@@ -70,7 +70,7 @@ def assert_within_twice_eagers_error(model, twin, wide):
 @pytest.mark.filterwarnings("error::miopen_py.PerformanceWarning")
 @pytest.mark.parametrize("device", DEVICES)
 def test_gradients_and_statistics_with_accumulation_and_a_short_last_batch(device, monkeypatch):
-    monkeypatch.setattr(inductor, "_CHANNELS_LAST_DEVICES", (device,))  # the harder way
+    monkeypatch.setattr(convolutions, "_CHANNELS_LAST_DEVICES", (device,))  # the harder way
     model = Block().to(device)
     twin, wide = copy.deepcopy(model), copy.deepcopy(model).double()
     compiled = torch.compile(model, backend=backend, dynamic=True)

@@ -1,21 +1,18 @@
-"""Hands a graph that needs gradients to Inductor, with our operators in place of its convolutions."""
+"""Puts our operators in place of a graph's convolutions."""
 
 from __future__ import annotations
 
-import os
-import sysconfig
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.node import map_aggregate
 
-from miopen_py.errors import BadProblem, BadSetting, PerformanceWarning, describe, reraise_interruption
-from miopen_py.execution.compiling import compile_together
+from miopen_py.errors import BadProblem
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import layouts, lowering, operators
-from miopen_py.torch.arrays import DTYPES, mapped
+from miopen_py.torch.arrays import DTYPES
 from miopen_py.torch.layers import Layers, has_small_integers
 from miopen_py.torch.lowering import Geometry, Unsupported
 
@@ -24,76 +21,7 @@ aten, ours = torch.ops.aten, torch.ops.miopen_py
 _CHANNELS_LAST_DEVICES = ("cuda",)  # where any model is computed so, as Inductor has cuDNN do
 
 
-def settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Inductor's configuration for the `mode` and `options` of `torch.compile`."""
-    if mode is None and not options:
-        return {}
-    import torch._inductor as inductor
-
-    given = {name.replace("-", "_"): value for name, value in options.items()}
-    if unknown := given.keys() - inductor.list_options():
-        raise BadSetting(f"{min(unknown)} is no option of the miopen_py backend, nor of Inductor")
-    if mode not in (None, *(modes := inductor.list_mode_options())):
-        raise BadSetting(f"mode must be one of {', '.join(modes)}, not {mode!r}")
-    return modes.get(mode, {}) | given
-
-
-def compiled(
-    graph: Any, examples: list[Any], layers: Layers, config: dict[str, Any]
-) -> Callable[..., Any] | None:
-    """None where Inductor cannot run."""
-    swap = _Swap(layers, _exact_filters(graph, examples))
-    try:
-        if not _can_run({example.device.type for example in examples if isinstance(example, torch.Tensor)}):
-            return None
-        run = _compile(graph, examples, swap, config)
-    except (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame):
-        raise
-    except Exception as error:
-        reraise_interruption(error)
-        message = f"Inductor failed, so only the convolutions are sped up ({describe(error)})"
-        warnings.warn(message, PerformanceWarning, stacklevel=2)
-        return None
-    for handle, problems in swap.problems.items():
-        # The other modes compile as they measure.
-        if handle.target.runtime.parallel_compiles > 1 and handle.mode == "fast":
-            compile_together(handle.target.runtime, list(map(handle.engine.dispatcher.find, problems)))
-
-    def call(*arguments: Any, _handles: Any = tuple(swap.problems)) -> Any:  # the graph has only their tokens
-        return run(*arguments)
-
-    return call
-
-
-def _can_run(devices: set[str]) -> bool:
-    """Asked first, since the backward graph is compiled only when it runs, too late to turn back."""
-    from torch._inductor import cpp_builder, exc
-    from torch.utils._triton import has_triton
-
-    if "cuda" in devices:
-        return bool(has_triton())
-    try:
-        cpp_builder.get_cpp_compiler()
-    except exc.InvalidCxxCompiler:
-        return False
-    return os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))
-
-
-def _compile(graph: Any, examples: list[Any], swap: _Swap, config: dict[str, Any]) -> Any:
-    from torch._inductor.compile_fx import compile_fx
-    from torch._inductor.decomposition import select_decomp_table
-
-    swap.usual = select_decomp_table()
-    table = swap.usual | {
-        aten.convolution.default: swap.forward,
-        aten.convolution_backward.default: swap.backward,
-    }
-    # That cache knows no decompositions, so plain Inductor would share our entries. The one behind it serves.
-    with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
-        return compile_fx(graph, examples, config_patches=config, decompositions=table)
-
-
-def _exact_filters(graph: Any, examples: list[Any]) -> set[str]:
+def exact_filters(graph: Any, examples: list[Any]) -> set[str]:
     """The shapes of the untrained filters that may hold small integers, whose sums must be exact."""
     given = dict(zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True))
     shapes = set()
@@ -111,7 +39,7 @@ def _filter_name(w: torch.Tensor) -> str:
     return str(tuple(w.shape))  # symbols cannot be hashed
 
 
-class _Swap:
+class Swap:
     """Decompositions, which apply once autocast and autograd have had their say."""
 
     def __init__(self, layers: Layers, exact: set[str]) -> None:
@@ -175,15 +103,14 @@ def _formats(operator: Any, *arguments: Any) -> list[bool]:
     """Whether each result of PyTorch's own is channels last: the graph may `view` it."""
     from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
-    def example(
-        value: Any,
-    ) -> Any:  # what is computed of a symbol here would be cached, and unknown to the trace
-        if isinstance(value, torch.SymInt):
-            return value.node.hint
-        return value.new_empty_strided(*mapped(([*value.shape], value.stride()), torch.SymInt, example))
+    def example(value: Any) -> Any:
+        """What is computed of a symbol here would be cached, and unknown to the trace."""
+        if isinstance(value, torch.Tensor):
+            return value.new_empty_strided(*map_aggregate(([*value.shape], value.stride()), example))
+        return value.node.hint if isinstance(value, torch.SymInt) else value
 
     with disable_proxy_modes_tracing():
-        results = operator(*mapped(arguments, (torch.Tensor, torch.SymInt), example))
+        results = operator(*map_aggregate(arguments, example))
     listed = results if isinstance(results, tuple) else [results]
     return [result is not None and not result.is_contiguous() for result in listed]
 

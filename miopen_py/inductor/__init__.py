@@ -1,0 +1,1 @@
+"""Training through `torch.compile`: Inductor compiles the graph, with our operators in it."""

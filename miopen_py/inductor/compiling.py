@@ -1,0 +1,87 @@
+"""Hands a graph that needs gradients to Inductor."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from miopen_py.errors import BadSetting, PerformanceWarning, describe, reraise_interruption
+from miopen_py.execution.compiling import compile_together
+from miopen_py.inductor.convolutions import Swap, exact_filters
+from miopen_py.torch.layers import Layers
+
+aten = torch.ops.aten
+
+
+def settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Inductor's configuration for the `mode` and `options` of `torch.compile`."""
+    if mode is None and not options:
+        return {}
+    import torch._inductor as inductor
+
+    given = {name.replace("-", "_"): value for name, value in options.items()}
+    if unknown := given.keys() - inductor.list_options():
+        raise BadSetting(f"{min(unknown)} is no option of the miopen_py backend, nor of Inductor")
+    if mode not in (None, *(modes := inductor.list_mode_options())):
+        raise BadSetting(f"mode must be one of {', '.join(modes)}, not {mode!r}")
+    return modes.get(mode, {}) | given
+
+
+def compiled(
+    graph: Any, examples: list[Any], layers: Layers, config: dict[str, Any]
+) -> Callable[..., Any] | None:
+    """None where Inductor cannot run."""
+    swap = Swap(layers, exact_filters(graph, examples))
+    try:
+        if not _can_run({example.device.type for example in examples if isinstance(example, torch.Tensor)}):
+            return None
+        run = _compile(graph, examples, swap, config)
+    except (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame):
+        raise
+    except Exception as error:
+        reraise_interruption(error)
+        message = f"Inductor failed, so only the convolutions are sped up ({describe(error)})"
+        warnings.warn(message, PerformanceWarning, stacklevel=2)
+        return None
+    for handle, problems in swap.problems.items():
+        # The other modes compile as they measure.
+        if handle.target.runtime.parallel_compiles > 1 and handle.mode == "fast":
+            compile_together(handle.target.runtime, list(map(handle.engine.dispatcher.find, problems)))
+
+    def call(*arguments: Any, _handles: Any = tuple(swap.problems)) -> Any:  # the graph has only their tokens
+        return run(*arguments)
+
+    return call
+
+
+def _can_run(devices: set[str]) -> bool:
+    """Asked first, since the backward graph is compiled only when it runs, too late to turn back."""
+    from torch._inductor import cpp_builder, exc
+    from torch.utils._triton import has_triton
+
+    if "cuda" in devices:
+        return bool(has_triton())
+    try:
+        cpp_builder.get_cpp_compiler()
+    except exc.InvalidCxxCompiler:
+        return False
+    return os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))
+
+
+def _compile(graph: Any, examples: list[Any], swap: Swap, config: dict[str, Any]) -> Any:
+    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.decomposition import select_decomp_table
+
+    swap.usual = select_decomp_table()
+    table = swap.usual | {
+        aten.convolution.default: swap.forward,
+        aten.convolution_backward.default: swap.backward,
+    }
+    # That cache knows no decompositions, so plain Inductor would share our entries. The one behind it serves.
+    with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
+        return compile_fx(graph, examples, config_patches=config, decompositions=table)
