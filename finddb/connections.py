@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import sqlalchemy as sa
 import sqlalchemy.dialects.sqlite  # now, so that opening a database imports nothing
@@ -80,7 +81,8 @@ class Connections:
         if path is None:
             memory = self._memory = connect(":memory:", factory=_Memory)
             return sa.create_engine("sqlite://", creator=lambda: memory, poolclass=sa.NullPool)
-        name = f"{path.as_uri()}?mode={'ro' if self._read_only else 'rw'}"
+        # SQLite refuses the URI that `as_uri` gives for a network share.
+        name = f"file:{quote(os.fsencode(path), safe='')}?mode={'ro' if self._read_only else 'rw'}"
         return sa.create_engine("sqlite://", creator=lambda: connect(name), poolclass=sa.NullPool)
 
     def read(self, query: Callable[[sa.Connection], T], missing: Any, *, lengthy: bool = False) -> T:

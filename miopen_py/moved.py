@@ -10,7 +10,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _NOW_AT = {
-    "miopen_py.audit": "miopen_py.miopen.diagnosis",
     "miopen_py.commands": "miopen_py.execution",
     "miopen_py.commands.buffer": "miopen_py.execution.command_buffer",
     "miopen_py.conv": "miopen_py.problems.conv",

@@ -79,7 +79,7 @@ def _user_directory(kind: str, below_home: str) -> Path:
         import platformdirs
 
     with tolerating(RuntimeError):
-        if (directory := Path(getattr(platformdirs, kind)("miopen-py"))).is_absolute():
+        if (directory := Path(getattr(platformdirs, kind)("miopen-py", appauthor=False))).is_absolute():
             return directory
     return Path("/", below_home, "miopen-py")
 

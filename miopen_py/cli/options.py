@@ -70,7 +70,7 @@ _HANDLE_OPTIONS = {
         "default": "standard",
         "help": "The least exact arithmetic allowed.",
     },
-    "threads": {"type": int, "help": "CPU threads.  [default: all that this process may use]"},
+    "threads": {"type": int, "help": "CPU threads.  [default: as many as PyTorch would use]"},
     "cache_dir": {"metavar": "DIR", "help": "Where compiled kernels are kept.  [default: $MIOPEN_PY_CACHE]"},
     "plugin": {"multiple": True, "metavar": "FILE", "help": "A Python file of further solvers."},
 }

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Refusal, Solver
+from miopen_py.errors import tolerating
 from miopen_py.io import tables
 from miopen_py.miopen.answers import NOT_MODELLED
 
@@ -127,7 +127,7 @@ def _promise(ranking: Ranking, candidate: Candidate) -> float:
     if candidate.applicable or "direction" in candidate.reason or not filters.is_dynamic(solver):
         return -math.inf
     # Only a mirror's solvers can rate a problem that they refuse.
-    with suppress(Exception):  # and even they need not
+    with tolerating(Exception):  # and even they need not
         return solver.GetWti(filters.ctx, ranking.canonical) if filters.rules.mirrors else 0.0
     return 0.0
 

@@ -6,18 +6,14 @@ kernels compiled and the warnings raised since the last one.
 
 from __future__ import annotations
 
-import fcntl
 import importlib.abc
 import importlib.machinery
 import importlib.util
-import os
 import pickle
-import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
 from miopen_py import system
@@ -28,6 +24,7 @@ from miopen_py.errors import Error, HostError, describe, tolerating
 from miopen_py.errors import Warning as OurWarning
 from miopen_py.execution import calls
 from miopen_py.registry.solvers import Registry
+from miopen_py.system import children
 from miopen_py.tuning.bench import Bench, Measurement
 from miopen_py.tuning.learning.heuristic import Stored
 from miopen_py.tuning.worker import OUT_OF_MEMORY, Failure, Job
@@ -50,7 +47,7 @@ class _ParentModules(importlib.abc.MetaPathFinder):
 
 
 class Server:
-    def __init__(self, connection: Connection, raised: list[warnings.WarningMessage]) -> None:
+    def __init__(self, connection: Any, raised: list[warnings.WarningMessage]) -> None:
         self._connection, self._raised = connection, raised
         self._engine: Engine | None = None
         self._bench: Bench | None = None
@@ -139,7 +136,7 @@ class Server:
             return Failure("skipped", f"the worker process cannot load it: {error}")
         if isinstance(error, HostError):
             return Failure("skipped", str(error))
-        if self._engine is None:
+        if self._engine is None or children.is_native_fault(error):
             return Failure("crashed", describe(error), fatal=True)
         runtime = self._engine.target.runtime
         try:
@@ -166,16 +163,7 @@ class _Unloadable(Error):
     pass
 
 
-def _die_with_parent(lifeline: int) -> None:
-    """When the parent's end of the pipe closes, SIGIO ends our process group, even inside a hung kernel."""
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def main(channel: int, lifeline: int) -> None:
-    for descriptor in (channel, lifeline):
-        os.set_inheritable(descriptor, False)
-    _die_with_parent(lifeline)
+def main(parent: str) -> None:
+    connection = children.connect_to_parent(parent)
     with warnings.catch_warnings(record=True) as raised, suppress(ConnectionError):
-        Server(Connection(channel), raised).serve()
+        Server(connection, raised).serve()

@@ -7,13 +7,11 @@ travel by value.
 from __future__ import annotations
 
 import os
-import signal
 import sys
 import time
 import warnings
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, Literal
 
 import attrs
@@ -32,8 +30,7 @@ _THREAD_VARIABLES = (*system.THREAD_VARIABLES, "OPENBLAS_NUM_THREADS")
 OUT_OF_MEMORY = "out of memory"
 
 _BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[3:]; from miopen_py.tuning.server import main; "
-    "main(int(sys.argv[1]), int(sys.argv[2]))"
+    "import sys; sys.path[:] = sys.argv[1:-1]; from miopen_py.tuning.server import main; main(sys.argv[-1])"
 )
 
 
@@ -63,66 +60,29 @@ class Failure:
 
 class _Process:
     def __init__(self, variables: Mapping[str, str | None]) -> None:
-        with system.no_fork, system.unpinned():
-            self._start(variables)
-            _processes.add(self)
-
-    def _start(self, variables: Mapping[str, str | None]) -> None:
-        import socket
-        import subprocess
-        from multiprocessing.connection import Connection
-
-        ours, theirs = socket.socketpair()
-        lifeline, held = os.pipe()
         # OpenBLAS's threads would go on spinning after the reference, into the first measurement.
         environ = {"OPENBLAS_THREAD_TIMEOUT": "4", **os.environ, **variables}
-        with theirs, open(lifeline, "rb"):
-            descriptors = (theirs.fileno(), lifeline)
-            self.child = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, *map(str, descriptors), *map(os.path.abspath, sys.path)],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # what a solver prints must not mix with our data
-                pass_fds=descriptors,
-                env={name: value for name, value in environ.items() if value is not None},
-                start_new_session=True,  # Ctrl-C is the tuner's to handle
+        with system.no_fork, system.unpinned():
+            from miopen_py.system.children import Child
+
+            self.child = Child(
+                [sys.executable, "-c", _BOOTSTRAP, *map(os.path.abspath, sys.path)],
+                {name: value for name, value in environ.items() if value is not None},
             )
-        self.connection = Connection(ours.detach())
-        self.end = weakref.finalize(self, _end, self.child, self.connection, held)
-
-    def cause_of_death(self) -> str:
-        import subprocess
-
-        with suppress(subprocess.TimeoutExpired):
-            self.child.wait(2)
-        status = self.child.returncode
-        if status is not None and status < 0:
-            return f"the worker process was killed by signal {-status} ({signal.strsignal(-status)})"
-        return f"the worker process exited with status {status}"
-
-
-def _kill(child: Any) -> None:
-    if child.poll() is None:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-    child.wait()
-
-
-def _end(child: Any, connection: Any, lifeline: int) -> None:
-    _kill(child)
-    connection.close()
-    os.close(lifeline)
+            self.connection = self.child.connection
+            self.end = weakref.finalize(self, self.child.close)
+            _processes.add(self)
 
 
 def _disown_processes() -> None:
     """A forked copy of us that kept a lifeline open would keep its worker alive after our death."""
     for process in list(_processes):
-        process.child.returncode = 0  # it is not the copy's to kill or to wait for
+        process.child.disown()
         process.end()
 
 
 _processes: weakref.WeakSet[_Process] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_processes)
+system.at_fork(after_in_child=_disown_processes)
 
 
 class Worker:
@@ -141,7 +101,7 @@ class Worker:
         self._check_wanted()
         solvers = self.engine.registry.solvers(self.engine.target.family)
         process = self._process
-        if process and process.child.poll() is None and solvers is self._solvers:
+        if process and process.child.is_running() and solvers is self._solvers:
             return
         with system.no_fork:
             import cloudpickle
@@ -202,8 +162,8 @@ class Worker:
             process.connection.send_bytes(request)
             return self._await_reply(process, timeout_s)
         self._check_wanted()
-        cause = process.cause_of_death()
-        return Failure("crashed", cause, fatal=True, killed=process.child.returncode == -signal.SIGKILL)
+        cause = f"the worker process {process.child.cause_of_death()}"
+        return Failure("crashed", cause, fatal=True, killed=process.child.was_killed())
 
     def _await_reply(self, process: _Process, timeout_s: float) -> Any:
         allowed = timeout_s
@@ -227,7 +187,7 @@ class Worker:
         """From any thread: kill the process, blaming no trial, and make every request raise."""
         self._abandoned = True
         if (process := self._process) is not None:
-            _kill(process.child)
+            process.child.kill()
 
     def _check_wanted(self) -> None:
         if self._abandoned:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import platform
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 import miopen_py as mi
-from miopen_py.internal import cached
+from miopen_py.internal import cached, processor_name
 from solvers.cpu.jit.cache import kernel_cache, llvmlite_version, source_digest
 from solvers.cpu.jit.isa import Isa, host_isa
 from solvers.cpu.micro import table
@@ -38,7 +36,7 @@ class CpuTarget(mi.Target):
 
     @cached
     def identity(self) -> mi.Identity:
-        model, architecture = _model_name(), f"{self.isa.name}x{self.lanes}"
+        model, architecture = processor_name(), f"{self.isa.name}x{self.lanes}"
         name = f"cpu:{model}:{architecture}:{self.threads}t"
         return mi.Identity(name=name, architecture=architecture, model=model, units=self.threads)
 
@@ -95,17 +93,3 @@ def _unwanted(environ: Mapping[str, str]) -> tuple[str, ...]:
                 f"{WITHOUT_VARIABLE} has {beginning!r}, which begins none of {', '.join(names)}"
             )
     return beginnings
-
-
-@functools.cache
-def _model_name() -> str:
-    """The first processor's name. Virtual machines blur it, so its family and model follow."""
-    try:
-        with Path("/proc/cpuinfo").open(errors="replace") as file:
-            first = file.read(4096).split("\n\n")[0]
-    except OSError:
-        first = ""
-    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))
-    words = [fields.get(key, "") for key in ("model name", "cpu family", "model", "CPU part")]
-    name = re.sub(r"\((R|TM)\)|@.*?Hz", "", " ".join(words))
-    return "-".join(re.findall(r"\w+", name)) or platform.machine()

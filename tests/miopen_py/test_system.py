@@ -125,11 +125,11 @@ def test_the_strictest_quota_on_the_way_to_the_root_counts(tmp_path, membership,
 
 
 def test_hardware_threads_of_a_core_count_once(monkeypatch):
-    monkeypatch.setattr(system, "usable_cpus", lambda: set(range(8)))
-    monkeypatch.setattr(system, "_core_of", lambda cpu: cpu % 4)
-    monkeypatch.setattr(system, "cpu_quota", lambda: None)
+    monkeypatch.setattr(system.processors, "usable_cpus", lambda: set(range(8)))
+    monkeypatch.setattr(system.processors, "_core_of", lambda cpu: cpu % 4)
+    monkeypatch.setattr(system.processors, "cpu_quota", lambda: None)
     counts = [system.default_threads({"OMP_NUM_THREADS": text}) for text in ("99", "3", " 3,2")]
     assert counts == [4, 3, 3]
     assert system.default_threads({"OMP_NUM_THREADS": "99", "MKL_NUM_THREADS": "3"}) == 3
-    monkeypatch.setattr(system, "cpu_quota", lambda: 2)
+    monkeypatch.setattr(system.processors, "cpu_quota", lambda: 2)
     assert system.default_threads({"OMP_NUM_THREADS": "99"}) == 2

@@ -132,7 +132,8 @@ def _pickled_setup(engine: Engine) -> bytes:
 def _hardware_kinds(client: Any, order: cluster_worker.Order) -> list[Any]:
     try:
         client.wait_for_workers(1, timeout=WORKER_WAIT_S)
-    except TimeoutError:
+    except TimeoutError as error:
+        reraise_interruption(error)
         raise Error(f"the Dask scheduler had no worker for {WORKER_WAIT_S:g} s") from None
     answers = client.run(cluster_worker.hardware, order, on_error="return")
     for worker, answer in answers.items():

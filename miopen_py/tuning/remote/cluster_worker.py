@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
-import os
 import pickle
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import attrs
 import cloudpickle
+import filelock
 
 from finddb import Hardware
 from miopen_py.errors import Error
 from miopen_py.registry.solvers import Registry
 from miopen_py.system import fork_safe
+from miopen_py.system.files import own_temporary_path
 from miopen_py.tuning.limits import Limits
 from miopen_py.tuning.remote.device_tuner import DeviceTuner
 
@@ -84,14 +82,14 @@ def _free_tuner(order: Order) -> Iterator[DeviceTuner]:
     while True:
         for tuner in _tuners_of(order):
             device = hashlib.sha256(tuner.engine.target.device.encode()).hexdigest()[:16]
-            path = Path(tempfile.gettempdir(), f"miopen-py-{os.getuid()}-{device}.lock")
-            with open(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    continue
+            lock = filelock.FileLock(own_temporary_path(f"{device}.lock"), blocking=False, mode=0o600)
+            try:
+                held = lock.acquire()
+            except filelock.Timeout:
+                continue
+            with held:
                 yield tuner
-                return
+            return
         time.sleep(0.05)
 
 

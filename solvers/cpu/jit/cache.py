@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import hashlib
-import mmap
 import os
+import sys
 import tempfile
 import warnings
 from pathlib import Path
 
 import miopen_py as mi
 from miopen_py.internal import HostError, no_fork, uninterrupted
+from solvers.cpu.jit import system
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.kernel import Kernel, Routine
 
@@ -69,8 +69,7 @@ class KernelCache:
             return not cached
 
     def _file_name(self, kernel: Kernel) -> str:
-        system = os.uname().sysname
-        key = f"{kernel} {self._isa} {system} {source_digest()} {llvmlite_version()}"
+        key = f"{kernel} {self._isa} {sys.platform} {source_digest()} {llvmlite_version()}"
         return hashlib.sha256(key.encode()).hexdigest()[:32] + ".kernel"
 
     def _read(self, name: str) -> bytes | None:
@@ -94,6 +93,9 @@ class KernelCache:
             self._directory.mkdir(parents=True, exist_ok=True)
             _write_atomically(self._directory / name, _checksum(name, code) + code)
         except OSError as error:
+            # Windows refuses to replace the file while another process reads the same kernel from it.
+            if isinstance(error, PermissionError) and self._read(name):
+                return
             self._warn(f"cannot write to {self._directory} ({error.strerror}); kernels will not be kept")
 
     def _warn(self, message: str) -> None:
@@ -109,14 +111,11 @@ def kernel_cache(isa: Isa, directory: Path, bundled: tuple[Path, ...] = ()) -> K
 
 def _check_executable_memory() -> None:
     """LLVM ignores a refusal, and the first call would crash. Not cached: a sandbox may begin later."""
-    protect = ctypes.CDLL(None, use_errno=True).mprotect
-    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
-        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-        if protect(address, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
-            raise HostError(
-                "the CPU kernels are generated at run time, but this process is forbidden to make memory "
-                "executable (as by systemd's MemoryDenyWriteExecute, or SELinux without execmem)"
-            )
+    if not system.allows_executable_memory():
+        raise HostError(
+            "the CPU kernels are generated at run time, but this process is forbidden to make memory "
+            "executable (as by systemd's MemoryDenyWriteExecute, or SELinux without execmem)"
+        )
 
 
 def _checksum(name: str, code: bytes) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from solvers.cpu.jit import system
 from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.isa import Isa, host_isa
 from solvers.cpu.jit.kernel import Kernel
@@ -87,6 +88,8 @@ def _initialise(native: bool) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         llvm.initialize_native_asmparser()
+        for name, address in system.helper_functions().items():
+            llvm.add_symbol(name, address)
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()

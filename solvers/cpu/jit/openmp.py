@@ -12,7 +12,7 @@ import sys
 from ctypes import c_uint, c_void_p
 from pathlib import Path
 
-from miopen_py.internal import on_new_thread, tolerating
+from miopen_py.internal import at_fork, on_new_thread, tolerating
 
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's process flags
 _ThreadState = ctypes.c_size_t * 16
@@ -74,4 +74,4 @@ def _usable() -> OpenMp | None:
     return None
 
 
-os.register_at_fork(after_in_child=_usable.cache_clear)
+at_fork(after_in_child=_usable.cache_clear)

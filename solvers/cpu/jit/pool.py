@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 import threading
 from ctypes import c_int64, c_size_t, c_void_p
 from typing import Any
 
-from miopen_py.internal import cpu_quota, fork_safe, tolerating, unpinned, usable_cpus
-from solvers.cpu.jit import openmp, scheduler
+from miopen_py.internal import at_fork, cpu_quota, fork_safe, tolerating, unpinned, usable_cpus
+from solvers.cpu.jit import openmp, scheduler, system
 from solvers.cpu.jit.cache import KernelCache
 
 _NativeCall = ctypes.CFUNCTYPE(None, c_void_p)  # releases the GIL
@@ -56,7 +55,7 @@ class _Team:
     def _grow_scratch(self, least: int) -> None:
         each = least + -least % mmap.PAGESIZE
         self._scratch_bytes = -1  # if this is interrupted, the next call does it again
-        self._scratch = mmap.mmap(-1, self.threads * each + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        self._scratch = system.private_memory(self.threads * each + 2 * _HUGE_PAGE)
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._scratch))
         _advise_huge_pages(self._scratch)
         for rank in range(self.threads):
@@ -77,7 +76,7 @@ class _SharedTeam(_Team):
         super().__init__(threads, cache)
         state = self._state
         state[scheduler.CALLERS] = callers
-        state[scheduler.YIELD] = _function_address(ctypes.CDLL(None).sched_yield)
+        state[scheduler.YIELD] = _function_address(system.yield_function())
         state[scheduler.ACQUIRE] = _function_address(ctypes.pythonapi.PyThread_acquire_lock)
         state[scheduler.RELEASE] = _function_address(ctypes.pythonapi.PyThread_release_lock)
         patience = (
@@ -178,4 +177,4 @@ def _forget_threads() -> None:
         inherited.reset()
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+at_fork(after_in_child=_forget_threads)
