@@ -8,7 +8,7 @@ EVERY_DIRECTION := --direction fwd,bwd,wrw
 EMBEDDINGS := benchmarks/results/cpu-embeddings
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
-.PHONY: demo test test-gpu test-install test-reported lint interface bench bench-gpu clean
+.PHONY: demo test test-gpu test-install test-windows test-arm test-reported lint interface bench bench-gpu clean
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -40,6 +40,10 @@ test: lint
 # Installs the last commit as a wheel, an sdist and from git, then each extra, and runs them all.
 test-install:
 	PYTHON='$(PYTHON)' TORCH='$(TORCH)' tests/check_install.sh
+
+# Windows's Python under Wine, and Linux on Arm under qemu. TESTS names others than the usual tests.
+test-windows test-arm: $(VENV)/installed
+	PYTHON='$(BIN)/python' tests/platforms/$(@:test-%=%).sh $(TESTS)
 
 # The reported convolutions at full size, wherever they fit in memory.
 test-reported: $(VENV)/installed-test
@@ -93,4 +97,4 @@ bench-gpu:
 	$(PYTHON) -m benchmarks.models gpu --budget 0.5
 
 clean:
-	rm -rf $(VENV) .demo
+	rm -rf $(VENV) .demo .platforms

@@ -137,16 +137,9 @@ def processor_name() -> str:
 def _processor_words() -> list[str]:
     if sys.platform == "darwin":
         return [sysctl(f"machdep.cpu.{field}") for field in ("brand_string", "family", "model")]
+    if sys.platform == "win32":  # such as "AMD64 Family 25 Model 17 Stepping 1, AuthenticAMD"
+        return [re.sub(r"Stepping \w+", "", os.environ.get("PROCESSOR_IDENTIFIER", ""))]
     with tolerating(OSError):
-        if sys.platform == "win32":
-            import winreg
-
-            place = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
-            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, place) as key:
-                name, kind = (
-                    winreg.QueryValueEx(key, one)[0] for one in ("ProcessorNameString", "Identifier")
-                )
-            return [name, *re.findall(r"(?:Family|Model) (\w+)", kind)]
         with Path("/proc/cpuinfo").open(errors="replace") as file:
             first = file.read(4096).split("\n\n")[0]
         fields = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))

@@ -7,6 +7,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil
+
 SUPPORT = Path(__file__).parent
 ROOT = SUPPORT.parent.parent
 NOBODY = 65534
@@ -47,6 +49,6 @@ def wait_for(condition):
 
 def is_gone(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return True

@@ -1,0 +1,124 @@
+"""The main jobs, on any system. `make test-windows` and `make test-arm` run these too."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import miopen_py as mi
+import processes
+import toys
+from miopen_py.system import processor_name
+from solvers.cpu.jit.kernel import routine
+from solvers.cpu.jit.program import OUT, Program, Stage
+from solvers.cpu.jit.records import Task
+
+LAYER = mi.ConvProblem(n=2, c=16, k=24, size=(14, 14), filter=3, pad=1)
+
+
+def command(*arguments, status=0):
+    line = [sys.executable, "-m", "miopen_py", *map(str, arguments)]
+    done = subprocess.run(line, env=processes.environment(), capture_output=True, timeout=600)
+    assert done.returncode == status, done.stderr
+    return done.stdout.decode()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"direction": "bwd", "stride": 2, "layout": "NHWC"},
+        {"direction": "wrw"},
+        {"k": 16, "groups": 16, "dtype": "fp16", "layout": "NHWC"},
+        {"filter": 1, "pad": 0, "dtype": "bf16"},
+        {"dtype": "int8", "layout": "NHWC"},
+    ],
+    ids=str,
+)
+def test_every_solver_is_right(changes):
+    problem = LAYER.replace(**changes)
+    inputs = problem.sample(np.random.default_rng(0))
+    expected = problem.reference(inputs)["out"]
+    bound = {"fp32": 1e-4, "fp16": 3e-3, "bf16": 2e-2, "int8": 0}[problem.dtype]
+    solutions = mi.get_solutions(problem, mi.Handle(threads=2, exclude="vendor"))
+    assert len(solutions) > 1
+    for solution in solutions:
+        result = solution(*inputs.values()).astype(float)
+        assert np.abs(result - expected).max() <= bound * np.abs(expected).max(), solution
+
+
+def deep_frame(k):
+    """Writes a stack frame of many pages from its far end, which Windows allows only after a probe."""
+    task, frame = k.arguments(Task), k.stack(20_000, "word")
+    with k.loop(20_000) as index:
+        frame.set_word(index, index)
+    out = task.buffer(OUT, "word")
+    out.set_word(task.number, frame.word(out.word(task.number)) + 1)
+
+
+def test_threads_share_tasks_and_may_have_deep_frames():
+    program = Program(mi.Handle(threads=2).target.runtime, [Stage(routine(deep_frame), (), 500)] * 3)
+    words = np.arange(500)
+    program(words, words, words, words)
+    assert np.array_equal(words, np.arange(500) + 3)
+
+
+def test_the_processor_has_a_name_and_a_count():
+    handle = mi.Handle(environ={})
+    assert 1 <= handle.threads <= os.cpu_count()
+    assert processor_name() in handle.target.identity.name
+    assert processor_name() not in ("", "AMD64", "arm64", "x86_64")
+
+
+def test_tuning_survives_a_solver_that_hangs_and_one_that_crashes():
+    def crash(*operands):
+        ctypes.string_at(1, 8)
+
+    def hang(*operands):
+        sum(range(1 << 62))  # holds the interpreter's lock
+
+    bodies = {"Crashes": crash, "Aborts": lambda *_: os.abort(), "Hangs": hang, "Sound": None}
+    with toys.handle(*(toys.solver(name, 0.5, body=body) for name, body in bodies.items())) as handle:
+        (report,) = mi.tune(toys.Axpy(), handle, timeout_s=3)
+        outcomes = {failure.solver: failure.outcome for failure in report.failures}
+        assert outcomes == {"Crashes": "crashed", "Aborts": "crashed", "Hangs": "timed out"}
+        assert mi.find_convolution(toys.Axpy(), handle).solver == "Sound"
+
+
+def test_a_hung_worker_dies_with_its_parent(tmp_path):
+    script = """
+        import os, pathlib, sys, miopen_py as mi, toys
+        def hang(*operands, folder=sys.argv[1]):
+            pathlib.Path(folder, f"{os.getpid()}.pid").touch()
+            sum(range(1 << 62))
+        mi.tune(toys.Axpy(), toys.handle(toys.solver("Hangs", body=hang)), timeout_s=3000)
+    """
+    with processes.start(script, arguments=[tmp_path]) as tuner:
+        processes.wait_for(lambda: list(tmp_path.glob("*.pid")) or tuner.poll() is not None)
+        tuner.kill()
+        (marker,) = tmp_path.glob("*.pid")
+        processes.wait_for(lambda: processes.is_gone(int(marker.stem)))
+
+
+def test_a_layer_is_tuned_bundled_and_served(tmp_path):
+    db, bundle = tmp_path / "é 100% #1" / "find.db", tmp_path / "bundle"
+    (tuned,) = json.loads(command("tune", LAYER.key, "--budget", 0, "--db", db, "--json"))
+    for _ in range(2):  # the second replaces read-only files
+        command("bundle", bundle, "--db", db, "--threads", 1)
+    (run,) = json.loads(command("run", LAYER.key, "--system-db", bundle, "--mode", "frozen", "--json"))
+    assert (run["key"], run["source"], run["passed"]) == (tuned["key"], "find-db", True)
+
+
+def test_the_doctor_reads_a_log_that_powershell_saved(tmp_path):
+    clean = processes.ROOT / "tests/miopen_py/diagnosis/reports/bf16-vae-gfx1100.log"
+    saved, page = tmp_path / "log.txt", tmp_path / "page.html"
+    saved.write_text(clean.read_text("utf-8"), "utf-16", newline="\r\n")
+    expected = json.loads(command("doctor", clean, "--target", "gfx1100", "--json"))
+    found = json.loads(command("doctor", saved, "--target", "gfx1100", "--json", "--html", page))
+    assert found["findings"] == expected["findings"] != []
+    assert "gfx1100" in page.read_text("utf-8")
+    assert "gfx1100" in command("doctor", saved, "--target", "gfx1100")
