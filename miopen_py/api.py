@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from miopen_py import system
 from miopen_py.contracts.problem import Problem
 from miopen_py.contracts.solver import Config, Solver
 from miopen_py.errors import BadProblem, BadSetting
 from miopen_py.execution.command_buffer import CommandList
 from miopen_py.execution.solution import Solution
-from miopen_py.handle import Handle
+from miopen_py.handle import Handle, tuner
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.embedding.problem import EmbeddingProblem
 from miopen_py.selection import explanation
@@ -113,20 +112,10 @@ def tune(
     `progress` goes to standard error; by default only when that is a terminal.
     With `solver`, one or several, only their configs are tried, on the problems that they take.
     """
-    handle = resolve_handle(handle)
-    with system.no_fork:
-        from miopen_py.tuning.tuner import Tuner
-
+    limits = {"budget_s": budget_s, "timeout_s": timeout_s, "force": force, "scheduler": scheduler}
     names = [] if solver is None else [_name(one) for one in _listed(solver)]
-    tuner = Tuner(
-        handle._worker,
-        budget_s=budget_s,
-        timeout_s=timeout_s,
-        force=force,
-        scheduler=scheduler,
-        solvers=names,
-    )
-    return tuner.tune([_checked(problem) for problem in _listed(problems)], progress)
+    tuning = tuner(resolve_handle(handle), solvers=names, **limits)
+    return tuning.tune([_checked(problem) for problem in _listed(problems)], progress)
 
 
 def _listed(given: Any) -> Iterable[Any]:

@@ -20,6 +20,7 @@ from miopen_py.registry.solvers import Registry
 if TYPE_CHECKING:
     from miopen_py.engine import Engine
     from miopen_py.selection.dispatcher import Measure
+    from miopen_py.tuning.tuner import Tuner
     from miopen_py.tuning.worker import Worker
 
 Where = str | os.PathLike[str]
@@ -124,21 +125,10 @@ class Handle:
         """A new handle with some arguments changed. An in-memory database is not shared."""
         return Handle(**{**self.engine.arguments, **changes})
 
-    def _twin(self, *, accuracy: str | None = None, requested: frozenset[str] = frozenset()) -> Handle:
-        """One with another accuracy, or whose searches also try `requested`. See `Engine.twin`."""
-        changes = (accuracy or self.accuracy, self.engine.requested | requested)
-        if changes == (self.accuracy, self.engine.requested):
-            return self
-        if changes not in self._twins:
-            twin = object.__new__(Handle)
-            twin._wrap(self.engine.twin(*changes, twin._measuring()), type(self._worker))
-            self._twins.setdefault(changes, twin)
-        return self._twins[changes]
-
     def close(self) -> None:
         """End the tuning worker and close connections. The handle reopens them if it is used again."""
-        for twin in list(self._twins.values()):
-            twin.close()
+        for other in list(self._twins.values()):
+            other.close()
         self._worker.stop()
         self.engine.store.close()
 
@@ -152,11 +142,28 @@ class Handle:
         return f"Handle({self.target.identity.name!r}, db={self.db!r}, mode={self.mode!r})"
 
 
-def _measure(handle: Handle, problem: Problem, force: bool) -> str | None:
+def twin(handle: Handle, *, accuracy: str | None = None, requested: frozenset[str] = frozenset()) -> Handle:
+    """One with another accuracy, or whose searches also try `requested`. See `Engine.twin`."""
+    changes = (accuracy or handle.accuracy, handle.engine.requested | requested)
+    if changes == (handle.accuracy, handle.engine.requested):
+        return handle
+    if changes not in handle._twins:
+        other = object.__new__(Handle)
+        other._wrap(handle.engine.twin(*changes, other._measuring()), type(handle._worker))
+        handle._twins.setdefault(changes, other)
+    return handle._twins[changes]
+
+
+def tuner(handle: Handle, **limits: Any) -> Tuner:
+    """One that uses the handle's worker process."""
     with system.no_fork:
         from miopen_py.tuning.tuner import Tuner
 
-    report = Tuner(handle._worker, force=force).tune_one(problem)
+    return Tuner(handle._worker, **limits)
+
+
+def _measure(handle: Handle, problem: Problem, force: bool) -> str | None:
+    report = tuner(handle, force=force).tune_one(problem)
     skipped = [failure for failure in report.failures if failure.outcome == "skipped"]
     if report.tuned is None and skipped:
         return f"{skipped[0].solver} could not be measured: {skipped[0].detail}"

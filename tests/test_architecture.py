@@ -1,8 +1,10 @@
 """Imports go one way, and the heavy libraries load at first use."""
 
 import ast
+import collections
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,16 +15,23 @@ from processes import ROOT, environment, run
 def trees(package):
     files = sorted((ROOT / package).rglob("*.py"))
     assert files
-    return [(file.relative_to(ROOT), ast.parse(file.read_text())) for file in files]
+    return [(file.relative_to(ROOT), ast.parse(file.read_bytes())) for file in files]
+
+
+def imported(file, tree):
+    """Every name that a file imports, in functions, for annotations and by `import_module` too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = [*file.parts[: -node.level], *filter(None, [node.module])] if node.level else [node.module]
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            yield from (name.value for name in node.args[:1] if isinstance(name, ast.Constant))
 
 
 def imports(package):
-    for file, tree in trees(package):
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import):
-                yield from ((file, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
+    return [(file, name) for file, tree in trees(package) for name in imported(file, tree)]
 
 
 @pytest.mark.parametrize(
@@ -37,24 +46,69 @@ def test_import_direction(package, forbidden):
     assert [(file, name) for file, name in imports(package) if name.split(".")[0] in forbidden] == []
 
 
-LAYERS = """
-    version moved errors system settings io problems+contracts
-    registry+storage+engine+execution+selection+handle+api+miopen+workloads+tuning+dbtools
-    diagnosis convolving internal graph testing torch+inductor cli
-""".split()
+def cycles(files, edges):
+    """The imports that lead from a folder back into it, among the folders and files beside it."""
+    modules = {file.with_suffix("").parts for file in files}
+    folders = {module[:depth] for module in modules for depth in range(1, len(module))}
+    links = collections.defaultdict(dict)
+    for file, name in edges:
+        own, used = file.with_suffix("").parts, tuple(name.split("."))
+        while used and used not in modules and used not in folders:
+            used = used[:-1]
+        used = (*used, "__init__") if used in folders else used
+        if depth := next((i + 1 for i, (a, b) in enumerate(zip(own, used, strict=False)) if a != b), None):
+            links[own[:depth]][used[:depth]] = f"{file.as_posix()} imports {name}"
+    found = []
+    for folder in sorted(folders):
+        paths = collections.deque([(folder, [])])
+        seen = set()
+        while paths and folder not in seen:
+            place, path = paths.popleft()
+            for other, link in links[place].items():
+                if other not in seen:
+                    seen.add(other)
+                    paths.append((other, [*path, link]))
+                    found += [[*path, link]] * (other == folder)
+    return found
 
 
-def test_the_frameworks_parts_import_only_those_below_them():
-    """As a module loads. Defaults, callbacks and annotations may look upward later."""
-    height = {part: number for number, layer in enumerate(LAYERS) for part in layer.split("+")}
-    upward = []
-    for file, tree in trees("miopen_py"):
-        for node in tree.body if not file.parts[1].startswith("__") else ():
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("miopen_py"):
-                used = {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names}
-                own = height[file.parts[1].removesuffix(".py")]
-                upward += [(str(file), part) for part in used if height[part] > own]
-    assert upward == []
+@pytest.mark.parametrize("package", ["miopen_py", "solvers"])
+def test_no_folders_import_each_other(package):
+    assert cycles([file for file, _ in trees(package)], imports(package)) == []
+
+
+@pytest.mark.parametrize(
+    "back",
+    [
+        "def late():\n import top.a.inner.one",
+        "if TYPE_CHECKING:\n from top.a import inner",
+        "importlib.import_module('top.a.inner.one')",
+        "from .inner.one import name",
+    ],
+)
+def test_a_cycle_is_found_however_it_is_spelt(back):
+    sources = {"a/inner/__init__": "", "a/inner/one": "import top.a.two", "a/two": "import top.a.three"}
+    files = {Path("top", f"{name}.py"): text for name, text in (sources | {"a/three": back}).items()}
+    edges = [(file, name) for file, text in files.items() for name in imported(file, ast.parse(text))]
+    assert [len(cycle) for cycle in cycles(files, edges)] == [3]
+    assert cycles(files, edges[:-1]) == []
+
+
+def test_the_core_knows_no_type_of_problem():
+    core = ("contracts", "registry", "selection", "storage", "engine.py")
+    used = [(file, name) for file, name in imports("miopen_py") if file.parts[1] in core]
+    assert [(file, name) for file, name in used if name.startswith("miopen_py.problems")] == []
+
+
+def test_no_other_file_reaches_into_a_handle():
+    private = {"_twins", "_worker", "_measuring", "_wrap"}
+    assert [
+        (file, ast.unparse(node))
+        for file, tree in trees("miopen_py") + trees("solvers")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and node.attr in private and ast.unparse(node.value) != "self"
+        if file.name != "handle.py"
+    ] == []
 
 
 def test_solvers_use_public_names_only():

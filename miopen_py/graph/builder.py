@@ -16,7 +16,7 @@ from miopen_py.graph.framework import Framework
 from miopen_py.graph.operations import Convolution, Opaque
 from miopen_py.graph.steps import Call, Memory, Slot, Solve, Work
 from miopen_py.graph.weights import Weights
-from miopen_py.handle import Handle
+from miopen_py.handle import Handle, twin
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.operation import DTYPES
@@ -125,7 +125,7 @@ class Builder:
             assert slot.offset + math.prod(slot.shape) <= slot.buffer.size, problem
         exact = convolution is not None and convolution.exact
         step = Solve(
-            handle=self.handle._twin(accuracy="strict") if exact else self.handle,
+            handle=twin(self.handle, accuracy="strict") if exact else self.handle,
             problem=problem,
             operands=slots,
             keywords=keywords,

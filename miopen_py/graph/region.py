@@ -18,7 +18,7 @@ from miopen_py.graph.operations import Unfit
 from miopen_py.graph.program import Account, Program
 from miopen_py.graph.recording import Event
 from miopen_py.graph.translation import Vocabulary
-from miopen_py.handle import Handle
+from miopen_py.handle import Handle, twin
 from miopen_py.system import fork_safe
 
 NEEDS_NO_GRAD = "gradients are on: call the model under torch.no_grad()"
@@ -212,5 +212,5 @@ class Region(ABC):
 
         self.surveyed.append(compiled)
         layers, self._unused = executor.translated(entry).graph.convolutions(), 0
-        fused = [(call.handle._twin(accuracy="strict" if layer.exact else None), p) for layer, p in layers]
+        fused = [(twin(call.handle, accuracy="strict" if layer.exact else None), p) for layer, p in layers]
         return fused + [one for event, found in listed.items() if event.is_opaque for one in found]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from miopen_py.contracts.host import HostRuntime
-from miopen_py.handle import Handle
+from miopen_py.handle import Handle, twin
 from miopen_py.system import cpu_quota
 
 _CPU = torch.device("cpu")
@@ -21,7 +22,7 @@ def handle_for(given: Handle | None, device: torch.device) -> Handle | None:
     """`given` if it serves this device. Without one: a handle that follows PyTorch's settings."""
     if given is None:
         return _following_pytorch(device)
-    return given._twin(requested=_VENDOR) if device_of(given) == device else None
+    return twin(given, requested=_VENDOR) if device_of(given) == device else None
 
 
 def why_unserved(given: Handle | None, device: torch.device) -> str:
@@ -59,12 +60,12 @@ def _within_quota(threads: int) -> int:
 def _default(target: str, threads: int | None, deterministic: bool, tf32: bool) -> Handle:
     accuracy = "tf32" if tf32 else "standard"
     handle = Handle(target, threads=threads, deterministic=deterministic, accuracy=accuracy)
-    return handle._twin(requested=_VENDOR)
+    return twin(handle, requested=_VENDOR)
 
 
 def give_back(handle: Handle) -> None:
     """After large temporaries: glibc keeps them in its heap, where no larger array can use them."""
-    if is_host(handle):
+    if is_host(handle) and sys.platform == "linux":
         with suppress(AttributeError):  # another C library
             ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from miopen_py.graph.front_end import surveyed
 from miopen_py.graph.program import Account
-from miopen_py.handle import Handle
+from miopen_py.handle import Handle, twin
 from miopen_py.torch import compat, devices, layouts, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
 
@@ -42,7 +42,7 @@ class Layers:
     def handle_for(self, device: torch.device) -> Handle:
         if (handle := devices.handle_for(self.handle, device)) is None:
             raise Unsupported(devices.why_unserved(self.handle, device))
-        return handle if self.accuracy is None else handle._twin(accuracy=self.accuracy)
+        return handle if self.accuracy is None else twin(handle, accuracy=self.accuracy)
 
     def name_of(self, arguments: Any, keywords: dict[str, Any]) -> str:
         """The layer that owns the weights; else the calling module, numbered if it has several such calls."""
@@ -71,7 +71,7 @@ class Layers:
         ) -> torch.Tensor:
             handle = self.handle_for(x.device)
             if exact or has_small_integers(w):
-                handle = handle._twin(accuracy="strict")
+                handle = twin(handle, accuracy="strict")
             last = layouts.convolves_channels_last(x, w, bias, geometry)
             shapes = (x.shape, w.shape, x.dtype, geometry, last)
             problem = lowering.problem_of(*shapes, "fwd", bias is not None)

@@ -6,6 +6,7 @@ import pytest
 
 import miopen_py as mi
 import toys
+from miopen_py.handle import twin
 from toys import Axpy, ToyTarget, solver
 
 PROBLEM = Axpy()
@@ -319,8 +320,8 @@ def test_a_target_may_put_off_its_verdict_on_a_plan_and_then_refuse_it():
 def test_a_twin_has_another_accuracy_and_the_same_records():
     rough = solver("Rough", 1.0, configs=[{"accuracy": "standard"}])
     handle = toys.handle(rough, Fast, Slow)
-    strict = handle._twin(accuracy="strict")
-    assert (handle._twin(accuracy="strict"), handle._twin(accuracy="standard")) == (strict, handle)
+    strict = twin(handle, accuracy="strict")
+    assert (twin(handle, accuracy="strict"), twin(handle, accuracy="standard")) == (strict, handle)
     assert (ranking(handle)[0], ranking(strict)[0]) == ("Rough", "Fast")
     toys.record(handle, PROBLEM, ("Slow", 1.0))
     assert (ranking(strict), handle.stats.db_hits) == (["Slow"], 1)

@@ -8,6 +8,7 @@ import miopen_py as mi
 import processes
 import toys
 from command_line import data, invoke
+from miopen_py.handle import twin
 from toys import Axpy, solver
 
 Default = solver("Default", 0.9, ms=1)
@@ -57,7 +58,7 @@ def test_a_librarys_solver_is_tried_on_request_and_then_serves_every_handle():
     handle = toys.handle(Default, solver("Wrapper", ms=0.5, _library="json"))
     assert mi.tune(Axpy(), handle).problems[0].tuned.solver == "Default"
     assert mi.explain(Axpy(), handle).notes == []
-    assert mi.tune(Axpy(), handle._twin(requested=frozenset(["Wrapper"]))).measurements == 1
+    assert mi.tune(Axpy(), twin(handle, requested=frozenset(["Wrapper"]))).measurements == 1
     assert mi.find_convolution(Axpy(), handle).solver == "Wrapper"
 
 
