@@ -3,12 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The version that the project is tested with; `make test TORCH=torch` takes the newest.
 TORCH ?= torch==2.13.0
+# A second environment has the newest PyTorch, and the libraries of models.
+MODELS_VENV ?= .venv-models
+MODELS_BIN := $(MODELS_VENV)/bin
 BENCH := $(BIN)/python -m benchmarks
 EVERY_DIRECTION := --direction fwd,bwd,wrw
 EMBEDDINGS := benchmarks/results/cpu-embeddings
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
-.PHONY: demo test test-gpu test-install test-windows test-arm test-reported lint interface bench bench-gpu clean
+.PHONY: demo test test-models test-gpu test-install test-windows test-arm test-reported lint interface bench bench-gpu clean
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -37,6 +40,15 @@ lint: $(VENV)/installed-test
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+$(MODELS_VENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(MODELS_VENV)
+	$(MODELS_BIN)/python -m pip install --quiet --no-compile --editable '.[test-models]'
+	@touch $@
+
+# Real architectures from timm, torchvision, transformers and diffusers, and the bridge on the newest PyTorch.
+test-models: $(MODELS_VENV)/installed
+	$(MODELS_BIN)/pytest --numprocesses 2 --dist worksteal tests/models tests/miopen_py/torch
+
 # Installs the last commit as a wheel, an sdist and from git, then each extra, and runs them all.
 test-install:
 	PYTHON='$(PYTHON)' TORCH='$(TORCH)' tests/check_install.sh
@@ -59,12 +71,16 @@ interface: $(VENV)/installed-test
 	RECORD_INTERFACE=1 $(BIN)/pytest tests/promises/test_interface.py
 
 $(VENV)/installed-bench: $(VENV)/installed-test
-	$(BIN)/python -m pip install --quiet onnxruntime onnxscript
 	$(BIN)/python -m pip install --quiet --no-deps fbgemm-gpu-cpu==1.8.0
 	@touch $@
 
+$(MODELS_VENV)/installed-bench: $(MODELS_VENV)/installed
+	$(MODELS_BIN)/python -m pip install --quiet onnxruntime onnxscript
+	$(MODELS_BIN)/python -m pip install --quiet --no-deps openvino # without its telemetry
+	@touch $@
+
 # The CPU figures of docs/performance.md, but for those that need MIOpen's own files. Keep the machine idle.
-bench: $(VENV)/installed-bench
+bench: $(VENV)/installed-bench $(MODELS_VENV)/installed-bench
 	$(BENCH).cpu_layers mobilenetv2 efficientnet $(EVERY_DIRECTION) --save
 	$(BENCH).cpu_layers resnet50 resnext50 convnext $(EVERY_DIRECTION) --rounds 4 --save
 	$(BENCH).cpu_layers inception audio vgg16 resnet3d $(EVERY_DIRECTION) --rounds 3 --save
@@ -83,7 +99,8 @@ bench: $(VENV)/installed-bench
 	$(BENCH).cpu_tuning resnet50 --direction wrw --rounds 4
 	$(BENCH).cpu_tuning vgg16 resnet3d unet --batch 1 --rounds 4
 	$(BENCH).cpu_tuning audio --batch 2 --rounds 4
-	$(BENCH).models cpu --budget 1.5
+	for section in speed eager sizes start training replay; do \
+		$(MODELS_BIN)/python -m benchmarks.models cpu $$section --save || exit; done
 	for suite in main shapes options; do \
 		$(BENCH).cpu_embeddings --suite $$suite --save $(EMBEDDINGS)/$$suite.jsonl || exit; done
 	$(BENCH).cpu_embeddings --huge-pages --save $(EMBEDDINGS)/main-huge-pages.jsonl
@@ -94,7 +111,8 @@ bench: $(VENV)/installed-bench
 
 bench-gpu:
 	for name in gpu_layers gpu_overheads gpu_embeddings; do $(PYTHON) -m benchmarks.$$name || exit; done
-	$(PYTHON) -m benchmarks.models gpu --budget 0.5
+	for section in speed eager start training replay fused; do \
+		$(PYTHON) -m benchmarks.models gpu $$section --save || exit; done
 
 clean:
-	rm -rf $(VENV) .demo .platforms
+	rm -rf $(VENV) $(MODELS_VENV) .demo .platforms

@@ -29,7 +29,7 @@ _MOST_MISFITS = 3  # after so many, a graph is made only for a size that comes a
 
 
 @attrs.define(eq=False)
-class Entry:
+class Variant:
     """One signature. Those of one `kind` differ in their sizes alone."""
 
     signature: Hashable
@@ -44,80 +44,80 @@ class Entry:
 class Executor:
     def __init__(self, categories: Collection[str], vocabulary: Callable[[Framework], Vocabulary]) -> None:
         self._categories, self._vocabulary = categories, vocabulary
-        self.entries: OrderedDict[Hashable, Entry] = OrderedDict()
+        self.variants: OrderedDict[Hashable, Variant] = OrderedDict()
         self.exact: set[str] = set()  # the layers that need direct sums
-        self._general: dict[Hashable, Entry] = {}  # by kind; their graphs may take other sizes
+        self._general: dict[Hashable, Variant] = {}  # by kind; their graphs may take other sizes
         self._misfits: Counter[Hashable] = Counter()  # how often they did not
         self._weights: dict[Hashable, Weights] = {}
-        self._latest: Entry | None = None
+        self._latest: Variant | None = None
         self._lock = fork_safe(threading.RLock())
 
-    def add(self, entry: Entry) -> Entry:
+    def add(self, variant: Variant) -> Variant:
         with self._lock:
-            self.entries[entry.signature] = self._latest = entry
-            if len(self.entries) > KEPT_SIGNATURES:
-                self.entries.popitem(last=False)
-            if not entry.is_borrowed and self._misfits[entry.kind] < _MOST_MISFITS:
-                self._general[entry.kind] = entry
-        return entry
+            self.variants[variant.signature] = self._latest = variant
+            if len(self.variants) > KEPT_SIGNATURES:
+                self.variants.popitem(last=False)
+            if not variant.is_borrowed and self._misfits[variant.kind] < _MOST_MISFITS:
+                self._general[variant.kind] = variant
+        return variant
 
-    def borrow(self, signature: Hashable, kind: Hashable) -> Entry | None:
+    def borrow(self, signature: Hashable, kind: Hashable) -> Variant | None:
         """The graph of other sizes, which saves recording these."""
         if (other := self._general.get(kind)) is None:
             return None
         with tolerating(Unguardable):
             if self.translated(other).graph.any_size:
-                return self.add(Entry(signature, kind, other.framework, other.source, is_borrowed=True))
+                return self.add(Variant(signature, kind, other.framework, other.source, is_borrowed=True))
         self._misfits[kind] = _MOST_MISFITS
         self._general.pop(kind, None)
         return None
 
-    def give_back(self, entry: Entry) -> None:
+    def give_back(self, variant: Variant) -> None:
         """For a borrowed graph that did not fit."""
-        self.entries.pop(entry.signature, None)
-        self._general.pop(entry.kind, None)
-        self._misfits[entry.kind] += 1
+        self.variants.pop(variant.signature, None)
+        self._general.pop(variant.kind, None)
+        self._misfits[variant.kind] += 1
 
-    def translated(self, entry: Entry) -> Translation:
-        with self._lock, entry.framework.working():
-            if isinstance(source := entry.source, Recording):
-                source = Translation(source, self._vocabulary(entry.framework), entry.framework)
-                source.graph = passes.optimised(source.graph, entry.framework)
+    def translated(self, variant: Variant) -> Translation:
+        with self._lock, variant.framework.working():
+            if isinstance(source := variant.source, Recording):
+                source = Translation(source, self._vocabulary(variant.framework), variant.framework)
+                source.graph = passes.optimised(source.graph, variant.framework)
                 self.exact.update(layer.name for layer, _ in source.graph.convolutions() if layer.exact)
-                entry.source = source
+                variant.source = source
         return source
 
-    def run(self, entry: Entry, inputs: Sequence[Any], timer: Callable[..., Any] | None = None) -> Any:
-        """While the caller records a graph of its own, only an entry that has a program can run."""
-        program, is_capturing = entry.program, entry.framework.capturing()
+    def run(self, variant: Variant, inputs: Sequence[Any], timer: Callable[..., Any] | None = None) -> Any:
+        """While the caller records a graph of its own, only a variant that has a program can run."""
+        program, is_capturing = variant.program, variant.framework.capturing()
         if program is None or (not is_capturing and program.is_outdated()):
-            outputs = self.first_run(entry, inputs)[1]
+            outputs = self.first_run(variant, inputs)[1]
         elif is_capturing or timer is not None:
             outputs = program(inputs, timer)
         else:
-            outputs = (entry.replay or self._prepared(entry, program))(inputs)
-        self._latest = entry
-        assert isinstance(entry.source, Translation)
-        return entry.source.result(outputs, inputs)
+            outputs = (variant.replay or self._prepared(variant, program))(inputs)
+        self._latest = variant
+        assert isinstance(variant.source, Translation)
+        return variant.source.result(outputs, inputs)
 
-    def first_run(self, entry: Entry, inputs: Sequence[Any]) -> tuple[Program, list[Any]]:
-        framework, graph = entry.framework, self.translated(entry).graph
+    def first_run(self, variant: Variant, inputs: Sequence[Any]) -> tuple[Program, list[Any]]:
+        framework, graph = variant.framework, self.translated(variant).graph
         weights = self._weights.setdefault(framework.handle.target.device, Weights(framework))
-        weights.keeps = len(self.entries) > 1  # only other sizes need the folded filters again
+        weights.keeps = len(self.variants) > 1  # only other sizes need the folded filters again
         with framework.working():
             program, outputs = first_run(graph, framework.handle, framework, weights, inputs)
-        entry.program, entry.replay = program, None
+        variant.program, variant.replay = program, None
         return program, outputs
 
-    def _prepared(self, entry: Entry, program: Program) -> Replay | Program:
+    def _prepared(self, variant: Variant, program: Program) -> Replay | Program:
         """A signature that comes twice in a row displaces the oldest; one that passes by does not."""
         with self._lock:
-            holders = [other for other in self.entries.values() if other.replay is not None]
-            if entry.replay is None and (len(holders) < KEPT_REPLAYS or entry is self._latest):
+            holders = [other for other in self.variants.values() if other.replay is not None]
+            if variant.replay is None and (len(holders) < KEPT_REPLAYS or variant is self._latest):
                 if len(holders) >= KEPT_REPLAYS:
                     holders[0].program = holders[0].replay = None
-                with entry.framework.working(lasting=True):
-                    entry.replay = Replay(program, self._categories)
-                if entry.signature in self.entries:
-                    self.entries.move_to_end(entry.signature)
-            return entry.replay or program
+                with variant.framework.working(lasting=True):
+                    variant.replay = Replay(program, self._categories)
+                if variant.signature in self.variants:
+                    self.variants.move_to_end(variant.signature)
+            return variant.replay or program

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from miopen_py.errors import NoSolution, describe, reraise_interruption
-from miopen_py.graph.executor import KEPT_SIGNATURES, Entry, Executor
+from miopen_py.graph.executor import KEPT_SIGNATURES, Executor, Variant
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.front_end import Call, Guards, Layers, Recorded, setting, surveyed
 from miopen_py.graph.guards.natives import Unguardable
@@ -80,18 +80,18 @@ class Region(ABC):
         self.unsettled, is_capturing = "", call.handle.target.runtime.capturing()
         with self._lock:
             state = self._checked_state(call) if surveyed.get() is None else None
-            entry = state and state.executor.entries.get(call.signature)
-            if is_capturing and not (entry and entry.program):
+            variant = state and state.executor.variants.get(call.signature)
+            if is_capturing and not (variant and variant.program):
                 raise Declined(_CAPTURING)
-            if not (state and (entry := entry or state.executor.borrow(call.signature, call.kind()))):
+            if not (state and (variant := variant or state.executor.borrow(call.signature, call.kind()))):
                 before_recording()
                 return self._record(forward, call)
-        if is_capturing and entry.program:
-            self.pinned.add(entry.program)
+        if is_capturing and variant.program:
+            self.pinned.add(variant.program)
         try:
-            return self._run(state, entry, call)
+            return self._run(state, variant, call)
         except Exception as error:
-            reason = self._failed(state, entry, call, error)
+            reason = self._failed(state, variant, call, error)
         if reason is None:
             return self(forward, call, before_recording)
         raise Declined(reason)
@@ -106,30 +106,30 @@ class Region(ABC):
             raise Declined("an argument is part of the model")
         return state
 
-    def _run(self, state: _State, entry: Entry, call: Call) -> Any:
+    def _run(self, state: _State, variant: Variant, call: Call) -> Any:
         layers = self._layers
-        result = state.executor.run(entry, call.inputs, layers.timer)
+        result = state.executor.run(variant, call.inputs, layers.timer)
         self._unused, self._exact = 0, state.executor.exact
-        if program := entry.program:
+        if program := variant.program:
             layers.accounts.update(program.accounts)
             layers.has_served |= bool(program.solves)
         return result
 
-    def _failed(self, state: _State, entry: Entry, call: Call, error: Exception) -> str | None:
+    def _failed(self, state: _State, variant: Variant, call: Call, error: Exception) -> str | None:
         """None if a recording at these sizes may do better."""
         reraise_interruption(error)
         is_final = isinstance(error, NoSolution) and call.handle.mode == "frozen"
         if is_final or isinstance(error, Warning) or call.handle.target.runtime.is_out_of_memory(error):
             raise error
-        if entry.is_borrowed and entry.program is None:
-            state.executor.give_back(entry)
+        if variant.is_borrowed and variant.program is None:
+            state.executor.give_back(variant)
             return None
         reason = (
             str(error) if isinstance(error, Unfit | Unguardable) else f"its graph raised {describe(error)}"
         )
         # Any other error most likely comes from a bad input, which the model will report itself.
-        if entry.program is None or isinstance(error, Unfit):
-            self._breaks[entry.kind], self._state, self.unsettled = (reason, set()), None, reason
+        if variant.program is None or isinstance(error, Unfit):
+            self._breaks[variant.kind], self._state, self.unsettled = (reason, set()), None, reason
         return reason
 
     def _check_worth_recording(self, call: Call) -> None:
@@ -174,17 +174,17 @@ class Region(ABC):
         self._passed.clear()
         if not state.guards.tensors.keys().isdisjoint(map(id, call.inputs)):
             return result
-        entry = state.executor.add(
-            Entry(call.signature, call.kind(), self._framework(call.handle), recording)
+        variant = state.executor.add(
+            Variant(call.signature, call.kind(), self._framework(call.handle), recording)
         )
         try:
             if (found := surveyed.get()) is not None:
-                found += self._survey(state.executor, entry, call, listed)
+                found += self._survey(state.executor, variant, call, listed)
             # The first result is the graph's too, so that it equals later ones and its kernels are ready.
-            elif self._exact is None and not state.executor.translated(entry).is_random:
-                return self._run(state, entry, call)
+            elif self._exact is None and not state.executor.translated(variant).is_random:
+                return self._run(state, variant, call)
         except Exception as error:
-            self._failed(state, entry, call, error)
+            self._failed(state, variant, call, error)
         return result
 
     def _convolve(
@@ -203,14 +203,16 @@ class Region(ABC):
             layers.has_served = True
         return result
 
-    def _survey(self, executor: Executor, entry: Entry, call: Call, listed: dict[Event, Any]) -> list[Any]:
+    def _survey(
+        self, executor: Executor, variant: Variant, call: Call, listed: dict[Event, Any]
+    ) -> list[Any]:
         def compiled() -> Program:
             for found in listed.values() if _records_on_our_kernels(call.handle) else ():
                 for strict, problem in found:
                     strict.engine.dispatcher.find(problem).compile()
-            return executor.first_run(entry, call.inputs)[0]
+            return executor.first_run(variant, call.inputs)[0]
 
         self.surveyed.append(compiled)
-        layers, self._unused = executor.translated(entry).graph.convolutions(), 0
+        layers, self._unused = executor.translated(variant).graph.convolutions(), 0
         fused = [(twin(call.handle, accuracy="strict" if layer.exact else None), p) for layer, p in layers]
         return fused + [one for event, found in listed.items() if event.is_opaque for one in found]

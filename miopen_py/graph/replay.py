@@ -96,8 +96,8 @@ class Replay:
         """A solution whose operands all have their places is checked once, now."""
         if isinstance(work, Call) or any(b not in self._fixed and b.constant is None for b in work.buffers):
             return work
-        entry = BoundCommand.of(self.program.handle.target, *work.command(self._memory()))
-        return Step(entry.run) if entry.step is None else entry.step(self._workspaces[work])
+        command = BoundCommand.of(self.program.handle.target, *work.command(self._memory()))
+        return Step(command.run) if command.step is None else command.step(self._workspaces[work])
 
     def _memory(self) -> Memory:
         return Memory(self.program.framework, self._fixed, self._views)

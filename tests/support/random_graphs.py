@@ -149,4 +149,6 @@ class Walk:
         return self.conv(self.act(y + 0.1 if self.chance(0.5) else y))
 
 
-PATTERNS = "unit residual depthwise excite mobile dense halves decoder up_and_down padded mixer attention scaled".split()
+PATTERNS = """
+    unit residual depthwise excite mobile dense halves decoder up_and_down padded mixer attention scaled
+""".split()

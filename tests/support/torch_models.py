@@ -79,7 +79,7 @@ def assert_same_results(fast, model, *inputs, calls=3, **keywords):
 
 def entries_of(fast):
     """What the whole model keeps for each signature."""
-    return list(fast._session.units[id(fast._model)].region._state.executor.entries.values())
+    return list(fast._session.units[id(fast._model)].region._state.executor.variants.values())
 
 
 def recordings_of(fast):
