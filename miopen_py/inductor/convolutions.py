@@ -9,7 +9,7 @@ import torch
 from torch.fx.node import map_aggregate
 
 from miopen_py.errors import BadProblem
-from miopen_py.handle import Handle
+from miopen_py.handle import Handle, twin
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import layouts, lowering, operators
 from miopen_py.torch.arrays import DTYPES
@@ -92,7 +92,7 @@ class Swap:
         except (Unsupported, BadProblem):
             return None
         is_exact = _filter_name(w) in self._exact
-        handle = handle._twin(accuracy="strict") if is_exact else handle
+        handle = twin(handle, accuracy="strict") if is_exact else handle
         self.problems.setdefault(handle, []).extend(problems)
         # A token differs in every process, which would keep Inductor's cache from serving.
         is_default = not is_exact and self._layers.handle is None and self._layers.accuracy is None
