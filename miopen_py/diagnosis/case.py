@@ -20,10 +20,21 @@ from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.workloads.workload import Workload
 
 CK_MISSING = "CK grouped conv library not found"
+_CK_LIBRARY_SINCE = "7.13"  # earlier releases have CK built in, and cannot miss it
 
 
 def under_logged_release(mirror: Mirror, log: Log) -> Mirror:
-    return mirror.with_logged(ReleaseName.logged(miopen=log.version, hip=log.rocm))
+    hip = _CK_LIBRARY_SINCE if _only_ck_dates(log) else log.rocm
+    return mirror.with_logged(ReleaseName.logged(miopen=log.version, hip=hip))
+
+
+def _only_ck_dates(log: Log) -> bool:
+    """Five releases call their MIOpen 3.5.1, so that says less."""
+    return _lacks_ck(log) and log.rocm is None and (log.version or "3.5.1").startswith("3.5.1")
+
+
+def _lacks_ck(log: Log) -> bool:
+    return any(CK_MISSING in message.text for message in log.messages.values())
 
 
 def about_the_card(log: Log, mirror: Mirror, any_hit: bool) -> Iterator[str]:
@@ -53,7 +64,7 @@ class Case:
         self.windows = self.log.windows or sys.platform == "win32"
         self.notes: list[str] = []
         self.mirror = self.with_ck = self._with_logged_variables(under_logged_release(mirror, self.log))
-        if any(CK_MISSING in message.text for message in self.log.messages.values()):
+        if _lacks_ck(self.log):
             self.mirror = _without_ck(self.mirror)
         ranks, nothing = list(self.log.ranks.values()), Observed()
         self.layers: list[Outcome] = [
@@ -115,6 +126,8 @@ class Case:
             yield from map(figures.sentence, about_the_card(self.log, mirror, any_hit))
         if self.layers and not mirror.modelled:
             yield f"For {mirror.architecture} only the GEMM and naive rules are modelled."
+        if self.layers and not mirror.card.known:
+            yield f"The speed of {mirror.architecture} is unknown, so estimates are for a mid-range card."
         yield from self._signs_of_later_release()
         if others:
             yield f"Left out {figures.counted(others, 'problem')} of other kinds than convolution."
@@ -129,6 +142,8 @@ class Case:
 
     def _signs_of_later_release(self) -> Iterator[str]:
         mirror = self.mirror
+        if mirror.release.source == "log" and _only_ck_dates(self.log):
+            yield f"The warning about CK means ROCm {_CK_LIBRARY_SINCE} or later; if later, give --rocm."
         guessed = self.knows_card and mirror.release.source == "default"
         for layer in self.layers if guessed else ():
             if layer.solver and layer.evidence != "predicted" and mirror.obstacle(layer.asked, layer.solver):

@@ -21,10 +21,11 @@ _PASSES = 100
 class Diagnosis:
     def __init__(self, case: Case) -> None:
         self.case, what_if = case, WhatIf(case)
+        complaints = list(messages.findings(case))
         found = [
-            *refusals.findings(case, what_if),
+            *refusals.findings(case, what_if, [one for one in complaints if one.severity == Severity.FAILS]),
             *solvers.findings(case, what_if),
-            *messages.findings(case),
+            *complaints,
             *shapes.findings(case, what_if),
             *searches.findings(case, what_if),
             *times.findings(case, what_if),
@@ -45,6 +46,8 @@ class Diagnosis:
             return f"{self.findings[0].title}."
         if self.case.layers:
             return f"Nothing is wrong with the solvers of {figures.counted(len(self.case.layers), 'layer')}."
+        if self.findings:
+            return f"{self.findings[0].title}, which is no fault."
         return f"The input shows no fault, and no convolution. To log those: {fuller_log(self.case).action}"
 
     def assumptions(self) -> list[str]:
@@ -57,7 +60,10 @@ class Diagnosis:
         """What is wrong with each layer's own calls. A search before them is not."""
         kinds: dict[Outcome, list[str]] = {}
         for finding in self.findings:
-            for layer in finding.layers if finding.kind not in ("search-cost", "many-shapes") else ():
+            is_own = (
+                finding.kind not in ("search-cost", "many-shapes") and finding.severity != Severity.HARMLESS
+            )
+            for layer in finding.layers if is_own else ():
                 kinds.setdefault(layer, []).append(finding.kind)
         return kinds
 

@@ -67,7 +67,7 @@ class Finding:
     cost: str = ""  # in words
     severity: Severity = Severity.SLOWS
     quotes: Sequence[str] = ()  # of the log
-    is_echo: bool = False  # the finding before it tells people the same
+    is_echo: bool = False  # an earlier finding tells people the same
 
     def as_dict(self) -> dict[str, Any]:
         cost = [f"Cost: {self.cost}."] * bool(self.cost)

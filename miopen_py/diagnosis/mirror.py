@@ -65,7 +65,7 @@ class Mirror:
         return self._target.later_releases()
 
     def first_release_with_find_db(self) -> str | None:
-        """From which release AMD ships a system find-db for this card."""
+        """From which release a system find-db that AMD ships serves this card."""
         return self._target.first_release_with_find_db()
 
     def variable(self, name: str) -> str | None:
@@ -94,7 +94,9 @@ class Mirror:
         return self._target.peak_tflops(self.keyed(problem).canonical())
 
     def ideal_ms(self, problem: Problem) -> float:
-        """At that peak, or at the card's bandwidth if that is slower."""
+        """At that peak, or at the card's bandwidth if that is slower. Zero if the card is unknown."""
+        if not self.card.known:
+            return 0.0
         arithmetic = problem.flops / self.peak_tflops(problem) / 1e9
         return max(arithmetic, problem.traffic / self.card.gigabytes_per_second / 1e6)
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from miopen_py.diagnosis.audit.logged import is_made_up
 from miopen_py.diagnosis.mirror import Mirror
 from miopen_py.miopen.answers import Find, Pick
 from miopen_py.miopen.log.facts import Observed, Rank
@@ -15,15 +15,28 @@ from miopen_py.problems.conv.problem import ConvProblem
 
 if TYPE_CHECKING:
     from miopen_py.contracts.problem import Problem
+    from miopen_py.selection.ranking import Ranking
 
 Evidence = Literal["log", "find-db", "predicted"]
 
 FIND_MODE, FIND_ENFORCE = "MIOPEN_FIND_MODE", "MIOPEN_FIND_ENFORCE"
 NAIVE_SOLVERS = {way: f"ConvDirectNaiveConv{way.title()}" for way in ("fwd", "bwd", "wrw")}
+_MOST_RANKED = 30  # by TunaNet
 
 
 def is_naive(solver: str | None) -> bool:
     return "Naive" in (solver or "")
+
+
+def is_made_up(observed: Observed, solver: str | None, ranking: Ranking) -> bool:
+    """A fallback reports 10 / WTI as the time, or 10, 20, 30... for TunaNet's order."""
+    if not observed.time_ms:
+        return False
+    if observed.measured is not None:
+        return not observed.measured
+    wti = ranking.wti(ranking.solvers[solver]) if solver and solver in ranking.solvers else 0.0
+    is_rank = observed.time_ms % 10 == 0 and observed.time_ms <= 10 * _MOST_RANKED
+    return is_rank or math.isclose(observed.time_ms * wti, 10, rel_tol=1e-4)
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -83,6 +83,9 @@ class WhatIf:
 
     def can_improve(self, layer: Outcome) -> bool:
         """Later releases are known only roughly, so one must promise much."""
+        if layer.predicted != layer.solver:  # the mirror is wrong about this very problem, so ask of others
+            others = [change for change in self._changes if change.altered(layer.asked) is not layer.asked]
+            return any(self._improved(change, [layer]) for change in others)
         if any(self._improved(change, [layer]) for change in self._changes):
             return True
         upgraded = (trial for change in self._releases for trial in self._improved(change, [layer]))
@@ -207,6 +210,8 @@ class WhatIf:
             if (slower := self.side_effects(change)) is None or (before and lost_ms(slower) >= saved_ms):
                 return None
             effect += drawback(slower)
+        if change.mirror.find_mode != "FAST" == self._mirror.find_mode:
+            effect += ", after a search"
         return attrs.evolve(change.remedy, effect=effect, saved_ms=saved_ms)
 
 

@@ -50,6 +50,7 @@ class Card:
     gigabytes_per_second: int
     gigabytes: int
     named: bool = False  # whether the target named it, or only its architecture
+    known: bool = True  # if not, the figures are made up
 
 
 @attrs.frozen

@@ -12,7 +12,7 @@ import attrs
 
 import finddb
 from finddb import Hardware, Record, Trial
-from miopen_py.errors import DatabaseWarning
+from miopen_py.errors import DatabaseWarning, reraise_interruption
 from miopen_py.io import reading
 from miopen_py.io.skips import Skips
 from miopen_py.miopen import find_db, serving
@@ -36,6 +36,7 @@ class FindDbFile:
         try:
             status = os.stat(self._path)
         except OSError as error:
+            reraise_interruption(error)
             raise finddb.Error(f"the find-db {self._path} cannot be used: {error.strerror}") from None
         state = (status.st_ino, status.st_size, status.st_mtime_ns)
         if state != self._read_at:
@@ -127,7 +128,8 @@ def is_miopen_file(path: Path) -> bool:
     try:
         with open(path, "rb") as stream:
             start = next(reading.chunks(stream))
-    except (OSError, reading.Unreadable):
+    except (OSError, reading.Unreadable) as error:
+        reraise_interruption(error)
         return False
     if start.startswith(SQLITE_MAGIC):  # once unpacked
         return b"perf_db" in start
@@ -156,4 +158,5 @@ def _read(path: Path, generation: Hashable) -> tuple[dict[str, tuple[int, str]],
             found = find_db.values(lines, find_db.KEY, name, skips)
             return {key: (number, value) for number, key, value in found}, skips
     except (OSError, reading.Unreadable) as error:
+        reraise_interruption(error)
         raise finddb.Error(f"the find-db {path} cannot be used: {reading.cause(error)}") from None

@@ -9,6 +9,7 @@ from typing import Literal
 
 import attrs
 
+from miopen_py.errors import reraise_interruption
 from miopen_py.miopen.releases import ReleaseName, Rocm
 
 LARGEST_DECIMAL_COUNT = 64
@@ -115,7 +116,8 @@ class MiopenFile:
         """The databases of any device in a directory, by name; none if it cannot be listed."""
         try:
             named = [cls.named(directory / name) for name in sorted(os.listdir(directory))]
-        except OSError:
+        except OSError as error:
+            reraise_interruption(error)
             return []
         return [file for file in named if file is not None and file.device is not None]
 

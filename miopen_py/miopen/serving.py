@@ -25,7 +25,7 @@ Item = TypeVar("Item", "Record", "Parameters")
 # Values of `Record.origin`.
 SYSTEM, USER = "miopen-system", "miopen-user"
 
-_NEAREST_COUNT_SINCE = (10, 1)
+NEAREST_COUNT_SINCE = (10, 1)
 
 
 def stored_name(card: str, release: ReleaseName | None) -> str:
@@ -110,7 +110,7 @@ def fits(file: MiopenFile, device: MiopenDevice, release: ReleaseName | None) ->
     """Whether a file is this card's, or one that the release would take in its place."""
     if file.device is None or file.device.covers(device):
         return True
-    borrows = not file.user and release is not None and release.place >= _NEAREST_COUNT_SINCE
+    borrows = not file.user and release is not None and release.place >= NEAREST_COUNT_SINCE
     return borrows and attrs.evolve(file.device, units=device.units) == device
 
 

@@ -13,6 +13,7 @@ from miopen_py.io import reading, typography
 from miopen_py.io.reading import DAMAGED_LINE
 from miopen_py.io.skips import Skips
 from miopen_py.miopen import pasted
+from miopen_py.miopen.log import wrapping
 from miopen_py.miopen.log.reader import MAYBE_EVIDENCE, OTHER_TEXT, LogReader
 from miopen_py.miopen.pasted import DRIVER
 from miopen_py.problems.conv import keys
@@ -31,6 +32,7 @@ _COMMENT = re.compile(
     r"""[\s"'\ufeff]*+(?!#\d+ \d+\.\d|##.*MIOpen(\(| Error))(#|(//|::|(?i:rem) )(?!.*MIOpen\())"""
 )
 _LAST_COMMENT = re.compile(r"\s#")
+_MOST_UNDECODABLE = 2000  # lines before the first of any use
 
 
 class Reader:
@@ -46,6 +48,7 @@ class Reader:
         self._header: tables.Header | None = None
         self._doubts: set[str] = set()
         self._has_commented_command = False
+        self._undecodable = 0
 
     @property
     def _is_log(self) -> bool:
@@ -73,7 +76,7 @@ class Reader:
         self.skips.counts += Counter({OTHER_TEXT: passed_over})
 
     def _gather(self, number: int, line: str) -> None:
-        """Joins a command continued with backslashes, and a JSON object or a cell spread over lines."""
+        """Joins a wrapped line, a continued command, and a JSON object or a cell spread over lines."""
         text = typography.uncoloured(line)
         if self._unfinished and (joined := self._joined(text)) is not None:
             text = joined
@@ -112,12 +115,16 @@ class Reader:
             return (DRIVER in line or bool(pasted.NAMELESS.match(line))) and not _COMMENT.match(line)
         if "{" in line and _JSON_START.match(line):
             return "}" not in line or line.count("{") > line.count("}")
-        return self._header is not None and self._header.is_unfinished(line)
+        if self._header is not None and self._header.is_unfinished(line):
+            return True
+        return "MIOpen" in line and wrapping.is_cut(line)
 
     def _joined(self, line: str) -> str | None:
         """None if the line is not the sequel."""
         if (start := self._unfinished.rstrip()).endswith("\\"):
             return f"{start[:-1]} {line.lstrip('> ')}"
+        if not _JSON_START.match(start) and "MIOpen" in start and wrapping.is_cut(self._unfinished):
+            return wrapping.joined(self._unfinished, line)
         if not _JSON_START.match(start):  # a stray quote must not swallow the rows below it
             return None if self._header and self._header.starts_row(line) else f"{start} {line}"
         is_logged = "MIOpen" in line and not line.lstrip().startswith('"')
@@ -149,7 +156,8 @@ class Reader:
     def _read_row(self, line: str) -> bool:
         is_comment = _COMMENT.match(line) and not cells.FAILED.match(line)
         row = self._header.row(line) if self._header and not is_comment else None
-        if row is None and "MIOpen(" not in line and (header := tables.Header.of(line)) is not None:
+        is_miopens = "MIOpen(" in line or "stats: name" in line  # the driver heads its results so
+        if row is None and not is_miopens and (header := tables.Header.of(line)) is not None:
             self._header = header
             return True
         if is_comment or (row := row or tables.counted_command(line)) is None:
@@ -189,6 +197,12 @@ class Reader:
             self._tallies.setdefault(problem, [0, 0])[0] += count * times
 
     def _pass_over(self, line: str) -> None:
+        if line.count("\ufffd") > len(line) // 4 and not (self._tallies or self._is_log):
+            self._undecodable += 1
+            if self._undecodable > _MOST_UNDECODABLE:
+                raise reading.Unreadable(
+                    "it is not text, and only a name ending in .onnx is taken for a model"
+                )
         if _NO_CONTENT.match(line) and not self._logs.is_log:
             return
         is_cut_key = not self._logs.is_log and re.match(r"\s*\d+-\d+-\d+-", line)

@@ -83,7 +83,7 @@ def assumed(device: mi.MiopenDevice) -> Card:
     """The usual card with that count. It gets the most memory of any, so that none is wrongly found short."""
     family = [card for card in CARDS if card.architecture == device.architecture]
     alike = [card for card in family if device.units in (0, card.units)]
-    nearest = (alike or family or [Card("", device.architecture, 32, 2.0, 600, 0)])[0]
+    nearest = (alike or family or [Card("", device.architecture, 32, 2.0, 600, 0, known=False)])[0]
     return attrs.evolve(
         nearest,
         name=nearest.name if alike else device.base_name,

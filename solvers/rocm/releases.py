@@ -7,7 +7,8 @@ from typing import Literal
 
 import attrs
 
-from miopen_py.internal import ChosenRelease, ReleaseName, Rocm
+import miopen_py as mi
+from miopen_py.internal import ChosenRelease, ReleaseName, Rocm, serving
 
 ALWAYS: Rocm = (0, 0)
 NEVER: Rocm = (9999, 0)
@@ -64,7 +65,7 @@ RELEASES = _history()
 FIRST, NEWEST_EXACT = RELEASES[0], [release for release in RELEASES if release.exact][-1]
 
 # The release from which AMD ships a system find-db, for the cards that lacked one in the first.
-FIND_DB_SINCE: dict[str, Rocm] = {
+_FIND_DB_SINCE: dict[str, Rocm] = {
     **dict.fromkeys(
         ("gfx900_56", "gfx900_64", "gfx906_60", "gfx906_64", "gfx90878", "gfx90a68", "gfx90a6e"), FIRST.rocm
     ),
@@ -74,6 +75,13 @@ FIND_DB_SINCE: dict[str, Rocm] = {
     **dict.fromkeys(("gfx1100_48", "gfx1102_16", "gfx1201_32"), (10, 0)),
     **dict.fromkeys(("gfx1151_20", "gfx1200_16"), (10, 1)),
 }
+
+
+def first_with_find_db(device: mi.MiopenDevice) -> Rocm | None:
+    """A card with none of its own gets that of its architecture, once MIOpen takes the nearest count."""
+    kin = (since for name, since in _FIND_DB_SINCE.items() if name.startswith(device.architecture))
+    borrowed = min((max(since, serving.NEAREST_COUNT_SINCE) for since in kin), default=None)
+    return _FIND_DB_SINCE.get(device.base_name, borrowed)
 
 
 def rules_of(name: ReleaseName) -> Release:

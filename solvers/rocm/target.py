@@ -40,7 +40,7 @@ class GfxTarget(MirroredTarget):
         return [str(later.name) for later in releases.RELEASES if later.rocm > place and not later.between]
 
     def first_release_with_find_db(self) -> str | None:
-        since = releases.FIND_DB_SINCE.get(self.miopen_device.base_name)
+        since = releases.first_with_find_db(self.miopen_device)
         return since and str(ReleaseName.of_rocm(since))
 
     def keyed(self, problem: mi.Problem) -> mi.Problem:

@@ -40,7 +40,7 @@ class Cost:
 
 
 @attrs.frozen
-class Layer:
+class AuditedLayer:
     problem: Problem
     count: int
     pick: Solution | None
@@ -53,7 +53,7 @@ class Layer:
     @classmethod
     def of(
         cls, problem: Problem, count: int, observed: Observed | None, handle: Handle, mirror: Mirror | None
-    ) -> Layer:
+    ) -> AuditedLayer:
         pick = _pick(problem, handle)
         ranking = handle.engine.dispatcher.ranking(problem)
         logged = Logged.of(observed, ranking, pick) if observed else None

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 import attrs
 
+from miopen_py.diagnosis.outcome import is_made_up
 from miopen_py.execution.solution import Solution
 from miopen_py.io import tables
 from miopen_py.miopen.log import Observed
@@ -40,7 +39,8 @@ class Logged:
             solver = next(numbered, f"solver {solver}")
         estimate = is_made_up(observed, solver, ranking)
         refusals = [
-            f"{name} was refused: it required {required} bytes of workspace and got {provided}"
+            f"{name} was refused: it required {required} bytes of workspace"
+            + f" and got {provided}" * (provided is not None)
             for name, (required, provided) in observed.refusals.items()
         ]
         disagreements = ["the driver's verification failed"] * observed.failed
@@ -56,20 +56,10 @@ class Logged:
         return ", ".join(part for part in parts if part)
 
 
-def is_made_up(observed: Observed, solver: str | None, ranking: Ranking) -> bool:
-    """A fallback reports 10 / WTI as the time, or 10, 20, 30... for TunaNet's order."""
-    if not observed.time_ms:
-        return False
-    if observed.measured is not None:
-        return not observed.measured
-    wti = ranking.wti(ranking.solvers[solver]) if solver and solver in ranking.solvers else 0.0
-    return observed.time_ms % 10 == 0 or math.isclose(observed.time_ms * wti, 10, rel_tol=1e-4)
-
-
 def _disagreements(observed: Observed, solver: str | None, estimate: bool, pick: Solution) -> list[str]:
     found = []
     if pick.solver in observed.refusals:
-        provided = observed.refusals[pick.solver][1]
+        provided = observed.refusals[pick.solver][1] or 0
         found.append(f"our pick {pick.solver} was refused its workspace; try --workspace-limit {provided}")
     if solver not in (None, pick.solver):
         return [f"MIOpen chose {solver}, and we predict {pick.solver}", *found]

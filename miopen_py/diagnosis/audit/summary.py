@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from miopen_py import api
-from miopen_py.diagnosis.audit.layer import Layer
+from miopen_py.diagnosis.audit.layer import AuditedLayer
 from miopen_py.diagnosis.case import about_the_card, under_logged_release
 from miopen_py.diagnosis.mirror import Mirror
 from miopen_py.handle import Handle
@@ -24,7 +24,7 @@ class Section:
     """Layers, worst first, each with a remark."""
 
     title: str
-    rows: list[tuple[Layer, str]]
+    rows: list[tuple[AuditedLayer, str]]
 
 
 class Audit:
@@ -36,7 +36,8 @@ class Audit:
         self.target = handle.target.identity.name
         observed = self._log.observed if self._rules.mirrors else {}  # they say nothing of our own kernels
         self.layers = [
-            Layer.of(p, count, observed.get(p.key), handle, self.mirror) for p, count in workload.items()
+            AuditedLayer.of(p, count, observed.get(p.key), handle, self.mirror)
+            for p, count in workload.items()
         ]
         if not any(layer.pick for layer in self.layers):
             api.find_convolution(workload[0], handle)  # raises, with each solver's reason
@@ -79,7 +80,7 @@ class Audit:
         ]
         return [section for section in sections if section.rows]
 
-    def _section(self, title: str, remarks: Callable[[Layer], list[str]]) -> Section:
+    def _section(self, title: str, remarks: Callable[[AuditedLayer], list[str]]) -> Section:
         return Section(title, [(one, "; ".join(remarks(one))) for one in self.worst_first if remarks(one)])
 
     def _totals(self) -> str:
@@ -118,7 +119,7 @@ class Audit:
             yield f"the log has {tables.counted(errors, 'error')}, which `miopen-py doctor` explains"
 
 
-def _fallback(layer: Layer) -> list[str]:
+def _fallback(layer: AuditedLayer) -> list[str]:
     return [layer.fallback] if layer.fallback else []
 
 

@@ -11,6 +11,7 @@ import attrs
 from miopen_py.diagnosis import figures
 from miopen_py.diagnosis.case import CK_MISSING, Case
 from miopen_py.diagnosis.finding import Finding, Remedy, Severity, quoted
+from miopen_py.diagnosis.findings.remedies import FAST_IS_OVERRIDDEN, WITHOUT_MIOPEN
 from miopen_py.diagnosis.outcome import FIND_MODE, Outcome
 from miopen_py.diagnosis.what_if import NEWER_WHEEL
 from miopen_py.miopen.log.facts import Message
@@ -20,6 +21,7 @@ FURY_OFF = {"MIOPEN_DEBUG_AMD_WINOGRAD_FURY_RXS_F2X3": "0"}
 WINOGRAD_OFF = {"MIOPEN_DEBUG_CONV_WINOGRAD": "0"}
 
 _RETRY = "Run the program with MIOPEN_LOG_LEVEL=6 and MIOPEN_ENABLE_LOGGING_CMD=1"
+_SMALLER = Remedy("Use a smaller batch, or tile the input")
 
 
 @attrs.frozen
@@ -46,7 +48,8 @@ def _ship_find_db(case: Case) -> list[Remedy]:
     mirror = case.mirror
     first = ReleaseName.parse(mirror.first_release_with_find_db() or "") if case.knows_card else None
     if first is None:
-        return [Remedy("Keep the user database between runs", "it fills in for the missing one")]
+        effect = "it fills in for the missing one, which no release that we know ships"
+        return [Remedy("Keep the user database between runs", effect)]
     if mirror.release.source != "default" and not mirror.release.name < first:
         return [
             Remedy("Install the newest package of MIOpen", f"from ROCm {first} on it should have the file")
@@ -66,6 +69,14 @@ def _avoid_bad_kernel(case: Case) -> list[Remedy]:
     return [*remedies, Remedy(f"{_RETRY}, and AMD_SERIALIZE_KERNEL=3", "the last command is the culprit")]
 
 
+def _help_compiler(case: Case) -> list[Remedy]:
+    headers = "Visual Studio's Build Tools" if case.windows else "libstdc++-dev"
+    install = Remedy(f"Install the C++ headers, from {headers}", "it helps where a header is not found")
+    others = [Remedy("Use one ROCm release throughout, and one that lists this card"), WITHOUT_MIOPEN]
+    texts = [message.text for message in case.log.messages.values() if ": error: " in message.text]
+    return others if texts and not any("not found" in text for text in texts) else [install, *others]
+
+
 def _avoid_inexact(case: Case) -> list[Remedy]:
     failed = [layer for layer in case.layers if layer.seen.failed] or case.layers
     if any(map(sums_in_fp16, failed)):
@@ -78,8 +89,9 @@ SYMPTOMS = [
     Symptom(
         "Invalid elapsed time",
         'Find cannot time its solvers: "Invalid elapsed time"',
-        "The GPU's timer returned zero. Find then stores nothing, so each problem is searched again.",
-        _avoid_timing,
+        "The GPU's timer returned zero, as it also does when a kernel fails. Find then stores nothing, "
+        "so each problem is searched again.",
+        lambda case: [*(_avoid_timing(case) or [FAST_IS_OVERRIDDEN]), WITHOUT_MIOPEN],
     ),
     Symptom(
         CK_MISSING,
@@ -124,22 +136,22 @@ SYMPTOMS = [
         _says(("Install a build for this card, and check any HSA_OVERRIDE_GFX_VERSION", "")),
     ),
     Symptom(
-        r"HIPRTC|hiprtc|comgr|Code object build failed|\[Build(?:Hip|Ocl|Asm)\]",
+        r"HIPRTC|hiprtc|comgr|Code object build failed|\[Build(?:Hip|Ocl|Asm)\]|pp:\d+:\d+: .*error: ",
         "MIOpen cannot compile one of its kernels",
         "Its compiler lacks the C++ headers, does not know the card, or is from another ROCm release.",
-        _says(
-            (
-                "Install the C++ headers: libstdc++-dev, or Visual Studio's Build Tools",
-                "if a header is not found",
-            ),
-            ("Use one ROCm release throughout, and one that lists this card", ""),
-        ),
+        _help_compiler,
+    ),
+    Symptom(
+        "invalid configuration argument",
+        "A kernel of MIOpen's could not be launched",
+        "Its grid was too large for the GPU, as the naive solver's is for a very large tensor.",
+        lambda case: [_SMALLER, *_avoid_timing(case)],
     ),
     Symptom(
         r"(?i)out ?of ?memory|AllocFailed|Memory not available|allocate buffer",
         "The GPU's memory ran out",
         "Find allocates the largest workspace that any solver wants, and im2col's can take gigabytes.",
-        lambda case: [*_avoid_timing(case), Remedy("Use a smaller batch, or tile the input")],
+        lambda case: [*_avoid_timing(case), _SMALLER],
     ),
     Symptom(
         r"(?i)illegal.?(?:instruction|memory)|Memory access fault|GPU Hang|launch.?failure|APERTURE",

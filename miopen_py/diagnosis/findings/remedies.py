@@ -12,6 +12,13 @@ from miopen_py.diagnosis.outcome import Outcome, searched_afresh
 from miopen_py.diagnosis.what_if import WhatIf, drawback
 
 _RETUNE = "Retune: run the program once with MIOPEN_FIND_ENFORCE=SEARCH_DB_UPDATE, or the script of --fix"
+FAST_IS_OVERRIDDEN = Remedy(
+    "Set torch.backends.cudnn.benchmark = False, and set MIOPEN_FIND_MODE=FAST before the program starts",
+    "FAST mode then holds; the log shows a search, so it did not",
+)
+WITHOUT_MIOPEN = Remedy(
+    "Set torch.backends.cudnn.enabled = False", "PyTorch runs its own kernels in place of MIOpen's"
+)
 
 
 def fuller_log(case: Case) -> Remedy:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from miopen_py.diagnosis import figures
 from miopen_py.diagnosis.case import Case
-from miopen_py.diagnosis.finding import Finding, Remedy, cost_of, subject
+from miopen_py.diagnosis.finding import Finding, Remedy, Severity, cost_of, subject
 from miopen_py.diagnosis.findings.remedies import fuller_log, retuning
 from miopen_py.diagnosis.outcome import Outcome, is_naive, searched_afresh
 from miopen_py.diagnosis.what_if import MOST_ASKED, WhatIf
 from miopen_py.io import tables
+from miopen_py.miopen.releases import spelled
 
+_NO_CEILING_SINCE = (7, 11)
 _IM2COL = {"fwd": "GemmFwdRest", "bwd": "GemmBwdRest", "wrw": "GemmWrwUniversal"}
 
 
@@ -25,17 +27,14 @@ def findings(case: Case, what_if: WhatIf) -> Iterator[Finding]:
     for cause, group in by_cause.items():
         yield _naive(case, what_if, cause, group)
     yield from _stray_naive(case)
-    # Where the log and the mirror disagree, the mirror's "what if" is worth little.
-    on_gemm = [layer for layer in layers if layer.algorithm == "GEMM" and layer.predicted == layer.solver]
-    unfolded = [layer for layer in on_gemm if max(layer.asked.filter) > 1]
+    unfolded = [layer for layer in layers if layer.algorithm == "GEMM" and max(layer.asked.filter) > 1]
     if improvable := list(filter(what_if.can_improve, unfolded[:MOST_ASKED])):
         yield from _gemm_fallback(case, what_if, improvable, len(unfolded[MOST_ASKED:]))
 
 
 def _why_naive(case: Case, layer: Outcome) -> str:
     mirror, problem = case.mirror, layer.asked
-    needed, ceiling = mirror.gemm_workspace(problem) or (0, 0)
-    if needed > case.log.ceilings.get(needed, ceiling):
+    if over_ceiling(case, [layer]):
         return "ceiling"
     if len(layer.times) > 1:
         return "fastest"
@@ -49,8 +48,7 @@ def _naive(case: Case, what_if: WhatIf, why: str, layers: list[Outcome]) -> Find
     mirror, remedies = case.mirror, what_if.remedies(layers)
     here = f"on {mirror.architecture} under ROCm {mirror.release.rocm}"
     if why == "ceiling":
-        needed, ceiling = max(mirror.gemm_workspace(layer.asked) or (0, 0) for layer in layers)
-        cause = _over_ceiling(needed, case.log.ceilings.get(needed, ceiling))
+        cause = f"{over_ceiling(case, layers)}, and nothing else can run."
     elif why == "fastest":
         cause = "Find timed the other solvers, and they were slower still."
     elif why == "unexpected":
@@ -66,13 +64,15 @@ def _naive(case: Case, what_if: WhatIf, why: str, layers: list[Outcome]) -> Find
         blocking = [r for r in remedies if any(name.startswith("MIOPEN_DEBUG") for name in r.variables)]
         switches = figures.listed(f"{n}={case.variables[n]}" for remedy in blocking for n in remedy.variables)
         cause = f"{switches} switches off the others." if blocking else _why_alone(case, layers[0], here)
-    title = f"{subject(layers, 'run')} on the naive solver, MIOpen's slow last resort"
+    is_best = why == "fastest" and not remedies
+    title = f"{subject(layers, 'run')} on the naive solver" + ", MIOpen's slow last resort" * (not is_best)
     return Finding(
         kind="naive",
         title=title,
         cause=cause,
         remedies=remedies,
         layers=layers,
+        severity=Severity.HARMLESS if is_best else Severity.SLOWS,
         **cost_of(layers, case.total_ms),
     )
 
@@ -89,8 +89,13 @@ def _stray_naive(case: Case) -> Iterator[Finding]:
         return
     total_ms, cause, remedies = sum(times.values()), "The log does not say for which layer.", []
     if case.log.ceilings:
-        cause = _over_ceiling(*max(case.log.ceilings.items()))
-        remedies = [Remedy("Upgrade to ROCm 7.11 or later, or tile the input", "GEMM can take it")]
+        cause = f"{_needs(*max(case.log.ceilings.items()))}, and nothing else can run."
+        remedies = [
+            Remedy(
+                f"Upgrade to ROCm {spelled(_NO_CEILING_SINCE)} or later, or tile the input",
+                "GEMM can take it",
+            )
+        ]
     yield Finding(
         kind="naive",
         title=f"MIOpen chose {figures.listed(times)}, its slow last resort",
@@ -102,10 +107,22 @@ def _stray_naive(case: Case) -> Iterator[Finding]:
     )
 
 
-def _over_ceiling(needed: int, ceiling: int) -> str:
+def over_ceiling(case: Case, layers: Sequence[Outcome]) -> str:
+    """A clause about the largest workspace, if GEMM may not have it."""
+    mirror = case.mirror
+    needed, ceiling = max((mirror.gemm_workspace(layer.asked) or (0, 0) for layer in layers), default=(0, 0))
+    if needed <= (ceiling := case.log.ceilings.get(needed, ceiling)):
+        return ""
+    if needed in case.log.ceilings or mirror.release.name.place < _NO_CEILING_SINCE:
+        return _needs(needed, ceiling)
+    memory = f"the card's memory ({mirror.card.gigabytes} GiB{'' if mirror.card.named else ' at most'})"
+    return f"GEMM's im2col would need {tables.size(needed)} of workspace, over 85% of {memory}"
+
+
+def _needs(needed: int, ceiling: int) -> str:
     return (
         f"GEMM's im2col would need {needed} bytes ({tables.size(needed)}) of workspace, "
-        f"over its ceiling of {ceiling} ({tables.size(ceiling)}), and nothing else can run."
+        f"over its ceiling of {ceiling} ({tables.size(ceiling)})"
     )
 
 
@@ -123,6 +140,7 @@ def _gemm_fallback(case: Case, what_if: WhatIf, layers: list[Outcome], unasked: 
     cause += f" {figures.counted(unasked, 'cheaper layer')} on im2col went unexamined." * bool(unasked)
     total_ms, estimated = sum(one.total_ms for one in layers), any(one.estimated for one in layers)
     saved_ms = max(remedy.saved_ms for remedy in remedies)
+    saved = figures.marked(saved_ms, True)
     yield Finding(
         kind="gemm-fallback",
         title=f"{subject(layers, 'fall')} back on im2col and GEMM",
@@ -132,5 +150,5 @@ def _gemm_fallback(case: Case, what_if: WhatIf, layers: list[Outcome], unasked: 
         cost_ms=saved_ms,
         recurring_ms=saved_ms,
         estimated=True,
-        cost=f"{figures.marked(saved_ms, True)} of their {figures.duration(total_ms, estimated)} is waste",
+        cost=f"{figures.duration(total_ms, estimated)}, of which {saved} could be saved",
     )

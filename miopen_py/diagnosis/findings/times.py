@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from miopen_py.miopen.find_db import LONGEST_PLAUSIBLE_MS
 if TYPE_CHECKING:
     from finddb import Entry
 
-SLOW_SHARE = 0.05
+SLOW_SHARE = 0.04
 SHORTEST_JUDGED_MS = 0.5  # below this, launching takes much of the time
 # Winograd's saving, and a cache that holds the whole layer, explain no more than this.
 MOST_OVER_PEAK = 10
@@ -59,7 +60,8 @@ def _doubt_of_winner(case: Case, layer: Outcome, entries: Sequence[Entry]) -> st
         return f"{winner.solver} wins with a time that cannot be right, {winner.time_ms:g} ms"
     if is_naive(winner.solver):
         fresh = searched_afresh(layer.asked, case.mirror).winner
-        if fresh and not fresh.naive and all(entry.solver != fresh.solver for entry in entries):
+        is_untimed = fresh and all(entry.solver != fresh.solver for entry in entries)
+        if fresh and is_untimed and fresh.time_ms < (winner.time_ms or math.inf):
             return f"the naive solver wins, and {fresh.solver} was never timed"
     return ""
 

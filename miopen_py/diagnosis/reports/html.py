@@ -42,7 +42,7 @@ def of_diagnosis(diagnosis: Diagnosis, compared: Comparison | None = None) -> st
         *(_comparison(compared) if compared else ()),
         *_time_by_solver(case.worst_first),
         *_ranks(case),
-        *_layers(case.worst_first, remarks, case.mirror.handle),
+        *_layers(case.worst_first, remarks, case.mirror.handle, case.mirror.card.name),
         page.heading("Notes"),
         page.bullets(notes),
     )
@@ -55,7 +55,7 @@ def of_audit(audit: Audit) -> str:
         f"Convolutions on {audit.target}",
         page.bullets(audit.overview()),
         *_time_by_solver(rows),
-        *_layers(rows, remarks, audit.handle),
+        *_layers(rows, remarks, audit.handle, audit.target),
     )
 
 
@@ -141,7 +141,9 @@ def _ranks(case: Case) -> Iterator[page.Markup]:
     yield page.table(["rank", "layers", "calls", "total", "its costliest layer"], rows)
 
 
-def _layers(rows: Sequence[Row], remarks: Mapping[Problem, str], handle: Handle) -> Iterator[page.Markup]:
+def _layers(
+    rows: Sequence[Row], remarks: Mapping[Problem, str], handle: Handle, card: str
+) -> Iterator[page.Markup]:
     if not rows:
         return
     headers = [
@@ -164,8 +166,8 @@ def _layers(rows: Sequence[Row], remarks: Mapping[Problem, str], handle: Handle)
         for row in rows
     ]
     legend = (
-        "A ~ marks an estimate. The peak is that of arithmetic or of memory, whichever bounds the layer; "
-        "Winograd can exceed it. Click a heading to sort, and a layer for its reasons."
+        f"A ~ marks an estimate. The peak is the {card}'s, in arithmetic or memory, whichever bounds the "
+        "layer; Winograd can exceed it. Click a heading to sort, and a layer for its reasons."
     )
     yield from (
         page.heading("Layers"),

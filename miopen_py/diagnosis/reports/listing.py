@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from miopen_py.diagnosis.audit.layer import Layer
+from miopen_py.diagnosis.audit.layer import AuditedLayer
 from miopen_py.diagnosis.audit.summary import Audit, Section
 from miopen_py.io import tables
 
@@ -39,14 +39,14 @@ def overview(audit: Audit) -> str:
     return "\n".join(map(tables.printable, audit.overview()))
 
 
-def _picks(layers: list[Layer]) -> str:
+def _picks(layers: list[AuditedLayer]) -> str:
     headers = ["problem", "count", "solver", "source", "WTI", "ms", "workspace", "in the log"]
     if not any(layer.logged for layer in layers):
         headers.pop()
     return tables.render([_pick(layer)[: len(headers)] for layer in layers], headers)
 
 
-def _pick(layer: Layer) -> list[object]:
+def _pick(layer: AuditedLayer) -> list[object]:
     pick = layer.pick
     figures = (
         [tables.wti(pick.wti), tables.milliseconds(pick.time_ms), tables.size(pick.workspace)] if pick else []

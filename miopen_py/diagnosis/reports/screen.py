@@ -11,7 +11,7 @@ import attrs
 from miopen_py.diagnosis import comparison, figures
 from miopen_py.diagnosis.comparison import Comparison
 from miopen_py.diagnosis.diagnosis import Diagnosis
-from miopen_py.diagnosis.finding import Finding, Remedy, Severity
+from miopen_py.diagnosis.finding import Finding, Remedy
 from miopen_py.diagnosis.outcome import Outcome
 from miopen_py.io import tables
 from miopen_py.miopen.log.reader import OTHER_TEXT
@@ -55,12 +55,12 @@ def _lines(diagnosis: Diagnosis, compared: Comparison | None, room: Room) -> Ite
     shown: set[str] = set()
     whole = told[: room.whole_findings]
     for number, finding in enumerate(told[: room.findings], 1):
-        if number > 1 or finding.severity == Severity.HARMLESS:
-            yield from [""] * (number <= len(whole) + 1)
+        is_further = number > 1 or finding.title not in diagnosis.verdict()
+        yield from [""] * (is_further and number <= len(whole) + 1)
         if number > len(whole):
             yield _headline(finding)
             continue
-        if number > 1 or finding.severity == Severity.HARMLESS:
+        if is_further:
             yield from _wrapped("Also: ", f"{finding.title}.")
         yield from _details(finding, room, shown)
     if compared is not None:
@@ -129,9 +129,13 @@ def _remedy(label: str, remedy: Remedy) -> Iterator[str]:
     if not remedy.is_typed:
         yield from _wrapped(label, remedy.action)
     else:  # a command is never broken, but each may take a line
-        commands = (
-            [remedy.action] if len(label + remedy.action) <= WIDTH else re.split("&& |; |  ", remedy.action)
-        )
+        commands = [remedy.action]
+        for separator in ("  ", "&& |; "):
+            commands = [
+                part
+                for command in commands
+                for part in ([command] if len(label + command) <= WIDTH else re.split(separator, command))
+            ]
         for at, command in enumerate(commands):
             yield (" " * len(label) if at else label) + tables.printable(command)
     yield from _wrapped("          => ", remedy.effect)

@@ -79,7 +79,7 @@ def of_diagnosis(diagnosis: Diagnosis, path: Path) -> str:
         lines += ["", _comment("Finding:", " ".join([f"{finding.title}.", *finding.quotes[:1]]))]
         chosen = next((remedy for remedy in finding.remedies if _is_feasible(remedy, settings)), None)
         for remedy in finding.remedies:
-            lines.append(_comment("Done here:" if remedy is chosen else "Possible:", str(remedy)))
+            lines.append(_comment("Done here:" if remedy is chosen else "Possible:", _in_any_shell(remedy)))
             if remedy is chosen:
                 lines += _settings(shell, {n: v for n, v in remedy.variables.items() if n not in settings})
                 settings |= remedy.variables
@@ -108,6 +108,11 @@ def _is_feasible(remedy: Remedy, settings: Mapping[str, str | None]) -> bool:
     agrees = all(settings.get(name, value) == value for name, value in remedy.variables.items())
     is_moot = settings.get(FIND_MODE) == "FAST" and any("NAIVE" in name for name in remedy.variables)
     return bool(remedy.variables or remedy.retune) and agrees and not is_moot
+
+
+def _in_any_shell(remedy: Remedy) -> str:
+    words = [f"{name}={value}" if value else f"no {name}" for name, value in remedy.variables.items()]
+    return str(attrs.evolve(remedy, action=", ".join(words) or remedy.action))
 
 
 def _settings(shell: Shell, variables: Mapping[str, str | None]) -> Iterator[str]:

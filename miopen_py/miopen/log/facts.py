@@ -20,6 +20,7 @@ MOST_LISTED = 64
 MOST_MESSAGES = 2000
 LONGEST_MESSAGE = 400
 
+UNNAMED_SOLVER = "a solver"
 NO_ALGORITHM = re.compile("No suitable algorithm|Convolution cannot be executed due to incorrect params")
 _STATUS = re.compile("miopenStatus[A-Z]|unable to find an engine|Unable to find a suitable algorithm")
 _VARYING = re.compile(r"\d[\da-fx-]*")
@@ -36,7 +37,7 @@ class Observed:
     workspace: int | None = None
     measured: bool | None = None  # False after a fallback, which makes its times up; None if unclear
     measuring: bool | None = None  # what `measured` will be for the next time that is logged
-    refusals: dict[str, tuple[int, int]] = attrs.field(factory=dict)  # solver -> bytes required, provided
+    refusals: dict[str, tuple[int, int | None]] = attrs.field(factory=dict)  # -> bytes required, provided
     failed: bool = False  # the driver's verification
     unsolved: bool = False  # MIOpen found no algorithm
     listed: dict[str, str] = attrs.field(factory=dict)  # solver -> algorithm, as MIOpen offered them
@@ -110,7 +111,7 @@ class Log:
         self.messages: dict[str, Message] = {}
         self.ceilings: dict[int, int] = {}  # bytes that GEMM needed -> the limit that they exceeded
         # These two came with no command before them, so their problems are unknown.
-        self.stray_refusals: Counter[tuple[str, int, int]] = Counter()  # solver, bytes required, provided
+        self.stray_refusals: Counter[tuple[str, int, int | None]] = Counter()  # solver, required, provided
         self.stray_times_ms: dict[str, float] = {}  # the sum for each solver that was chosen
 
     @property
@@ -139,7 +140,7 @@ class Log:
         message.count += count
         message.keys.update(dict.fromkeys(keys))
 
-    def add_stray_refusal(self, solver: str, required: int, provided: int, count: int = 1) -> None:
+    def add_stray_refusal(self, solver: str, required: int, provided: int | None, count: int = 1) -> None:
         """Past the limit, the sizes are dropped and the count is kept."""
         refusal = solver, required, provided
         if refusal not in self.stray_refusals and len(self.stray_refusals) >= MOST_MESSAGES:

@@ -14,7 +14,7 @@ from miopen_py.errors import BadProblem
 from miopen_py.io.typography import uncoloured
 from miopen_py.miopen import pasted
 from miopen_py.miopen.log import setup
-from miopen_py.miopen.log.facts import MOST_LISTED, NO_ALGORITHM, Log, Observed
+from miopen_py.miopen.log.facts import MOST_LISTED, NO_ALGORITHM, UNNAMED_SOLVER, Log, Observed
 from miopen_py.miopen.log.writers import Writer, Writers
 from miopen_py.problems.conv import keys
 from miopen_py.problems.conv.problem import ConvProblem
@@ -43,9 +43,11 @@ _SOLUTION = re.compile(
 )
 _ELAPSED = re.compile(rf"GPU Kernel Time {_STAGE} Conv\. Elapsed: {_TIME} ms")
 _FAILED = re.compile(r"(?P<stage>Forward|Backward) Convolution(?P<part> Data| Weights)? FAILED")
-# PowerShell breaks the lines that it redirects at its window's width, which may cut the sizes off.
+# A forum escapes the solver's name or drops it as a tag, and a paste may stop before the sizes.
 _REFUSED = re.compile(
-    r"Solver <(?P<solver>.{1,200}?)>,(?: workspace required: (?P<required>\d{1,19}),"
+    r"(?:Solver \\?(?:<|&lt;|u003c)(?P<solver>.{1,200}?)\\?(?:>|&gt;|u003e), ?"
+    r"|(?=workspace required: \d{1,19},))"
+    r"(?:workspace required: (?P<required>\d{1,19}),"
     r"(?:\s+provided ptr: \S{1,20} size: (?P<provided>\d{1,19}))?)?"
 )
 _OVER_CEILING = re.compile(r"GetWorkspaceSize\] (?:\w{1,40}: ?)?(\d{1,19}) > (\d{1,19})")
@@ -58,9 +60,10 @@ _GPU_ERROR = re.compile(
     r"HSA_STATUS_ERROR|hipError[A-Z]|HIP (?:error|out of memory)|rocBLAS error|GPU Hang"
 )
 _OTHER_ERROR = re.compile(
-    r"(?:Runtime|OutOfMemory|Accelerator)Error: |Segmentation fault|what\(\): |Assertion .* failed"
+    r"(?:Runtime|OutOfMemory|Accelerator)Error: |Segmentation fault|what\(\): |Assertion .* failed|"
+    r"pp:\d+:\d+: (?:fatal )?error: "
 )
-_DRIVE = re.compile(r":[\\/](?<=\b[A-Z]:.)")
+_OF_WINDOWS = re.compile(r":[\\/](?<=\b[A-Z]:.)|\.dll\b")
 _NAMED_FOR = {"wrw": re.compile("Wr[wW]"), "bwd": re.compile("Bwd"), "fwd": re.compile("Fwd|Forward")}
 
 
@@ -72,6 +75,7 @@ class MessageReader:
         self._readers: list[tuple[str, Callable[[str], bool]]] = [
             ("Chosen Algorithm", self._read_choice),
             ("Solver <", self._read_refusal),
+            ("workspace required: ", self._read_refusal),
             ("] algo = ", self._read_call),
             (" algo: ", self._read_listed),
             ("Conv. ", self._read_driver_result),
@@ -119,6 +123,8 @@ class MessageReader:
 
     def _read_names(self, line: str) -> bool:
         self._log.loaded_fury |= "Fury_v" in line
+        if "/rocm-" in line:
+            setup.read_folder(self._log, line)
         named_key = "-N" in line and self.read_key(line) is not None
         return ("gfx" in line and setup.read_device(self._log, line)) or named_key
 
@@ -214,11 +220,8 @@ class MessageReader:
     def _read_refusal(self, line: str) -> bool:
         matches = list(_REFUSED.finditer(line))
         for match in matches:
-            solver, required, provided = (
-                match["solver"],
-                int(match["required"] or 0),
-                int(match["provided"] or 0),
-            )
+            solver, required = match["solver"] or UNNAMED_SOLVER, int(match["required"] or 0)
+            provided = int(match["provided"]) if match["provided"] else None
             if (seen := self.subject(line)) is None:
                 self._log.add_stray_refusal(solver, required, provided, pasted.count(line[:40]))
             elif len(seen.refusals) < MOST_LISTED:
@@ -273,7 +276,8 @@ class MessageReader:
             self._log.observed[key].unsolved = True
         if "gfx" in text:
             setup.read_device(self._log, text)
-        self._log.windows |= _DRIVE.search(text) is not None
+            setup.read_folder(self._log, text)
+        self._log.windows |= _OF_WINDOWS.search(text) is not None
 
     def _read_json(self, line: str) -> bool:
         """A record of MIOPEN_PERFORMANCE_LOGS, which does not name its problem."""
@@ -285,7 +289,7 @@ class MessageReader:
             return False
         time_ms = min(filter(_is_time, times), default=None)
         writer = self._writers.of(line.partition("{")[0])
-        way = _direction_of(solver)
+        way = direction_of(solver)
         # A record is written when the next solver starts, which may be after the next command.
         key = _key_among(writer.problems, way) or _key_among(writer.earlier, way)
         if phase == "execution":
@@ -297,7 +301,7 @@ class MessageReader:
 
 
 @lru_cache(maxsize=256)
-def _direction_of(solver: str) -> str | None:
+def direction_of(solver: str) -> str | None:
     return next((direction for direction, word in _NAMED_FOR.items() if word.search(solver)), None)
 
 

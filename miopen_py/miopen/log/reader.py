@@ -12,7 +12,7 @@ from miopen_py.io.reading import DAMAGED_LINE
 from miopen_py.io.skips import Skips
 from miopen_py.miopen import find_db, pasted
 from miopen_py.miopen.driver import Command
-from miopen_py.miopen.log import setup
+from miopen_py.miopen.log import setup, wrapping
 from miopen_py.miopen.log.facts import Log
 from miopen_py.miopen.log.messages import MessageReader
 from miopen_py.miopen.log.writers import Writers
@@ -22,8 +22,8 @@ from miopen_py.problems.conv.problem import ConvProblem
 OTHER_TEXT = "other text"
 # A line that has neither this nor "MIOpen" is of no use to `LogReader`.
 MAYBE_EVIDENCE = re.compile(
-    r'conv\w{0,8} +-|Conv|AInfer|MIOPEN_|miopen|rror|ERROR|gfx|Radeon|Instinct|\+rocm|algo|"solver_id"|'
-    r"workspace req| fault|elapsed time|GPU Hang|what\(|Assertion"
+    r"conv\w{0,8} +-|Conv|AInfer|MIOPEN_|miopen|rror|ERROR|gfx|Radeon|Instinct|\+rocm|ROC[mM]|HIP r|algo|"
+    r'"solver_id"|Windows 1|workspace req| fault|elapsed time|GPU Hang|what\(|Assertion'
 )
 
 _MOST_CALLS = 20_000
@@ -59,7 +59,7 @@ class LogReader:
             if (
                 DRIVER in line
                 or "miopenConvolution" in line
-                or not (": Info" in line or _COMPLAINS.search(line))
+                or not (": Info" in line or (_COMPLAINS.search(line) and not wrapping.is_cut(line)))
             ):
                 return False
             if not self._messages.read(line):

@@ -24,14 +24,22 @@ _CARD = re.compile(
     r"\b(?:Radeon|Instinct)(?:\(TM\))? ((?:RX |AI PRO |PRO )?[A-Z]{0,2}\d{2,4}[A-Z]{0,3}(?: XTX| XT| GRE)?)\b"
 )
 _ARCHITECTURE_NAMED = re.compile(rf"(?i:arch\w{{0,8}}|name)\W{{1,30}}({_ARCHITECTURE})\b")
-_TORCH_BUILD = re.compile(r"\d\+rocm(?:sdk)?(\d{1,2}\.\d{1,2})")
+_ROCM_NAMED = re.compile(
+    r"(?:\d\+rocm(?:sdk)?|"
+    r"(?:ROC[mM]|HIP runtime) (?:[vV]ersion|used to build PyTorch)\**:[\s*(]{0,9}(?:rocm-)?)"
+    r"([4-9]|[1-9]\d)(?:\.|, )(\d{1,2})(?!\d)"
+)
+_FOLDER = re.compile(r"/rocm-(\d{1,2}\.\d{1,2})[\d.]{0,9}/(?:share/)?miopen/")
+_WINDOWS = re.compile(r"\bWindows 1[01]\b")
 
 # In sh, cmd, PowerShell, a Dockerfile or Python, perhaps after a prompt; or in front of a command.
 _ASSIGNING = re.compile(
     r"""[\s`*>-]*(?:(?:PS )?[A-Z]:\\[^>]{0,200}> ?|(?:\(\S{1,40}\) )?(?:\S{1,200}[$#%]|[$%+]) )?`?"""
-    r"""(?:(?i:export |@?set "?|setx |env |\$env:)|os\.environ\[)?(?:[A-Z_0-9]{1,80}=\S{0,200} ){0,20}?"""
+    r"""(?:(?i:export |set -g?x |@?set "?|setx |env |\$env:)|os\.environ\[)?"""
+    r"""(?:[A-Z_0-9]{1,80}=\S{0,200} ){0,20}?"""
     r"""["']?(?=MIOPEN_)"""
 )
+_UNSETTING = re.compile(r"(?:\S{0,200}[$#%+] |\s*)unset ([\w ]+);?$")
 _ASSIGNMENT = re.compile(
     r"""\b(MIOPEN_[A-Z0-9_]{1,80})(?:["']?\]? ?= ?| (?=\S+$))["']?([\w;<>./\\:~-]{0,200})"""
 )
@@ -71,13 +79,24 @@ def read_hints(log: Log, line: str) -> None:
     """From another program's line. MIOpen's own word outranks these."""
     for card in filter(None, (_CARD.search(line), _ARCHITECTURE_NAMED.search(line))):
         log.add_card(card[1])
-    if log.rocm is None and (build := _TORCH_BUILD.search(line)):
-        log.rocm = build[1]
+    if log.rocm is None and (named := _ROCM_NAMED.search(line)):
+        log.rocm = f"{named[1]}.{named[2]}"
+    log.windows |= _WINDOWS.search(line) is not None
+
+
+def read_folder(log: Log, text: str) -> None:
+    """AMD's packages keep MIOpen's files in a folder that is named for the release."""
+    if log.rocm is None and (folder := _FOLDER.search(text)):
+        log.rocm = folder[1]
 
 
 def read_variables(log: Log, line: str) -> bool:
     """A sentence that mentions a variable does not set it."""
-    if not (start := _ASSIGNING.match(line := plain(line).rstrip())):
+    line = plain(line).rstrip()
+    if unset := _UNSETTING.match(line):
+        log.variables = {name: value for name, value in log.variables.items() if name not in unset[1].split()}
+        return True
+    if not (start := _ASSIGNING.match(line)):
         return False
     assignments = _ASSIGNMENT.findall(line, start.end())
     for name, value in assignments:
@@ -85,5 +104,5 @@ def read_variables(log: Log, line: str) -> bool:
             log.variables.pop(name, None)
         elif name in log.variables or len(log.variables) < MOST_LISTED:
             log.variables[name] = value.rstrip(";")
-    log.windows |= bool(assignments and re.search(r"(?i)\$env:|\bsetx? ", start[0]))
+    log.windows |= bool(assignments and re.search(r"(?i)\$env:|\bsetx? (?!-)", start[0]))
     return bool(assignments)

@@ -1,6 +1,7 @@
 """What the doctor reads in a log, and how that outranks its predictions."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -33,6 +34,7 @@ def performance(solver, ms):
     ("lines", "expected"),
     [
         (chosen("ConvOfTheFuture", 0, 1.5), ("ConvOfTheFuture", "log", 1.5)),
+        (chosen(NAIVE, 0, 5000), (NAIVE, "log", 5000)),
         (
             "MIOpen: Info2 [GetSolutionsFallback] Using WTI Fallback\n" + chosen(GEMM, 0, 7),
             (GEMM, "log", None),
@@ -117,6 +119,7 @@ def test_the_logs_own_clock_times_a_search(doctor):
         "export A=1 MIOPEN_FIND_MODE=FAST;",
         'os.environ["MIOPEN_FIND_MODE"] = "FAST"',
         "ENV MIOPEN_FIND_MODE FAST",
+        "set -gx MIOPEN_FIND_MODE 2",
         "`MIOPEN_FIND_MODE=FAST`",
     ],
 )
@@ -131,6 +134,7 @@ def test_a_pasted_variable_counts(line, doctor):
         "REM set MIOPEN_FIND_MODE=2",
         "Should I try MIOPEN_FIND_MODE=FAST?",
         "export MIOPEN_FIND_MODE=quick",
+        "export MIOPEN_FIND_MODE=2\n$ unset A MIOPEN_FIND_MODE",
         "set MIOPEN_FIND_MODE=2\nset MIOPEN_FIND_MODE=",
     ],
 )
@@ -173,8 +177,23 @@ def test_a_log_makes_us_open_no_file(doctor, tmp_path):
             "6.4",
         ),
         ("AMD arch: gfx1101\nDevice: cuda:0 AMD Radeon RX 1234 : native\n", (), "gfx1101_30", "7.2"),
+        ("AMD arch: gfx1101\nROCm version: (6, 4)\n", (), "gfx1101_30", "6.4"),
+        ("**ROCm Version:** 7.1.1\nGPU: AMD Radeon RX 7600\n", (), "gfx1102_16", "7.1"),
+        ("HIP runtime version: 6.4.43482\nMIOpen runtime version: 3.4.0\n", (), "gfx1100_48", "6.4"),
+        (
+            'MIOpen: Info2 [A] "/opt/rocm-6.4.1/share/miopen/db/gfx1100_42.HIP.fdb.txt"\n',
+            (),
+            "gfx1100_42",
+            "6.4",
+        ),
+        (
+            "MIOpen: Warning [A] CK grouped conv library not found for device gfx1151\n",
+            (),
+            "gfx1151_20",
+            "7.13",
+        ),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_the_card_and_the_release(lines, options, target, rocm, doctor):
     found = doctor(lines, calls(CONV), options=options)
@@ -191,6 +210,49 @@ def test_find_and_explain_take_the_logs_release_too(log):
 def test_the_drivers_echo_is_no_call_when_its_calls_are_logged(doctor):
     lines = f"$ ./bin/{TYPED}\n{TYPED}\n", calls(CONV, function="LogCmdFindConvolution"), calls(CONV, 10)
     assert doctor(RDNA3, *lines * 2)["layers"][0]["count"] == 20
+
+
+@pytest.mark.parametrize(
+    "header_row", ["name, n, c, ho, wo, y, x, k", "name  , n, c, do, ho, wo, z, y, x, k"]
+)
+def test_the_drivers_statistics_are_no_table(header_row, log):
+    statistics = f"stats: {header_row}, flopCnt, timeMs\nstats: fwd-conv3x3u1, 1, 3, 8, 8, 3, 3, 4, 17, 0.1\n"
+    result = invoke("doctor", log(f"{TYPED}\n", statistics, mi.driver_command(BIG)), "--json")
+    assert result.stderr == "" and len(json.loads(result.stdout)["layers"]) == 2
+
+
+WHOLE = [
+    calls(
+        mi.ConvProblem(n=1, c=96, k=96, size=(6, 48, 83), filter=3, dilation=2, dtype="bf16", layout="NHWC")
+    ),
+    calls(BIG.replace(dilation=2), 2),
+    f"MIOpen(HIP): Warning [IsEnoughWorkspace] [EvaluateInvokers] Solver <{GEMM}>, workspace required: "
+    "141705216, provided ptr: 0000000000000000 size: 0\n",
+]
+
+
+def test_lines_broken_at_any_width(doctor):
+    expected = doctor(RDNA3, *WHOLE)
+    for width in range(80, 135, 4):
+        for pieces in (
+            lambda line: textwrap.wrap(line, width, drop_whitespace=False, break_on_hyphens=False),  # noqa: B023
+            lambda line: [line[at : at + width].strip() for at in range(0, len(line), width)],  # noqa: B023
+        ):
+            broken = [f"{piece}\r\n" for line in "".join(WHOLE).splitlines() for piece in pieces(line)]
+            assert doctor(RDNA3, *broken) == expected
+
+
+def test_a_broken_error_is_one_and_swallows_no_other(doctor):
+    lines = "MIOpen: Error [A]\n", "a.cpp:3: Invalid elapsed \n", "time \n", "RuntimeError: other\n"
+    untimed, other = doctor(*lines)["findings"]
+    assert "cannot time" in untimed["cause"] and "RuntimeError: other" in other["cause"]
+
+
+def test_a_truncated_command_takes_nothing_from_the_next_line(log):
+    result = invoke("doctor", log(calls(BIG)[:90] + "\n", "12 steps\n", calls(CONV)), "--json")
+    assert "line 1" in result.stderr and [one["key"] for one in json.loads(result.stdout)["layers"]] == [
+        CONV.key
+    ]
 
 
 def test_the_newer_flags_of_the_driver():
@@ -221,6 +283,8 @@ def test_several_inputs_are_one_run(log):
 
 def test_what_cannot_be_diagnosed(log):
     assert "MIOPEN_ENABLE_LOGGING_CMD=1" in invoke("doctor", log("Epoch 1\n"), status=1).stderr
+    (weights := log(name="model.pt")).write_bytes(b"\xf3\x9a\x01\xbe\xff\n" * 9000)
+    assert "is not text" in invoke("doctor", weights, status=1).stderr
     assert "no existing file" in invoke("doctor", "absent.log", status=1).stderr
     assert "use `find`" in invoke("doctor", CONV.key, "--target", "cpu", status=2).stderr
     assert "needs an AMD card" in invoke("find", CONV.key, "--rocm", "7.2", status=2).stderr

@@ -65,6 +65,89 @@ def test_a_refused_solver_is_not_the_answer(doctor):
     assert "got 512" in found["findings"][0]["cause"] and "dilated" not in found["findings"][0]["cause"]
 
 
+def test_a_dilated_layer_may_be_offered_another_solvers_workspace(doctor):
+    found = doctor(header("gfx942"), calls(DILATED), REFUSAL.format(GEMM, 512))["kinds"]["workspace-refused"]
+    assert "got 512" in found["cause"] and "dilated" in found["cause"] and "FAST" in found["remedies"][0]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [f"&lt;{GEMM}&gt;", rf"\<{GEMM}\>", rf"\u003c{GEMM}\u003e", ""],
+    ids=["html", "md", "json", "lost"],
+)
+def test_a_refusal_as_a_forum_shows_it(name, doctor):
+    (found,) = doctor("> " + REFUSAL.replace("<{}>", "{}").format(name, 0))["findings"]
+    assert f"{GEMM if name else 'A solver'} needed 4.0 KiB" in found["cause"]
+    assert "FAST" in found["remedies"][0]
+
+
+def test_a_size_that_is_cut_off_is_not_made_up(doctor):
+    (found,) = doctor(REFUSAL.format(GEMM, 7).partition(" provided")[0])["findings"]
+    assert "4096 bytes" in found["cause"] and " got " not in found["cause"]
+
+
+FAILS = "MIOpen Error: h:/a.cpp:2: No suitable algorithm was found\n"
+UNTIMED = "MIOpen: Error [EvaluateInvokers] a.cpp:3: Invalid elapsed time detected\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause", "advice"),
+    [
+        ((calls(CONV), UNTIMED), "other errors", ["FIND_MODE=FAST", "cudnn.enabled"]),
+        ((calls(DILATED), REFUSAL.format(GEMM, 0)), "probably switched off", ["FAST", "CONV_FWD=1"]),
+        ((REFUSAL.format("GemmBwdRest", 0),), "dilated", ["FAST", "CONV_BWD=1", "LOGGING_CMD"]),
+        (
+            ("MIOPEN_DEBUG_CONV_DIRECT_NAIVE_CONV_FWD=0\n", calls(VIDEO)),
+            "over its ceiling",
+            ["Upgrade", "Split", "CONV_FWD=1"],
+        ),
+        (
+            ("MIOPEN_DEBUG_FIND_ONLY_SOLVER=GemmFwd1x1_0_1\n", calls(CONV)),
+            "ONLY_SOLVER=GemmFwd1x1_0_1",
+            ["unset MIOPEN_DEBUG_FIND_ONLY_SOLVER", "FAST"],
+        ),
+    ],
+    ids=range(5),
+)
+def test_why_no_solver_is_left(lines, cause, advice, doctor):
+    found = doctor(RDNA3, *lines, FAILS)["findings"][0]
+    assert found["kind"] == "no-solver" and cause in found["cause"]
+    assert all(words in remedy for words, remedy in zip(advice, found["remedies"], strict=True))
+
+
+@pytest.mark.parametrize("line", [UNTIMED, REFUSAL.format(GEMM, 0)], ids=range(2))
+def test_a_search_despite_fast_mode(line, doctor):
+    assert "cudnn.benchmark = False" in doctor(line, FIND_MODE="FAST")["findings"][0]["remedies"][0]
+
+
+def test_bf16_on_im2col_where_ck_was_expected(doctor):
+    lines = header("gfx1200", "7.14.0", "3.5.2"), calls(BIG.replace(dtype="bf16"))
+    assert "Xdlops" in doctor(*lines)["layers"][0]["solver"]
+    assert "Use FP16" in remedies(doctor(*lines, chosen(GEMM, 0, 6.5)), "gemm-fallback")
+
+
+def test_naive_is_no_fault_where_it_was_the_fastest(log):
+    depthwise = CONV.replace(c=768, k=768, groups=768, size=(7, 7), dtype="fp16")
+    file = log(
+        header("gfx942"), record(depthwise, (NAIVE, 0.001), ("ConvHipImplicitGemmGroupFwdXdlops", 0.5))
+    )
+    assert invoke("doctor", file).stdout.startswith("Verdict: Nothing is wrong")
+
+
+@pytest.mark.parametrize(
+    ("card", "advice"),
+    [("gfx1100_48", "ROCm 10.0"), ("gfx1100_42", "ROCm 10.1"), ("gfx1103_6", "Keep the user")],
+)
+def test_which_release_has_a_find_db(card, advice, log):
+    text = invoke("doctor", log(f'MIOpen: Warning [A] File is unreadable: "/a/{card}.HIP.fdb.txt"\n')).stdout
+    assert text.startswith("Verdict: There is no system find-db") and advice in text
+
+
+def test_a_card_of_unknown_speed_has_no_peak(log):
+    text = invoke("doctor", log(header("gfx1250"), calls(BIG), chosen("ConvNew", 0, 400.5))).stdout
+    assert "peak" not in text and "speed of gfx1250 is unknown" in text
+
+
 def test_naive_is_not_switched_off_where_a_layer_needs_it(doctor):
     timed = record(BIG, (WINOGRAD, 3), (NAIVE, 900))
     assert "NAIVE_CONV_FWD=0" in remedies(doctor(RDNA3, timed), "search-cost")
@@ -142,10 +225,11 @@ def test_a_database_that_is_passed_over_is_named(doctor, tmp_path):
         ("MIOpen(HIP): Warning [Monitor] 102/0/390 0.01, ETA:8 sec.", "search-cost", "cudnn.benchmark"),
         (f"MIOpen: Warning [A] Find Start: {CONV.key}, findMode: HYBRID(3)", "search-cost", "FAST"),
         ("python : " + REFUSAL.format(GEMM, 0).replace(" req", " \r\nreq"), "workspace-refused", "FAST"),
+        ("MIOpen: Error [A] Failed to launch kernel: invalid configuration argument", "error", "smaller"),
         (chosen(NAIVE, 0, 812.5), "naive", "MIOPEN_ENABLE_LOGGING_CMD=1"),
         (REFUSAL.format(GEMM, 0).partition("[A] ")[2], "workspace-refused", "MIOPEN_FIND_MODE=FAST"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_one_pasted_line_is_enough(line, kind, advice):
     (finding,) = data("doctor", "-", input=line)["findings"]

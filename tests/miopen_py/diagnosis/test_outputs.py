@@ -55,6 +55,7 @@ def test_text_from_the_log_is_only_in_comments(name, scripted):
     lines = scripted(name).decode("ascii").split("\n")
     assert all(line.isprintable() for line in lines)
     assert {line[:2] for line in lines if "touch" in line} == {"# "}
+    assert any("export " in line for line in lines) == (name == "fix.sh")
 
 
 def run(name, folder, *program):
