@@ -96,6 +96,9 @@ class Executor:
             outputs = program(inputs, timer)
         else:
             outputs = (variant.replay or self._prepared(variant, program))(inputs)
+        return self.result(variant, outputs, inputs)
+
+    def result(self, variant: Variant, outputs: Sequence[Any], inputs: Sequence[Any]) -> Any:
         self._latest = variant
         assert isinstance(variant.source, Translation)
         return variant.source.result(outputs, inputs)

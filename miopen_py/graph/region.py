@@ -78,6 +78,8 @@ class Region(ABC):
         if self._breaks and (known := self._breaks.get(call.kind())):
             raise Declined(*known)
         self.unsettled, is_capturing = "", call.handle.target.runtime.capturing()
+        if not (self._frozen or is_capturing) and (ahead := self._run_ahead(call)):
+            return ahead[0]
         with self._lock:
             state = self._checked_state(call) if surveyed.get() is None else None
             variant = state and state.executor.variants.get(call.signature)
@@ -96,6 +98,21 @@ class Region(ABC):
             return self(forward, call, before_recording)
         raise Declined(reason)
 
+    def _run_ahead(self, call: Call) -> list[Any]:
+        """A card starts a harmless replay while the host checks the guards. The result, if they hold."""
+        state = self._state
+        variant = state and state.executor.variants.get(call.signature)
+        if not (state and variant and (replay := variant.replay) and replay.may_run_ahead):
+            return []
+        if surveyed.get() is not None or self._layers.timer or replay.program.is_outdated():
+            return []
+        outputs = replay(call.inputs)
+        with self._lock:
+            if self._checked_state(call) is not state:
+                return []
+        self._note_run(state, variant)
+        return [state.executor.result(variant, outputs, call.inputs)]
+
     def _checked_state(self, call: Call) -> _State | None:
         if (state := self._state) is None or not (self._frozen or state.guards.all_hold()):
             self._state = None
@@ -107,13 +124,15 @@ class Region(ABC):
         return state
 
     def _run(self, state: _State, variant: Variant, call: Call) -> Any:
-        layers = self._layers
-        result = state.executor.run(variant, call.inputs, layers.timer)
+        result = state.executor.run(variant, call.inputs, self._layers.timer)
+        self._note_run(state, variant)
+        return result
+
+    def _note_run(self, state: _State, variant: Variant) -> None:
         self._unused, self._exact = 0, state.executor.exact
         if program := variant.program:
-            layers.accounts.update(program.accounts)
-            layers.has_served |= bool(program.solves)
-        return result
+            self._layers.accounts.update(program.accounts)
+            self._layers.has_served |= bool(program.solves)
 
     def _failed(self, state: _State, variant: Variant, call: Call, error: Exception) -> str | None:
         """None if a recording at these sizes may do better."""

@@ -50,7 +50,15 @@ class Replay:
         self._groups = [(is_captured, list(map(self._ready, steps))) for is_captured, steps in groups]
         self._parts: list[Part] | None = None
         self.captured = 0  # steps
+        self._is_harmless = not self._on_host and all(
+            step.is_harmless for step in program.steps if isinstance(step, Call)
+        )
         program.framework.publish()
+
+    @property
+    def may_run_ahead(self) -> bool:
+        """Whether it is one graph on a card, which can do no harm even if the model has changed."""
+        return self._is_harmless and self.captured == len(self.program.steps)
 
     def _may_capture(self, step: Work) -> bool:
         if isinstance(step, Call):

@@ -16,6 +16,7 @@ from miopen_py.graph.operations import Convolution, Opaque, Unfit
 from miopen_py.graph.weights import Weights
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
+from miopen_py.problems.operation import DTYPES
 
 
 def pick(handle: Handle, problem: Problem) -> Solution:
@@ -135,6 +136,14 @@ class Call:
     @property
     def buffers(self) -> list[Buffer]:
         return [array.buffer for array in (*self.operands, *self.results) if type(array) is Array]
+
+    @property
+    def is_harmless(self) -> bool:
+        """It has no effect, and reads neither the model's own memory nor what could be indices."""
+        operands = self.operands
+        return not self.operation.effect and all(
+            type(o) is Array and o.buffer.dtype in DTYPES for o in operands
+        )
 
     def evaluate(self, memory: Memory) -> list[Any]:
         given = [memory.tensor(operand) if type(operand) is Array else operand for operand in self.operands]

@@ -22,7 +22,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from miopen_py.torch import optimize
-from torch_models import Around, assert_close, assert_same_results, entries_of, fusions, image
+from torch_models import DEVICES, Around, assert_close, assert_same_results, entries_of, fusions, image
 
 GAIN, TABLE = 1.0, {"gain": 1.0}
 VARIABLE = contextvars.ContextVar("gain", default=1.0)
@@ -184,6 +184,17 @@ def test_a_call_that_clears_its_own_cache_again_is_recorded_whole():
     entries = entries_of(fast)
     assert_same_results(fast, model, image(seed=1))
     assert (entries_of(fast), fast.report().untraced) == (entries, {})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@torch.no_grad()
+def test_a_replay_that_ran_ahead_of_its_guards_is_dropped_after_a_change(device):
+    model, x = Around(lambda self, x, y: y.softmax(1) * self.extra, 1.0).to(device), image(device=device)
+    fast = optimize(model)
+    for change in (lambda: setattr(model, "extra", 3.0), lambda: model.first.weight.mul_(-2), lambda: None):
+        assert_same_results(fast, model, x, calls=4)
+        assert entries_of(fast)[0].replay.may_run_ahead == x.is_cuda
+        change()
 
 
 def test_a_frozen_model_is_not_checked():
