@@ -36,16 +36,18 @@ class Chain(Operation):
     def problem(self, inputs: Sequence[Shape]) -> BottleneckProblem | ProjectionProblem:
         raise NotImplementedError
 
-    def weights(self, b: Builder, places: Mapping[str, panels.Panels]) -> Array:
+    def weights(self, b: Builder, problem: BottleneckProblem | ProjectionProblem) -> list[Array]:
         affine = {"affine": self.affine} if self.affine else {}
 
         def pack() -> Any:
             values = {step: _folded(layer, b.framework) for step, layer in self.layers.items()}
-            return b.framework.clone(b.framework.upload(panels.packed(places, values | affine), "fp32"))
+            return b.framework.clone(
+                b.framework.upload(panels.packed(problem.layers, values | affine), "fp32")
+            )
 
         origins = [identity(layer.filters, layer.layer) for layer in self.layers.values()]
         numbers = [*(layer.filters.bias for layer in self.layers.values()), *(self.affine or ())]
-        return b.shared((*origins, *[None if each is None else each.tobytes() for each in numbers]), pack)
+        return [b.shared((*origins, *[None if each is None else each.tobytes() for each in numbers]), pack)]
 
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()}[{' '.join(layer.name for layer in self.layers.values())}]"
@@ -111,7 +113,8 @@ class Projection(Chain):
             n=n,
             pixels=pixels,
             widths=tuple(widths),
-            inputs=tuple(views or [View.dense((n * pixels, width)) for width in widths]),
+            inputs=tuple(views or [View.dense((n * pixels, width), layer.layer.dtype) for width in widths]),
+            dtype=layer.layer.dtype,
             k=layer.layer.k,
             affine=self.affine is not None,
             before=self.before,
@@ -119,6 +122,22 @@ class Projection(Chain):
             residual=self.residual,
             activation=layer.activation,
         )
+
+    def weights(self, b: Builder, problem: BottleneckProblem | ProjectionProblem) -> list[Array]:
+        if problem.dtype == "fp32":
+            return super().weights(b, problem)
+        layer, framework = self.layers["project"], b.framework
+        filters, bias = layer.filters, layer.filters.bias
+
+        def matrix() -> Any:
+            scale = None if filters.scale is None else framework.upload(filters.scale[:, None], "fp32")
+            return framework.filters(filters.weight.reshape(problem.k, -1), scale, (0, 1), problem.dtype)
+
+        factors = np.concatenate([*(self.affine or ()), np.zeros(problem.k) if bias is None else bias])
+        return [
+            b.shared(("matrix", identity(filters, layer.layer)), matrix),
+            b.shared(("factors", factors.tobytes()), lambda: framework.upload(factors, "fp32")),
+        ]
 
     def shape(self, inputs: Sequence[Shape]) -> Shape:
         return self.layers["project"].shape([self._joined(inputs)])
@@ -139,10 +158,19 @@ def lower_projection(
     b: Builder, chain: Projection, inputs: Sequence[Array], shape: Shape, dtype: str
 ) -> Array:
     order, count = channels_last(len(shape)), len(inputs) - chain.gated - chain.residual
-    parts = [b.matrix(array, order, array.size // array.shape[1]) for array in inputs[:count]]
+    parts = [_rows(b, array, order) for array in inputs[:count]]
     problem = chain.problem([array.shape for array in inputs], [view(part, part.strides) for part in parts])
     gates = [b.dense(inputs[count], order)] if chain.gated else []
     return _solved(b, chain, problem, list(map(whole, parts)), gates, inputs, shape)
+
+
+def _rows(b: Builder, array: Array, order: Shape) -> Array:
+    """A row for each pixel. In 16 bits, each must be aligned."""
+    part = b.matrix(array, order, rows := array.size // array.shape[1])
+    if array.buffer.dtype == "fp32" or not math.gcd(part.offset, part.strides[0]) % 8:
+        return part
+    dense = b.dense(array, order)
+    return Array(dense.buffer, (rows, array.shape[1]), (array.shape[1], 1), dense.offset)
 
 
 def _solved(
@@ -156,7 +184,7 @@ def _solved(
 ) -> Array:
     order, turned = channels_last(len(shape)), chain.layers["project"].order
     back = arrays.inverse(turned)
-    operands = [*x, chain.weights(b, problem.layers), *gates]
+    operands = [*x, *chain.weights(b, problem), *gates]
     if chain.residual:
         if inputs[-1].shape != shape:
             raise Unfit("a residual sum broadcasts")
@@ -164,5 +192,5 @@ def _solved(
     layers = chain.convolutions([array.shape for array in inputs])
     members = {layer.name: alone for layer, alone in layers if not layer.linear}
     return b.solve(
-        problem, operands, b.new(arrays.taken(shape, back), "fp32", order), members=members
+        problem, operands, b.new(arrays.taken(shape, back), problem.dtype, order), members=members
     ).permuted(turned)

@@ -10,6 +10,7 @@ import numpy as np
 
 from miopen_py.contracts.cached import cached
 from miopen_py.contracts.problem import Operand
+from miopen_py.contracts.sampling import random_values
 from miopen_py.problems import operation, panels, spelling
 from miopen_py.problems.concat import MOST_INPUTS, ConcatProblem
 from miopen_py.problems.terms import ACTIVATION, Term, activated, check_activation
@@ -18,10 +19,13 @@ from miopen_py.problems.view import VIEWS, View
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class ProjectionProblem(operation.OperationProblem):
-    """y = activation(project(before(affine(x)) * gate) + residual), in fp32, of shape (n * pixels, k).
+    """y = activation(project(before(affine(x)) * gate) + residual), of shape (n * pixels, k).
 
     x is the inputs side by side, as in a `ConcatProblem`. The operand `w` holds the `layers`; "affine" has
     one weight for each channel. `gate` is (n, c). It and `residual` follow `w` where they are present.
+
+    In 16 bits, `w` is the (k, c) matrix alone. After it come the `factors` in fp32: any scales, any shifts,
+    and the bias.
     """
 
     n: int = operation.count_field("n")
@@ -34,7 +38,7 @@ class ProjectionProblem(operation.OperationProblem):
     gated: bool = operation.flag_field("gated", False)
     residual: bool = operation.flag_field("residual", False)
     activation: Term | None = None
-    dtype: str = operation.choice_field("dtype", "fp32")
+    dtype: str = operation.choice_field("dtype", *operation.DTYPES)
 
     key_prefix = "project-"
     _words = (
@@ -48,17 +52,22 @@ class ProjectionProblem(operation.OperationProblem):
         ("k", "k", spelling.INTEGER),
         ("residual", "residual", spelling.FLAG),
         ("activation", "", ACTIVATION),
+        ("dtype", "", spelling.WORD),
     )
 
     def __attrs_post_init__(self) -> None:
         for view in self._concatenation().inputs:
-            operation.one_of("an input's dtype", view.dtype, ("fp32",))
+            operation.one_of("an input's dtype", view.dtype, (self.dtype,))
         operation.check_size(self.y_shape, (self.k, self.c))
         for activation in (self.before, self.activation):
             check_activation(activation)
 
     def _concatenation(self) -> ConcatProblem:
         return ConcatProblem(rows=self.n * self.pixels, widths=self.widths, inputs=self.inputs)
+
+    @property
+    def needs(self) -> frozenset[str]:
+        return frozenset(() if self.dtype == "fp32" else ["16_bits"])
 
     @property
     def c(self) -> int:
@@ -74,12 +83,14 @@ class ProjectionProblem(operation.OperationProblem):
 
     def _read_operands(self) -> list[Operand]:
         shapes = {
-            "w": (self.layers["project"].end,),
+            "w": (self.k, self.c) if self.needs else (self.layers["project"].end,),
+            "factors": (2 * self.c * self.affine + self.k,) if self.needs else (),
             "gate": (self.n, self.c) if self.gated else (),
             "residual": self.y_shape if self.residual else (),
         }
         inputs = [view.operand(f"x{number}") for number, view in enumerate(self.inputs)]
-        return inputs + [Operand(name, shape, "fp32") for name, shape in shapes.items() if shape]
+        types = {"factors": "fp32"}
+        return inputs + [Operand(name, s, types.get(name, self.dtype)) for name, s in shapes.items() if s]
 
     @property
     def flops(self) -> int:
@@ -90,7 +101,21 @@ class ProjectionProblem(operation.OperationProblem):
         return self.flops
 
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
+        if self.needs:
+            return {
+                **super().sample(rng),
+                "w": random_values(rng, self.operands[len(self.inputs)], self.c**-0.5),
+            }
         return {**super().sample(rng), "w": panels.sample(self.layers, rng)}
+
+    def _layer_values(self, inputs: Mapping[str, Any], name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's weights and bias."""
+        if not self.needs:
+            return self.layers[name].unpacked(inputs["w"])
+        factors = inputs["factors"].astype(np.float64)
+        if name == "affine":
+            return factors[: self.c, None], factors[self.c : 2 * self.c]
+        return inputs["w"].astype(np.float64), factors[-self.k :]
 
     def _values_at(self, inputs: Mapping[str, Any], position: Sequence[np.ndarray]) -> np.ndarray:
         rows, which = np.unique(position[0], return_inverse=True)
@@ -102,13 +127,12 @@ class ProjectionProblem(operation.OperationProblem):
             ]
         )
         if self.affine:
-            scale, shift = self.layers["affine"].unpacked(inputs["w"])
+            scale, shift = self._layer_values(inputs, "affine")
             x = x * scale.T + shift
-        x = activated(self.before, x) * (inputs["gate"][rows // self.pixels] if self.gated else 1)
-        y = self.layers["project"].applied(inputs["w"], x) + (
-            inputs["residual"][rows] if self.residual else 0
-        )
-        return activated(self.activation, y[which, position[1]])
+        x = activated(self.before, x, self.dtype) * (inputs["gate"][rows // self.pixels] if self.gated else 1)
+        weights, bias = self._layer_values(inputs, "project")
+        y = x @ weights.T + bias + (inputs["residual"][rows] if self.residual else 0)
+        return activated(self.activation, y[which, position[1]], self.dtype)
 
     def label(self) -> str:
         steps = [f"concat of {len(self.widths)}"] * (len(self.widths) > 1) + ["affine"] * self.affine

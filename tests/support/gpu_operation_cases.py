@@ -15,6 +15,7 @@ from miopen_py.internal import (
     ElementwiseProblem,
     NormProblem,
     PoolProblem,
+    ProjectionProblem,
     ReduceProblem,
     ResizeProblem,
     Term,
@@ -59,6 +60,22 @@ ALIGNED = [
     ReduceProblem(outer=3, length=96, inner=1, op="sum", dtype="bf16"),
     NormProblem(n=20, pixels=1, c=96, groups=1, eps=1e-6, centred=False, activation=SILU, dtype="bf16"),
     NormProblem(n=2, pixels=150, c=40, groups=4, eps=1e-6, activation=SILU, dtype="bf16"),
+]
+
+
+def projection(n, pixels, widths, k, dtype="bf16", gap=0, **steps):
+    views = [View(n * pixels * (width + gap) + gap, gap, (width + gap, 1), dtype) for width in widths]
+    return ProjectionProblem(n=n, pixels=pixels, widths=widths, inputs=views, k=k, dtype=dtype, **steps)
+
+
+_NORMED = {"affine": True, "before": Term("relu", (0,))}
+PROJECTIONS = [
+    projection(2, 70, [64, 32, 32], 128, activation=SILU, **_NORMED),
+    projection(1, 131, [24, 48, *[8] * 9], 21, "fp16", gap=8, affine=True, before=Term("sigmoid", (0,))),
+    projection(3, 49, [144], 24, gated=True, residual=True),
+    projection(2, 130, [8, 72], 136, "fp16", gap=16, gated=True, **_NORMED),
+    projection(1, 1, [8] * 40, 1),
+    projection(1, 200, [96], 40, residual=True, **_NORMED),
 ]
 
 

@@ -16,6 +16,7 @@ from miopen_py.graph.nodes import Graph, Node, Value
 from miopen_py.graph.operations import Concat, Convolution, Elementwise, Reduce, Reshape
 from miopen_py.graph.passes.affine import affine_of
 from miopen_py.graph.passes.elementwise import unary_term
+from miopen_py.graph.passes.estimates import estimated_ms
 from miopen_py.graph.passes.walk import Walk, is_pointwise, keeps_order
 from miopen_py.handle import Handle
 from miopen_py.problems.bottleneck import BottleneckProblem
@@ -40,7 +41,7 @@ def fuse_chains(graph: Graph, framework: Framework) -> Graph:
         walk = Walk(graph)
         for last in graph.nodes:
             is_read_twice = len(set(last.inputs)) < len(last.inputs)  # as the residual too
-            if is_pointwise(last.operation) and last.result.dtype == "fp32" and not is_read_twice:
+            if is_pointwise(last.operation) and not is_read_twice:
                 for chain, inputs, path in matches(walk, last, framework):
                     node = Node(chain, (*inputs, *last.inputs[1:]), last.results)
                     if _pays(handle, chain, [value.shape for value in node.inputs]):
@@ -64,12 +65,24 @@ def _pays(handle: Handle, chain: Chain, shapes: list[tuple[int, ...]]) -> bool:
     if any(not plug_ins.isdisjoint([pick.solver, pick.config.get("solver")]) for pick in picks):
         return False
     if together is None or any(pick.time_ms is None for pick in picks):
-        return True
+        return chain.layers["project"].layer.dtype == "fp32" or _is_quicker_by_estimate(handle, chain, shapes)
     # Apart, anything but convolutions takes at least one pass over the last layer's input.
     size = (picks[-1].problem.operands[0].size,)
     has_pass = isinstance(chain, Projection) or "squeeze" in chain.layers
     between = handle.target.ideal_ms(CopyProblem(shape=size, source=View.dense(size))) * has_pass
     return together <= sum(pick.time_ms or 0 for pick in picks) + between
+
+
+def _is_quicker_by_estimate(handle: Handle, chain: Chain, shapes: list[tuple[int, ...]]) -> bool:
+    """Matrix units multiply so fast that preparing an operand can cost a wide layer more than a pass does."""
+    problem, ((_, alone),) = chain.problem(shapes), chain.convolutions(shapes)
+    assert isinstance(problem, ProjectionProblem)
+    size = (alone.operands[0].size,)
+    one_pass = CopyProblem(shape=size, source=View.dense(size, alone.dtype), dtype=alone.dtype)
+    passes = (len(problem.widths) > 1) + bool(problem.affine or problem.before or problem.gated)
+    return estimated_ms(handle, problem) <= estimated_ms(handle, alone) + passes * estimated_ms(
+        handle, one_pass
+    )
 
 
 def _activation(walk: Walk, value: Value, path: list[Node], readers: int = 1) -> tuple[Term | None, Value]:
@@ -145,6 +158,8 @@ def _bottlenecks(walk: Walk, last: Node, framework: Framework) -> Iterator[Match
         layers |= excitation
     depthwise, x = _layer(walk, hidden, path, 2 if gated else 1)
     p = depthwise and depthwise.layer
+    if last.result.dtype != "fp32":
+        return
     if not (p and len(x.shape) == 4 and 1 < p.groups == p.c == p.k and p.channels_last and not p.transposed):
         return
     layers["depthwise"], steps = depthwise, list[Node]()

@@ -15,6 +15,7 @@ from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Graph, Node, Value
 from miopen_py.graph.operations import Concat, Convolution, Elementwise, Operation, Pool, Resize
 from miopen_py.graph.passes.walk import Walk, is_pointwise, keeps_order
+from miopen_py.problems.projection import ProjectionProblem
 from miopen_py.problems.terms import Term
 
 
@@ -32,13 +33,25 @@ def _is_movable(node: Node | None) -> bool:
 
 
 def pool_early(graph: Graph, framework: Framework) -> Graph:
-    """Only where the average counts no padding, which would have no bias."""
-    walk = Walk(graph)
+    """Only where the average counts no padding, which would have no bias.
+
+    On matrix units, it is better that the layer prepares its own input than that it has fewer pixels.
+    """
+    walk, handle = Walk(graph), framework.handle
+    projections = handle.registry._solvers_for(handle.target.family, ProjectionProblem).values()
+    has_matrix_units = any("16_bits" in solver.supports for solver in projections)
     for last in graph.nodes:
         pool, path = last.operation, list[Node]()
         if not (isinstance(pool, Pool) and pool.mode == "avg" and max(pool.stride) > 1):
             continue
         node = walk.source(last.inputs[0], Convolution, path)
+        if (
+            node
+            and has_matrix_units
+            and node.result.dtype != "fp32"
+            and walk.source(node.inputs[0], Elementwise, [])
+        ):
+            continue
         layer: Any = node and node.operation
         if (
             node

@@ -25,7 +25,8 @@ class Walk:
         node, passed = self._producers.get(value), []
         while node and self.is_free(node) and len(self.readers[value]) == readers and len(node.results) == 1:
             passed.append(node)
-            if isinstance(node.operation, kind) and all(each.dtype == value.dtype for each in node.inputs):
+            is_uniform = all(each.dtype == value.dtype or each.constant is not None for each in node.inputs)
+            if isinstance(node.operation, kind) and is_uniform:
                 path += passed
                 return node
             if node.operation != Permute(tuple(range(len(value.shape)))):

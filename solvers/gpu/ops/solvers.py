@@ -4,6 +4,7 @@ import miopen_py as mi
 from solvers.gpu.ops.concatenation import GpuConcat
 from solvers.gpu.ops.elementwise import GpuCopy, GpuElementwise
 from solvers.gpu.ops.normalisation import GpuGroupNorm, GpuRowNorm
+from solvers.gpu.ops.projection import GpuProjection
 from solvers.gpu.ops.reduction import GpuReduce
 from solvers.gpu.ops.windows import GpuGlobalPool, GpuPool, GpuResize
 
@@ -17,4 +18,5 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuRowNorm,
     GpuGroupNorm,
     GpuResize,
+    GpuProjection,
 )

@@ -44,6 +44,16 @@ def test_aligned_problems(run, wide):
     assert run(cases.faults, cases.ALIGNED, wide) == []
 
 
+def test_projections(run):
+    assert run(cases.faults, cases.PROJECTIONS + cases.PROJECTIONS[::-1]) == []
+
+
+def test_a_projection_waits_for_each_product_whose_operand_is_in_registers():
+    ptx = Build(launches(cases.PROJECTIONS[0])[0].kernel, H100).compile().asm["ptx"]
+    waits = {line.split()[1] for line in ptx.splitlines() if "wgmma.wait_group" in line}
+    assert waits == {"0;"}
+
+
 def test_every_term_on_ordinary_and_extreme_values(run):
     x = np.concatenate([np.linspace(-9, 9, 56), [np.nan, 0.0, 1e-20, -1e-20, 30, -30, 1e4, -1e4]])
     for op, arity in OPS.items():

@@ -1,0 +1,125 @@
+"""A 1x1 layer that concatenates, normalises, activates and gates its input as it loads it."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import miopen_py as mi
+from miopen_py.internal import ProjectionProblem
+from solvers.gpu.conv.kernels.indexing import Divisor
+from solvers.gpu.conv.planning import estimate
+from solvers.gpu.conv.planning.views import ceil_div
+from solvers.gpu.device.hardware import Hardware
+from solvers.gpu.device.launch import Integer, Launch, Pointer
+from solvers.gpu.device.program import Program
+from solvers.gpu.ops.arguments import NARROW_LIMIT, expression
+from solvers.gpu.ops.base import OperationSolver
+from solvers.gpu.ops.kernels.projection import VECTOR, Source, project
+
+_SOURCE_COUNTS = (1, 8, 32, 64)  # a launch has empty inputs up to one of these, so that few kernels serve all
+_MATRIX_EFFICIENCY = 0.35
+_START_SECONDS, _STEP_SECONDS = 2.5e-6, 0.2e-6  # of a program that waits for nothing but itself
+
+
+class Tile(NamedTuple):
+    block_m: int
+    block_n: int
+    block_k: int
+    warps: int
+    stages: int
+
+
+_TILES = (
+    Tile(128, 128, 32, 8, 4),
+    Tile(128, 128, 32, 4, 4),
+    Tile(64, 128, 32, 4, 4),
+    Tile(64, 128, 64, 4, 3),
+    Tile(64, 64, 32, 4, 4),
+    Tile(64, 64, 64, 4, 3),
+    Tile(128, 64, 32, 4, 3),
+    Tile(128, 32, 32, 4, 3),
+)
+
+
+class GpuProjection(OperationSolver):
+    problem_type = ProjectionProblem
+    algorithm = "gemm"
+    supports = frozenset({"16_bits"})
+
+    def IsApplicable(self, ctx: mi.Context, problem: ProjectionProblem) -> bool | mi.Refusal:
+        if problem.dtype == "fp32" or not ctx.target.hardware.uses_matrix_units:
+            return mi.Refusal("needs a 16-bit type, and matrix units")
+        pitches = [view.strides[0] for view in problem.inputs]
+        if math.gcd(*problem.widths, *pitches, *[view.offset for view in problem.inputs]) % VECTOR.value:
+            return mi.Refusal(f"needs widths, pitches and offsets that are multiples of {VECTOR.value}")
+        largest = max(*pitches, problem.k) * 256, (problem.k + 256) * problem.c, problem.n * problem.c
+        if max(*largest, problem.n * problem.pixels) >= NARROW_LIMIT:
+            return mi.Refusal("its indices within a tile are 32 bits wide")
+        return True
+
+    def GetWti(self, ctx: mi.Context, problem: ProjectionProblem) -> float:
+        hardware = ctx.target.hardware
+        return estimate.wti(problem, hardware, min(_seconds(problem, tile, hardware) for tile in _TILES))
+
+    def GetConfigs(self, ctx: mi.Context, problem: ProjectionProblem) -> Iterable[mi.Config]:
+        return [t._asdict() for t in sorted(_TILES, key=lambda t: _seconds(problem, t, ctx.target.hardware))]
+
+    def program(self, ctx: mi.Context, problem: ProjectionProblem, config: mi.Config) -> Program:
+        p, tile, vector = problem, Tile(**config), VECTOR.value
+        runs, rows = _runs(p)
+        row_blocks, column_blocks = ceil_div(rows, tile.block_m), ceil_div(p.k, tile.block_n)
+        *first_steps, steps = itertools.accumulate((ceil_div(w, tile.block_k) for w in p.widths), initial=0)
+        sources = [
+            Source(Pointer(f"x{i}", 2 * view.offset, p.dtype), Integer(view.strides[0], vector), *firsts)
+            for i, (view, *firsts) in enumerate(
+                zip(p.inputs, first_steps, itertools.accumulate(p.widths, initial=0), strict=False)
+            )
+        ]
+        count = next(count for count in _SOURCE_COUNTS if count >= len(sources))
+        sources += [sources[0]._replace(first_step=steps, first_channel=p.c)] * (count - len(sources))
+        arguments = {
+            "sources": tuple(sources),
+            "weights": Pointer("w", 0, p.dtype),
+            "scales": Pointer("factors", 0, "fp32") if p.affine else None,
+            "shifts": Pointer("factors", 4 * p.c, "fp32") if p.affine else None,
+            "bias": Pointer("factors", 8 * p.c * p.affine, "fp32"),
+            "gate": Pointer("gate", 0, p.dtype) if p.gated else None,
+            "residual": Pointer("residual", 0, p.dtype) if p.residual else None,
+            "result": Pointer("y", 0, p.dtype),
+            "before": expression([p.before] if p.before else [], p.dtype),
+            "activation": expression([p.activation] if p.activation else [], p.dtype),
+            "column_blocks": Divisor.of(column_blocks),
+            "row_blocks": Divisor.of(row_blocks),
+            "rows": rows,
+            "c": Integer(p.c, vector),
+            "k": Integer(p.k, 1 if p.k % vector else vector),
+            "steps": steps,
+            "BLOCK_M": tile.block_m,
+            "BLOCK_N": tile.block_n,
+            "BLOCK_K": tile.block_k,
+            "RAGGED": steps * tile.block_k > p.c,
+            "SETTLE": ctx.target.hardware.architecture == "sm_90",
+        }
+        programs = runs * row_blocks * column_blocks
+        return Program(launches=(Launch(project, programs, arguments, tile.warps, tile.stages),))
+
+
+def _runs(p: ProjectionProblem) -> tuple[int, int]:
+    """How many runs of rows share a gate, and the rows of each."""
+    return (p.n, p.pixels) if p.gated else (1, p.n * p.pixels)
+
+
+def _seconds(p: ProjectionProblem, tile: Tile, hardware: Hardware) -> float:
+    runs, rows = _runs(p)
+    programs = runs * ceil_div(rows, tile.block_m) * ceil_div(p.k, tile.block_n)
+    steps = sum(ceil_div(width, tile.block_k) for width in p.widths)
+    # Transforming the input takes as long as so many more columns would, and loading filters as more rows.
+    flops = 2 * (tile.block_m + 16) * (tile.block_n + 32) * (tile.block_k * steps + 32)
+    working = ceil_div(programs, hardware.multiprocessors) * hardware.multiprocessors * flops
+    bounds = (
+        working / (hardware.product_flops * _MATRIX_EFFICIENCY * 1.4),
+        estimate.memory_seconds(p.traffic, hardware),
+        steps * _STEP_SECONDS,
+    )
+    return _START_SECONDS + sum(bound**3 for bound in bounds) ** (1 / 3)
