@@ -179,6 +179,11 @@ FEATURES = {
         _config(*_GATHER, split=33),
     ),
     "depthwise, fused": (fused(_problem(**_DEPTHWISE), "hardswish"), "GpuDepthwise", _patch(2, 2, 3, 4)),
+    "depthwise, sliding": (
+        fused(_problem(**_DEPTHWISE), "gelu"),
+        "GpuDepthwise",
+        {"columns": 2, "vector": 2, "band": 3},
+    ),
     "depthwise, backward": (
         _problem(**_DEPTHWISE, direction="bwd", stride=2, layout="NCHW"),
         "GpuDepthwise",

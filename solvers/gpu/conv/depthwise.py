@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import miopen_py as mi
 from solvers.gpu.conv.base import GpuSolver
-from solvers.gpu.conv.planning import estimate, limits
+from solvers.gpu.conv.planning import arguments, estimate, limits, sliding
 from solvers.gpu.conv.planning.assembly import assemble
 from solvers.gpu.conv.planning.depthwise_launches import (
     THREADS,
@@ -15,6 +15,8 @@ from solvers.gpu.conv.planning.depthwise_launches import (
     patch_counts,
     stage_depthwise,
 )
+from solvers.gpu.conv.planning.sliding import Slide
+from solvers.gpu.conv.planning.staging import Staging
 from solvers.gpu.conv.planning.views import Conv, ceil_div, round_up
 from solvers.gpu.device.program import Program
 
@@ -52,6 +54,7 @@ class GpuDepthwise(GpuSolver):
         return estimate.wti(problem, hardware, seconds + 2 * estimate.LAUNCH_SECONDS)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
+        yield from (slide._asdict() for slide in sliding.slides(problem, ctx.target.hardware))
         seen = set()
         patches = list(_patches(problem))
         tall = _tall_patch(problem)
@@ -64,6 +67,10 @@ class GpuDepthwise(GpuSolver):
                     yield candidate._asdict()
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:
+        if config.keys() == set(Slide._fields) and all(type(value) is int for value in config.values()):
+            is_valid = (config["columns"], config["vector"]) in sliding.shapes(problem)
+            is_valid = is_valid and sliding.fits(problem, Slide(**config))
+            return is_valid or mi.Refusal("not one of the solver's ways to slide over this problem")
         if config.keys() != set(Patch._fields) or any(type(value) is not int for value in config.values()):
             return mi.Refusal(f"the config must hold the whole numbers {', '.join(Patch._fields)}")
         patch = Patch(**config)
@@ -77,12 +84,27 @@ class GpuDepthwise(GpuSolver):
         return True
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> int:
-        return stage_depthwise(Conv.of(problem), Patch(**config)).workspace
+        return _staged(problem, config).workspace
 
     def program(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Program:
-        patch = Patch(**config)
-        staging = stage_depthwise(Conv.of(problem), patch)
-        return assemble(staging, [depthwise_launch(staging.conv, patch, problem.fusion)], problem.fusion)
+        staging = _staged(problem, config)
+        conv = staging.conv
+        if "band" in config:
+            views = {"source": conv.source, "filters": conv.w, "result": conv.result}
+            operands = {name: arguments.pointer(view) for name, view in views.items()}
+            operands |= arguments.epilogue_arguments(problem.fusion, conv.result)
+            launch = sliding.sliding_launch(
+                problem, Slide(**config), conv.w.channels, **operands, partial_sums=None
+            )
+        else:
+            launch = depthwise_launch(conv, Patch(**config), problem.fusion)
+        return assemble(staging, [launch], problem.fusion)
+
+
+def _staged(problem: mi.ConvProblem, config: mi.Config) -> Staging:
+    if "band" in config:
+        return stage_depthwise(Conv.of(problem), 1, by_taps=True)
+    return stage_depthwise(Conv.of(problem), config["split"], by_taps=config["vector"] > 1)
 
 
 def _vector(problem: mi.ConvProblem) -> int:

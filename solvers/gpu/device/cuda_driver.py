@@ -1,6 +1,7 @@
 """The few calls of NVIDIA's driver that load and launch a kernel."""
 
 import ctypes
+import sys
 from ctypes import POINTER, Structure, byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from functools import cache
 from typing import Any
@@ -33,7 +34,7 @@ class LaunchConfig(Structure):
 
 @cache
 def library() -> Any:
-    return ctypes.CDLL("libcuda.so.1")
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 def check(status: int) -> None:

@@ -25,6 +25,7 @@ FOR_AMD = [
     "patches, weights",
     "weights, atomic",
     "weights, direct",
+    "depthwise, sliding",
     "depthwise, backward",
     "depthwise, weights",
     "naive",

@@ -26,12 +26,12 @@ class Patch(NamedTuple):
     split: int = 1  # backward weights
 
 
-def stage_depthwise(conv: Conv, patch: Patch) -> Staging:
+def stage_depthwise(conv: Conv, split: int, by_taps: bool) -> Staging:
     """Sees the filters as one, whose channels are the groups, so that vectors can run along them."""
     w = conv.w
     one_filter = View.dense(w.buffer, w.dtype, 1, w.sizes, w.outer, channels_last=False)
-    staging = Staging(conv._replace(w=one_filter), patch.split if patch.split > 1 else 0)
-    if conv.direction != "wrw" and patch.vector > 1 and not one_filter.channels_last:
+    staging = Staging(conv._replace(w=one_filter), split if split > 1 else 0)
+    if conv.direction != "wrw" and by_taps and not one_filter.channels_last:
         staging.make_channels_last("w")
     staging.finish()
     return staging
