@@ -54,6 +54,11 @@ class CpuTarget(mi.Target):
             self._microkernels[dtype] = table.extended(self.isa, dtype, self._unwanted)
         return self._microkernels[dtype]
 
+    def rounding_features(self, dtype: str) -> tuple[str, ...]:
+        """With these, a kernel rounds to the type in one instruction."""
+        has_it = dtype == "bf16" and any("avx512bf16" in each.features for each in self.microkernels(dtype))
+        return ("avx512bf16",) * has_it
+
     def traffic_cycles(self, problem: mi.Problem) -> float:
         """Like all counts of cycles, summed over the threads."""
         return problem.traffic / MEMORY_BYTES_PER_CYCLE

@@ -31,11 +31,11 @@ def pitch(channels: int, lanes: int) -> int:
     return round_up(channels, lanes) if channels <= 4 * LINE else odd_lines(channels)
 
 
-def dense_strides(extent: Sequence[int], pixel: int) -> tuple[Axes, int]:
+def dense_strides(extent: Sequence[int], pixel: int, spreads_rows: bool = True) -> tuple[Axes, int]:
     """The strides of a block in scratch, and its size in bytes with a vector to spare."""
     n, d, h, w = extent
     row = w * pixel
-    if row % 256 == 0:
+    if spreads_rows and row % 256 == 0:
         row += LINE
     return Axes(d * h * row, h * row, row, pixel), 4 * (round_up(n * d * h * row, LINE) + LINE)
 
@@ -83,9 +83,10 @@ def balanced_box(
 
 
 def team_block(filters: int, block: int, parts: int, width: int, unit: int) -> int:
-    """At most `block`, for a multiple of `parts` blocks. Wide ones are whole tiles of `width`."""
+    """At most `block`, for a multiple of `parts` blocks. Whole tiles of `width`, if that is nearly even."""
     size = ceil_div(filters, round_up(ceil_div(filters, block), parts))
-    return min(round_up(size, width if size > 2 * width else unit), block)
+    in_tiles = round_up(size, width)
+    return min(in_tiles if 8 * in_tiles <= 9 * size else round_up(size, unit), block)
 
 
 def count_boxes(cells: Sequence[Cells], box: Axes) -> int:

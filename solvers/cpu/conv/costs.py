@@ -1,7 +1,7 @@
 """The cost model behind WTI, in cycles of one core.
 
 The constants were fitted to the times of 260 layers on an AVX2 processor, under every config, and those
-for 16 lanes to 182 layers on one with AVX-512.
+for 16 lanes to 182 layers on a Skylake. Winograd's were fitted again to 26 layers on a Zen 4.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.cpu.conv.layer import Layer
+from solvers.cpu.jit.extensions import host_is_amd
 from solvers.cpu.micro.product import Microkernel
 from solvers.cpu.micro.table import FMA
 from solvers.cpu.sizing import LINE, round_up
@@ -22,6 +23,7 @@ TILE = 80.0  # finding one Winograd tile
 
 # Per vector.
 FOLD = 8.0  # adding a column to the output
+ROUNDING = 3.0  # to bf16, without an instruction for it
 _COPY, _TRANSPOSE = 5.0, 8.0
 
 _PICK = 20.0  # per pixel
@@ -47,10 +49,13 @@ class _Planes(NamedTuple):
 
 _NARROW_PLANES = _Planes(3.5, 7.0, 0.0, 0.055, 0.015, 0.1)
 _WIDE_PLANES = _Planes(4.7, 8.4, 0.09, 0.23, 0.032, 0.3)
+_WIDE_PLANES_ON_AMD = _Planes(1.2, 6.5, 0.01, 0.086, 0.009, 0.045)
 
 
 def _planes(lanes: int) -> _Planes:
-    return _WIDE_PLANES if lanes > 8 else _NARROW_PLANES
+    if lanes <= 8:
+        return _NARROW_PLANES
+    return _WIDE_PLANES_ON_AMD if host_is_amd() else _WIDE_PLANES
 
 
 def transform(lanes: int, crowd: int, is_near: bool) -> float:
@@ -61,7 +66,7 @@ def transform(lanes: int, crowd: int, is_near: bool) -> float:
 
 def multiply(rows: float, vectors: float, depth: float, runs: float = 1, by: Microkernel = FMA) -> float:
     """A product of rows x depth by depth x vectors, whose depth comes in `runs` parts and counts words."""
-    if by.copies_a:
+    if by.has_tile_registers:
         rows, steps = round_up(int(rows), LINE), runs * math.ceil(depth / runs / by.depth_step)
         return rows * (
             steps * (vectors * by.depth_step / 2 / by.speed + _COPIED_ROW) + vectors * _SPILLED_SUM
@@ -93,7 +98,7 @@ def gemm(
     """
     vectors, words = -(-filters // lanes), -(-channels // by.fold)
     moves = taps * words * vectors * packing + -(-words // lanes) * staging
-    runs = max(runs * share, 1) if by.copies_a else phases + runs * share
+    runs = max(runs * share, 1) if by.has_tile_registers else phases + runs * share
     return (
         multiply(rows, vectors, taps * words * share, runs, by)
         + moves

@@ -22,7 +22,7 @@ def offered(ctx: mi.Context, problem: mi.ConvProblem) -> list[Microkernel]:
     """The one that needs no name, then those that this processor adds."""
     added: Sequence[Microkernel] = ctx.target.microkernels(problem.dtype)
     if added and math.prod(problem.filter) > _MOST_COPIED_TAPS:
-        added = [each for each in added if not each.copies_a]
+        added = [each for each in added if not each.has_tile_registers]
     return [table.plain(problem.dtype), *added]
 
 

@@ -1,7 +1,7 @@
 """The loop nest that the direct and Winograd convolutions share.
 
 A task is one box of cells by one block of filters, summed over chunks of channels. Each algorithm
-supplies three routines that take a `Step`: two put the input and the weights in the form it
+supplies three routines that take a `NestStep`: two put the input and the weights in the form it
 multiplies, and the third multiplies them.
 """
 
@@ -21,7 +21,7 @@ from solvers.cpu.micro.product import Upcoming
 R = TypeVar("R")
 
 
-class Step(NamedTuple):
+class NestStep(NamedTuple):
     parameters: Pointer
     buffers: Pointer
     scratch: Pointer
@@ -36,9 +36,9 @@ class Step(NamedTuple):
     upcoming: Upcoming  # this step's share of what the next block's weights are made from
 
 
-def read_step(k: Builder, parameters: type[R]) -> tuple[Step, R]:
+def read_step(k: Builder, parameters: type[R]) -> tuple[NestStep, R]:
     """The arguments of an algorithm's routine, and that algorithm's own record."""
-    step = k.arguments(Step)
+    step = k.arguments(NestStep)
     return step, records.read(step.parameters, parameters)
 
 
@@ -81,7 +81,7 @@ class Supply(NamedTuple):
         memory = k.select(self.is_shared > 0, task.buffer(self.slot), task.scratch)
         return memory.plus_bytes(self.start + item * self.item_stride + chunk * self.chunk_stride)
 
-    def prepare_part(self, k: Builder, step: Step, part: Int) -> None:
+    def prepare_part(self, k: Builder, step: NestStep, part: Int) -> None:
         first, shift = part * self.parts.size, part * self.part_bytes
         channels = Span(step.channels.first + first, k.min(self.parts.size, step.channels.length - first))
         with k.when(channels.length > 0):
@@ -135,9 +135,9 @@ class Nest(NamedTuple):
         outer, inner = divmod(rest, k.select(by_box, k.int(self.boxes), self.filters.parts))
         return group, k.select(by_box, inner, outer), k.select(by_box, outer, inner)
 
-    def step(self, k: Builder, task: records.Task, group: Int, box: Int, block: Int, chunk: Int) -> Step:
+    def step(self, k: Builder, task: records.Task, group: Int, box: Int, block: Int, chunk: Int) -> NestStep:
         own_parameters = task.parameters.cast("word") + len(list(records.leaves(self)))
-        return Step(
+        return NestStep(
             own_parameters,
             task.buffers,
             task.scratch,

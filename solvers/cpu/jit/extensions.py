@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from miopen_py.internal import no_fork
+from miopen_py.internal import no_fork, processor_name
 from solvers.cpu.jit import system
 from solvers.cpu.jit.isa import host_isa
 
@@ -15,6 +15,11 @@ def host_has(feature: str) -> bool:
     if isa is not None and isa.is_x86:
         return bool(_x86_features().get(feature)) and (feature != "amx-tile" or system.may_use_tiles())
     return isa is not None and system.arm_has(feature)
+
+
+@functools.cache
+def host_is_amd() -> bool:
+    return "AMD" in processor_name()
 
 
 @functools.cache

@@ -1,7 +1,8 @@
 """A `Product` on Intel's AMX: two by two tiles of sums, each 16 rows by 16 columns.
 
-A tile register loads rows at one stride. So the 32 rows of A, which may lie anywhere, are first copied
-to scratch in the order of the sum, and that copy serves every panel of B.
+A tile register loads 16 rows at one stride. Where most rows of A lie `a_pitch` apart, they are loaded in
+place, and the sums of any gaps between them are dropped. Otherwise 32 rows at a time are copied to
+scratch in the order of the sum, and that copy serves every panel of B.
 """
 
 from __future__ import annotations
@@ -13,8 +14,16 @@ from typing import NamedTuple, cast
 from solvers.cpu.jit.builder import Builder, Index, Variable
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.pointer import Pointer
-from solvers.cpu.jit.values import Int, Value, Vec
-from solvers.cpu.micro.product import Microkernel, Product, TileShape, Variant, read_product, write_row
+from solvers.cpu.jit.values import Bool, Int, Value, Vec
+from solvers.cpu.micro.product import (
+    Microkernel,
+    Product,
+    TileShape,
+    Upcoming,
+    Variant,
+    read_product,
+    write_row,
+)
 from solvers.cpu.micro.transpose import QUAD, load_transposed
 
 SIDE = 16  # rows of a tile register, and words in each
@@ -23,7 +32,7 @@ _STEP_WORDS = _ROWS * SIDE  # of the copy of A
 _A_TILES, _B_TILES = (4, 5), (6, 7)  # the sums take the first four
 _ROWS_AT_ONCE = 8
 _LINE_BYTES = 64
-_MOST_LINES_A_STEP = 8  # that are prefetched
+_MOST_LINES_A_STEP = 16  # that are prefetched
 
 
 def tile_for(isa: Isa, columns: int) -> TileShape:
@@ -54,6 +63,16 @@ class _Steps(NamedTuple):
         return lambda words: k.select(is_repeated, words.constant(0), words)
 
 
+class _Band(NamedTuple):
+    """The rows of A that two tile registers hold."""
+
+    first: Int
+    stop: Int
+    is_tall: Bool  # whether it needs the second register
+    is_copied: Bool
+    starts: tuple[Pointer, Pointer]
+
+
 def multiply(k: Builder, microkernel: Microkernel, variant: Variant) -> None:
     """A strided product's runs of B must follow each other, as they are summed as one."""
     p = read_product(k, microkernel, variant)
@@ -63,21 +82,50 @@ def multiply(k: Builder, microkernel: Microkernel, variant: Variant) -> None:
         offsets = _list_depth(k, p, (copy + steps.each * _STEP_WORDS).cast("word"))
     else:
         steps = _Steps.of(k, p.tap_count, p.depth)
-    sums, upcoming = k.stack(_ROWS * _ROWS, microkernel.accumulator), _Stream(k, p, steps)
-    with _configured(k, steps.size), k.loop(p.rows, step=_ROWS) as first:
-        rows = k.min(p.rows - first, _ROWS)
-        if variant.strided:
-            _transpose_rows(k, p, steps, offsets, first, rows, copy)
-        else:
-            _copy_rows(k, p, steps, first, rows, copy)
+    writer, row = _Writer(k, p, microkernel, variant, steps), Variable(k.int(0))
+    streams = [_Stream(k, p, steps, each) for each in (p.upcoming, p.also_upcoming)]
+    with _configured(k, steps.size), k.while_(lambda: row.value < p.rows):
+        band = _band(k, p, steps, row.value, copy, writer)
+        with k.when(band.is_copied):
+            if variant.strided:
+                _transpose_rows(k, p, steps, offsets, band.first, band.stop - band.first, copy)
+            else:
+                _copy_rows(k, p, steps, band.first, band.stop - band.first, copy)
         with k.loop(k.ceil_div(p.columns, _ROWS)) as panel:
-            column, b = panel * _ROWS, p.b + panel * p.b_panel_stride
-            columns = k.min(p.columns - column, _ROWS)
-            for is_wide in k.branch(columns > SIDE):
-                for is_tall in k.branch(rows > SIDE):
-                    shape = TileShape(1 + is_tall, 1 + is_wide)
-                    _sum_tiles(k, p, microkernel, steps, copy, b, shape, sums, upcoming)
-                _write_tiles(k, p, variant, first, rows, column, columns, 1 + is_wide, sums)
+            _sum_tiles(k, p, microkernel, steps, band, panel, writer, streams)
+            writer.take(band, panel * _ROWS)
+        row.value = band.stop
+    writer.write(k.int(_ROWS))
+
+
+def _band(k: Builder, p: Product, steps: _Steps, first: Int, copy: Pointer, writer: _Writer) -> _Band:
+    """From row `first` on. No load reaches outside the first row and the last."""
+    pitch, lowest, highest = k.max(p.a_pitch, 1), p.a_rows.word(0), p.a_rows.word(p.rows - 1)
+    is_even = k.equal(steps.size * steps.each, steps.depth)
+    is_copied = ~(is_even & (p.a_pitch > 0) & (highest - lowest >= SIDE * pitch - 1))
+    row, is_tall = Variable(first), Variable(p.rows - first > SIDE)
+    starts = Variable(copy), Variable(copy + SIDE * SIDE)
+    for copies in k.branch(is_copied):
+        if copies:
+            row.value = k.min(first + _ROWS, p.rows)
+            with k.loop(row.value, start=first) as each:
+                writer.place(each, each - first)
+            continue
+        for half, start in enumerate(starts):
+            is_tall.value = row.value < p.rows
+            with k.when(is_tall.value):
+                at = Variable(p.a_rows.word(row.value))
+                with k.while_(lambda: at.value + (SIDE - 1) * pitch > highest):  # noqa: B023
+                    at.value -= pitch
+                start.value = p.a + at.value
+                with (
+                    k.loop(SIDE) as slot,
+                    k.when(row.value < p.rows),
+                    k.when(k.equal(p.a_rows.word(row.value), at.value + slot * pitch)),
+                ):
+                    writer.place(row.value, half * SIDE + slot)
+                    row.value += 1
+    return _Band(first, row.value, is_tall.value, is_copied, (starts[0].value, starts[1].value))
 
 
 def _instruction(k: Builder, name: str, *arguments: Value | int) -> None:
@@ -102,18 +150,62 @@ def _configured(k: Builder, depth: Int) -> Iterator[None]:
 
 
 class _Stream:
-    """Crosses `also_upcoming` during the steps of a whole product."""
+    """Crosses upcoming memory during the steps of a whole product."""
 
-    def __init__(self, k: Builder, p: Product, steps: _Steps) -> None:
+    def __init__(self, k: Builder, p: Product, steps: _Steps, upcoming: Upcoming) -> None:
         count = k.ceil_div(p.rows, _ROWS) * k.ceil_div(p.columns, _ROWS) * steps.runs * steps.each
-        lines = k.ceil_div(p.also_upcoming.nbytes, _LINE_BYTES * k.max(count, 1))
-        self._k, self._lines = k, k.min(lines, _MOST_LINES_A_STEP)
-        self._cursor = Variable(cast(Pointer, p.also_upcoming.start))
+        self._k, self._cursor = k, Variable(cast(Pointer, upcoming.start))
+        self._step = k.min(k.ceil_div(upcoming.nbytes, k.max(count, 1)), _MOST_LINES_A_STEP * _LINE_BYTES)
+        self._due = Variable(k.int(0))
 
     def advance(self) -> None:
-        with self._k.loop(self._lines):
+        self._due.value += self._step
+        with self._k.while_(lambda: self._due.value > 0):
             self._cursor.value.prefetch(is_near=False)
             self._cursor.value = self._cursor.value.plus_bytes(_LINE_BYTES)
+            self._due.value -= _LINE_BYTES
+
+
+class _Writer:
+    """Takes finished sums into C during the steps of the next ones, when the vector units are idle."""
+
+    def __init__(
+        self, k: Builder, p: Product, microkernel: Microkernel, variant: Variant, steps: _Steps
+    ) -> None:
+        self._k, self._p, self._variant = k, p, variant
+        self.sums = k.stack(_ROWS * _ROWS, microkernel.accumulator)
+        self._slots = k.stack(2 * _ROWS, "word")  # of each row among the sums, for two bands
+        self._row, self._stop, self._column = (Variable(k.int(0)) for _ in range(3))
+        self._rows_a_step = k.ceil_div(_ROWS, k.max(steps.runs * steps.each, 1))
+
+    def place(self, row: Int, slot: Int) -> None:
+        self._slots.set_word(row & (2 * _ROWS - 1), slot)
+
+    def take(self, band: _Band, column: Int) -> None:
+        self._row.value, self._stop.value, self._column.value = band.first, band.stop, column
+
+    def advance(self) -> None:
+        self.write(self._rows_a_step)
+
+    def write(self, most: Int) -> None:
+        k, first, column = self._k, self._row.value, self._column.value
+        stop, columns = k.min(first + most, self._stop.value), self._p.columns - column
+        with k.when(first < stop):
+            for is_wide in k.branch(columns > SIDE):
+                for is_whole in k.branch(columns >= (1 + is_wide) * SIDE):
+                    with k.loop(stop, start=first) as row:
+                        self._write_row(row, column, 1 + is_wide, None if is_whole else columns)
+            self._row.value = stop
+
+    def _write_row(self, row: Int, column: Int, vectors: int, left: Int | None) -> None:
+        k, p, variant = self._k, self._p, self._variant
+        below = p.c + (column + p.c_lead + p.c_rows.word(row))
+        has_residual = variant.fusion and variant.fusion.residual
+        for ahead in (below, p.ending.residual_at(below)) if has_residual else (below,):
+            for j in range(1 if variant.stored == "bf16" else vectors):
+                (ahead + j * SIDE).prefetch(is_near=False)
+        sums = self.sums + self._slots.word(row & (2 * _ROWS - 1)) * _ROWS
+        write_row(k, p, variant, row, column, vectors, left, sums)
 
 
 def _copy_rows(k: Builder, p: Product, steps: _Steps, first: Int, rows: Int, copy: Pointer) -> None:
@@ -121,15 +213,11 @@ def _copy_rows(k: Builder, p: Product, steps: _Steps, first: Int, rows: Int, cop
     with k.loop(rows, step=_ROWS_AT_ONCE) as part:
         indices = [k.min(first + part + i, p.rows - 1) for i in range(_ROWS_AT_ONCE)]
         sources = [p.a + p.a_rows.word(index) for index in indices]
-        lead = p.a_rows.word(k.min(indices[0] + _ROWS, p.rows - 1)) - p.a_rows.word(indices[0])
         with k.loop(steps.runs) as run, k.loop(steps.each) as step:
             at, kept = (p.taps.word(2 * run) + steps.start(k, step)).opaque(), steps.without_overlap(k, step)
             target = copy + ((run * steps.each + step) * _STEP_WORDS + part * SIDE)
             for i, source in enumerate(sources):
                 target[i * SIDE] = kept((source + at).load_first(steps.size))
-            with k.when(run + 1 >= steps.runs):
-                for source in sources:
-                    (source + (at + lead).opaque()).prefetch(is_near=False)
 
 
 def _list_depth(k: Builder, p: Product, offsets: Pointer) -> Pointer:
@@ -168,48 +256,37 @@ def _sum_tiles(
     p: Product,
     microkernel: Microkernel,
     steps: _Steps,
-    copy: Pointer,
-    b: Pointer,
-    shape: TileShape,
-    sums: Pointer,
-    upcoming: _Stream,
+    band: _Band,
+    panel: Int,
+    writer: _Writer,
+    streams: list[_Stream],
 ) -> None:
-    """Of `shape` tiles, into `sums`."""
-    tiles = [(i, j) for i in range(shape.rows) for j in range(shape.vectors)]
-    for i, j in tiles:
+    """A band by a panel, into the writer's sums."""
+    b, is_wide = p.b + panel * p.b_panel_stride, p.columns - panel * _ROWS > SIDE
+    needed = {(0, 0): k.truth(True), (0, 1): is_wide, (1, 0): band.is_tall, (1, 1): band.is_tall & is_wide}
+    row_bytes = 4 * k.select(band.is_copied, k.int(SIDE), k.int(p.a_pitch))
+    step_words = k.select(band.is_copied, k.int(_STEP_WORDS), steps.size)
+    name = "tdpbssd" if microkernel.accumulator == "int32" else "tdpbf16ps"
+    for i, j in needed:
         _instruction(k, "tilezero", 2 * i + j)
-    with k.loop(steps.runs) as run, k.loop(steps.each) as step:
-        a_at = copy + (run * steps.each + step) * _STEP_WORDS
-        b_at = b + (p.taps.word(2 * run + 1) + steps.start(k, step) * p.b_step)
-        for i, j in tiles:
-            if j == 0:
-                _instruction(k, "tileloadd64", _A_TILES[i], a_at + i * SIDE * SIDE, k.int(4 * SIDE))
-            if i == 0:  # B streams past, and should not evict A
-                _instruction(k, "tileloaddt164", _B_TILES[j], b_at + j * SIDE, k.int(4 * p.b_step))
-            name = "tdpbssd" if microkernel.accumulator == "int32" else "tdpbf16ps"
-            _instruction(k, name, 2 * i + j, _A_TILES[i], _B_TILES[j])
-        upcoming.advance()
-    for i, j in tiles:
-        _instruction(k, "tilestored64", 2 * i + j, sums + (i * SIDE * _ROWS + j * SIDE), k.int(4 * _ROWS))
-
-
-def _write_tiles(
-    k: Builder,
-    p: Product,
-    variant: Variant,
-    first: Int,
-    rows: Int,
-    column: Int,
-    columns: Int,
-    vectors: int,
-    sums: Pointer,
-) -> None:
-    for is_whole in k.branch(columns >= vectors * SIDE):
-        with k.loop(rows) as i:
-            below = p.c + (column + p.c_rows.word(k.min(first + i + _ROWS, p.rows - 1)))
-            has_residual = variant.fusion and variant.fusion.residual
-            for ahead in (below, p.ending.residual_at(below)) if has_residual else (below,):
-                for j in range(1 if variant.stored == "bf16" else vectors):
-                    (ahead + j * SIDE).prefetch(is_near=False)
-            left = None if is_whole else columns
-            write_row(k, p, variant, first + i, column, vectors, left, sums + i * _ROWS)
+    with k.loop(steps.runs) as run:
+        a_run = k.select(band.is_copied, run * steps.each * _STEP_WORDS, p.taps.word(2 * run))
+        b_run = b + p.taps.word(2 * run + 1)
+        with k.loop(steps.each) as step:
+            a_at, b_at = a_run + step * step_words, b_run + steps.start(k, step) * p.b_step
+            for (i, j), is_needed in needed.items():
+                with k.when(is_needed):
+                    if j == 0:
+                        _instruction(k, "tileloadd64", _A_TILES[i], band.starts[i] + a_at, row_bytes)
+                    if i == 0:  # B streams past, and should not evict A
+                        _instruction(k, "tileloaddt164", _B_TILES[j], b_at + j * SIDE, k.int(4 * p.b_step))
+                    _instruction(k, name, 2 * i + j, _A_TILES[i], _B_TILES[j])
+            writer.advance()
+            for stream in streams:
+                stream.advance()
+    with k.when(steps.runs < 1):  # an output that no tap reaches
+        writer.advance()
+    for (i, j), is_needed in needed.items():
+        with k.when(is_needed):
+            sums = writer.sums + (i * SIDE * _ROWS + j * SIDE)
+            _instruction(k, "tilestored64", 2 * i + j, sums, k.int(4 * _ROWS))

@@ -62,6 +62,7 @@ class SlidingProduct(NamedTuple):
     signals: Index = 1  # interleaved in a row, by a dilation; i and t then move by that many steps
     overlap: Index = 0  # the last column starts that many lanes early, so that it ends with the pixel
     b_turn_stride: Index = 0
+    longest_tile: Index = LONGEST_TILE
     lookahead: Lookahead = Lookahead()
     ending: Ending = Ending()  # only a fused routine reads it
 
@@ -96,6 +97,7 @@ class Elements(NamedTuple):
     turns: int = 1
     addressed: str = "fp32"  # the type at those addresses
     stored: str = "fp32"  # the type of C
+    features: tuple[str, ...] = ()  # for rounding to it
 
 
 def sliding_routine(elements: Elements, fusion: mi.Fusion | None = None) -> Routine:
@@ -122,11 +124,12 @@ def _tile_lengths(k: Builder, length: Int) -> Iterator[int]:
 
 
 def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
+    k.features.update(elements.features)
     p = k.arguments(SlidingProduct)
     p = p._replace(c=p.c._replace(start=p.c.start.cast(elements.stored)))
     each, longer = divmod(k.int(p.length), p.signals)
     apart = p._replace(a=p.a._replace(step=p.a.step * p.signals), c=p.c._replace(step=p.c.step * p.signals))
-    for tile in _tile_lengths(k, each):
+    for tile in _tile_lengths(k, k.select(p.longest_tile < LONGEST_TILE, k.min(each, p.longest_tile), each)):
         with k.loop(p.rows) as row, k.loop(p.signals) as signal:
             length = k.select(signal < longer, each + 1, each)
             apart = apart._replace(

@@ -58,6 +58,7 @@ class Product(NamedTuple):
     # Between successive d. Only a `strided` routine reads them, and its B then needs no packing.
     a_step: Index = 1
     b_step: Index = 0
+    a_pitch: Index = 0  # between most rows of A, which then rise. Only tile registers gain by it
     upcoming: Upcoming = Upcoming()
     also_upcoming: Upcoming = Upcoming()
     c_lead: Index = 0  # each tile prefetches its part of C, moved by this
@@ -107,12 +108,12 @@ class Microkernel:
         return self.a.fold
 
     @property
-    def copies_a(self) -> bool:
+    def has_tile_registers(self) -> bool:
         return self.depth_step > 1
 
     def spare_bytes(self, tile: TileShape, runs: int, depth: int) -> int:
         """For the copy of one tile's rows of A, over that many runs of that many words."""
-        return 4 * (tile.rows + 2) * runs * (depth + -depth % self.depth_step) * self.copies_a
+        return 4 * (tile.rows + 2) * runs * (depth + -depth % self.depth_step) * self.has_tile_registers
 
     def routine(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from solvers.cpu.jit.extensions import host_has
+from solvers.cpu.jit.extensions import host_has, host_is_amd
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.values import Vec
 from solvers.cpu.micro import amx, multiply
@@ -96,7 +96,7 @@ _AVX512_BF16 = _in_registers(
     isa="avx512",
     features=("avx512bf16",),
 )
-_ON_AMD = {_AVX512_BF16: attrs.evolve(_AVX512_BF16, speed=0.8)}
+_ON_AMD = {_AVX512_BF16: attrs.evolve(_AVX512_BF16, speed=1.0)}
 
 EXTENDED = (
     _amx("amx_bf16", "bf16", BF16_PAIRS, "amx-bf16", "avx512bf16"),
@@ -118,7 +118,7 @@ def plain(dtype: str) -> Microkernel:
 def extended(isa: Isa, dtype: str, unwanted: tuple[str, ...]) -> list[Microkernel]:
     """The entries that the host adds for a type, but for those whose names begin with one of `unwanted`."""
     return [
-        _ON_AMD.get(each, each) if host_has("sse4a") else each  # only AMD's processors have that
+        _ON_AMD.get(each, each) if host_is_amd() else each
         for each in EXTENDED
         if (each.isa, each.dtype, isa.lanes) == (isa.name, dtype, isa.native_lanes)
         and not each.name.startswith(unwanted)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from solvers.cpu.jit.builder import Builder, Index
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
-from solvers.cpu.jit.values import Int, Vec
+from solvers.cpu.jit.values import Bool, Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.blocks import Block, Gather, joined, vectors
 from solvers.cpu.micro.pack import gather_routine
@@ -76,7 +76,8 @@ def _gather_channels(k: Builder, dtype: str, form: WordFormat) -> None:
     block, fold = move.block, form.fold
     for is_interleaved in k.branch(k.equal(block.channel_stride, 1)):
         if is_interleaved:
-            whole = joined(k, block, fold)
+            is_done = _gather_pictures(k, block, source, form, put)
+            whole = joined(k, block._replace(rows=k.select(is_done, k.int(0), k.int(block.rows))), fold)
             for at, offset in vectors(k, whole, fold):
                 (source + at.upcoming).prefetch()
                 room = (whole.pixels - 1 - at.pixel) * whole.pixel_stride
@@ -99,6 +100,30 @@ def _gather_channels(k: Builder, dtype: str, form: WordFormat) -> None:
                 for by_quads in k.branch(k.equal(block.pixel_stride, 1) & (block.pixels >= QUAD)):
                     width = QUAD if by_quads else 1
                     _transpose(k, block, source, planes, form, width, mask, channel // fold, put)
+
+
+def _gather_pictures(k: Builder, block: Block, source: Pointer, form: WordFormat, put: Put) -> Bool:
+    """Grey and colour pixels, a whole vector of them at a time. Returns whether the block had such."""
+    is_done = k.truth(False)
+    for channels in (1, 3):
+        words = -(-channels // form.fold)
+        each, slots = k.lanes // words, words * form.fold
+        is_dense = k.equal(block.pixel_stride, channels) & k.equal(block.scratch_pixel_stride, words)
+        applies = is_dense & k.equal(block.channels, channels) & (block.pixels >= each)
+        order = [
+            i * channels + c if c < channels else each * channels for i in range(each) for c in range(slots)
+        ]
+        with k.when(applies), k.loop(block.rows) as row, k.loop(block.pixels, step=each) as pixel:
+            pixel = k.min(pixel, block.pixels - each)  # the last vector overlaps the one before
+            first = source + (row * block.row_stride + pixel * channels)
+            (first + 2 * block.row_stride).prefetch()
+            terms = first.load_stored(each * channels)
+            put(
+                row * block.scratch_row_stride + pixel * words,
+                form.of_adjacent(terms.shuffle(order, terms.constant(0))),
+            )
+        is_done |= applies
+    return is_done
 
 
 def _gather_across(k: Builder, dtype: str, form: WordFormat) -> None:

@@ -53,6 +53,36 @@ def test_transposed_layers_to_a_few_channels(bench, shape, layout):
         assert "CpuGemmIm2col" in bench.check(each, configs=1)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "int8"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"n": 3, "c": 3, "size": (30, 44), "filter": 14, "stride": 14},
+        {"n": 1, "c": 3, "size": (9, 23), "filter": (3, 5), "stride": (2, 6), "pad": (1, 0)},
+        {"n": 2, "c": 4, "size": (90,), "filter": 8, "stride": 8, "groups": 2},
+        {"n": 1, "c": 3, "size": (4, 8, 8), "filter": (2, 4, 4), "stride": (2, 4, 4)},
+        {"n": 2, "c": 1, "size": (200,), "filter": 10, "stride": 5},
+        {"n": 2, "c": 1, "size": (5, 41), "filter": 3, "pad": 1},
+    ],
+)
+def test_patch_embeddings_and_stems(bench, shape, dtype, layout):
+    for direction in ("fwd",) if dtype == "int8" else ("fwd", "wrw"):
+        problem = mi.ConvProblem(**shape, k=36, dtype=dtype, layout=layout, direction=direction)
+        assert bench.check(problem, only=lambda solver: solver.name in ("CpuDirect", "CpuGemmWrw"))
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd"])
+def test_depthwise_layers_over_whole_images_and_over_long_pixels(bench, direction):
+    for shape in (
+        {"n": 9, "c": 40, "size": (5, 4), "filter": (5, 4)},
+        {"n": 9, "c": 40, "size": (2, 3), "filter": 4, "pad": 1, "stride": 2},
+        {"n": 2, "c": 2048, "size": (21,), "filter": 4, "pad": "causal", "dtype": "bf16"},
+    ):
+        problem = mi.ConvProblem(**shape, k=shape["c"], groups=shape["c"], layout="NHWC", direction=direction)
+        assert bench.check(problem, only=lambda solver: solver.name == "CpuDepthwise")
+
+
 def test_a_last_axis_of_one_changes_no_pick():
     handle = mi.Handle(db=":memory:", threads=2)
     column = mi.ConvProblem(n=50, c=50, k=1, size=(3, 1), filter=(784, 1), transposed=True).fuse(bias=True)

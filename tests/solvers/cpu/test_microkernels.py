@@ -118,7 +118,7 @@ def test_it_compiles_to_its_instruction_and_keeps_its_sums_in_registers(entry):
     )
     blocks = re.split(r"^\.?LBB\w+:", code, flags=re.MULTILINE)
     count, hottest = max((len(re.findall(INSTRUCTIONS[entry.name], block)), block) for block in blocks)
-    assert count >= (4 if entry.copies_a else 4 * tile.rows * tile.vectors)
+    assert count >= (1 if entry.has_tile_registers else 4 * tile.rows * tile.vectors)
     assert not re.search(r"mm\d+, \S*\(%r[sb]p\)|\bstr\s+q\d+, \[sp|\t(callq?|bl)\t", hottest)
 
 
@@ -148,12 +148,13 @@ def test_the_next_best_runs_where_one_is_refused_or_switched_off(monkeypatch):
     ("features", "for_1x1", "for_3x3"),
     [
         ("avx512bf16 amx-tile amx-bf16", "amx_bf16", "amx_bf16"),
-        ("avx512bf16 sse4a", "avx512_bf16", None),
+        ("avx512bf16 amd", "avx512_bf16", None),
         ("avx512bf16", None, None),
     ],
 )
 def test_bf16_units_are_weighed_against_fp32(monkeypatch, direction, features, for_1x1, for_3x3):
     monkeypatch.setattr(table, "host_has", features.split().__contains__)
+    monkeypatch.setattr(table, "host_is_amd", lambda: "amd" in features.split())
     problem = mi.ConvProblem(
         n=8, c=128, k=128, size=(28, 28), filter=1, dtype="bf16", layout="NHWC", direction=direction
     )

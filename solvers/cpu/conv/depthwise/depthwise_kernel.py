@@ -121,6 +121,7 @@ class Depthwise(NamedTuple):
     panels: Panels
     phases: Phases
     c_lead: int
+    longest_tile: int
     lookahead: Lookahead
     # Offsets into scratch, in bytes, after the rows of A.
     c_rows_at: int
@@ -215,6 +216,7 @@ def _convolve(k: Builder) -> None:
                 signals=p.phases.signals,
                 overlap=p.reads_in_place * (k.ceil_div(filters.length, k.lanes) * k.lanes - filters.length),
                 b_turn_stride=p.weights.packed_panel_stride,
+                longest_tile=p.longest_tile,
                 lookahead=p.lookahead,
                 ending=Ending(step.buffers, filters.first + first_filter),
             )

@@ -26,7 +26,7 @@ _LARGEST_BOX_BYTES = 1 << 20
 _PLANAR_CHANNELS, _WIDE_CHANNELS, _CACHED_CHANNELS, _STREAMED_CHANNELS = 16, 32, 64, 512
 _LONGEST_STEP = 4  # along w, for reading in place; each is a compile
 _SHORTEST_TILE = 7  # that keeps the FMA units busy
-_L1_SETS, _FEW_SETS = 64, 4
+_L1_SETS, _FEW_SETS, _PAGE_BYTES = 64, 4, 4096
 _MOST_LINES_PER_SET = 20  # of one tile; with more, the misses cost more than a copy
 _WIDE_REACH = 24  # cells under one filter
 _CACHED_ELEMENTS = 1 << 20
@@ -117,8 +117,22 @@ class Form:
     def prefetches(self) -> bool:
         """Where pixels share few cache sets, lines fetched early evict those in use: only a stream gains."""
         layer = self.layer
+        if self._has_long_pixels:
+            return False
         is_stream = self.shape.outputs_per_cell == 1 and self.shape.inputs * layer.groups > _CACHED_ELEMENTS
         return is_stream or _sets_used(layer) > _FEW_SETS
+
+    @property
+    def longest_tile(self) -> int:
+        """Long pixels that all start in the same cache set are read and written a few at a time."""
+        return LONGEST_TILE // 2 if self._has_long_pixels and _sets_used(self.layer) <= 2 else LONGEST_TILE
+
+    @property
+    def _has_long_pixels(self) -> bool:
+        """In a signal. Each is then a stream that the hardware prefetches by itself."""
+        layer = self.layer
+        is_long = layer.groups * ITEMSIZE[layer.dtype] >= _PAGE_BYTES
+        return is_long and layer.input.channel == 1 and layer.axes[-1].taps == layer.taps
 
     @property
     def _is_crowded(self) -> bool:

@@ -32,7 +32,9 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
     elements = Elements(form.broadcasts, w.in_advance * signals * form.has_x_in_place, form.turns)
     if form.has_y_in_place:
         elements = elements._replace(
-            addressed=layer.dtype if form.has_x_in_place else "fp32", stored=layer.out_dtype
+            addressed=layer.dtype if form.has_x_in_place else "fp32",
+            stored=layer.out_dtype,
+            features=ctx.target.rounding_features(layer.out_dtype),
         )
     fusion = layer.fusion if form.has_y_in_place else None  # applied by the microkernel
     scratch, panels = Scratch(), form.panels(block, sliding_routine(elements, fusion))
@@ -75,6 +77,7 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         * w.out_advance
         * w.out_stride
         * (form.has_y_in_place and form.prefetches),
+        longest_tile=form.longest_tile,
         lookahead=_lookahead(form, block, x.stride, signals),
         c_rows_at=c_rows_at,
         zeros_at=zeros_at,

@@ -12,7 +12,7 @@ from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, CpuConvSolver, validity
 from solvers.cpu.conv.blocking import LARGEST_PIECE_BYTES
 from solvers.cpu.conv.depthwise import forward_plan, gradient_plan, rows_plan
 from solvers.cpu.conv.depthwise.form import Form
-from solvers.cpu.conv.layer import Layer, layer_of
+from solvers.cpu.conv.layer import Axis, Cells, Layer, layer_of
 from solvers.cpu.conv.wrw import split_k
 from solvers.cpu.micro.table import FMA
 
@@ -88,7 +88,19 @@ def _layer(problem: mi.ConvProblem) -> Layer:
         else axis
         for axis in layer.axes
     )
-    return layer._replace(axes=tuple(axes))
+    return _with_images_in_a_row(layer._replace(axes=tuple(axes)))
+
+
+def _with_images_in_a_row(layer: Layer) -> Layer:
+    """Where an image is a single cell, a tile of sums runs along the batch."""
+    outermost, *others = layer.axes
+    long = [axis for axis in others if Cells.of(axis).number > 1]
+    if outermost != Axis() or len(long) != 1 or not long[0].is_plain:
+        return layer
+    if layer.input.channel != 1 or layer.output.channel != 1:
+        return layer
+    others.remove(long[0])
+    return layer._replace(axes=(outermost, *others, long[0]))
 
 
 def _form(problem: mi.ConvProblem, vectors: str, lanes: int) -> Form:

@@ -10,6 +10,7 @@ from solvers.cpu.conv.base import NEEDS_DATA_DIRECTION, CpuConvSolver, is_pointw
 from solvers.cpu.conv.blocking import SHARINGS
 from solvers.cpu.conv.gemm import implicit_gemm
 from solvers.cpu.conv.layer import Layer, trimmed_layer_of
+from solvers.cpu.conv.patches import with_taps_as_channels
 
 _IS_A_GEMM = mi.Refusal("a 1x1 filter without padding is a plain GEMM")
 
@@ -44,12 +45,12 @@ class CpuDirect(CpuConvSolver):
 
 
 def _layer(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Layer:
-    return trimmed_layer_of(problem).using(microkernels.named(ctx, problem, config))
+    return with_taps_as_channels(trimmed_layer_of(problem).using(microkernels.named(ctx, problem, config)))
 
 
 def _estimates(ctx: mi.Context, problem: mi.ConvProblem) -> list[microkernels.Estimate[Layer]]:
     layers = map(trimmed_layer_of(problem).using, microkernels.offered(ctx, problem))
     return microkernels.ranked(
         (implicit_gemm.team_cycles(ctx, layer, problem.constant_weights), layer.microkernel, layer)
-        for layer in layers
+        for layer in map(with_taps_as_channels, layers)
     )

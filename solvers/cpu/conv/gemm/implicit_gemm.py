@@ -41,11 +41,13 @@ class _Sizes(NamedTuple):
     # Of a task, while there are tasks enough for every thread.
     fewest_rows: int
     tasks_per_thread: int
+    rows_ahead: int  # of the input, that a product prefetches
 
 
-_IN_REGISTERS = _Sizes(1152, 48 << 10, 48 << 10, 32 << 10, 48, TASKS_PER_THREAD)
-# Copying A pays only over many columns, and fetching B over many rows.
-_IN_TILES = _Sizes(288, 72 << 10, 48 << 10, 64 << 10, 96, 4)
+_IN_REGISTERS = _Sizes(1152, 48 << 10, 48 << 10, 32 << 10, 48, TASKS_PER_THREAD, 12)
+# Storing and adding tiles of sums is dear, so a sum is seldom cut. Fetching B pays only over many rows.
+_IN_TILES = _Sizes(2304, 144 << 10, 64 << 10, 64 << 10, 96, 4, 48)
+_LEAST_FILL = 0.7  # of a tile register that is loaded in place
 
 _SHORT_SUM = 64
 _MOST_ROWS = 768
@@ -67,14 +69,14 @@ def applicability(problem: mi.ConvProblem) -> bool | mi.Refusal:
 
 
 def _sizes(layer: Layer) -> _Sizes:
-    return _IN_TILES if layer.microkernel.copies_a else _IN_REGISTERS
+    return _IN_TILES if layer.microkernel.has_tile_registers else _IN_REGISTERS
 
 
 def sharings(layer: Layer) -> tuple[str, ...]:
     """The choices of `Blocking.shared` that can win, best first."""
     shape = shape_of(layer)
     depth, sizes = layer.taps * layer.channels // layer.fold, _sizes(layer)
-    if layer.microkernel.copies_a and not layer.is_exchanged:
+    if layer.microkernel.has_tile_registers and not layer.is_exchanged:
         return ("none", "weights") if shape.cell_count > _MANY_ROWS else ("weights", "none")
     # Every image of an exchanged layer reads the same input: the convolution's weights.
     is_reread = layer.is_exchanged and layer.groups > 1 and shape.inputs * depth > sizes.input_piece
@@ -102,10 +104,18 @@ def cycles(layer: Layer, lanes: int) -> float:
         packing=costs.move(1, layer.weights.filter == 1),
         staging=costs.move(staged / (layer.groups if layer.is_exchanged else 1), layer.input.channel == 1)
         * (1 if layer.input.channel == 1 else layer.fold),
-        scattering=0 if _stores_output(layer) else costs.move(1, layer.output.channel == 1),
+        scattering=_finishing(layer),
         by=layer.microkernel,
     )
     return layer.groups * (each + costs.picking(layer))
+
+
+def _finishing(layer: Layer) -> float:
+    """The cycles of one vector of output."""
+    rounding = costs.ROUNDING * (layer.out_dtype == "bf16")
+    if _stores_output(layer):
+        return rounding * ("avx512bf16" not in layer.microkernel.features)
+    return rounding + costs.move(1, layer.output.channel == 1)
 
 
 def team_work(layer: Layer, lanes: int, is_bound: bool = False) -> Work:
@@ -143,7 +153,11 @@ def blocking_of(ctx: mi.Context, layer: Layer, shared: str, tile: TileShape | No
     if threads > FITTED_THREADS:
         parts = team_work(layer, lanes).blocks(ceil_div(threads, layer.groups))
         block = cut.team_block(
-            layer.filters, block, parts, width, width if tile or layer.microkernel.copies_a else lanes
+            layer.filters,
+            block,
+            parts,
+            width,
+            width if tile or layer.microkernel.has_tile_registers else lanes,
         )
     box = _box(layer, chunk, block, tasks, threads, lanes)
 
@@ -239,6 +253,8 @@ def algorithm_of(ctx: mi.Context, blocking: Blocking, tile: TileShape | None = N
             fusion=fusion,
             bias_by_row=layer.is_exchanged,
         ),
+        a_pitch=_pitch_of_rows(layer, box, window_stride) * microkernel.has_tile_registers,
+        rows_ahead=_sizes(layer).rows_ahead * (shape.reads_in_place or not microkernel.has_tile_registers),
         prefetch_lead=_prefetch_lead(layer, tile),
         a_rows_at=scratch.take(8 * math.prod(box)),
         c_rows_at=scratch.take(8 * math.prod(box)),
@@ -255,9 +271,25 @@ def algorithm_of(ctx: mi.Context, blocking: Blocking, tile: TileShape | None = N
     )
 
 
+def _pitch_of_rows(layer: Layer, box: Axes, window_stride: Axes) -> int:
+    """`Product.a_pitch`, if a box's cells leave few gaps in the tile registers."""
+    strides = [
+        along.in_advance * stride for along, stride in zip(shape_of(layer).cells, window_stride, strict=True)
+    ]
+    pitch, reach, span, fill = strides[-1], 0, 1.0, 0.0
+    for inner in reversed(range(len(box))):  # a register may end with each row, each plane or each image
+        if box[inner] > 1 and strides[inner] <= reach:
+            return 0
+        reach += (box[inner] - 1) * strides[inner]
+        span = span if box[inner] == 1 or strides[inner] % pitch == 0 else 0
+        fill = max(fill, span and math.prod(box[inner:]) / round_up(reach // max(pitch, 1) + 1, LINE))
+    return pitch if fill >= _LEAST_FILL and not shape_of(layer).skips_padding else 0
+
+
 def _prefetch_lead(layer: Layer, tile: TileShape) -> int:
     """A short sum prefetches the output of the tile below."""
-    if not _stores_output(layer) or layer.taps * layer.words > _SHORT_SUM:
+    is_short = layer.microkernel.has_tile_registers or layer.taps * layer.words <= _SHORT_SUM
+    if not (_stores_output(layer) and is_short):
         return 0
     w = layer.axes[-1]
     return tile.rows * w.out_advance * w.out_stride
@@ -267,7 +299,8 @@ def _window(layer: Layer, box: Axes, chunk: int, lanes: int) -> tuple[Axes, int]
     """Fewer channels than a vector lie densely, so that a row of taps is one run of the sum."""
     depth = ceil_div(chunk, layer.fold)
     extent = [along.inputs(side) for along, side in zip(shape_of(layer).cells, box, strict=True)]
-    return cut.dense_strides(extent, depth if depth < lanes else cut.pitch(depth, lanes))
+    pixel = depth if depth < lanes else cut.pitch(depth, lanes)
+    return cut.dense_strides(extent, pixel, spreads_rows=not layer.microkernel.has_tile_registers)
 
 
 def _sums(layer: Layer, box: Axes, block: int, lanes: int) -> tuple[Axes, int]:

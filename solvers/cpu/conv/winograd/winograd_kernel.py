@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, cast
 
-from solvers.cpu.conv.nest_kernel import Step, read_step
+from solvers.cpu.conv.nest_kernel import NestStep, read_step
 from solvers.cpu.conv.tensors import Axes, Box, Result, Source, View, Weights, list_offsets
 from solvers.cpu.conv.winograd.transform import AxisMap, Grid, transform_grid
 from solvers.cpu.jit.builder import Builder, Index
@@ -141,7 +141,7 @@ def _transform_input(k: Builder) -> None:
     transform_box(k, *read_step(k, Winograd))
 
 
-def transform_box(k: Builder, step: Step, p: Winograd | Tiled) -> None:
+def transform_box(k: Builder, step: NestStep, p: Winograd | Tiled) -> None:
     """Fill the step's `inputs` from its box and channels."""
     source, view, box = p.source, p.source.view, step.box
     window, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
@@ -207,7 +207,7 @@ def _share(p: Winograd, tap: Int, upcoming: Upcoming) -> Upcoming:
     return Upcoming(cast(Pointer, upcoming.start).plus_bytes(tap * each), each * p.d_taps_per_sum)
 
 
-def _also_upcoming(k: Builder, step: Step, p: Winograd, plane: Int, planes: int) -> Upcoming:
+def _also_upcoming(k: Builder, step: NestStep, p: Winograd, plane: Int, planes: int) -> Upcoming:
     """A plane's share of the box's output, or of the weights that are due next.
 
     Shared weights stream in a plane ahead. Others are still cached, so fetch the next block's.
@@ -257,7 +257,7 @@ def _multiply(k: Builder) -> None:
         _transform_output(k, step, p, sums)
 
 
-def _transform_output(k: Builder, step: Step, p: Winograd, sums: Pointer) -> None:
+def _transform_output(k: Builder, step: NestStep, p: Winograd, sums: Pointer) -> None:
     staging, spare = step.scratch.plus_bytes(p.staging_at), step.scratch.plus_bytes(p.spare_at)
     view, advance = p.result.view, p.result.advance
     with _units(k, step.box, p.sums) as (unit, within):

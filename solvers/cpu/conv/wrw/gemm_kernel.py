@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, cast
 
-from solvers.cpu.conv.nest_kernel import Step, read_step
+from solvers.cpu.conv.nest_kernel import NestStep, read_step
 from solvers.cpu.conv.tensors import Axes, Box, Result, Source, Span, Weights
 from solvers.cpu.conv.wrw.split_k_kernel import Part, Slices
 from solvers.cpu.jit.builder import Builder, Index, Variable
@@ -36,7 +36,7 @@ class Factor(NamedTuple):
         )
         return self._replace(source=self.source._replace(window_stride=dense))
 
-    def _stage(self, k: Builder, step: Step, part: Part, channels: Span, window: Pointer) -> None:
+    def _stage(self, k: Builder, step: NestStep, part: Part, channels: Span, window: Pointer) -> None:
         """The cells that have both images, then one that may have only its first."""
         (first, cells), axis = part.pixels, self.paired_axis
         whole = k.clamp(self.pairs - axis.dot(first), 0, axis.dot(cells))
@@ -52,7 +52,7 @@ class Factor(NamedTuple):
                     k, step.buffers, part.group, box, channels, target
                 )
 
-    def prepare(self, k: Builder, step: Step, part: Part, channels: Span, window: Pointer) -> None:
+    def prepare(self, k: Builder, step: NestStep, part: Part, channels: Span, window: Pointer) -> None:
         source, box, stride = self.source, part.pixels, self.source.window_stride
         with k.when(k.truth(self.reads_in_place < 1) & (self.is_packed < 1)):
             self._stage(k, step, part, channels, window)
@@ -63,12 +63,14 @@ class Factor(NamedTuple):
             plane = window + (n * stride.n + d * stride.d)
             packing.pack(k, step.buffers, 0, Span(0, channels.length), Span(0, box.cells.w), plane)
 
-    def upcoming(self, step: Step, part: Part) -> Upcoming:
+    def upcoming(self, step: NestStep, part: Part) -> Upcoming:
         view, box = self.source.view, part.pixels
         after = view.offset(part.group, box.first._replace(w=box.first.w + box.cells.w), 0)
         return Upcoming(view.at(step.buffers, after), self.upcoming_bytes)
 
-    def window(self, k: Builder, step: Step, part: Part, first_channel: Index, staged: Pointer) -> Pointer:
+    def window(
+        self, k: Builder, step: NestStep, part: Part, first_channel: Index, staged: Pointer
+    ) -> Pointer:
         view = self.source.view
         own = view.at(step.buffers, view.offset(part.group, self.source.corner(part.pixels), first_channel))
         return k.select(self.reads_in_place > 0, own, staged)

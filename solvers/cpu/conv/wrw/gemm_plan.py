@@ -24,6 +24,7 @@ from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, odd_lines, ro
 _MOST_ROWS = 576
 _CHEAP_DEPTH = 768
 _NARROW_PIXEL = 32  # elements; such a tensor is as good as a packed panel
+_FEW_ROWS = 48  # which read dy too seldom to repay a copy
 _WIDEST_REACH = 4096  # input positions under one dilated filter, for which staging still pays
 
 
@@ -34,7 +35,7 @@ class _Sizes(NamedTuple):
 
 
 def _sizes(layer: Layer) -> _Sizes:
-    return _Sizes(256, 256, 64 << 10) if layer.microkernel.copies_a else _Sizes(384, 192, 48 << 10)
+    return _Sizes(256, 256, 64 << 10) if layer.microkernel.has_tile_registers else _Sizes(384, 192, 48 << 10)
 
 
 def _outermost(layer: Layer) -> int:
@@ -91,7 +92,9 @@ def _reach(layer: Layer) -> int:
 
 def _reads_dy_in_place(layer: Layer, lanes: int) -> bool:
     is_native = layer.dtype == "fp32" and layer.output.channel == 1 and layer.filters % lanes == 0
-    return is_native and layer.axes[-1].out_stride <= _NARROW_PIXEL
+    return is_native and (
+        layer.axes[-1].out_stride <= _NARROW_PIXEL or layer.channels * layer.taps <= _FEW_ROWS
+    )
 
 
 class Estimate(NamedTuple):
@@ -114,7 +117,7 @@ def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
     chunk, block = _sides(layer, width, threads)
     chunks, blocks = ceil_div(layer.channels, chunk), ceil_div(layer.filters, block)
     by, box = layer.microkernel, _sizes(layer).depth
-    if by.copies_a:
+    if by.has_tile_registers:
         each = costs.multiply(rows, vectors / blocks, min(depth, box), by=by)
         work = layer.groups * blocks * (each * max(depth / box, 1) + costs.move(rows * depth / lanes))
     else:  # sums restart at the end of each row of pixels, and are stored after each box
@@ -137,6 +140,8 @@ def _sides(layer: Layer, width: int, threads: int) -> tuple[int, int]:
     largest, sizes = _MOST_ROWS // layer.taps, _sizes(layer)
     if layer.taps > 1 and _reach(layer) > _WIDEST_REACH and not _reads_x_in_place(layer):
         largest = min(largest, LINE)
+    elif layer.taps > 1 and layer.channels <= 3 * LINE and 2 * layer.channels <= 3 * largest:  # else uneven
+        largest = layer.channels
     chunk = even_size(layer.channels, largest, unit)
     block = even_size(layer.filters, min(sizes.columns, 4 * sizes.dy_piece // layer.taps), width)
     # With a short sum, smaller sides make more tasks at less cost than slices do.
@@ -184,12 +189,12 @@ def plan(ctx: mi.Context, layer: Layer, tile: TileShape, slices: int) -> mi.Plan
     parameters = gemm_kernel.WeightGemm(
         slices=split.slices,
         x=x._replace(paired_axis=paired_axis, pairs=pairs),
-        dy=dy._replace(paired_axis=paired_axis, pairs=pairs, is_dense=microkernel.copies_a),
+        dy=dy._replace(paired_axis=paired_axis, pairs=pairs, is_dense=microkernel.has_tile_registers),
         result=result,
         rows_per_channel=layer.taps,
         a_rows=Table(a_channels[c] + a_taps[tap] for c, tap in rows),
         c_rows=Table(c * channel_stride + tap * tap_stride for c, tap in rows),
-        run_axis=Axes(0, 0, 0, 1) if microkernel.copies_a else split_k.run_axis(box),
+        run_axis=Axes(0, 0, 0, 1) if microkernel.has_tile_registers else split_k.run_axis(box),
         multiply=microkernel.routine(tile, strided=True),
         sums_at=scratch.take(sums_bytes),
         spare_at=scratch.take(microkernel.spare_bytes(tile, 1, math.prod(box))),

@@ -11,6 +11,7 @@ from solvers.cpu.conv.base import CpuConvSolver
 from solvers.cpu.conv.gemm import implicit_gemm
 from solvers.cpu.conv.gemm.instances import TILES, suits
 from solvers.cpu.conv.layer import Layer
+from solvers.cpu.conv.patches import with_taps_as_channels
 from solvers.cpu.conv.wrw import gemm_plan, split_k
 from solvers.cpu.micro.product import Microkernel, TileShape
 
@@ -84,7 +85,7 @@ def _microkernels(ctx: mi.Context, problem: mi.ConvProblem) -> list[Microkernel]
 
 
 def _layer(problem: mi.ConvProblem, vectors: str, microkernel: Microkernel) -> Layer:
-    layer = split_k.gradient_layer(problem).using(microkernel)
+    layer = with_taps_as_channels(split_k.gradient_layer(problem)).using(microkernel)
     return gemm_plan.exchanged(layer) if vectors == "channels" else layer
 
 

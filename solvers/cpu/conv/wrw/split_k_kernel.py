@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from solvers.cpu.conv.nest_kernel import Cut, Step, box_at
+from solvers.cpu.conv.nest_kernel import Cut, NestStep, box_at
 from solvers.cpu.conv.tensors import Box, Span
 from solvers.cpu.jit import program
 from solvers.cpu.jit.builder import Builder, Variable
@@ -38,7 +38,7 @@ class Slices(NamedTuple):
     groups: int
 
     @contextmanager
-    def part(self, k: Builder, step: Step) -> Iterator[Part]:
+    def part(self, k: Builder, step: NestStep) -> Iterator[Part]:
         """Skips the steps that lie past the end of the last slice."""
         slice, group = divmod(step.group, self.groups)
         number = slice * self.boxes.size + step.channels.first

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from solvers.cpu.conv.nest_kernel import Step, read_step
+from solvers.cpu.conv.nest_kernel import NestStep, read_step
 from solvers.cpu.conv.tensors import Axes, Result, Span
 from solvers.cpu.conv.winograd.transform import AxisMap, Grid, transform_grid
 from solvers.cpu.conv.winograd.winograd_kernel import Tiled, transform_box
@@ -52,7 +52,7 @@ def _dense(tiled: Tiled, cells: Axes) -> Axes:
     return Axes(image, cells.n * image, row, pitch)
 
 
-def _transform(k: Builder, step: Step, tiled: Tiled, part: Part, channels: Span, planes: Pointer) -> None:
+def _transform(k: Builder, step: NestStep, tiled: Tiled, part: Part, channels: Span, planes: Pointer) -> None:
     dense = tiled.inputs._replace(tile_stride=_dense(tiled, part.pixels.cells))
     step = step._replace(group=part.group, box=part.pixels, channels=channels, inputs=planes)
     transform_box(k, step, tiled._replace(inputs=dense))
@@ -106,7 +106,7 @@ def _multiply(k: Builder) -> None:
         _finish(k, step, p, sums, planes)
 
 
-def _finish(k: Builder, step: Step, p: WeightWinograd, sums: Pointer, planes: Index) -> None:
+def _finish(k: Builder, step: NestStep, p: WeightWinograd, sums: Pointer, planes: Index) -> None:
     finished, spare = step.scratch.plus_bytes(p.finished_at), step.scratch.plus_bytes(p.x.spare_at)
     plane, tap = p.sums_plane_stride, p.tap_stride
     with k.loop(p.d_taps) as d, k.loop(step.box.cells.w) as channel:
