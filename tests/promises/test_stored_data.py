@@ -126,7 +126,8 @@ def test_keys_solver_names_and_config_fields_are_stable(db, problem):
         (stored,) = database.scan(Record, "cpu:Invented:avx2x8:2t", key=problem.key)
     handle = mi.Handle(db=":memory:", threads=2)
     for entry in stored.entries:  # the values that are valid depend on the processor
-        assert mi.find_convolution(problem, handle, solver=entry.solver).config.keys() == entry.config.keys()
+        default = mi.find_convolution(problem, handle, solver=entry.solver).config
+        assert default.keys() - {"microkernel"} == entry.config.keys()  # that field is optional
 
 
 def test_a_saved_workload():
