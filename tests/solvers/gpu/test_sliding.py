@@ -45,3 +45,10 @@ def test_in_the_interpreter(interpreter):
 def test_on_a_card(card):
     admitted = [(p, gpu_cases.admitted(card, name, p, config)) for p, name, config in cases(24, 60)]
     assert gpu_cases.faults(card, admitted) == []
+
+
+def test_a_batch_too_small_for_the_card_is_cut_into_bands():
+    layer = {"c": 96, "k": 96, "groups": 96, "size": (56, 56), "filter": 7, "pad": 3, "layout": "NHWC"}
+    problems = [mi.ConvProblem(n=n, dtype="bf16", **layer) for n in (128, 1)]
+    busy, idle = (mi.find_convolution(problem, gpu_cases.imaginary()).config for problem in problems)
+    assert busy["band"] >= 28 and idle["band"] <= 7
