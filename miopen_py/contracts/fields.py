@@ -33,12 +33,14 @@ def integer(field: str, value: Any, minimum: int, maximum: int = LARGEST_NUMBER)
 
 def axis_count(value: Any) -> int | None:
     """How many axes a value lists, or None for a single number."""
-    if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1):
+    if isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim == 1):
         return len(value)
     return None
 
 
 def axes(field: str, value: Any, rank: int, minimum: int) -> tuple[int, ...]:
+    if type(value) is int and minimum <= value <= LARGEST_NUMBER:
+        return (value,) * rank
     count = axis_count(value)
     if count is None:
         return (integer(field, value, minimum),) * rank
@@ -49,6 +51,8 @@ def axes(field: str, value: Any, rank: int, minimum: int) -> tuple[int, ...]:
 
 def choice(field: str, value: Any, choices: Collection[str]) -> str:
     """The choice that `value` spells, in any case."""
+    if type(value) is str and value in choices:
+        return value
     if isinstance(value, str):
         for known in choices:
             if value.lower() == known.lower():
@@ -71,5 +75,5 @@ def real(field: str, value: Any) -> float:
 
 def check_elements(tensor: str, shape: tuple[int, ...]) -> None:
     """Keep every byte offset far inside 64 bits."""
-    if math.prod(side or 1 for side in shape) > 2**56:
+    if math.prod(filter(None, shape)) > 2**56:
         raise BadProblem(f"n, c, k, size and filter give {tensor} the shape {shape}: over 2**56 elements")

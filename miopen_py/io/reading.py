@@ -53,6 +53,7 @@ def numbered_lines(content: Iterator[bytes], name: str, skips: Skips) -> Iterato
     number, overlong = 1, 0
     unfinished = ""
     for text in _decoded(content):
+        text = text.replace("\r\n", "\n") if "\r" in text else text
         *lines, unfinished = (unfinished + text).split("\n")
         # A progress bar's updates are parts of one line, so they share its number.
         *updates, unfinished = unfinished.split("\r")

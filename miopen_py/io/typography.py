@@ -21,6 +21,8 @@ def uncoloured(text: str) -> str:
 
 
 def plain(text: str) -> str:
+    if text.isascii():
+        return uncoloured(text).replace("\x1a", "")
     # One character at a time: ordering a run of combining marks takes quadratic time.
     text = _NOT_ASCII.sub(lambda match: unicodedata.normalize("NFKC", match[0]), uncoloured(text))
     return text.translate(_CHARACTERS)

@@ -37,6 +37,8 @@ def bare(cell: str) -> str:
 
 
 def scalar(text: str) -> Any:
+    if text.isdecimal() and len(text) <= 15:
+        return int(text)
     if _THOUSANDS.fullmatch(text):
         text = re.sub("[, '_]", "", text)
     return tidied(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)

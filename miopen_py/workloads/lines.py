@@ -28,6 +28,7 @@ _NOTES = ("kind", "name", "comment")
 _CELL_ENDS = re.compile(r"[,;|\t]")
 _SEPARATORS = re.compile(r"""[\s,;|"'`*()\[\]=]+""")
 _CONVOLUTION_KEY = re.compile(r"\d+(-\d+){2,3}-\d+x|(-[^-]*){8}\dx\d", re.IGNORECASE)
+_AS_SAVED = re.compile(r"(\d+-\d+-\d+-(?:\d+-)?\d+x[\w-]*+)(?: (\d+))?")
 _THOUSANDS = re.compile(r"""(?<![^\s"';|])\d{1,3}(,\d{3}){1,3}(?![^\s"';|])""")
 _TRAILING_COMMA = re.compile(r",\s*(?=[}\]]|$)")
 _LIST_MARK = re.compile(r"^\(?\d+[.)]\s")
@@ -35,7 +36,7 @@ _COUNT_WORD = re.compile(r"[-x]|counts?:?|calls?:?|times|", re.IGNORECASE)
 
 
 def has_key(text: str) -> bool:
-    return "-" in text and bool(_keys(_SEPARATORS.split(text)))
+    return "-" in text and bool(_AS_SAVED.fullmatch(text) or _keys(_SEPARATORS.split(text)))
 
 
 def _keys(words: list[str]) -> list[str]:
@@ -54,6 +55,8 @@ def _has_prefix(word: str) -> bool:
 def parse_line(line: str) -> Counted:
     """The line's problems with their counts; none for a comment or other text."""
     line = typography.plain(line).strip()
+    if saved := _AS_SAVED.fullmatch(line):
+        return [(problem_of_key(saved[1]), cells.count(saved[2]) if saved[2] else 1)]
     if line.lstrip("[ ").startswith("{"):
         return [counted for described in _objects(line) for counted in from_fields(described)]
     # In MIOpen's find-db files, entries follow the key after "=".

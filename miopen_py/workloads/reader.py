@@ -33,6 +33,24 @@ _COMMENT = re.compile(
 )
 _LAST_COMMENT = re.compile(r"\s#")
 _MOST_UNDECODABLE = 2000  # lines before the first of any use
+# Lines that differ only in their digits have one form. No pattern above asks for a digit but 1 or 3.
+_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+_MOST_FORMS, _LONGEST_FORM = 4096, 500
+_BARE_COMMAND = re.compile(rf"(?!//)[\w./]*{DRIVER} [\w -]*+", re.ASCII)
+
+
+def _is_useless(form: bytes, known: set[bytes]) -> bool:
+    """Whether a log's lines of this form are only the program's own output. If so, it joins `known`."""
+    if _MAYBE_USEFUL.search(text := form.decode()) or _MAYBE_START.match(text):
+        return False
+    if len(known) < _MOST_FORMS and len(form) < _LONGEST_FORM:
+        known.add(form)
+    return True
+
+
+def _is_bare_command(line: str) -> bool:
+    """With nothing around it, not even a count: it ends in a flag and its value."""
+    return bool(_BARE_COMMAND.fullmatch(line)) and line[-2:-1] == " " and line[-5:-3] == " -"
 
 
 class Reader:
@@ -55,18 +73,25 @@ class Reader:
         return self._logs.is_log or self._logs.has_commands
 
     def read(self, numbered: Iterable[tuple[int, str]]) -> None:
-        passed_over = 0
+        passed_over, logs = 0, self._logs
+        useless: set[bytes] = set()  # the forms of such lines
         try:
             for number, line in numbered:
-                line = line.replace("\xa0", " ")  # as in a log copied from a web page
+                if not line.isascii():
+                    line = line.replace("\xa0", " ")  # as in a log copied from a web page
                 # Nearly all of a long log is the program's own output and the same calls over again.
-                if self._logs.is_log and not self._unfinished:
-                    if "MIOpen" not in line:
-                        if not (_MAYBE_USEFUL.search(line) or _MAYBE_START.match(line) or self._header):
-                            passed_over += 1
-                            continue
-                    elif "#" not in line[:9] and self._logs.takes_routine(line):
+                if self._unfinished:
+                    pass
+                elif logs.is_log and "MIOpen" in line:
+                    if "#" not in line[:9] and logs.takes_routine(line):
                         continue
+                elif logs.is_log and not self._header:
+                    form = line.encode().translate(_ONES)
+                    if form in useless or _is_useless(form, useless):
+                        passed_over += 1
+                        continue
+                elif not self._header and _is_bare_command(line) and logs.takes(number, line):
+                    continue
                 self._gather(number, line)
         except reading.Unreadable as error:
             if not self._tallies:

@@ -20,7 +20,7 @@ _HAS_VALUES = re.compile(r"(?<![\w(])\d+(?![\w)%])|-\d|\{")
 _EMPTY = ("", "-", "none", "null")
 _STARTS_NUMBER = re.compile(r"[-+(\[ ]*\d")
 _OPENS_LIST = re.compile(r"\s*[(\[][-(\[ ]*\d")
-_MAYBE_COUNTED = re.compile(r"""[\t;|,]|\d +\d+$""")
+_FLAG = re.compile(r"--?[^\d\s]")
 _COMMAND = re.compile(rf"(\S*{pasted.DRIVER}\S* +)?(conv|CB?AInfer)\w* +-\S+ +\S")
 _FLAG_FIELDS = ("transposed", "constant_weights", "bias", "residual", "weighted", "stochastic_rounding")
 _LIST_FIELDS = ("size", "filter", "stride", "pad", "pad_end", "dilation", "output_pad", "feature_table_map")
@@ -152,12 +152,9 @@ class Header:
 
 def counted_command(line: str) -> Row | None:
     """A driver command with a count beside it, under no header."""
-    if (
-        "MIOpen(" in line
-        or "-" not in line
-        or not _MAYBE_COUNTED.search(line := typography.plain(line).rstrip())
-    ):
+    if "MIOpen(" in line or "-" not in line or not ("conv" in line or "AInfer" in line or not line.isascii()):
         return None
+    line = typography.plain(line).rstrip()
     for delimiter in (one for one in _DELIMITERS if one in line):
         found = _split(line, delimiter)
         commands = [cell for cell in found if _COMMAND.match(cell)]
@@ -165,8 +162,9 @@ def counted_command(line: str) -> Row | None:
         # `cat -n` puts a padded number and a tab before each line.
         if len(commands) == len(counts) == 1 and not re.match(r" +\d+\t", line):
             return Row(commands[0], cells.count(counts[0]))
-    after = re.search(r" --?[^\d\s]\S* +\S+ +(\d+)$", line[-100:])
-    return Row(line[: -len(after[1])], cells.count(after[1])) if after and _COMMAND.match(line) else None
+    flag, value, after = ["", "", *line.rsplit(maxsplit=3)][-3:]
+    is_count = after.isdecimal() and _FLAG.match(flag) and not _FLAG.match(value)
+    return Row(line[: -len(after)], cells.count(after)) if is_count and _COMMAND.match(line) else None
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -176,7 +174,9 @@ def _split(line: str, delimiter: str) -> list[str]:
         found = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         return []
-    return [cells.bare(cell) for cell in _with_brackets_whole(found, delimiter)]
+    return list(
+        map(cells.bare, _with_brackets_whole(found, delimiter) if "(" in line or "[" in line else found)
+    )
 
 
 def _with_brackets_whole(found: list[str], delimiter: str) -> Iterator[str]:
@@ -193,7 +193,7 @@ def _with_brackets_whole(found: list[str], delimiter: str) -> Iterator[str]:
 
 
 def is_problem(cell: str) -> bool:
-    return pasted.DRIVER in cell or bool(pasted.NAMELESS.match(cell)) or lines.has_key(cell)
+    return pasted.DRIVER in cell or lines.has_key(cell) or bool(pasted.NAMELESS.match(cell))
 
 
 def _described(named: list[tuple[str, str]]) -> dict[str, Any]:

@@ -54,6 +54,10 @@ def test_a_table_as_people_and_programs_write_it(text, load):
     assert load(text) == [(A, 30), (B, 1)]
 
 
+def test_a_count_may_follow_a_commands_last_word(load):
+    assert load(f"{RUN_A} -m conv 3", f"//{RUN_B}", f"{RUN_A} 20", RUN_A) == [(A, 24)]
+
+
 def test_forms_may_be_mixed_in_any_order(load):
     fields = {"n": 2, "c": 8, "k": 16, "size": [9, 7], "filter": 3, "pad": 1}
     forms = [
