@@ -20,6 +20,9 @@ _COMMON = (
     needs.NO_CASTS,
     needs.NO_XNACK,
     needs.FITS,
+)
+# These come from the answers of ROCm 6.4 and later.
+_LIMITS = (
     Need("pads of at most 3", lambda case: max(case.pad) <= 3),
     Need("sizes below 2^16", lambda case: max(case.c, case.k, *case.x.sides) < 2**16),
     Need("under 2^22 elements in each image of dy", lambda case: case.k * case.y.area < 2**22),
@@ -51,11 +54,12 @@ def _multipass(id: int, sizes: tuple[int, ...], *strides: int) -> type[MiopenSol
         "under 2^31 transformed elements",
         lambda case: sum(_transformed(case, output_tile, filter_tile)[:2]) < 2**31,
     )
+    limits = (need.only(since=(6, 4)) for need in (*_LIMITS, indexable))
     return variant(
         _Multipass,
         f"ConvWinograd3x3MultipassWrW<{'-'.join(map(str, sizes))}>",
         id=id,
-        needs=(needs.WEIGHTS, needs.filter_of(*output_tile), needs.stride(*strides), *_COMMON, indexable),
+        needs=(needs.WEIGHTS, needs.filter_of(*output_tile), needs.stride(*strides), *_COMMON, *limits),
         switch=f"AMD_WINOGRAD_MPASS_F{max(output_tile)}X{max(filter_tile)}",
         output_tile=output_tile,
         filter_tile=filter_tile,

@@ -99,6 +99,7 @@ def test_a_given_release_outranks_the_logs_and_that_a_files(tmp_path):
         (DEPTHWISE, "gfx942", "ConvDepthwiseFwd2D", "7.11", "7.12"),
         (DEPTHWISE, "gfx1201", "ConvDepthwiseFwd2D", "10.0", "10.1"),
         (CONV.replace(layout="NHWC"), "gfx942", "ConvHipImplicitGemmFwdXdlops", "7.14", "7.13"),
+        (CONV.replace(direction="wrw", pad=4), "gfx90a", "ConvWinograd3x3MultipassWrW<3-4>", "6.4", "6.3"),
         (CONV.replace(filter=1, pad=0), "gfx90a", "ConvOclDirectFwd1x1", "7.14", "7.13"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
