@@ -217,17 +217,26 @@ class MessageReader:
             self._log.add_message(line[match.start() :].strip(), True, [key] if key else [])
         return match is not None
 
+    def read_routine_refusal(self, line: str) -> bool:
+        """The quick way for the commonest warning, whole and on a line of its own."""
+        prefix, _, text = line.partition(": Warning [IsEnoughWorkspace] ")
+        refusals = _refusals(text) if 0 < len(text) < _LONGEST_KNOWN and "MIOpen" not in text else ()
+        if len(refusals) != 1 or refusals[0][2] is None or prefix.count("MIOpen") != 1:
+            return False
+        self._refuse(line, *refusals[0])
+        return True
+
     def _read_refusal(self, line: str) -> bool:
-        matches = list(_REFUSED.finditer(line))
-        for match in matches:
-            solver, required = match["solver"] or UNNAMED_SOLVER, int(match["required"] or 0)
-            provided = int(match["provided"]) if match["provided"] else None
-            if (seen := self.subject(line)) is None:
-                self._log.add_stray_refusal(solver, required, provided, pasted.count(line[:40]))
-            elif len(seen.refusals) < MOST_LISTED:
-                seen.refusals[solver] = required, provided
+        for refusal in (refusals := _refusals.__wrapped__(line)):
+            self._refuse(line, *refusal)
+        return bool(refusals)
+
+    def _refuse(self, line: str, solver: str, required: int, provided: int | None) -> None:
+        if (seen := self.subject(line)) is None:
+            self._log.add_stray_refusal(solver, required, provided, pasted.count(line[:40]))
+        elif len(seen.refusals) < MOST_LISTED:
+            seen.refusals[solver] = required, provided
         self._log.windows |= "ptr: 0000000000000000" in line
-        return bool(matches)
 
     def _read_search_start(self, line: str) -> bool:
         setup.read(self._log, line)
@@ -298,6 +307,15 @@ class MessageReader:
             timed = self._log.observed[key].timed
             timed[solver] = min(time_ms, timed.get(solver, math.inf))
         return True
+
+
+@lru_cache(maxsize=16384)
+def _refusals(text: str) -> tuple[tuple[str, int, int | None], ...]:
+    """Each solver, with the bytes that it required and those provided."""
+    return tuple(
+        (solver or UNNAMED_SOLVER, int(required or 0), int(provided) if provided else None)
+        for solver, required, provided in _REFUSED.findall(text)
+    )
 
 
 @lru_cache(maxsize=256)

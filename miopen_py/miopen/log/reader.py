@@ -56,16 +56,11 @@ class LogReader:
         """The quick way for a line with "MIOpen" in it. A long log is the same calls over again."""
         prefix, logged, call = line.partition(pasted.LOGGED)
         if not logged:
-            if (
-                DRIVER in line
-                or "miopenConvolution" in line
-                or not (": Info" in line or (_COMPLAINS.search(line) and not wrapping.is_cut(line)))
-            ):
-                return False
-            if not self._messages.read(line):
-                self._skips.counts[OTHER_TEXT] += 1
-            return True
-        known = self._calls.get(call) or self._calls.get(_bare(call))
+            return self._takes_message(line)
+        if (known := self._calls.get(call)) is None:
+            known = self._calls.get(_bare(call))
+            if known and len(call) < _LONGEST_CALL and len(self._calls) < _MOST_CALLS and "\\n" not in call:
+                self._calls[call] = known
         if known is None or self._echoed or prefix.count("MIOpen") > 1:
             return False
         problems, tally, is_find = known
@@ -73,6 +68,18 @@ class LogReader:
         tally[is_find] += count
         if (rank := self._writers.note(prefix, problems).rank) and not is_find:
             rank.calls[problems[0].key] += count
+        return True
+
+    def _takes_message(self, line: str) -> bool:
+        if ": Info" not in line:
+            if self._messages.read_routine_refusal(line):
+                return True
+            if not _COMPLAINS.search(line) or wrapping.is_cut(line):
+                return False
+        if DRIVER in line or "miopenConvolution" in line:
+            return False
+        if not self._messages.read(line):
+            self._skips.counts[OTHER_TEXT] += 1
         return True
 
     def takes(self, number: int, line: str, count: int = 1) -> bool:

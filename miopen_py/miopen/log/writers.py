@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache
 
 import attrs
 
@@ -14,7 +13,7 @@ from miopen_py.miopen.log.facts import Log, Observed, Rank
 from miopen_py.problems.conv.problem import ConvProblem
 
 _MOST_WRITERS = 65_536
-_MOST_RANKS = 4096
+_MOST_RANKS = _MOST_HEADS = 4096
 
 _RANK = re.compile(r"\[(?:rank|default|\d{1,9},)(\d{1,9})\]")
 _TASK = re.compile(r" *(\d{1,9}): ")  # as srun labels it
@@ -46,6 +45,7 @@ class Writers:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._by_marks: dict[tuple[str, ...], Writer] = {}
+        self._by_head: dict[str, Writer] = {}  # by the text before "MIOpen"
         self._unmarked = Writer()
 
     def of(self, line: str) -> Writer:
@@ -53,7 +53,14 @@ class Writers:
         head, name, _ = line.partition("MIOpen")
         if not head:
             return self._unmarked
-        rank, marks = _marks(head[:200] if name else head[:24])
+        head = head[:200] if name else head[:24]
+        if (writer := self._by_head.get(head)) is None:
+            if len(self._by_head) >= _MOST_HEADS:
+                self._by_head.clear()
+            writer = self._by_head[head] = self._marked(*_marks(head))
+        return writer
+
+    def _marked(self, rank: str, marks: tuple[str, ...]) -> Writer:
         if not marks:
             return self._unmarked
         if (writer := self._by_marks.get(marks)) is None:
@@ -66,14 +73,13 @@ class Writers:
 
     def note(self, line: str, problems: Sequence[ConvProblem]) -> Writer:
         """The line is about these problems. So are the next lines with no mark, such as the driver's."""
-        writer = self.of(line)
+        writer = self._unmarked if line.startswith("MIOpen") else self.of(line)
         if problems is not writer.problems:
             writer.earlier, writer.problems = writer.problems, problems
         self._unmarked.problems = problems
         return writer
 
 
-@lru_cache(maxsize=4096)
 def _marks(head: str) -> tuple[str, tuple[str, ...]]:
     """The name of the rank, if it has one, and all that tells its writer from others."""
     head = uncoloured(head)
