@@ -234,6 +234,6 @@ def _peak_mb(call: Callable[[], Any]) -> float:
 
 def _backend() -> Any:
     """Its name is known to PyTorch only where the package is installed."""
-    from miopen_py.torch.backend import backend
+    from miopen_py.inductor.backend import backend
 
     return backend

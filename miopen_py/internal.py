@@ -4,6 +4,7 @@ from finddb import Record
 from miopen_py.contracts.cached import cached
 from miopen_py.diagnosis.mirrored import MirroredTarget
 from miopen_py.errors import HostError, reraise_interruption, tolerating
+from miopen_py.execution.calls import build_plan
 from miopen_py.miopen import serving
 from miopen_py.miopen.answers import NOT_MODELLED, Card, ChosenRelease, Find, Pick
 from miopen_py.miopen.releases import ReleaseName, Rocm
@@ -12,6 +13,7 @@ from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.elementwise import ElementwiseProblem
 from miopen_py.problems.norm import NormProblem
+from miopen_py.problems.norm_sums import NormGradientProblem, NormSumsProblem, StatisticsProblem
 from miopen_py.problems.operation import OperationProblem
 from miopen_py.problems.panels import Panels
 from miopen_py.problems.pool import PoolProblem
@@ -51,7 +53,9 @@ __all__ = [
     "Find",
     "HostError",
     "MirroredTarget",
+    "NormGradientProblem",
     "NormProblem",
+    "NormSumsProblem",
     "OperationProblem",
     "Panels",
     "Pick",
@@ -63,9 +67,11 @@ __all__ = [
     "ReleaseName",
     "ResizeProblem",
     "Rocm",
+    "StatisticsProblem",
     "Term",
     "View",
     "at_fork",
+    "build_plan",
     "cached",
     "cpu_quota",
     "default_threads",

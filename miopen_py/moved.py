@@ -17,6 +17,7 @@ _NOW_AT = {
     "miopen_py.discovery.registry": "miopen_py.registry.solvers",
     "miopen_py.embedding": "miopen_py.problems.embedding",
     "miopen_py.learning": "miopen_py.tuning.learning",
+    "miopen_py.torch.backend": "miopen_py.inductor.backend",
     "miopen_py.torch.report": "miopen_py.graph.report",
     "miopen_py.unfused": "miopen_py.execution.unfused",
 }

@@ -28,6 +28,7 @@ class Account(NamedTuple):
     problem: ConvProblem | None
     note: str = ""
     chain: Problem | None = None  # what ran in its place, together with its neighbours
+    solver: str | None = None  # what ran in place of the pick
 
 
 class Program:

@@ -96,7 +96,9 @@ def _layer(name: str, account: Account) -> LayerReport:
     pick: Any = None
     if account.handle is not None and account.problem is not None:
         try:
-            pick = account.handle.engine.dispatcher.find_unmeasured(account.chain or account.problem)
+            pick = account.handle.engine.dispatcher.find_unmeasured(
+                account.chain or account.problem, solver=account.solver
+            )
         except NoSolution as error:
             return LayerReport(name, account.problem, None, None, str(error))
     if pick is None:

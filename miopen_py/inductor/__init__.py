@@ -1,1 +1,1 @@
-"""Training through `torch.compile`: Inductor compiles the graph, with our operators in it."""
+"""The `torch.compile` backend. For training, Inductor compiles the graph, with our operators in it."""

@@ -11,8 +11,11 @@ from typing import Any
 import torch
 
 from miopen_py.errors import BadSetting, PerformanceWarning, describe, reraise_interruption
-from miopen_py.execution.compiling import compile_together
+from miopen_py.graph.ahead import compile_all
+from miopen_py.graph.front_end import surveyed
+from miopen_py.inductor import norms
 from miopen_py.inductor.convolutions import Swap, exact_filters
+from miopen_py.inductor.fusion import Fusion
 from miopen_py.torch.layers import Layers
 
 aten = torch.ops.aten
@@ -36,11 +39,12 @@ def compiled(
     graph: Any, examples: list[Any], layers: Layers, config: dict[str, Any]
 ) -> Callable[..., Any] | None:
     """None where Inductor cannot run."""
-    swap = Swap(layers, exact_filters(graph, examples))
+    swap, fusion = Swap(layers, exact_filters(graph, examples)), Fusion(config.get("joint_custom_post_pass"))
     try:
         if not _can_run({example.device.type for example in examples if isinstance(example, torch.Tensor)}):
             return None
-        run = _compile(graph, examples, swap, config)
+        norms.rewrite(graph, layers)
+        run = _compile(graph, examples, swap, {**config, "joint_custom_post_pass": fusion})
     except (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame):
         raise
     except Exception as error:
@@ -48,12 +52,20 @@ def compiled(
         message = f"Inductor failed, so only the convolutions are sped up ({describe(error)})"
         warnings.warn(message, PerformanceWarning, stacklevel=2)
         return None
-    for handle, problems in swap.problems.items():
-        # The other modes compile as they measure.
-        if handle.target.runtime.parallel_compiles > 1 and handle.mode == "fast":
-            compile_together(handle.target.runtime, list(map(handle.engine.dispatcher.find, problems)))
+    # Each free size is an argument of its own.
+    sizes = [node.meta.get("example_value") for node in graph.graph.find_nodes(op="placeholder")]
+    symbols = {at: size.node.expr for at, size in enumerate(sizes) if isinstance(size, torch.SymInt)}
+    is_compiled = False
 
-    def call(*arguments: Any, _handles: Any = tuple(swap.problems)) -> Any:  # the graph has only their tokens
+    def call(*arguments: Any, _handles: Any = swap.handles) -> Any:
+        nonlocal is_compiled
+        if (found := surveyed.get()) is not None or not is_compiled:
+            problems = fusion.problems({symbol: arguments[at] for at, symbol in symbols.items()})
+            if found is not None:
+                found += problems
+                return graph.forward(*arguments)
+            compile_all(problems)
+            is_compiled = True
         return run(*arguments)
 
     return call

@@ -10,7 +10,6 @@ from torch.fx.node import map_aggregate
 
 from miopen_py.errors import BadProblem
 from miopen_py.handle import Handle, twin
-from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import layouts, lowering, operators
 from miopen_py.torch.arrays import DTYPES
 from miopen_py.torch.layers import Layers, has_small_integers
@@ -45,35 +44,32 @@ class Swap:
     def __init__(self, layers: Layers, exact: set[str]) -> None:
         self._layers, self._exact = layers, exact
         self.usual: dict[Any, Callable[..., Any]] = {}
-        self.problems: dict[Handle, list[ConvProblem]] = {}
+        self.handles: set[Handle] = set()  # the graph has only their tokens
 
     def forward(self, x: Any, w: Any, bias: Any, *geometry: Any) -> Any:
-        (last,) = _formats(aten.convolution.default, x, w, bias, *geometry)
-        if (shared := self._shared(x, w, geometry, last, ["fwd"], bias is not None)) is None:
+        if depends_on_data(x):
             return NotImplemented
-        return _laid_out(ours.convolution(*(_laid_out(t, shared[6]) for t in (x, w)), bias, *shared), last)
+        (last,) = _formats(aten.convolution.default, x, w, bias, *geometry)
+        if (shared := self._shared(x, w, geometry, last)) is None:
+            return NotImplemented
+        return laid_out(ours.convolution(*(laid_out(t, shared[6]) for t in (x, w)), bias, *shared), last)
 
     def backward(self, dy: Any, x: Any, w: Any, bias_shape: Any, *rest: Any) -> Any:
         *geometry, (for_x, for_w, for_bias) = rest
-        formats = _formats(aten.convolution_backward.default, dy, x, w, bias_shape, *rest)
-        directions = ["bwd"] * for_x + ["wrw"] * for_w
-        if (shared := self._shared(x, w, geometry, any(formats), directions)) is None:
-            usual = self.usual.get(aten.convolution_backward.default)
-            return usual(dy, x, w, bias_shape, *rest) if usual else NotImplemented
+        usual = aten.convolution_backward.default
+        formats = [] if depends_on_data(x) else _formats(usual, dy, x, w, bias_shape, *rest)
+        if not formats or (shared := self._shared(x, w, geometry, any(formats))) is None:
+            return self.usual[usual](dy, x, w, bias_shape, *rest) if usual in self.usual else NotImplemented
         last, dx, dw = shared[6], None, None
-        dy = _laid_out(dy, last)
+        dy = laid_out(dy, last)
         if for_x:
-            dx = _laid_out(
-                ours.convolution_backward_data(dy, _laid_out(w, last), x.shape, *shared), formats[0]
-            )
+            dx = laid_out(ours.convolution_backward_data(dy, laid_out(w, last), x.shape, *shared), formats[0])
         if for_w:
-            dw = ours.convolution_backward_weights(dy, _laid_out(x, last), w.shape, *shared)
-            dw = _laid_out(dw, formats[1])
+            dw = ours.convolution_backward_weights(dy, laid_out(x, last), w.shape, *shared)
+            dw = laid_out(dw, formats[1])
         return dx, dw, dy.sum([0, *range(2, dy.dim())]) if for_bias else None
 
-    def _shared(
-        self, x: Any, w: Any, given: Sequence[Any], last: bool, directions: list[str], bias: bool = False
-    ) -> tuple[Any, ...] | None:
+    def _shared(self, x: Any, w: Any, given: Sequence[Any], last: bool) -> tuple[Any, ...] | None:
         """The arguments that our operators share; None for a layer that is left to PyTorch."""
         if x.dtype not in DTYPES or w.dtype != x.dtype or not 3 <= x.dim() <= 5 or w.numel() == 0:
             return None
@@ -86,17 +82,25 @@ class Swap:
             transposed = bool(given[3])
             extra = extra if transposed else (0,) * len(extra)
             geometry = Geometry(stride, pad, dilation, transposed, extra, int(given[5]))
-            shapes = tuple(x.shape), tuple(w.shape), x.dtype, geometry, last
-            is_static = all(isinstance(side, int) for side in (*x.shape, *w.shape))
-            problems = [lowering.problem_of(*shapes, way, bias) for way in directions if is_static]
+            shapes = tuple(map(hint, x.shape)), tuple(map(hint, w.shape)), x.dtype, geometry, last
+            lowering.problem_of(*shapes)
         except (Unsupported, BadProblem):
             return None
         is_exact = _filter_name(w) in self._exact
         handle = twin(handle, accuracy="strict") if is_exact else handle
-        self.problems.setdefault(handle, []).extend(problems)
+        self.handles.add(handle)
         # A token differs in every process, which would keep Inductor's cache from serving.
         is_default = not is_exact and self._layers.handle is None and self._layers.accuracy is None
-        return (*geometry, last, 0 if is_default else operators._token(handle))
+        return (*geometry, last, 0 if is_default else operators.token(handle))
+
+
+def hint(size: Any) -> Any:
+    """A symbol's value in the call that is being compiled. Reading it adds no guard."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def depends_on_data(tensor: torch.Tensor) -> bool:
+    return None in map(hint, tensor.shape)
 
 
 def _formats(operator: Any, *arguments: Any) -> list[bool]:
@@ -107,7 +111,7 @@ def _formats(operator: Any, *arguments: Any) -> list[bool]:
         """What is computed of a symbol here would be cached, and unknown to the trace."""
         if isinstance(value, torch.Tensor):
             return value.new_empty_strided(*map_aggregate(([*value.shape], value.stride()), example))
-        return value.node.hint if isinstance(value, torch.SymInt) else value
+        return hint(value)
 
     with disable_proxy_modes_tracing():
         results = operator(*map_aggregate(arguments, example))
@@ -115,7 +119,7 @@ def _formats(operator: Any, *arguments: Any) -> list[bool]:
     return [result is not None and not result.is_contiguous() for result in listed]
 
 
-def _laid_out(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
+def laid_out(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
     """Inductor fuses this copy, if it is one, into the kernels on either side."""
     order = layouts.axis_order(tensor.dim(), channels_last)
     if (ordered := tensor.permute(order)).is_contiguous():

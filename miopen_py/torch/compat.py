@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -29,6 +29,7 @@ GLOBAL_HOOKS = [_private(f"nn.modules.module:_global_forward_{kind}", {}) for ki
 OPERATORS = (_private("_ops:OpOverload", ()), _private("_ops:OpOverloadPacket", ()))
 ConvNd = _private("nn.modules.conv:_ConvNd", torch.nn.Conv2d.__base__)
 version = getattr(_private("_C:TensorBase._version"), "__get__", id)
+keys, profiled = _private("_C:_dispatch_keys"), _private("_C:_profiler._RecordFunctionFast", nullcontext)
 backward_pass = _private("_C:_current_graph_task_id")
 will_execute = _private("_C:_will_engine_execute_node")
 after_backward = _private("autograd:Variable._execution_engine.queue_callback")

@@ -31,7 +31,7 @@ def why_unserved(given: Handle | None, device: torch.device) -> str:
 
 def is_host(handle: Handle) -> bool:
     """Whether its solutions take NumPy arrays."""
-    return isinstance(handle.target.runtime, HostRuntime)
+    return HostRuntime in type(handle.target.runtime).__mro__  # an abstract class is slow to ask
 
 
 def device_of(handle: Handle) -> torch.device:
@@ -45,8 +45,7 @@ def _following_pytorch(device: torch.device) -> Handle | None:
         return _default("cpu", _within_quota(torch.get_num_threads()), deterministic, False)
     if device.type == "cuda":
         cudnn = torch.backends.cudnn
-        precisions = (cudnn.conv.fp32_precision, cudnn.fp32_precision, torch.backends.fp32_precision)
-        tf32 = next((precision for precision in precisions if precision != "none"), "ieee") == "tf32"
+        tf32 = cudnn.conv.fp32_precision == "tf32"  # unset, it reads as the more general setting
         return _default(f"gpu:{device.index}", None, deterministic or cudnn.deterministic, tf32)
     return None
 

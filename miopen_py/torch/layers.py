@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from miopen_py.graph import ahead
 from miopen_py.graph.front_end import surveyed
 from miopen_py.graph.program import Account
 from miopen_py.handle import Handle, twin
@@ -17,6 +18,8 @@ from miopen_py.torch import compat, devices, layouts, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
 
 _LARGEST_SMALL_INTEGER = 256
+_SMALL = "too small to repay a call of ours in training"
+_WAITS = "its first call was left to PyTorch, so that all layers compile at once"
 _integer_filters: Any = WeakIdKeyDictionary()
 
 
@@ -26,6 +29,8 @@ class Layers:
         self.accounts: dict[str, Account] = {}  # by the layer's name
         self.has_served = False
         self.timer: Callable[[str, str, Callable[[], Any]], Any] | None = None  # takes a name and a solver's
+        self._small: dict[Any, Account] = {}  # the calls that PyTorch trains
+        self._queue = ahead.CompileQueue()
         self._strangers: set[int] = set()
         self._sites: dict[str, list[Any]] = {}
         self.index()
@@ -75,26 +80,46 @@ class Layers:
             last = layouts.convolves_channels_last(x, w, bias, geometry)
             shapes = (x.shape, w.shape, x.dtype, geometry, last)
             problem = lowering.problem_of(*shapes, "fwd", bias is not None)
-            if (found := surveyed.get()) is None:
-                self.accounts[name], self.has_served = Account(handle, problem, note), True
-                if self.timer is None:
-                    return operators.convolve(handle, problem, geometry, x, w, bias)
-                solver = handle.engine.dispatcher.find(problem).solver
-                return self.timer(
-                    name, solver, lambda: operators.convolve(handle, problem, geometry, x, w, bias)
-                )
-            backward = [
-                way for way, t in (("bwd", x), ("wrw", w)) if t.requires_grad and torch.is_grad_enabled()
-            ]
-            found += [(handle, problem), *((handle, lowering.problem_of(*shapes, way)) for way in backward)]
-            y = torch.convolution(x, w, bias, *geometry)
-            return layouts.empty(y.shape, y, last).copy_(y)
+            needs = (("bwd", x), ("wrw", w)) if torch.is_grad_enabled() else ()
+            backward = [way for way, tensor in needs if tensor.requires_grad]
+            if (found := surveyed.get()) is not None:
+                found += [
+                    (handle, problem),
+                    *((handle, lowering.problem_of(*shapes, way)) for way in backward),
+                ]
+                return layouts.copied(torch.convolution(x, w, bias, *geometry), last)
+            self.has_served, waits = True, False
+            if backward and self._queue.is_new(layer := (handle, problem, *backward)):
+                is_small = "wrw" in backward and len(arguments) > 1 and ahead.is_small(handle, problem)
+                if is_small and (vendor := ahead.vendor_of(handle, problem)):
+                    account = self._small[_call(name, arguments[0])] = Account(
+                        handle, problem, _SMALL, None, vendor
+                    )
+                    self.accounts[name] = account
+                    return torch.convolution(x, w, bias, *geometry)
+                gradients = [lowering.problem_of(*shapes, way) for way in backward]
+                waits = self._queue.add(name, layer, handle, problem, *gradients)
+            self.accounts[name] = Account(handle, problem, _WAITS if waits else note)
+            call = operators.Layer(handle, problem, shapes, self._queue, waits), x, w, bias
+            if self.timer is None:
+                return operators.convolve(*call)
+            return self.timer(
+                name, handle.engine.dispatcher.find(problem).solver, lambda: operators.convolve(*call)
+            )
 
+        small = self._small and len(arguments) > 1 and self._small.get(_call(name, arguments[0]))
+        if small and torch.is_grad_enabled() and arguments[1].requires_grad and surveyed.get() is None:
+            self.accounts[name] = small
+            return function(*arguments, **keywords)
         try:
             return lowering.lower(function, lowering.named_arguments(function, arguments, keywords), core)
         except Unsupported as reason:
             self.accounts[name] = Account(None, None, f"left to PyTorch: {reason}")
         return function(*arguments, **keywords)
+
+
+def _call(name: str, x: torch.Tensor) -> tuple[Any, ...]:
+    return name, x.shape, x.dtype, x.device, torch.is_autocast_enabled()
 
 
 def has_small_integers(w: torch.Tensor) -> bool:
@@ -137,7 +162,7 @@ class Serving(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
-        if torch.compiler.is_compiling() or function not in lowering.FUNCTIONS:
+        if function not in lowering.FUNCTIONS or torch.compiler.is_compiling():
             return function(*arguments, **keywords)
         return self.layers.convolve(
             self.layers.name_of(arguments, keywords), self.note, function, arguments, keywords

@@ -11,8 +11,8 @@ import torch
 from miopen_py.torch import compat
 
 
-def empty(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    return like.new_empty_strided(shape, dense_strides(tuple(shape), channels_last))
+def copied(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    return tensor.new_empty_strided(tensor.shape, dense_strides(tensor.shape, channels_last)).copy_(tensor)
 
 
 @lru_cache(maxsize=1024)

@@ -80,10 +80,6 @@ def problem_of(
     return problem.fuse(bias=True) if bias else problem
 
 
-def output_shape(problem: ConvProblem) -> tuple[int, ...]:
-    return (problem.n, problem.k, *problem.out_size)
-
-
 def named_arguments(function: Any, arguments: Any, keywords: dict[str, Any]) -> dict[str, Any]:
     return {
         **_DEFAULTS,
@@ -144,16 +140,16 @@ def _common_dtype(tensors: list[Any]) -> torch.dtype:
     for tensor in tensors:
         if not is_plain(tensor):
             raise Unsupported(f"an operand is a {type(tensor).__name__} that is not a plain dense tensor")
-    dtypes, devices = {tensor.dtype for tensor in tensors}, {tensor.device for tensor in tensors}
-    if unsupported := dtypes.difference(DTYPES):
-        raise Unsupported(f"{unsupported.pop()} is not supported")
-    if len(devices) > 1:
+        if tensor.dtype not in DTYPES:
+            raise Unsupported(f"{tensor.dtype} is not supported")
+    x, w, last = tensors[0], tensors[1], tensors[-1]
+    if not (device := x.device) == w.device == last.device:
         raise Unsupported("its operands are on different devices")
-    if (device := devices.pop()).type in ("cpu", "cuda") and (cast := autocast_type(device)) is not None:
+    if (x.is_cuda or x.is_cpu) and (cast := autocast_type(device)) is not None:
         return cast
-    if len(dtypes) > 1:
+    if not x.dtype == w.dtype == last.dtype:
         raise Unsupported("its operands have different types")
-    return dtypes.pop()
+    return x.dtype
 
 
 def per_axis(value: Any, rank: int) -> tuple[int, ...]:

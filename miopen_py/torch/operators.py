@@ -7,88 +7,96 @@ in PyTorch's order of axes, then the geometry, `channels_last` for the layout to
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import torch
 
 from miopen_py.errors import BadOperand
+from miopen_py.graph.ahead import CompileQueue
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.torch import arrays, compat, devices, layouts
-from miopen_py.torch.ahead import compile_backward_pass
-from miopen_py.torch.lowering import Geometry, output_shape, problem_of
+from miopen_py.torch.lowering import Geometry, problem_of
 
-_SHARED = (
+SHARED = (
     "int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, "
     "bool channels_last, int handle"
 )
-_library = torch.library.Library("miopen_py", "DEF")
-_library.define(f"convolution(Tensor x, Tensor w, Tensor? bias, {_SHARED}) -> Tensor")
-_library.define(f"convolution_backward_data(Tensor dy, Tensor w, SymInt[] x_shape, {_SHARED}) -> Tensor")
-_library.define(f"convolution_backward_weights(Tensor dy, Tensor x, SymInt[] w_shape, {_SHARED}) -> Tensor")
+library = torch.library.Library("miopen_py", "DEF")
+library.define(f"convolution(Tensor x, Tensor w, Tensor? bias, {SHARED}) -> Tensor")
+library.define(f"convolution_backward_data(Tensor dy, Tensor w, SymInt[] x_shape, {SHARED}) -> Tensor")
+library.define(f"convolution_backward_weights(Tensor dy, Tensor x, SymInt[] w_shape, {SHARED}) -> Tensor")
 
 convolution = torch.ops.miopen_py.convolution.default
 _backward_data = torch.ops.miopen_py.convolution_backward_data.default
 _backward_weights = torch.ops.miopen_py.convolution_backward_weights.default
+DIRECTIONS = {convolution: "fwd", _backward_data: "bwd", _backward_weights: "wrw"}
 
 _handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
 
 
-def _token(handle: Handle) -> int:
+def token(handle: Handle) -> int:
     """An operator's arguments cannot be Python objects."""
     if id(handle) not in _handles:
         _handles[id(handle)] = handle
     return id(handle)
 
 
-def _geometry(shared: Sequence[Any]) -> Geometry:
-    return Geometry._make(tuple(value) if isinstance(value, list) else value for value in shared[:6])
-
-
-def _handle(number: int, device: torch.device) -> Handle:
+def handle_of(number: int, device: torch.device) -> Handle:
     if (handle := _handles.get(number) or devices.handle_for(None, device)) is None:
         raise BadOperand(f"there are no kernels for the device {device}")
     return handle
 
 
-def _solve(
-    handle: Handle, problem: ConvProblem, operands: Sequence[torch.Tensor], shape: Any, bias: Any = None
-) -> torch.Tensor:
-    last = problem.channels_last
-    out = layouts.empty(shape, operands[0], last)
-    keywords = {} if bias is None else {"bias": arrays.array(handle, bias)}
-    given = [arrays.operand(handle, tensor, last) for tensor in operands]
-    handle.engine.dispatcher.find(problem)(*given, out=arrays.operand(handle, out, last), **keywords)
+def solve(handle: Handle, conv: ConvProblem, first: Any, second: Any, whole: Any = None, **named: Any) -> Any:
+    """Runs `conv`, or the `whole` that it is part of. Its own tensors have PyTorch's order of axes."""
+    (shape, strides, order), solution = _result(conv), handle.engine.dispatcher.find(whole or conv)
+    if not devices.is_host(handle):  # it allocates faster than we could
+        out = solution(first.permute(order), second.permute(order), **named)
+        return out.as_strided(shape, strides).detach()  # a function's result may be written, but not a view
+    out = first.new_empty_strided(shape, strides)
+    given = [arrays.operand(handle, tensor, conv.channels_last) for tensor in (first, second, out)]
+    bias = named.get("bias")
+    solution(*given[:2], out=given[2], bias=None if bias is None else arrays.array(handle, bias))
     return out
 
 
-def _forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
-    problem = problem_of(x.shape, w.shape, x.dtype, _geometry(shared), shared[6], "fwd", bias is not None)
-    return _solve(_handle(shared[7], x.device), problem, (x, w), output_shape(problem), bias)
+@lru_cache(maxsize=4096)
+def _result(problem: ConvProblem) -> tuple[Any, ...]:
+    order = layouts.axis_order(problem.rank + 2, problem.channels_last)
+    shape = tuple(problem.operands[2].shape[order.index(axis)] for axis in range(len(order)))
+    return shape, layouts.dense_strides(shape, problem.channels_last), order
 
 
-def _data(dy: torch.Tensor, w: torch.Tensor, x_shape: list[int], *shared: Any) -> torch.Tensor:
-    problem = problem_of(tuple(x_shape), w.shape, dy.dtype, _geometry(shared), shared[6], "bwd")
-    return _solve(_handle(shared[7], dy.device), problem, (dy, w), x_shape)
+def problem_for(direction: str, first: Any, second: Any, third: Any, *shared: Any) -> ConvProblem:
+    """Of an operator's arguments, whose tensors need only a shape and a type."""
+    x, w = {"fwd": (first, second), "bwd": (third, second), "wrw": (second, third)}[direction]
+    shapes = [tuple(getattr(operand, "shape", operand)) for operand in (x, w)]
+    geometry = Geometry._make(tuple(value) if isinstance(value, list) else value for value in shared[:6])
+    return problem_of(
+        *shapes, first.dtype, geometry, shared[6], direction, direction == "fwd" and third is not None
+    )
 
 
-def _weights(dy: torch.Tensor, x: torch.Tensor, w_shape: list[int], *shared: Any) -> torch.Tensor:
-    problem = problem_of(x.shape, tuple(w_shape), dy.dtype, _geometry(shared), shared[6], "wrw")
-    return _solve(_handle(shared[7], dy.device), problem, (dy, x), w_shape)
+def _kernel(direction: str, first: Any, second: Any, third: Any, *shared: Any) -> torch.Tensor:
+    problem = problem_for(direction, first, second, third, *shared)
+    named = {"bias": third} if problem.fusion else {}
+    return solve(handle_of(shared[7], first.device), problem, first, second, **named)
 
 
 def _fake(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    """The sides may be symbols, which `layouts.empty` could not cache."""
+    """The sides may be symbols, which `dense_strides` could not cache."""
     return like.new_empty_strided(
         shape, layouts.strides_in(shape, layouts.axis_order(len(shape), channels_last))
     )
 
 
-def _fake_forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
+def fake_forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
     return _fake(torch.convolution(x, w, None, *shared[:6]).shape, x, shared[6])
 
 
-def _fake_gradient(dy: torch.Tensor, other: torch.Tensor, shape: list[int], *shared: Any) -> torch.Tensor:
+def fake_gradient(dy: torch.Tensor, other: torch.Tensor, shape: list[int], *shared: Any) -> torch.Tensor:
     return _fake(shape, dy, shared[6])
 
 
@@ -97,15 +105,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
     ctx.shared, ctx.handle = inputs[3:], _handles.get(inputs[-1])  # keeps it alive until the backward pass
 
 
-def _forward_gradients(ctx: Any, dy: torch.Tensor) -> tuple[Any, ...]:
-    (x, w), needs = ctx.saved_tensors, ctx.needs_input_grad
-    if ctx.shared[6]:  # once, rather than in both operators
-        dy = dy.movedim(1, -1).contiguous().movedim(-1, 1)
+def _gradients(dy: Any, x: Any, w: Any, needs: Sequence[bool], shared: Sequence[Any]) -> tuple[Any, ...]:
     return (
-        _backward_data(dy, w, x.shape, *ctx.shared) if needs[0] else None,
-        _backward_weights(dy, x, w.shape, *ctx.shared) if needs[1] else None,
+        _backward_data(dy, w, x.shape, *shared) if needs[0] else None,
+        _backward_weights(dy, x, w.shape, *shared) if needs[1] else None,
         dy.sum([0, *range(2, dy.dim())]) if needs[2] else None,
-        *[None] * len(ctx.shared),
+        *[None] * len(shared),
     )
 
 
@@ -127,38 +132,65 @@ def _weights_gradients(ctx: Any, ddw: torch.Tensor) -> tuple[Any, ...]:
     )
 
 
+class Layer(NamedTuple):
+    """A call of one: `shapes` are the arguments of `problem_of` before the direction."""
+
+    handle: Handle
+    problem: ConvProblem
+    shapes: tuple[Any, ...]
+    ahead: CompileQueue
+    by_pytorch: bool = False  # forward alone, while its kernels wait to be compiled with others
+
+
 class _Direct(torch.autograd.Function):
-    """The forward operator without two trips through the dispatcher, which take longer than a small layer."""
+    """The operators without their trips through the dispatcher, which take longer than a small layer."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Any, w: Any, bias: Any, layer: tuple[Handle, ConvProblem, Geometry]
-    ) -> torch.Tensor:
-        handle, problem, geometry = layer
+    def forward(ctx: Any, x: Any, w: Any, bias: Any, layer: Layer) -> torch.Tensor:
         ctx.save_for_backward(x, w)
-        ctx.shared, ctx.handle = (*geometry, problem.channels_last, _token(handle)), handle
-        ctx.description = (x.shape, w.shape, x.dtype, geometry, problem.channels_last)
-        return _solve(handle, problem, (x, w), output_shape(problem), bias)
+        ctx.layer = handle, problem, shapes, _, by_pytorch = layer
+        if by_pytorch:
+            return layouts.copied(torch.convolution(x, w, bias, *shapes[3]), shapes[4])
+        return solve(handle, problem, x, w) if bias is None else solve(handle, problem, x, w, bias=bias)
 
     @staticmethod
     def backward(ctx: Any, dy: torch.Tensor) -> Any:
-        compile_backward_pass(ctx)
-        return _forward_gradients(ctx, dy)[:4]
+        (handle, _, shapes, ahead, _), (x, w), needs = ctx.layer, ctx.saved_tensors, ctx.needs_input_grad
+        ahead.compile()
+        if needs[0] and needs[1] and shapes[4] and dy.stride() != layouts.dense_strides(dy.shape, True):
+            dy = dy.movedim(1, -1).contiguous().movedim(-1, 1)  # once, rather than for both
+        if torch.is_grad_enabled() or compat.dispatch_modes() or compat.keys(dy) != compat.keys(w):
+            return _gradients(dy, x, w, needs, (*shapes[3], shapes[4], token(handle)))[:4]
+        dx = dw = None
+        if needs[0]:
+            with compat.profiled("miopen_py::convolution_backward_data"):
+                dx = solve(handle, problem_of(*shapes, "bwd"), dy, w)
+        if needs[1]:
+            with compat.profiled("miopen_py::convolution_backward_weights"):
+                dw = solve(handle, problem_of(*shapes, "wrw"), dy, x)
+        return dx, dw, dy.sum([0, *range(2, dy.dim())]) if needs[2] else None, None
 
 
-def convolve(handle: Handle, problem: ConvProblem, geometry: Geometry, *operands: Any) -> torch.Tensor:
-    """`convolution` of x, w and bias, for a caller that knows its problem."""
-    if compat.dispatch_modes():  # a mode wants to see the operator
-        return convolution(*operands, *geometry, problem.channels_last, _token(handle))
-    return _Direct.apply(*operands, (handle, problem, geometry))
+_apply = super(
+    torch.autograd.Function, _Direct
+).apply  # its own looks for transforms, which get the plain model
 
 
-def _register(name: str, kernel: Any, fake: Any, gradients: Any) -> None:
-    _library.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"miopen_py::{name}", fake, lib=_library)
-    torch.library.register_autograd(f"miopen_py::{name}", gradients, setup_context=_save, lib=_library)
+def convolve(layer: Layer, x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if compat.is_transformed():  # which wants to see the operator
+        return convolution(x, w, bias, *layer.shapes[3], layer.shapes[4], token(layer.handle))
+    return _apply(x, w, bias, layer)
 
 
-_register("convolution", _forward, _fake_forward, _forward_gradients)
-_register("convolution_backward_data", _data, _fake_gradient, _data_gradients)
-_register("convolution_backward_weights", _weights, _fake_gradient, _weights_gradients)
+for _operator, _shaped, _derivative in (
+    (
+        convolution,
+        fake_forward,
+        lambda ctx, dy: _gradients(dy, *ctx.saved_tensors, ctx.needs_input_grad, ctx.shared),
+    ),
+    (_backward_data, fake_gradient, _data_gradients),
+    (_backward_weights, fake_gradient, _weights_gradients),
+):
+    library.impl(_operator, partial(_kernel, DIRECTIONS[_operator]), "CompositeExplicitAutograd")
+    torch.library.register_fake(_operator, _shaped, lib=library)
+    torch.library.register_autograd(_operator, _derivative, setup_context=_save, lib=library)

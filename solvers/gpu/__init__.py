@@ -18,10 +18,11 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _require_extra()
     from solvers.gpu import conv
+    from solvers.gpu.conv import sums
     from solvers.gpu.embedding import solvers as embedding
     from solvers.gpu.ops import solvers as ops
 
-    return (*conv.SOLVERS, *embedding.SOLVERS, *ops.SOLVERS)
+    return (*conv.SOLVERS, *sums.SOLVERS, *embedding.SOLVERS, *ops.SOLVERS)
 
 
 def _require_extra() -> None:

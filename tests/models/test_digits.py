@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import nn
 
+from miopen_py.inductor.backend import backend
 from miopen_py.torch import optimize
-from miopen_py.torch.backend import backend
 
 TRAINING = 1280
 

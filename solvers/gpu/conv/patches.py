@@ -177,8 +177,7 @@ def _launch(problem: mi.ConvProblem, conv: Conv, choice: _Choice) -> Launch:
         "PRECISION": choice.precision,
     }
     if conv.direction != "wrw":
-        return Launch(
-            patch_gemm, steps * columns, values | arguments.epilogue_arguments(problem.fusion, wide)
-        )
+        values |= {**arguments.epilogue_arguments(problem.fusion, wide), "norm": None}
+        return Launch(patch_gemm, steps * columns, values)
     values |= {"steps": steps, "slices": choice.split, "slice_stride": arguments.slice_stride(w)}
     return Launch(patch_weight_gemm, choice.split * columns, values)

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 import miopen_py as mi
 import processes
 from miopen_py.inductor import convolutions
-from miopen_py.torch.backend import backend
+from miopen_py.inductor.backend import backend
 from torch_models import DEVICES, assert_close, image, norm
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="Inductor needs a C++ compiler")
@@ -142,7 +142,7 @@ def test_without_a_compiler_the_convolutions_are_still_ours():
 def test_distributed_data_parallel(tmp_path):
     script = """
         import copy, sys, torch
-        from miopen_py.torch.backend import backend
+        from miopen_py.inductor.backend import backend
         from torch_models import assert_close, image
 
         rank = int(sys.argv[2])

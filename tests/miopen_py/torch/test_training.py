@@ -24,7 +24,8 @@ def assert_same_gradients(model, twin):
 def test_training_follows_the_original_and_uses_our_backward_solvers(device, memory_format, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = Net().to(device, memory_format=memory_format)
-    twin, fast = copy.deepcopy(model).train(), optimize(model).train()
+    handle = mi.Handle("gpu", exclude=["vendor"]) if device == "cuda" else None  # small layers would go there
+    twin, fast = copy.deepcopy(model).train(), optimize(model, handle).train()
     assert model.training
     for network in (fast, twin):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:

@@ -22,6 +22,7 @@ from solvers.gpu.conv.kernels.indexing import (
     unravel,
 )
 from solvers.gpu.conv.kernels.memory import await_previous_kernel
+from solvers.gpu.conv.kernels.sums import Norm, sum_box
 
 
 @triton.jit
@@ -32,6 +33,7 @@ def box_gemm(
     bias: tl.tensor,
     residuals: tl.tuple,
     epilogue: Epilogue,
+    norm: Norm,
     tiles: tl.tensor,
     grid: tl.tuple,
     positions: tl.tuple,
@@ -72,6 +74,7 @@ def box_gemm(
     for turn in tl.range(turns, flatten=PERSISTENT):
         rest, place = unravel(tl.program_id(0) + turn * tl.num_programs(0), grid)
         group, column_block = place
+        first_part = rest * strip.length
         slice_index = 0
         if slices is not None:
             rest, slice_index = divide(rest, slices)
@@ -162,4 +165,7 @@ def box_gemm(
                         if residuals is not None:
                             added = load_box(residuals[j], box, image, row_corner, first)
                         values = finish(values, biases, added, epilogue)
+                    if norm is not None:
+                        part = first_part + row
+                        values = sum_box(values, norm, part, results[j], box, image, row_corner, first, j)
                     store_box(results[j], box, slice_index * images + image, row_corner, first, values)

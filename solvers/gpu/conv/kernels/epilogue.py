@@ -7,6 +7,7 @@ import triton.language as tl
 
 from solvers.gpu.conv.kernels.activations import Parameters
 from solvers.gpu.conv.kernels.memory import Layout, load_tile, store_tile
+from solvers.gpu.conv.kernels.sums import Norm, sum_tile
 
 
 class Epilogue(NamedTuple):
@@ -41,6 +42,8 @@ def store_result(
     bias: tl.tensor,
     residual: tl.tensor,
     epilogue: Epilogue,
+    norm: Norm = None,
+    part: tl.tensor = None,
 ) -> None:
     """Stores a tile of pixels by channels, through the epilogue if there is one."""
     if epilogue is not None:
@@ -52,4 +55,6 @@ def store_result(
         if residual is not None:
             residuals = load_tile(residual, layout, offsets, valid, group, channels)
         sums = finish(sums, biases, residuals, epilogue)
+    if norm is not None:
+        sums = sum_tile(sums, norm, part, result, layout, offsets, valid, group, channels)
     store_tile(result, layout, offsets, valid, group, channels, sums)

@@ -18,6 +18,7 @@ from solvers.gpu.conv.kernels.memory import (
     load_tile,
     pixel_offsets,
 )
+from solvers.gpu.conv.kernels.sums import Norm
 
 
 @triton.jit
@@ -28,6 +29,7 @@ def gather_gemm(
     bias: tl.tensor,
     residual: tl.tensor,
     epilogue: Epilogue,
+    norm: Norm,
     source_layout: Layout,
     filter_layout: Layout,
     result_layout: Layout,
@@ -103,4 +105,6 @@ def gather_gemm(
             bias,
             residual,
             epilogue,
+            norm,
+            rest,
         )

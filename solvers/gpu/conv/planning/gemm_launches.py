@@ -110,6 +110,7 @@ def _gather_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _P
         "phasings": tiling.phasings,
         "slice_stride": arguments.slice_stride(result, groups),
         "gate": None,
+        "norm": None,
         "BACKWARD": conv.direction == "bwd",
     }
     return gather_gemm, row_blocks * tiling.phases * math.prod(grid), values
@@ -139,6 +140,7 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
         "residuals": residual
         and tuple(boxes.descriptor(result, width // halves, residual) for width in widths),
         **fused,
+        "norm": None,
         "tiles": tiles,
         "grid": divisors(*grid),
         "positions": divisors(*tiling.counts),
@@ -194,6 +196,7 @@ def _weight_gemm(conv: Conv, instance: Instance, hardware: Hardware, atomic: boo
             "positions": divisors(*tiling.counts),
             "steps": ceil_div(dy.outer * dy.plane, tile.block_k),
             "gate": None,
+            "norm": None,
         }
     grid = (groups, ceil_div(dw.outer // groups, tile.block_m), ceil_div(dw.channels, tile.block_n))
     taps = [axis.taps for axis in tiling.axes]

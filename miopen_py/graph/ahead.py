@@ -1,0 +1,78 @@
+"""Gathers the kernels of a training step, to compile them at once on targets that can do so in parallel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from miopen_py.contracts.problem import Problem
+from miopen_py.errors import BadSetting, NoSolution
+from miopen_py.execution.compiling import compile_together
+from miopen_py.handle import Handle
+
+_MOST_SEEN = 4096
+# Of ideal time. Our kernels save a shorter layer less than our Python costs it.
+_SHORTEST_LAYER_MS = 0.01
+
+
+def compile_all(found: Sequence[tuple[Handle, Problem]]) -> None:
+    for handle in dict.fromkeys(handle for handle, _ in found):
+        if _compiles_ahead(handle):
+            solutions = [handle.engine.dispatcher.find(problem) for one, problem in found if one is handle]
+            compile_together(handle.target.runtime, solutions)
+
+
+def _compiles_ahead(handle: Handle) -> bool:
+    """The other modes compile as they measure, or may refuse a layer that is never reached."""
+    return handle.target.runtime.parallel_compiles > 1 and handle.mode == "fast"
+
+
+def vendor_of(handle: Handle, problem: Problem) -> str | None:
+    """The solver that is the framework's own call, if the handle allows that under any of its settings."""
+    is_rounded = getattr(problem, "dtype", "") == "fp32" and handle.accuracy != "tf32"
+    if handle.deterministic or is_rounded:
+        return None
+    try:
+        return handle.engine.dispatcher.find_named(
+            problem, f"{handle.target.family.title()}Vendor", None
+        ).solver
+    except (NoSolution, BadSetting):
+        return None
+
+
+def is_small(handle: Handle, problem: Problem) -> bool:
+    """Whether a card would finish it before the host has prepared the next."""
+    return handle.target.family == "gpu" and handle.target.ideal_ms(problem) < _SHORTEST_LAYER_MS
+
+
+class CompileQueue:
+    """Until it is first emptied, the framework may compute the layers whose kernels are waiting in it."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Handle, Problem]] = []
+        self._seen: set[Hashable] = set()
+        self._left: set[str] | None = set()  # the layers that the framework has computed
+
+    def is_new(self, layer: Hashable) -> bool:
+        return self._left is not None or layer not in self._seen
+
+    def add(self, name: str, layer: Hashable, handle: Handle, forward: Problem, *gradients: Problem) -> bool:
+        """Whether to leave this forward call to the framework."""
+        if len(self._seen) >= _MOST_SEEN:
+            self._seen, self._waiting = set(), []
+        if layer not in self._seen:
+            self._seen.add(layer)
+            self._waiting += [(handle, problem) for problem in (forward, *gradients)]
+        if (left := self._left) is None or not _compiles_ahead(handle):
+            self._left = None
+            return False
+        if name in left:  # a second pass, with no backward pass between
+            self.compile()
+            return False
+        left.add(name)
+        return handle.engine.dispatcher.find(forward)._call is None and vendor_of(handle, forward) is not None
+
+    def compile(self) -> None:
+        self._left = None
+        if self._waiting:
+            waiting, self._waiting = self._waiting, []
+            compile_all(waiting)

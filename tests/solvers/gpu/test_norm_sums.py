@@ -1,0 +1,81 @@
+"""Convolutions that give a norm its sums: in Triton's interpreter, and again on a card."""
+
+import pickle
+
+import pytest
+
+import gpu_cases
+import gpu_sum_cases as cases
+import miopen_py as mi
+from miopen_py.problems.keys import problem_of_key
+from miopen_py.problems.norm_sums import StatisticsProblem
+
+SOLVERS = ["GpuSumsInEpilogue", "GpuSumsApart"]
+FUSED = {
+    "residual": {"statistics", "relu", "silu", "residual+gate+none", "residual+clippedrelu"},
+    "volumes": {"statistics", "leakyrelu"},
+}
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_each_path_through_the_kernels(interpreter, name):
+    assert interpreter.submit(cases.faults, [name]).result() == []
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_large_mean_costs_the_variance_nothing(interpreter, solver):
+    error, repeats = interpreter.submit(cases.error_of_a_variance_far_from_zero, solver, 600).result()
+    assert error < 1e-3 and repeats
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("residual", {"dynamic": True}), ("volumes", {"channels_last": False})]
+)
+def test_training_uses_them(interpreter, name, options):
+    wrong, fused = interpreter.submit(cases.training, name, **options).result()
+    assert (wrong, set(fused)) == ({}, FUSED[name])
+
+
+def test_operators_pass_opcheck(interpreter):
+    assert interpreter.submit(cases.opcheck_results).result() == {"SUCCESS"}
+
+
+def test_keys_workloads_and_pickles_give_them_back(tmp_path):
+    problems = [problem for problem, _ in cases.CASES.values()]
+    assert [problem_of_key(problem.key).key for problem in problems] == [problem.key for problem in problems]
+    assert pickle.loads(pickle.dumps(problems)) == problems
+    mi.save_workload(problems, tmp_path / "step.txt")
+    assert [problem.key for problem in mi.load_workload(tmp_path / "step.txt")] == [p.key for p in problems]
+
+
+def test_what_has_no_such_sums_is_refused():
+    for plain in (cases.conv("wrw"), cases.conv(n=0), cases.conv().replace(layout="NCHW")):
+        with pytest.raises(mi.BadProblem, match="a norm's sums need"):
+            StatisticsProblem(conv=plain)
+    with pytest.raises(mi.BadProblem, match="not a key of the form statistics-image"):
+        problem_of_key("statistics-3")
+
+
+def test_a_tile_that_spans_two_images_is_refused_their_sums():
+    problem, instance = cases.CASES["boxes that overhang"]
+    with pytest.raises(mi.NoSolution, match="within one sum's pixels"):
+        cases.option_of(gpu_cases.imaginary(), cases.statistics(problem.conv, True), instance)
+
+
+@pytest.mark.gpu
+def test_on_a_card(card):
+    assert cases.faults(cases.CASES, card) == []
+    for solver in SOLVERS:
+        error, repeats = cases.error_of_a_variance_far_from_zero(solver, 1 << 19, card)  # merged twice
+        assert error < 1e-3 and repeats
+    assert cases.opcheck_results(card) == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("residual", {"mode": "reduce-overhead", "steps": 4}), ("volumes", {"dynamic": True})],
+)
+def test_training_on_a_card(name, options):
+    wrong, fused = cases.training(name, device="cuda", **options)
+    assert (wrong, set(fused)) == ({}, FUSED[name])
