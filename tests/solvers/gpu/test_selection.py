@@ -177,7 +177,7 @@ def test_dense_tiles_are_not_searched_on_a_depthwise_layer(direction):
 
 @pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
 @pytest.mark.parametrize(
-    "geometry", [{"filter": 7, "pad": 7}, {"filter": 5, "pad": 4, "dilation": 2}], ids=str
+    "geometry", [{"filter": 7, "pad": 3, "dilation": (2, 1)}, {"filter": 5, "pad": 4, "dilation": 2}], ids=str
 )
 def test_large_depthwise_filters_get_tall_patches_if_those_fill_the_card(direction, geometry):
     problem = layer(groups=256, direction=direction, **geometry)
