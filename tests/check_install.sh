@@ -38,12 +38,12 @@ done
 
 echo "== The extras"
 install dist/*.whl
-says "'miopen-py[torch]'" python -c "import miopen_py.torch"
-says "'miopen-py[gpu]'" miopen-py find $layer --target gpu
-says "'miopen-py[learn]'" miopen-py learn
-says "'miopen-py[postgres]'" miopen-py db stats --db "postgresql:///finddb?host=$work"
-says "'miopen-py[cluster]'" miopen-py tune $layer --scheduler tcp://127.0.0.1:1
-extra() { install "miopen-py[$1]" "${@:2}"; } # as those messages say; pip keeps the installed one
+says "'.[torch]'" python -c "import miopen_py.torch"
+says "'.[gpu]'" miopen-py find $layer --target gpu
+says "'.[learn]'" miopen-py learn
+says "'.[postgres]'" miopen-py db stats --db "postgresql:///finddb?host=$work"
+says "'.[cluster]'" miopen-py tune $layer --scheduler tcp://127.0.0.1:1
+extra() { (cd source && install ".[$1]" "${@:2}"); } # as those messages say
 extra learn
 for channels in 8 16 24 32 40; do echo "${layer/#32/$channels}"; done | miopen-py tune - --budget 0 >/dev/null 2>&1
 says "Stored a ranker" miopen-py learn

@@ -43,7 +43,8 @@ def _near_misses(cls: type[Solver]) -> Iterator[str]:
             meant = _closest(name, _HOOKS, 0.8)
             if meant is None and not inspect.isroutine(member):
                 meant = _closest(name, _SETTINGS, 0.9)
-            if meant is not None and (meant == "name" or meant not in vars(base)):
+            # Every class is given its own `name` and `supports`.
+            if meant is not None and (meant in ("name", "supports") or meant not in vars(base)):
                 yield f"{cls.__name__}.{name} is never used: did you mean {meant}?"
 
 

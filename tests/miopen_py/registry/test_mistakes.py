@@ -26,6 +26,7 @@ def hook(self, *arguments):
         ({"isDynamic": hook}, "IsDynamic"),
         ({"problem_types": ()}, "problem_type"),
         ({"support": {"pad_end"}}, "supports"),
+        ({"Supports": {"pad_end"}, "GetSolution": hook}, "supports"),
         ({"Name": "Mine"}, "name"),
         ({"target": "gfx1100"}, "use 'gpu'"),
         ({"target": "cuda"}, "use 'gpu'"),
