@@ -88,6 +88,7 @@ class Emitter:
         convolution = op.Convolution(
             name=self._name,
             layer=layer.replace(constant_weights=True),
+            written=layer,
             filters=op.Filters(w, weight.shape, weight.origin, None, self._numbers(bias) if bias else None),
             order=tuple(range(len(x.shape))),
             **more,

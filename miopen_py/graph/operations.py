@@ -60,6 +60,7 @@ class Convolution(Operation):
 
     name: str
     layer: ConvProblem
+    written: ConvProblem  # as the model ran it, before any pass
     filters: Filters
     linear: bool = False
     order: Shape

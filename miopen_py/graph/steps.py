@@ -13,6 +13,7 @@ from miopen_py.execution.solution import BoundSolution, Solution
 from miopen_py.graph.arrays import Array, Buffer, Shape
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.operations import Convolution, Opaque, Unfit
+from miopen_py.graph.upgrades import find_layer
 from miopen_py.graph.weights import Weights
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
@@ -102,10 +103,9 @@ class Solve:
         return self.convolution.name if self.convolution else " + ".join(self.members) or self.problem.label()
 
     def pick(self) -> Solution:
-        is_layer = self.convolution is not None and not self.convolution.linear
-        return (
-            self.handle.engine.dispatcher.find(self.problem) if is_layer else pick(self.handle, self.problem)
-        )
+        if self.convolution is None or self.convolution.linear:
+            return pick(self.handle, self.problem)
+        return find_layer(self.handle, self.problem, self.convolution)
 
     def filters(self) -> Any:
         assert self.convolution is not None

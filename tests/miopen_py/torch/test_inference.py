@@ -348,6 +348,22 @@ def test_tuning_covers_exactly_what_is_then_looked_up(training, tmp_path):
     assert handle.stats.db_misses == 0
 
 
+@pytest.mark.parametrize("is_old", [True, False])
+@torch.no_grad()
+def test_a_frozen_handle_serves_what_an_earlier_release_tuned_in_another_form(is_old, tmp_path, monkeypatch):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), norm(4), nn.ReLU()).eval()
+    unfused = mi.ConvProblem(n=2, c=3, k=4, size=(12, 12), filter=3, layout="NCHW")
+    with monkeypatch.context() as patch:
+        if is_old:
+            patch.setattr("miopen_py.storage.provenance.__version__", "0.1.0")
+        mi.tune(unfused, mi.Handle(db=tmp_path / "find.db"), budget_s=0)
+    fast = optimize(model, mi.Handle(db=tmp_path / "find.db", mode="frozen"))
+    with (
+        pytest.warns(mi.PerformanceWarning, match="tune it again") if is_old else pytest.raises(mi.NoSolution)
+    ):
+        assert_same_results(fast, model, image())
+
+
 def test_a_running_model_takes_up_new_picks():
     import toys
 
