@@ -9,8 +9,9 @@ import torch
 from torch.fx.node import map_aggregate
 
 from miopen_py.errors import BadProblem
+from miopen_py.graph import formats
 from miopen_py.handle import Handle, twin
-from miopen_py.torch import layouts, lowering, operators
+from miopen_py.torch import lowering, operators
 from miopen_py.torch.arrays import DTYPES
 from miopen_py.torch.layers import Layers, has_small_integers
 from miopen_py.torch.lowering import Geometry, Unsupported
@@ -121,7 +122,7 @@ def _formats(operator: Any, *arguments: Any) -> list[bool]:
 
 def laid_out(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
     """Inductor fuses this copy, if it is one, into the kernels on either side."""
-    order = layouts.axis_order(tensor.dim(), channels_last)
+    order = formats.axis_order(tensor.dim(), channels_last)
     if (ordered := tensor.permute(order)).is_contiguous():
         return tensor
     dense = ordered.clone(memory_format=torch.contiguous_format)

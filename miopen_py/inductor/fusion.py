@@ -16,10 +16,10 @@ from torch.fx.node import map_aggregate, map_arg
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadProblem, NoSolution
+from miopen_py.graph import formats
 from miopen_py.handle import Handle
 from miopen_py.inductor import operators
 from miopen_py.inductor.convolutions import hint
-from miopen_py.torch import layouts
 from miopen_py.torch.operators import handle_of
 
 aten, ours = torch.ops.aten, torch.ops.miopen_py
@@ -111,7 +111,7 @@ def _insert(target: Any, arguments: tuple[Any, ...], before: Node, like: Node | 
 
 def _has_channels_last(node: Node) -> bool:
     shape, strides = ([*map(hint, sides)] for sides in (_value(node).shape, _value(node).stride()))
-    wanted = layouts.dense_strides(tuple(shape), True)
+    wanted = formats.dense_strides(tuple(shape), True)
     return all(side == 1 or one == other for side, one, other in zip(shape, strides, wanted, strict=True))
 
 

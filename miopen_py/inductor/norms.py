@@ -12,9 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch.fx import Node
 
+from miopen_py.graph import formats
 from miopen_py.inductor.convolutions import depends_on_data, hint, laid_out
 from miopen_py.inductor.operators import mark_gradient_sums, mark_statistics
-from miopen_py.torch import devices, layouts, lowering
+from miopen_py.torch import devices, lowering
 from miopen_py.torch.arrays import DTYPES
 from miopen_py.torch.layers import Layers
 from miopen_py.torch.lowering import Unsupported
@@ -89,7 +90,7 @@ def _suits(source: Node, norm: Node, layers: Layers) -> bool:
 def _format(tensor: torch.Tensor) -> bool | None:
     """Whether its channels are last; None if it is dense in neither order."""
     shape, strides = (tuple(map(hint, sides)) for sides in (tensor.shape, tensor.stride()))
-    return next((last for last in (False, True) if strides == layouts.dense_strides(shape, last)), None)
+    return next((last for last in (False, True) if strides == formats.dense_strides(shape, last)), None)
 
 
 def _replace(norm: Node, given: dict[str, Any]) -> None:

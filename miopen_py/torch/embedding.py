@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from miopen_py.api import find_embedding
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.graph.front_end import surveyed
 from miopen_py.handle import Handle
+from miopen_py.problems.embedding import steps
 from miopen_py.problems.embedding.problem import EmbeddingProblem
 from miopen_py.torch import arrays, devices
 from miopen_py.torch.embedding_steps import Pool
@@ -69,7 +69,7 @@ class EmbeddingTables(torch.nn.Module):
     def problems(self, batch: int, *, weighted: bool = False) -> list[EmbeddingProblem]:
         """The forward and backward problems that such a call looks up, for `tune`."""
         types = (arrays.DTYPES.get(t.dtype, str(t.dtype)) for t in (self.weights[0], self._output))
-        return list(_problems(self._template, batch, weighted, *types))
+        return list(steps.problems_of_call(self._template, batch, weighted, *types))
 
     def forward(
         self, indices: torch.Tensor, offsets: torch.Tensor, per_sample_weights: torch.Tensor | None = None
@@ -77,24 +77,21 @@ class EmbeddingTables(torch.nn.Module):
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.forward)(indices, offsets, per_sample_weights)
         self._check(indices=indices, offsets=offsets, per_sample_weights=per_sample_weights)
-        scales, tables = (
-            None if per_sample_weights is None else per_sample_weights.float(),
-            list(self.weights),
-        )
+        scales = None if per_sample_weights is None else per_sample_weights.float()
+        tables = list(self.weights)
         trained = {table.requires_grad and torch.is_grad_enabled() for table in tables}
         if len(trained) > 1:
             raise BadOperand("a step updates every table, so frozen tables need a module of their own")
         if any(trained) and not all(table.is_leaf for table in tables):
             raise BadOperand("a step updates tables in place, so they cannot be computed from other tensors")
-        batch = (offsets.numel() - 1) // self._template.feature_count
-        problems = self.problems(batch, weighted=scales is not None)
+        problems = self.problems(steps.batch_of(self._template, offsets.numel()), weighted=scales is not None)
         if (found := surveyed.get()) is not None:
             found += [(self._handle(), problem) for problem in problems[: 1 + any(trained)]]
             return self._output.new_zeros(problems[0].output_shape).requires_grad_(any(trained)).clone()
         return Pool.apply(self, problems, torch.is_grad_enabled(), indices, offsets, scales, *tables)
 
     def _check(self, **tensors: Any) -> None:
-        device, features = self.weights[0].device, self._template.feature_count
+        device = self.weights[0].device
         for name, tensor in tensors.items():
             if tensor is None and name == "per_sample_weights":
                 continue
@@ -103,11 +100,6 @@ class EmbeddingTables(torch.nn.Module):
             wanted = tuple(_TYPES) if name == "per_sample_weights" else ("int32", "int64")
             if arrays.ARRAY_TYPES.get(tensor.dtype) not in wanted:
                 raise BadOperand(f"{name} must be {' or '.join(wanted)}, not {tensor.dtype}")
-        count = tensors["offsets"].numel()
-        if not count or (count - 1) % features:
-            raise BadOperand(
-                f"offsets has {count} entries, but {features} features need {features} * batch + 1"
-            )
 
     def _handle(self) -> Handle:
         device, given = self.weights[0].device, self._kept.handle
@@ -127,18 +119,6 @@ class EmbeddingTables(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"pooling={self._template.pooling}, optimizer={self._template.optimizer}, lr={self.lr}"
-
-
-@lru_cache(maxsize=256)
-def _problems(
-    template: EmbeddingProblem, batch: int, weighted: bool, weights_dtype: str, grad_dtype: str
-) -> tuple[EmbeddingProblem, EmbeddingProblem]:
-    forward = template.replace(
-        batch=batch, weighted=weighted, weights_dtype=weights_dtype, grad_dtype=grad_dtype
-    )
-    # The forward pass has given the warning.
-    bounds = "ignore" if forward.bounds == "warning" else forward.bounds
-    return forward, forward.replace(direction="bwd", bounds=bounds)
 
 
 class _State(torch.nn.Module):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from miopen_py.errors import BadOperand
+from miopen_py.graph import formats
 from miopen_py.graph.ahead import CompileQueue
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
@@ -64,9 +65,9 @@ def solve(handle: Handle, conv: ConvProblem, first: Any, second: Any, whole: Any
 
 @lru_cache(maxsize=4096)
 def _result(problem: ConvProblem) -> tuple[Any, ...]:
-    order = layouts.axis_order(problem.rank + 2, problem.channels_last)
+    order = formats.axis_order(problem.rank + 2, problem.channels_last)
     shape = tuple(problem.operands[2].shape[order.index(axis)] for axis in range(len(order)))
-    return shape, layouts.dense_strides(shape, problem.channels_last), order
+    return shape, formats.dense_strides(shape, problem.channels_last), order
 
 
 def problem_for(direction: str, first: Any, second: Any, third: Any, *shared: Any) -> ConvProblem:
@@ -85,19 +86,12 @@ def _kernel(direction: str, first: Any, second: Any, third: Any, *shared: Any) -
     return solve(handle_of(shared[7], first.device), problem, first, second, **named)
 
 
-def _fake(shape: Any, like: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    """The sides may be symbols, which `dense_strides` could not cache."""
-    return like.new_empty_strided(
-        shape, layouts.strides_in(shape, layouts.axis_order(len(shape), channels_last))
-    )
-
-
 def fake_forward(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None, *shared: Any) -> torch.Tensor:
-    return _fake(torch.convolution(x, w, None, *shared[:6]).shape, x, shared[6])
+    return fake_gradient(x, w, torch.convolution(x, w, None, *shared[:6]).shape, *shared)
 
 
 def fake_gradient(dy: torch.Tensor, other: torch.Tensor, shape: list[int], *shared: Any) -> torch.Tensor:
-    return _fake(shape, dy, shared[6])
+    return dy.new_empty_strided(shape, formats.strides_of(shape, shared[6]))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
@@ -157,7 +151,7 @@ class _Direct(torch.autograd.Function):
     def backward(ctx: Any, dy: torch.Tensor) -> Any:
         (handle, _, shapes, ahead, _), (x, w), needs = ctx.layer, ctx.saved_tensors, ctx.needs_input_grad
         ahead.compile()
-        if needs[0] and needs[1] and shapes[4] and dy.stride() != layouts.dense_strides(dy.shape, True):
+        if needs[0] and needs[1] and shapes[4] and dy.stride() != formats.dense_strides(dy.shape, True):
             dy = dy.movedim(1, -1).contiguous().movedim(-1, 1)  # once, rather than for both
         if torch.is_grad_enabled() or compat.dispatch_modes() or compat.keys(dy) != compat.keys(w):
             return _gradients(dy, x, w, needs, (*shapes[3], shapes[4], token(handle)))[:4]
