@@ -8,6 +8,7 @@ from miopen_py.execution.calls import build_plan
 from miopen_py.miopen import serving
 from miopen_py.miopen.answers import NOT_MODELLED, Card, ChosenRelease, Find, Pick
 from miopen_py.miopen.releases import ReleaseName, Rocm
+from miopen_py.problems.attention import AttentionProblem
 from miopen_py.problems.bottleneck import BottleneckProblem
 from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
@@ -42,6 +43,7 @@ from miopen_py.tuning.bench import Bench
 __all__ = [
     "NOT_MODELLED",
     "OPS",
+    "AttentionProblem",
     "Bench",
     "BottleneckProblem",
     "Card",

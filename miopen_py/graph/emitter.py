@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from miopen_py.errors import NoSolution
 from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import dense_strides
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Node, Value
 from miopen_py.graph.recording import leaves
+from miopen_py.graph.steps import pick
 from miopen_py.problems.concat import MOST_INPUTS
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.terms import Term
@@ -148,6 +150,19 @@ class Emitter:
         require(all(factor == int(factor) for factor in factors))
         to: dict[str, Any] = {"factors": tuple(map(int, factors))} if factors else {"size": y.shape[2:]}
         self.emit(op.Resize(**fields, **to), [self._cast(x, y.dtype)], y)
+
+    def attention(self, y: Value, q: Value, k: Value, v: Value, mask: Value | None, scale: Any) -> None:
+        """Only where the target has a solver; a card's library is hard to beat."""
+        inputs, attention = [q, k, v, mask][: 3 + bool(mask)], op.Attention(scale)
+        require(
+            {len(each.shape) for each in inputs[:3]} == {4}
+            and {each.dtype for each in (y, *inputs)} == {"fp32"}
+        )
+        try:
+            pick(self._framework.handle, attention.problem([each.shape for each in inputs]))
+        except NoSolution:
+            raise op.Unfit from None
+        self.emit(attention, inputs, y)
 
     def concat(self, y: Value, parts: Sequence[Value], axis: int) -> None:
         is_alike = all((part.dtype, len(part.shape)) == (y.dtype, len(y.shape)) for part in parts)

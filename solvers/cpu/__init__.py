@@ -12,6 +12,7 @@ from solvers.cpu.conv.winograd.solver import CpuWinograd
 from solvers.cpu.conv.wrw.gemm_solvers import CpuCkWrw, CpuGemmWrw
 from solvers.cpu.conv.wrw.winograd_solver import CpuWinogradWrw
 from solvers.cpu.embedding.solvers import CpuEmbeddingGeneral, CpuEmbeddingNaive, CpuEmbeddingRowwise
+from solvers.cpu.ops.attention import CpuAttention
 from solvers.cpu.ops.concat import CpuConcat
 from solvers.cpu.ops.copy import CpuCopy
 from solvers.cpu.ops.elementwise import CpuElementwise
@@ -57,6 +58,7 @@ SOLVERS = (
     CpuResize,
     CpuBottleneck,
     CpuProjection,
+    CpuAttention,
 )
 
 __all__ = ["SOLVERS", "open_target"]

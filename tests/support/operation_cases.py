@@ -6,6 +6,7 @@ import numpy as np
 
 import miopen_py as mi
 from miopen_py.internal import (
+    AttentionProblem,
     BottleneckProblem,
     ConcatProblem,
     CopyProblem,
@@ -160,8 +161,18 @@ def bottleneck(rng, dtype):
     )
 
 
+def attention(rng, dtype):
+    sides = {"n": pick(rng, 1, 2), "heads": pick(rng, 1, 3), "queries": pick(rng, *WIDTHS, 700)}
+    sides |= {name: pick(rng, *WIDTHS) for name in ("keys", "depth", "width")}
+    *rows, scores = AttentionProblem(**sides, inputs=[View(1 << 20, 0, (0, 0, 0, 1))] * 3, scale=1).shapes
+    views = [View.dense(shape) for shape in rows]
+    views = [View(2 * v.size + 3, v.size + 3, v.strides) if rng.random() < 0.5 else v for v in views]
+    views += [_view(rng, scores, dtype, True)] * pick(rng, 0, 1)
+    return AttentionProblem(**sides, inputs=views, scale=pick(rng, 1, 3) / math.sqrt(sides["depth"]))
+
+
 MAKERS = (elementwise, copy, concat, pool, reduce, norm, resize)
-CHAINS = (projection, bottleneck)  # in fp32, on the CPU
+CHAINS = (projection, bottleneck, attention)  # in fp32, on the CPU
 
 
 def cases(make, count, dtype="fp32", seed=0):

@@ -267,6 +267,13 @@ class Vocabulary:
         mode = "nearest" if mode == "nearest-exact" and factors else mode  # they agree at whole factors
         self._out.resize(y, input, factors, mode=_RESIZES[mode], align_corners=bool(named["align_corners"]))
 
+    def _attention(
+        self, y: Value, query: Value, key: Value, value: Value, attn_mask: Any = None, dropout_p: float = 0.0,
+        is_causal: bool = False, *, scale: Any = None, enable_gqa: bool = False,
+    ) -> None:  # fmt: skip
+        require(not (dropout_p or is_causal))
+        self._out.attention(y, query, key, value, attn_mask, scale)
+
     def _cat(self, y: Value, tensors: Sequence[Value], dim: int = 0) -> None:
         self._out.concat(y, tensors, dim)
 
@@ -285,6 +292,7 @@ _NAMED = (
 _METHODS: dict[str, Callable[..., None]] = {
     **{name: getattr(Vocabulary, f"_{name}") for name in _NAMED.split()},
     "normalize": Vocabulary._normalize,
+    "scaled_dot_product_attention": Vocabulary._attention,
     **dict.fromkeys(("cat", "concat"), Vocabulary._cat),
     **dict.fromkeys(("adaptive_avg_pool", "adaptive_max_pool"), Vocabulary._adaptive_pool),
     **dict.fromkeys(("mean", "sum", "amax"), Vocabulary._reduce),
