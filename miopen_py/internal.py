@@ -5,6 +5,7 @@ from miopen_py.contracts.cached import cached
 from miopen_py.diagnosis.mirrored import MirroredTarget
 from miopen_py.errors import HostError, reraise_interruption, tolerating
 from miopen_py.execution.calls import build_plan
+from miopen_py.huge_pages import lasting_bytes
 from miopen_py.miopen import serving
 from miopen_py.miopen.answers import NOT_MODELLED, Card, ChosenRelease, Find, Pick
 from miopen_py.miopen.releases import ReleaseName, Rocm
@@ -79,6 +80,7 @@ __all__ = [
     "default_threads",
     "fork_safe",
     "is_imported",
+    "lasting_bytes",
     "no_fork",
     "on_new_thread",
     "processor_name",

@@ -48,6 +48,7 @@ class Plan:
     `launches` and `launches_prepared` take the arguments of the two runs and, instead of running,
     return the target's native launch records, for command buffers.
     `produce` serves calls that give no `out`: it is `run` without `out`, and returns a new array.
+    `prepared_bytes` is the size of what `prepare` returns, by which a model decides whether to keep that.
     """
 
     run: Callable[..., Any]
@@ -57,6 +58,7 @@ class Plan:
     launches: Callable[..., Any] | None = None
     launches_prepared: Callable[..., Any] | None = None
     produce: Callable[..., Any] | None = None
+    prepared_bytes: int = 0
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -83,6 +83,7 @@ class UnfusedSolver(Solver):
             both(plain.run_prepared, epilogue.run),
             both(plain.launches, epilogue.launches),
             both(plain.launches_prepared, epilogue.launches),
+            prepared_bytes=plain.prepared_bytes,
         )
 
 

@@ -52,6 +52,16 @@ class Filters:
     scale: np.ndarray | None = None
     bias: np.ndarray | None = None
 
+    @property
+    def identity(self) -> Hashable:
+        """The same for equal scaled weights."""
+        return self.origin, None if self.scale is None else self.scale.tobytes()
+
+    def folded(self, values: Callable[[Any], np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+        """The scaled weights of a layer that is not transposed, in a row for each output, and the bias."""
+        weights = values(self.weight).reshape(self.shape[0], -1)
+        return weights if self.scale is None else weights * self.scale[:, None], self.bias
+
 
 @attrs.frozen(kw_only=True, eq=False)
 class Convolution(Operation):
@@ -68,6 +78,7 @@ class Convolution(Operation):
     order: Shape
     activation: Term | None = None
     exact: bool = False  # it needs direct sums
+    merged: tuple[str, ...] = ()  # the other layers that its filters include
 
     @property
     def channel_axis(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import warnings
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,8 @@ from miopen_py.errors import PerformanceWarning, describe, reraise_interruption
 from miopen_py.execution import categories
 from miopen_py.execution.command import BoundCommand
 from miopen_py.graph import memory as planner
-from miopen_py.graph import weights
 from miopen_py.graph.arrays import Array, Buffer
+from miopen_py.graph.preparing import prepare_filters
 from miopen_py.graph.program import Program
 from miopen_py.graph.steps import Call, Memory, Solve, Work
 from miopen_py.system import fork_safe
@@ -36,7 +36,7 @@ class Replay:
         self._on_host = isinstance(self._runtime, HostRuntime)
         self._lock, self._turn = fork_safe(threading.Lock()), None
         self._views: dict[Array, Any] = {}
-        _bind(program.solves)
+        prepare_filters(program)
         loose = self._loose_on_host() if self._on_host else set()
         groups = [
             (is_captured, list(steps))
@@ -156,14 +156,6 @@ def _run(steps: Sequence[Step | Work], memory: Memory) -> None:
             step.run()
         else:
             step.run(memory)
-
-
-def _bind(solves: Sequence[Solve]) -> None:
-    bound: dict[Hashable, Any] = {}  # a loop may run one layer many times
-    for step in solves:
-        if step.convolution is not None and step.bound is None:
-            key = (step.handle, step.problem, weights.identity(step.convolution.filters, step.problem))  # type: ignore[arg-type]
-            step.bound = bound.get(key) or bound.setdefault(key, step.solution.bind(step.filters()))
 
 
 def _lives(program: Program) -> dict[Buffer, planner.Life]:

@@ -92,6 +92,7 @@ class Solve:
     weights: Weights
     solution: Solution = attrs.field(init=False)
     bound: BoundSolution | None = None
+    folded: Any = None  # the filters, where they are kept but not bound
     frees: list[Buffer] = attrs.Factory(list)
 
     @property
@@ -109,6 +110,8 @@ class Solve:
 
     def filters(self) -> Any:
         assert self.convolution is not None
+        if self.folded is not None:
+            return self.folded
         return self.weights.folded(self.convolution.filters, self.solution.problem)  # type: ignore[arg-type]
 
     def command(self, memory: Memory) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -87,6 +87,8 @@ class Tensors:
 
     @contextmanager
     def working(self, lasting: bool = False) -> Iterator[None]:
+        if lasting:
+            devices.give_back(self.handle)
         # Tensors made in inference mode could not be written outside it.
         with torch.inference_mode(torch.is_inference_mode_enabled() and not lasting), torch.no_grad():
             yield

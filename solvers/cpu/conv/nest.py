@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import miopen_py as mi
+from miopen_py.internal import lasting_bytes
 from solvers.cpu.conv import nest_kernel
 from solvers.cpu.conv.blocking import Blocking
 from solvers.cpu.conv.nest_kernel import Cut, Nest, Runs, Supply
@@ -17,7 +18,6 @@ from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.kernel import Routine
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.micro.epilogue import slots_of
-from solvers.cpu.runtime import aligned_empty
 from solvers.cpu.sizing import LINE, ceil_div, even_size, round_up, scratch_room
 
 
@@ -46,7 +46,15 @@ def blocked_plan(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, prep
     run_prepared = _program(ctx, blocking, algorithm, {**workspace, constant: program.SECOND}, fills=others)
     fill = _program(ctx, blocking, algorithm, {constant: program.OUT}, fills=[constant], multiplies=False)
     prepare = preparer(fill, prepared_bytes)
-    return mi.Plan(run, run.kernels, prepare, run_prepared, run.launches, run_prepared.launches)
+    return mi.Plan(
+        run,
+        run.kernels,
+        prepare,
+        run_prepared,
+        run.launches,
+        run_prepared.launches,
+        prepared_bytes=prepared_bytes,
+    )
 
 
 def blocked_program(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, shared_at: int) -> Program:
@@ -64,7 +72,7 @@ def preparer(fill: Program, nbytes: int) -> Callable[[np.ndarray], np.ndarray]:
     """`Plan.prepare`, from a program that reads its second operand and writes `nbytes` of output."""
 
     def prepare(w: np.ndarray) -> np.ndarray:
-        prepared = aligned_empty((nbytes,), np.dtype(np.uint8))
+        prepared = lasting_bytes(nbytes)
         fill(w, w, prepared, prepared)
         return prepared
 

@@ -108,7 +108,9 @@ class DataRun(_Run):
 
     def plan(self) -> mi.Plan:
         kernels = self._epilogue.kernels if self._epilogue else ()
-        return mi.Plan(self._run, kernels, self._prepare, self._run_prepared)
+        return mi.Plan(
+            self._run, kernels, self._prepare, self._run_prepared, prepared_bytes=self._tiles.parts[1]
+        )
 
     def _run(
         self, x: np.ndarray, w: np.ndarray, out: np.ndarray, workspace: np.ndarray, **fused: Any
