@@ -13,7 +13,6 @@ import numpy as np
 from miopen_py.graph import arrays
 from miopen_py.graph.arrays import Array, Shape, channels_last
 from miopen_py.graph.builder import Builder, view, whole
-from miopen_py.graph.framework import Framework
 from miopen_py.graph.operations import Concat, Convolution, Operation, Unfit
 from miopen_py.graph.weights import identity
 from miopen_py.problems import panels
@@ -40,7 +39,7 @@ class Chain(Operation):
         affine = {"affine": self.affine} if self.affine else {}
 
         def pack() -> Any:
-            values = {step: _folded(layer, b.framework) for step, layer in self.layers.items()}
+            values = {step: layer.filters.folded(b.framework.values) for step, layer in self.layers.items()}
             return b.framework.clone(
                 b.framework.upload(panels.packed(problem.layers, values | affine), "fp32")
             )
@@ -51,12 +50,6 @@ class Chain(Operation):
 
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()}[{' '.join(layer.name for layer in self.layers.values())}]"
-
-
-def _folded(layer: Convolution, framework: Framework) -> tuple[np.ndarray, np.ndarray | None]:
-    filters = layer.filters
-    weights = framework.values(filters.weight).reshape(layer.layer.k, -1)
-    return weights if filters.scale is None else weights * filters.scale[:, None], filters.bias
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -190,7 +183,7 @@ def _solved(
             raise Unfit("a residual sum broadcasts")
         operands.append(b.dense(inputs[-1].permuted(back), order))
     layers = chain.convolutions([array.shape for array in inputs])
-    members = {layer.name: alone for layer, alone in layers if not layer.linear}
+    members = {name: alone for one, alone in layers if not one.linear for name in (*one.merged, one.name)}
     return b.solve(
         problem, operands, b.new(arrays.taken(shape, back), problem.dtype, order), members=members
     ).permuted(turned)

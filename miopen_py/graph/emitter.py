@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, MutableMapping, Sequence
+import math
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from miopen_py.errors import NoSolution
 from miopen_py.graph import operations as op
-from miopen_py.graph.arrays import dense_strides
+from miopen_py.graph.arrays import Shape, dense_strides
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Node, Value
 from miopen_py.graph.recording import leaves
@@ -17,6 +18,25 @@ from miopen_py.graph.steps import pick
 from miopen_py.problems.concat import MOST_INPUTS
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.terms import Term
+
+# How each splits the axes, orders the parts, and joins them.
+_SHUFFLES: dict[str, tuple[Callable[..., Shape], Shape, Callable[..., Shape]]] = {
+    "pixel_shuffle": (
+        lambda n, c, h, w, r: (n, c // r**2, r, r, h, w),
+        (0, 1, 4, 2, 5, 3),
+        lambda n, c, h, i, w, j: (n, c, h * i, w * j),
+    ),
+    "pixel_unshuffle": (
+        lambda n, c, h, w, r: (n, c, h // r, r, w // r, r),
+        (0, 1, 3, 5, 2, 4),
+        lambda n, c, i, j, h, w: (n, c * i * j, h, w),
+    ),
+    "channel_shuffle": (
+        lambda n, c, h, w, r: (n, r, c // r, h, w),
+        (0, 2, 1, 3, 4),
+        lambda n, c, g, h, w: (n, c * g, h, w),
+    ),
+}
 
 
 class Formula(NamedTuple):
@@ -148,8 +168,29 @@ class Emitter:
     def resize(self, y: Value, x: Value, factors: Sequence[float], **fields: Any) -> None:
         """With no factors, to the result's size."""
         require(all(factor == int(factor) for factor in factors))
+        if x.shape == y.shape:
+            self.unchanged(y, x, () if factors else range(2, len(x.shape)))
+            return
         to: dict[str, Any] = {"factors": tuple(map(int, factors))} if factors else {"size": y.shape[2:]}
         self.emit(op.Resize(**fields, **to), [self._cast(x, y.dtype)], y)
+
+    def unchanged(self, y: Value, x: Value, fixed: Iterable[int]) -> None:
+        """For as long as these axes keep their sides."""
+        require(x.constant is None and x.dtype == y.dtype)
+        x.read_sides |= {axis: x.shape[axis] for axis in fixed}
+        self.emit(op.Permute(tuple(range(len(x.shape)))), [x], y)
+
+    def shuffle(self, y: Value, x: Value, kind: str, r: int) -> None:
+        """Of images, by the factor or the groups r."""
+        require(len(x.shape) == 4 and x.constant is None)
+        split, order, join = _SHUFFLES[kind]
+
+        def parted(shape: Shape) -> Shape:
+            require(math.prod(sides := split(*shape, r)) == math.prod(shape))
+            return sides
+
+        parts = self.emit(op.Permute(order), [self.emit(op.Reshape(parted), [x], x.dtype)], x.dtype)
+        self.emit(op.Reshape(lambda shape: join(*shape)), [parts], y)
 
     def attention(self, y: Value, q: Value, k: Value, v: Value, mask: Value | None, scale: Any) -> None:
         """Only where the target has a solver; a card's library is hard to beat."""

@@ -11,6 +11,7 @@ from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import Array, Shape, channels_last
 from miopen_py.graph.builder import Builder, view, whole
 from miopen_py.graph.operations import Unfit
+from miopen_py.graph.rearranging import Rearrange
 from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.elementwise import ElementwiseProblem
@@ -190,6 +191,14 @@ def _reshaped(b: Builder, x: Array, shape: Shape) -> Array:
     return result
 
 
+def _rearranged(b: Builder, views: Rearrange, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
+    if (x := views.applied(b, inputs[0])) is None:
+        x = inputs[0]
+        for step in views.steps:
+            x = LOWERINGS[type(step)](b, step, [x], step.shape([x.shape]), dtype)
+    return x
+
+
 # Each takes the builder, the operation, its inputs, and its result's shape and type.
 LOWERINGS: dict[type[op.Operation], Callable[[Builder, Any, Sequence[Array], Shape, str], Array]] = {
     op.Convolution: _convolution,
@@ -207,6 +216,7 @@ LOWERINGS: dict[type[op.Operation], Callable[[Builder, Any, Sequence[Array], Sha
     ),
     slabs.Surround: lambda b, concat, *given: concat.filled(b, *given[:2]) or _concat(b, concat, *given),
     op.Copy: _copy,
+    Rearrange: _rearranged,
     op.Permute: lambda b, permute, inputs, shape, dtype: inputs[0].permuted(permute.order),
     op.Reshape: lambda b, reshape, inputs, shape, dtype: _reshaped(b, inputs[0], shape),
 }

@@ -49,6 +49,8 @@ class Program:
         self.accounts: dict[str, Account] = {}  # by the layer's name
         for step in self.solves:
             if step.convolution and not step.convolution.linear and isinstance(step.problem, ConvProblem):
+                merged = Account(step.handle, step.problem, f"merged into {step.name}")
+                self.accounts |= dict.fromkeys(step.convolution.merged, merged)
                 self.accounts[step.name] = Account(step.handle, step.problem)
             for name, problem in step.members.items():
                 self.accounts[name] = Account(step.handle, problem, chain=step.problem)

@@ -144,6 +144,26 @@ class Walk:
             y = self.show((q @ k.transpose(2, 3) * 0.4).softmax(self.choose((-1, -1, 2)))) @ v
         return (tokens + self.layer(y.transpose(1, 2).flatten(2), nn.Linear, c, c)).transpose(1, 2).view_as(x)
 
+    def branches(self, x):
+        c, groups = x.shape[1], self.choose((1, 2, x.shape[1]))
+        y = self.bn(self.conv(x, c, 3, groups=groups))
+        for _ in range(self.choose((1, 2))):
+            other = self.conv(x, c, groups=self.choose((groups, groups, 1))) if self.chance(0.7) else x
+            y = self.show(y + self.bn(other) if self.chance(0.7) else y - 0.5 * other)
+        return self.act(y)
+
+    def tokens(self, x):
+        n, c, h, w = x.shape
+        y = self.layer(x.flatten(2).transpose(1, 2), nn.Linear, c, 24).transpose(1, 2).reshape(n, -1, h, w)
+        if self.chance(0.3):
+            return self.unit(y, None, 1)
+        y = self.layer(self.act(self.depthwise(y).flatten(2).transpose(1, 2)), nn.Linear, 24, c)
+        return (y + x.flatten(2).transpose(1, 2) if self.chance(0.7) else y).transpose(1, 2).view_as(x)
+
+    def shuffled(self, x):
+        y = self.show(F.pixel_shuffle(self.conv(x, 16), 2))
+        return F.pixel_unshuffle(self.unit(y, 4) if self.chance(0.5) else y, 2)[:, :16]
+
     def scaled(self, x):
         y = self.show(F.normalize(x, dim=1)) * 2
         return self.conv(self.act(y + 0.1 if self.chance(0.5) else y))
@@ -151,4 +171,5 @@ class Walk:
 
 PATTERNS = """
     unit residual depthwise excite mobile dense halves decoder up_and_down padded mixer attention scaled
+    branches tokens shuffled
 """.split()

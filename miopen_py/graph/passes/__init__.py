@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Graph
+from miopen_py.graph.passes.branches import merge_branches, merge_pointwise
 from miopen_py.graph.passes.chains import fuse_chains
 from miopen_py.graph.passes.cleaning import remove_unused
 from miopen_py.graph.passes.commuting import pool_early, resize_late
@@ -14,7 +15,9 @@ from miopen_py.graph.passes.layouts import assign_layouts
 from miopen_py.graph.passes.padding import absorb_padding
 from miopen_py.graph.passes.redundancy import drop_identities, drop_round_trips, share_repeats
 from miopen_py.graph.passes.slabs import concatenate_in_place
+from miopen_py.graph.passes.tokens import convolve_tokens
 from miopen_py.graph.passes.upsampling import transpose_upsampling
+from miopen_py.graph.passes.views import merge_views
 
 PASSES = (
     remove_unused,
@@ -25,15 +28,19 @@ PASSES = (
     absorb_padding,
     remove_unused,
     assign_layouts,
+    merge_branches,
     hoist_activations,
     fuse_convolutions,
     fuse_norms,
+    convolve_tokens,
     pool_early,
     resize_late,
+    merge_pointwise,
     transpose_upsampling,
     fuse_chains,
     merge_elementwise,
     remove_unused,
+    merge_views,
     concatenate_in_place,
 )
 

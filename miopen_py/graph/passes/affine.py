@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,14 +25,21 @@ class Affine(NamedTuple):
 
 def affine_of(node: Node, value: Value, axis: int, framework: Framework) -> Affine | None:
     """None unless the node is such a map of `value`, whose channels are that axis."""
+    change = affine_of_all(node, [value], axis, framework)
+    return change and Affine(change.scale[0], change.shift)
+
+
+def affine_of_all(node: Node, values: Sequence[Value], axis: int, framework: Framework) -> Affine | None:
+    """The scale has a row for each of the values, which have one shape and type."""
+    value, rows = values[0], dict(zip(values, np.eye(len(values))[:, :, None], strict=True))
     if not isinstance(node.operation, Elementwise):
         return None
-    if not all(other is value or _is_by_channel(other, len(value.shape) - axis) for other in node.inputs):
+    if not all(other in rows or _is_by_channel(other, len(value.shape) - axis) for other in node.inputs):
         return None
     if any(term.op not in ("const", "neg", "add", "sub", "mul", "div") for term in node.operation.expression):
         return None
     known = [
-        Affine(1.0, None) if other is value else Affine(None, framework.values(other.constant).ravel())
+        Affine(rows[other], None) if other in rows else Affine(None, framework.values(other.constant).ravel())
         for other in node.inputs
     ]
     with np.errstate(all="ignore"):

@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from miopen_py.graph import arrays
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Graph, Node, Value
-from miopen_py.graph.operations import Concat, Convolution, Elementwise, Operation, Pool, Resize
-from miopen_py.graph.passes.walk import Walk, is_pointwise, keeps_order
+from miopen_py.graph.operations import Concat, Convolution, Elementwise, Pool, Resize
+from miopen_py.graph.passes.walk import Walk, emit, is_pointwise, keeps_order
 from miopen_py.problems.projection import ProjectionProblem
 from miopen_py.problems.terms import Term
-
-
-def _emit(nodes: list[Node], operation: Operation, inputs: Sequence[Value]) -> Value:
-    shape = operation.shape([value.shape for value in inputs])
-    assert shape is not None
-    result = Value(shape, inputs[0].dtype, arrays.dense_strides(shape, arrays.channels_last(len(shape))))
-    nodes.append(Node(operation, tuple(inputs), (result,)))
-    return result
 
 
 def _is_movable(node: Node | None) -> bool:
@@ -59,7 +49,7 @@ def pool_early(graph: Graph, framework: Framework) -> Graph:
             and not (layer.activation or (any(pool.pad) and pool.count_include_pad))
         ):
             nodes: list[Node] = []
-            pooled = _emit(nodes, pool, node.inputs)
+            pooled = emit(nodes, pool, node.inputs)
             walk.replace(last, path, [*nodes, Node(layer, (pooled,), last.results)])
     return walk.graph()
 
@@ -82,17 +72,17 @@ def resize_late(graph: Graph, framework: Framework) -> Graph:
         )
         for resize, own in zip(resizes, columns, strict=True):
             if resize:
-                small = _emit(nodes, _part_of(layer, own, has_bias=not terms), resize.inputs)
-                terms.append(_emit(nodes, resize.operation, [small]))
+                small = emit(nodes, _part_of(layer, own, has_bias=not terms), resize.inputs)
+                terms.append(emit(nodes, resize.operation, [small]))
         total = terms[0]
         for term in terms[1:]:
-            total = _emit(nodes, Elementwise((Term("add", (0, 1)),)), [total, term])
+            total = emit(nodes, Elementwise((Term("add", (0, 1)),)), [total, term])
         if kept := [number for number, resize in enumerate(resizes) if not resize]:
-            x = _emit(nodes, Concat(1), [parts[i] for i in kept]) if len(kept) > 1 else parts[kept[0]]
+            x = emit(nodes, Concat(1), [parts[i] for i in kept]) if len(kept) > 1 else parts[kept[0]]
             rest = _part_of(layer, np.concatenate([columns[i] for i in kept]), has_bias=False)
-            _emit(nodes, attrs.evolve(rest, activation=layer.activation), [x, total])
+            emit(nodes, attrs.evolve(rest, activation=layer.activation), [x, total])
         elif layer.activation:
-            _emit(nodes, Elementwise((layer.activation,)), [total])
+            emit(nodes, Elementwise((layer.activation,)), [total])
         nodes[-1].results = last.results
         walk.replace(last, path, nodes)
     return walk.graph()

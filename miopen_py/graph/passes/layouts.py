@@ -13,7 +13,8 @@ from miopen_py.graph.operations import Convolution
 def assign_layouts(graph: Graph, framework: Framework) -> Graph:
     """Channels last, except that converting does not pay for a single layer."""
     layers = {n for n in graph.nodes if isinstance(n.operation, Convolution) and not n.operation.linear}
-    if len(layers) == 1 and not any(map(_has_channels_last, layers)):
+    is_alone = sum(isinstance(node.operation, Convolution) for node in graph.nodes) == 1
+    if is_alone and not any(map(_has_channels_last, layers)):
         return graph
     return graph.with_nodes([_with_channels_last(node) if node in layers else node for node in graph.nodes])
 

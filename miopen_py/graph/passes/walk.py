@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from miopen_py.graph import arrays
 from miopen_py.graph.nodes import Graph, Node, Value
-from miopen_py.graph.operations import Convolution, Permute
+from miopen_py.graph.operations import Convolution, Operation, Permute
 
 
 class Walk:
@@ -41,6 +42,14 @@ class Walk:
 
     def graph(self) -> Graph:
         return self._graph.with_nodes([new for n in self._graph.nodes for new in self._replaced.get(n, (n,))])
+
+
+def emit(nodes: list[Node], operation: Operation, inputs: Sequence[Value]) -> Value:
+    shape = operation.shape([value.shape for value in inputs])
+    assert shape is not None
+    result = Value(shape, inputs[0].dtype, arrays.dense_strides(shape, arrays.channels_last(len(shape))))
+    nodes.append(Node(operation, tuple(inputs), (result,)))
+    return result
 
 
 def is_pointwise(operation: Any) -> bool:

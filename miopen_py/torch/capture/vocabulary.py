@@ -122,6 +122,10 @@ class Vocabulary:
                 function(torch.empty_strided(shape, strides, device="meta"), *given, **named), torch.Tensor
             )
 
+        index = given[0] if word == "getitem" and type(given[0]) is tuple else ()
+        if index and results[0].shape == x.shape and all(type(part) is slice for part in index):
+            self._out.unchanged(results[0], x, [a for a, part in enumerate(index) if part != slice(None)])
+            return True
         operation: op.Operation
         if word in _PERMUTES:
             steps = layouts.dense_strides(sides := (2,) * len(x.shape), False)
@@ -274,6 +278,9 @@ class Vocabulary:
         require(not (dropout_p or is_causal))
         self._out.attention(y, query, key, value, attn_mask, scale)
 
+    def _shuffle(self, y: Value, input: Value, factor: int) -> None:
+        self._out.shuffle(y, input, self._event.name, factor)
+
     def _cat(self, y: Value, tensors: Sequence[Value], dim: int = 0) -> None:
         self._out.concat(y, tensors, dim)
 
@@ -293,6 +300,7 @@ _METHODS: dict[str, Callable[..., None]] = {
     **{name: getattr(Vocabulary, f"_{name}") for name in _NAMED.split()},
     "normalize": Vocabulary._normalize,
     "scaled_dot_product_attention": Vocabulary._attention,
+    **dict.fromkeys(("pixel_shuffle", "pixel_unshuffle", "channel_shuffle"), Vocabulary._shuffle),
     **dict.fromkeys(("cat", "concat"), Vocabulary._cat),
     **dict.fromkeys(("adaptive_avg_pool", "adaptive_max_pool"), Vocabulary._adaptive_pool),
     **dict.fromkeys(("mean", "sum", "amax"), Vocabulary._reduce),

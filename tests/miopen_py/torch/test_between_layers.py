@@ -107,7 +107,7 @@ def test_folded_filters_are_kept_only_once_a_second_size_has_come():
     assert len(weights._folded) == 0
     for side in (9, 12, 10):
         assert_same_results(fast, model, image(side), calls=1)
-    assert len(weights._folded) == 4
+    assert len(weights._folded) == 3  # one layer reads the model's own tensor
 
 
 def test_a_tuned_or_bundled_model_compiles_nothing_for_its_glue(tmp_path):

@@ -6,25 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import miopen_py as mi
+from blocks import Block, norm
+from miopen_py.graph import preparing
 from miopen_py.torch import optimize, problems_of
-
-
-class Block(nn.Module):
-    """`function` takes the input and then the modules."""
-
-    def __init__(self, function, *modules):
-        super().__init__()
-        self.function, self.parts = function, nn.ModuleList(modules)
-
-    def forward(self, x):
-        return self.function(x, *self.parts)
-
-
-def norm(c):
-    layer = nn.BatchNorm2d(c)
-    for tensor in (layer.weight.data, layer.bias.data, layer.running_mean, layer.running_var):
-        tensor.uniform_(0.5, 1.5)
-    return layer
 
 
 def pointwise(c, k, *after):
@@ -155,3 +139,10 @@ def test_an_enlargement_goes_after_a_pointwise_layer(join, handle):
     checked(model, handle)
     whole = [p for p in problems_of(model, torch.randn(1, 8, 6, 6)) if p.k == 12]
     assert sum(p.flops for p in whole) < 2 * 24 * 12 * model(torch.randn(1, 8, 6, 6))[0, 0].numel()
+
+
+@pytest.mark.parametrize("allowance", [0, 1 << 18])
+def test_filters_beyond_the_allowance_are_prepared_in_each_call(allowance, handle, monkeypatch):
+    monkeypatch.setattr(preparing, "ALLOWANCE_BYTES", allowance)
+    layers = nn.Conv2d(8, 64, 3), norm(64), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.ReLU(), nn.Conv2d(64, 200, 1)
+    checked(nn.Sequential(*layers), handle)
