@@ -97,7 +97,7 @@ class Builder:
 
     def call(self, routine: Any, arguments: Any) -> None:
         """Call the routine that a record's field holds, with a record of arguments."""
-        frame = self.stack(len(list(records.leaves(arguments))), "word")
+        frame = self.stack(len(records.leaves(arguments)), "word")
         records.write(frame, arguments)
         self.call_c(routine.ref, "void", frame)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 
 import attrs
@@ -39,5 +40,6 @@ def routines(emitters: Sequence[Emitter], *options: Hashable) -> tuple[Routine, 
     return tuple(Routine(kernel, index) for index in range(len(emitters)))
 
 
+@functools.cache
 def routine(emit: Emitter, *options: Hashable) -> Routine:
     return routines([emit], *options)[0]

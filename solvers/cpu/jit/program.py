@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -59,6 +59,8 @@ class Slots(NamedTuple):
 
 def _number_words(numbers: Sequence[float]) -> list[int]:
     """Beyond fp32, they become infinite."""
+    if not numbers:
+        return []
     return memoryview(array("f", numbers)).cast("B").cast("I").tolist()
 
 
@@ -90,9 +92,16 @@ class Program:
         self._slots, self._constants = slots, _number_words(slots.constants)
 
     @cached
+    def packed(self) -> dict[int, records.Packed]:
+        """By the identity of a stage's parameters, which several stages often share."""
+        distinct = {id(stage.parameters): stage.parameters for stage in self.stages}
+        return {key: records.Packed(parameters) for key, parameters in distinct.items()}
+
+    @cached
     def kernels(self) -> tuple[Kernel, ...]:
-        used = (leaf.kernel for leaf in records.leaves(self.stages) if isinstance(leaf, Routine))
-        return tuple(dict.fromkeys([scheduler.LEAD.kernel, *used]))
+        linked = [link for record in self.packed.values() for _, link in record.links if type(link) is Routine]
+        used = [scheduler.LEAD, *[stage.routine for stage in self.stages], *linked]
+        return tuple({routine.kernel: None for routine in used})
 
     def __call__(self, *operands: Any, **keywords: Any) -> None:
         self.run(self._words(operands, keywords))
@@ -126,18 +135,21 @@ class _Linked:
         program.runtime.compile(program.kernels)
         self._cache = program.runtime.cache
         self._memory: list[array[int]] = []
+        stored = {key: self._link(record) for key, record in program.packed.items()}
         self.entries = [
-            (self._word(routine), self._store(map(self._word, records.leaves(parameters))), tasks)
+            (self._cache.address(routine), stored[id(parameters)], tasks)
             for routine, parameters, tasks in program.stages
         ]
         self.address = self._store(_list_words([(self, 0)]))
 
-    def _word(self, leaf: Routine | records.Table | int) -> int:
-        if isinstance(leaf, Routine):
-            return self._cache.address(leaf)
-        return self._store(iter(leaf.entries)) if isinstance(leaf, records.Table) else leaf
+    def _link(self, record: records.Packed) -> int:
+        address = self._store(record.words)
+        words = self._memory[-1]
+        for index, link in record.links:
+            words[index] = self._cache.address(link) if isinstance(link, Routine) else self._store(link.entries)
+        return address
 
-    def _store(self, words: Iterator[int]) -> int:
+    def _store(self, words: Iterable[int]) -> int:
         stored = array("q", words)
         self._memory.append(stored)
         return stored.buffer_info()[0]

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from solvers.cpu.jit.kernel import Routine
@@ -55,12 +55,41 @@ class Task(NamedTuple):
         return (self.buffers.cast("word") + slot).cast("fp32").load(1)
 
 
-def leaves(record: Any) -> Iterator[Any]:
+def leaves(record: Any) -> list[Any]:
+    found: list[Any] = []
+    _gather(record, found)
+    return found
+
+
+def _gather(record: Any, found: list[Any]) -> None:
     for field in record:
-        if isinstance(field, tuple):
-            yield from leaves(field)
+        if type(field) is not int and isinstance(field, tuple):
+            _gather(field, found)
         else:
-            yield field
+            found.append(field)
+
+
+class Packed:
+    """A record's words. Those of tables and routines stay 0 until `links` is used to fill them in."""
+
+    __slots__ = ("links", "words")
+
+    def __init__(self, record: Any) -> None:
+        self.words: list[int] = []
+        self.links: list[tuple[int, Table | Routine]] = []
+        self._pack(record, self.words.append)
+
+    def _pack(self, record: Any, append: Callable[[int], None]) -> None:
+        for field in record:
+            if (kind := type(field)) is int:
+                append(field)
+            elif kind is Routine or kind is Table:
+                self.links.append((len(self.words), field))
+                append(0)
+            elif kind is not bool and isinstance(field, tuple):
+                self._pack(field, append)
+            else:
+                append(field)
 
 
 def write(address: Pointer, record: Any) -> None:
