@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,8 +44,9 @@ def blocked_plan(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm, prep
     if not (prepares and prepared_bytes):
         return mi.Plan(run, run.kernels, launches=run.launches)
     others = [operand for operand in workspace if operand != constant]
-    run_prepared = _program(ctx, blocking, algorithm, {**workspace, constant: program.SECOND}, fills=others)
-    fill = _program(ctx, blocking, algorithm, {constant: program.OUT}, fills=[constant], multiplies=False)
+    deferred = functools.partial(program.Deferred, _program, ctx, blocking, algorithm)
+    run_prepared = deferred({**workspace, constant: program.SECOND}, fills=others)
+    fill = deferred({constant: program.OUT}, fills=[constant], multiplies=False)
     prepare = preparer(fill, prepared_bytes)
     return mi.Plan(
         run,
@@ -68,7 +70,7 @@ def unshared_program(ctx: mi.Context, blocking: Blocking, algorithm: Algorithm) 
     return _program(ctx, blocking, algorithm, {}, fills=[])
 
 
-def preparer(fill: Program, nbytes: int) -> Callable[[np.ndarray], np.ndarray]:
+def preparer(fill: Callable[..., None], nbytes: int) -> Callable[[np.ndarray], np.ndarray]:
     """`Plan.prepare`, from a program that reads its second operand and writes `nbytes` of output."""
 
     def prepare(w: np.ndarray) -> np.ndarray:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -99,7 +100,9 @@ class Program:
 
     @cached
     def kernels(self) -> tuple[Kernel, ...]:
-        linked = [link for record in self.packed.values() for _, link in record.links if type(link) is Routine]
+        linked = [
+            link for record in self.packed.values() for _, link in record.links if type(link) is Routine
+        ]
         used = [scheduler.LEAD, *[stage.routine for stage in self.stages], *linked]
         return tuple({routine.kernel: None for routine in used})
 
@@ -128,6 +131,23 @@ class Program:
         return vars(self).get("_linked") or vars(self).setdefault("_linked", _Linked(self))
 
 
+class Deferred:
+    """A program that `make` plans at its first use. Many solutions are never bound."""
+
+    def __init__(self, make: Callable[..., Program], *arguments: Any, **keywords: Any) -> None:
+        self._make = functools.partial(make, *arguments, **keywords)
+
+    @cached
+    def _program(self) -> Program:
+        return self._make()
+
+    def __call__(self, *operands: Any, **keywords: Any) -> None:
+        self._program(*operands, **keywords)
+
+    def launches(self, *operands: Any, **keywords: Any) -> list[Launch]:
+        return self._program.launches(*operands, **keywords)
+
+
 class _Linked:
     """A program's launch list in native memory, with the records and tables that it points to."""
 
@@ -146,7 +166,9 @@ class _Linked:
         address = self._store(record.words)
         words = self._memory[-1]
         for index, link in record.links:
-            words[index] = self._cache.address(link) if isinstance(link, Routine) else self._store(link.entries)
+            words[index] = (
+                self._cache.address(link) if isinstance(link, Routine) else self._store(link.entries)
+            )
         return address
 
     def _store(self, words: Iterable[int]) -> int:
