@@ -35,8 +35,18 @@ class Replay:
         self._runtime = program.handle.target.runtime
         self._on_host = isinstance(self._runtime, HostRuntime)
         self._lock, self._turn = fork_safe(threading.Lock()), None
-        self._views: dict[Array, Any] = {}
+        self._uncapturable: set[str] = set()  # the names of opaque operations that have broken a capture
+        self._is_harmless = not self._on_host and all(
+            step.is_harmless for step in program.steps if isinstance(step, Call)
+        )
         prepare_filters(program)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        program = self.program
+        self._parts: list[Part] | None = None
+        self.captured = 0  # steps
+        self._views: dict[Array, Any] = {}
         loose = self._loose_on_host() if self._on_host else set()
         groups = [
             (is_captured, list(steps))
@@ -48,11 +58,6 @@ class Replay:
         loose = loose if self._on_host else self._loose_on_card(groups, lives)
         self._place({buffer: life for buffer, life in lives.items() if buffer not in loose})
         self._groups = [(is_captured, list(map(self._ready, steps))) for is_captured, steps in groups]
-        self._parts: list[Part] | None = None
-        self.captured = 0  # steps
-        self._is_harmless = not self._on_host and all(
-            step.is_harmless for step in program.steps if isinstance(step, Call)
-        )
         program.framework.publish()
 
     @property
@@ -62,7 +67,8 @@ class Replay:
 
     def _may_capture(self, step: Work) -> bool:
         if isinstance(step, Call):
-            return not self._on_host and step.operation.capturable and categories.FUSION in self._enabled
+            is_fit = step.operation.capturable and step.operation.name not in self._uncapturable
+            return is_fit and not self._on_host and categories.FUSION in self._enabled
         category = categories.CONVOLUTION if step.convolution or step.members else categories.FUSION
         return category in self._enabled and step.solution._running.traits.capturable
 
@@ -129,19 +135,38 @@ class Replay:
                     framework.tensor(framework.clone(flat) if array.buffer in self._fixed else flat, array)
                 )
             if self._parts is None:
-                self._parts = [self._recorded(*group) for group in self._groups]
+                self._record()
             return results
+
+    def _record(self) -> None:
+        """If an opaque operation breaks a capture, the next call tries again around it."""
+        known = len(self._uncapturable)
+        parts = [self._recorded(*group) for group in self._groups]
+        if len(self._uncapturable) == known:
+            self._parts = parts
+        else:
+            with self.program.framework.working(lasting=True):
+                self._lay_out()
 
     def _recorded(self, is_captured: bool, steps: list[Any]) -> Part:
         if not is_captured:
             return partial(_run, [self._linked(step) for step in steps])
+        left = list(reversed(steps))
+
+        def run(memory: Memory) -> None:
+            while left:
+                _run(left[-1:], memory)
+                left.pop()
+
         try:
-            whole = Step(partial(_run, steps, self._memory()))
-            replay = self._runtime.record(steps if self._on_host else [whole])
+            replay = self._runtime.record(steps if self._on_host else [Step(partial(run, self._memory()))])
         except Exception as error:
             reraise_interruption(error)
-            message = f"part of a model runs step by step, since its capture failed: {describe(error)}"
-            warnings.warn(message, PerformanceWarning, stacklevel=2)
+            if left and isinstance(left[-1], Call):
+                self._uncapturable.add(left[-1].operation.name)
+            else:
+                message = f"part of a model runs step by step, since its capture failed: {describe(error)}"
+                warnings.warn(message, PerformanceWarning, stacklevel=2)
             return partial(_run, steps)
         self.captured += len(steps)
         return lambda memory: replay()

@@ -12,9 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from miopen_py.errors import describe, reraise_interruption
+
 
 class Unguardable(Exception):
     """Its text completes "the call is not fused, since ..."."""
+
+
+def why_unguardable(error: Exception) -> str:
+    """An object may raise anything as it is looked into, and that must not reach the model's own code."""
+    reraise_interruption(error)
+    return str(error) if isinstance(error, Unguardable) else f"watching its state raised {describe(error)}"
 
 
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque, types.MappingProxyType)

@@ -207,7 +207,7 @@ class State:
             self._todo.append(self.snapshot.add_value(type, value))
             if issubclass(kind, threading.local):
                 self.add_namespace(value, self.snapshot.add_value(vars, value))
-            elif kind.__dictoffset__:
+            elif kind.__dictoffset__ and hasattr(value, "__dict__"):
                 self.add_namespace(value, object.__getattribute__(value, "__dict__"))
             for name, slot in _slots(kind):
                 if name in self._names:

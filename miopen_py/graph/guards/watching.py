@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from miopen_py.graph.guards.bytecode import Line, lines_of
-from miopen_py.graph.guards.natives import Unguardable
+from miopen_py.graph.guards.natives import why_unguardable
 from miopen_py.graph.guards.state import State
 
 # These read nothing that a result depends on, and would lead to much that cannot be guarded.
@@ -64,8 +64,8 @@ class Watcher:
                 is_trusted = self._is_trusted(module, code.co_name)
                 self._state.add_call(code)
                 return None if is_trusted else self._on_line
-        except Unguardable as reason:
-            self._refuse(str(reason), False)
+        except Exception as error:
+            self._refuse(why_unguardable(error), False)
         return None
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
@@ -74,8 +74,8 @@ class Watcher:
         if event == "line" and (line := lines_of(frame.f_code).get(frame.f_lineno)):
             try:
                 self._add(line, frame)
-            except Unguardable as reason:
-                self._refuse(str(reason), False)
+            except Exception as error:
+                self._refuse(why_unguardable(error), False)
         return self._on_line
 
     def _add(self, line: Line, frame: FrameType) -> None:

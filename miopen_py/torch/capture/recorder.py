@@ -17,7 +17,7 @@ import torch
 
 from miopen_py.graph.front_end import Recorded
 from miopen_py.graph.guards.bytecode import subscripts
-from miopen_py.graph.guards.natives import Unguardable
+from miopen_py.graph.guards.natives import Unguardable, why_unguardable
 from miopen_py.graph.guards.watching import Watcher
 from miopen_py.graph.recording import Event, Recording, Ref, Storage, leaves, mapped
 from miopen_py.torch import arrays, compat, devices, lowering
@@ -62,8 +62,8 @@ class Recorder(Serving):
         self._watcher = Watcher(self._guards, guarding.is_trusted, self.refuse)
         try:
             self._guards.add_roots([forward])
-        except Unguardable as reason:
-            self.refuse(str(reason))
+        except Exception as error:
+            self.refuse(why_unguardable(error))
         try:
             with self:
                 if not self.reason:
@@ -78,8 +78,8 @@ class Recorder(Serving):
             del self._witness.refuse, self._witness.seen
         try:
             recording = None if self.reason else self._finished(result)
-        except Unguardable as reason:
-            recording, self.reason = None, str(reason)
+        except Exception as error:
+            recording, self.reason = None, why_unguardable(error)
         return Recorded(result, recording, self.reason, self.may_settle, self.blamed)
 
     def refuse(self, reason: str, may_settle: bool = False) -> None:
@@ -153,8 +153,8 @@ class Recorder(Serving):
             result = function(*arguments, **keywords)
         try:
             self._note(event, dict(zip(refs, tensors, strict=True)), result)
-        except Unguardable as reason:
-            self.refuse(str(reason))
+        except Exception as error:
+            self.refuse(why_unguardable(error))
         return result
 
     def _new(self, tensor: torch.Tensor, storage: Storage, constant: Any = None) -> Ref:

@@ -197,6 +197,16 @@ def test_a_replay_that_ran_ahead_of_its_guards_is_dropped_after_a_change(device)
         change()
 
 
+def test_an_object_that_raises_when_it_is_looked_into_is_only_a_break():
+    class Touchy(list):
+        def __len__(self):
+            raise ZeroDivisionError
+
+    model = Around(lambda self, x, y: y * self.extra[0], Touchy([2.0]))
+    assert_same_results(fast := optimize(model), model, image())
+    assert "ZeroDivisionError" in fast.report().untraced[""]
+
+
 def test_a_frozen_model_is_not_checked():
     model = Around(lambda self, x, y: y * self.extra, 1.0)
     before, _ = assert_same_results(fast := optimize(model, frozen=True), model, image())

@@ -351,8 +351,10 @@ def test_tuning_covers_exactly_what_is_then_looked_up(training, tmp_path):
 @pytest.mark.parametrize("is_old", [True, False])
 @torch.no_grad()
 def test_a_frozen_handle_serves_what_an_earlier_release_tuned_in_another_form(is_old, tmp_path, monkeypatch):
-    model = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), norm(4), nn.ReLU()).eval()
-    unfused = mi.ConvProblem(n=2, c=3, k=4, size=(12, 12), filter=3, layout="NCHW")
+    model = nn.Sequential(
+        *[nn.Conv2d(3, 3, 3, padding=1), norm(3), nn.ReLU()] * 2
+    ).eval()  # now channels last
+    unfused = mi.ConvProblem(n=2, c=3, k=3, size=(12, 12), filter=3, pad=1, layout="NCHW")
     with monkeypatch.context() as patch:
         if is_old:
             patch.setattr("miopen_py.storage.provenance.__version__", "0.1.0")

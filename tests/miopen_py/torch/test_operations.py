@@ -65,7 +65,7 @@ def assigns(y):
     out[:, 1:5] = y
     early = out * 2
     out[:, 0].add_(y[:, 1])
-    out.masked_fill_(out > 0.3, -1)
+    out.masked_fill_(out > 0.3, 0.3)
     return out + early
 
 
