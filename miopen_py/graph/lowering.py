@@ -118,10 +118,13 @@ def _reduce(b: Builder, reduce: op.Reduce, inputs: Sequence[Array], shape: Shape
 
 def _resize(b: Builder, resize: op.Resize, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
     x, order, less = inputs[0], channels_last(len(shape)), int(resize.align_corners)
+    n, c = shape[:2]
+    if resize.planar:
+        order, n, c = tuple(range(len(shape))), n * c, 1
     scales = [(old - less) / max(new - less, 1) for old, new in zip(x.shape[2:], shape[2:], strict=True)]
     problem = ResizeProblem(
-        n=shape[0],
-        c=shape[1],
+        n=n,
+        c=c,
         size=x.shape[2:],
         out_size=shape[2:],
         mode=resize.mode,

@@ -171,6 +171,7 @@ class Resize(Operation):
     size: Shape = ()
     factors: Shape = ()
     align_corners: bool = False
+    planar: bool = False  # its result has channels first
 
     def shape(self, inputs: Sequence[Shape]) -> Shape:
         x = inputs[0]

@@ -13,8 +13,8 @@ from miopen_py.graph.program import Program
 from miopen_py.graph.steps import Solve
 
 # On the host, all copies of a model's weights may take this much, and this share of the weights' own size.
-ALLOWANCE_BYTES, _ALLOWED_SHARE = 128 << 20, 0.3
-_LEAST_SHARE_OF_ALLOWANCE = 0.15  # is left for preparing, whatever the plain copies take
+ALLOWANCE_BYTES, _ALLOWED_SHARE = 96 << 20, 0.3
+_LEAST_SHARE_OF_ALLOWANCE = 0.2  # is left for preparing, whatever the plain copies take
 
 
 class Sizes(NamedTuple):

@@ -22,6 +22,7 @@ from solvers.cpu.ops.group_norm import CpuGroupNorm
 from solvers.cpu.ops.pool import CpuPool
 from solvers.cpu.ops.reduce import CpuReduce
 from solvers.cpu.ops.resize import CpuResize
+from solvers.cpu.ops.resize_rows import CpuResizeRows
 from solvers.cpu.ops.row_norm import CpuRowNorm
 from solvers.cpu.ops.transpose import CpuTranspose
 from solvers.cpu.target import open_target
@@ -56,6 +57,7 @@ SOLVERS = (
     CpuRowNorm,
     CpuGroupNorm,
     CpuResize,
+    CpuResizeRows,
     CpuBottleneck,
     CpuProjection,
     CpuAttention,

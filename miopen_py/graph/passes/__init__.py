@@ -11,7 +11,7 @@ from miopen_py.graph.passes.commuting import pool_early, resize_late
 from miopen_py.graph.passes.elementwise import hoist_activations, merge_elementwise
 from miopen_py.graph.passes.epilogues import fuse_convolutions, fuse_norms
 from miopen_py.graph.passes.exactness import mark_exact
-from miopen_py.graph.passes.layouts import assign_layouts
+from miopen_py.graph.passes.layouts import assign_layouts, resize_planes
 from miopen_py.graph.passes.padding import absorb_padding
 from miopen_py.graph.passes.redundancy import drop_identities, drop_round_trips, share_repeats
 from miopen_py.graph.passes.slabs import concatenate_in_place
@@ -40,6 +40,7 @@ PASSES = (
     fuse_chains,
     merge_elementwise,
     remove_unused,
+    resize_planes,
     merge_views,
     concatenate_in_place,
 )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import attrs
 
+from miopen_py.contracts.host import HostRuntime
 from miopen_py.graph import arrays
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Graph, Node
-from miopen_py.graph.operations import Convolution
+from miopen_py.graph.operations import Convolution, Elementwise, Resize
 
 
 def assign_layouts(graph: Graph, framework: Framework) -> Graph:
@@ -33,3 +34,23 @@ def _with_channels_last(node: Node) -> Node:
     assert isinstance(convolution, Convolution)
     layer = convolution.layer.replace(layout="NHWC")
     return attrs.evolve(node, operation=attrs.evolve(convolution, layer=layer))
+
+
+def resize_planes(graph: Graph, framework: Framework) -> Graph:
+    """An enlarged image that leaves with channels first, like a mask, changes its layout while small."""
+    if not isinstance(framework.handle.target.runtime, HostRuntime):
+        return graph
+    readers, leaving, nodes = graph.readers(), set[Node](), []
+    for node in reversed(graph.nodes):
+        operation = node.operation
+        if isinstance(operation, Elementwise | Resize):
+            y = node.result
+            is_planar = y.strides == arrays.dense_strides(y.shape, range(len(y.shape)))
+            if all(reader in leaving if reader else is_planar for reader in readers[y]):
+                if isinstance(operation, Elementwise):
+                    if sum(value.shape == y.shape for value in node.inputs) == 1:
+                        leaving.add(node)
+                elif len(y.shape) == 4 and y.shape[2] >= 2 * node.inputs[0].shape[2]:
+                    node = attrs.evolve(node, operation=attrs.evolve(operation, planar=True))
+        nodes.append(node)
+    return graph.with_nodes(nodes[::-1])

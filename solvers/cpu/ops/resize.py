@@ -11,6 +11,7 @@ from miopen_py.internal import ResizeProblem
 from solvers.cpu.jit.builder import Builder
 from solvers.cpu.jit.kernel import routine
 from solvers.cpu.jit.program import Stage
+from solvers.cpu.jit.records import Task
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.functions import at_least, at_most
@@ -33,32 +34,35 @@ class Resizing(NamedTuple):
     d: Axis
 
 
+def constants_of(p: ResizeProblem) -> list[float]:
+    return [0.5 if p.mode == "linear" and not p.align_corners else 0.0, *p.scales[::-1]]
+
+
+def taps(k: Builder, task: Task, mode: str, number: int, axis: Axis, position: Int) -> list[tuple[Int, Vec]]:
+    """Source pixels with their weights. Axes are numbered from the innermost."""
+    last, shift, scale = k.int(axis.size - 1), task.scalar(SHIFT), task.scalar(SCALES + number)
+    place = at_least((as_float(k, position) + shift).binary("fmul", scale) - shift, 0)
+    first = k.min(place.convert("fptosi", "i64").as_int(), last)
+    weight = at_most(place - as_float(k, first), 1).spread(k.lanes)
+    both = [(first, 1 - weight), (k.min(first + 1, last), weight)]
+    return both if mode == "linear" else both[:1]
+
+
 def _resize(k: Builder, mode: str, rank: int, dtype: str) -> None:
     task, p = k.task(Resizing)
     x, y, channels = task.buffer(X, dtype), task.buffer(Y, dtype), p.grid.columns
-    axes, shift = (p.w, p.h, p.d)[:rank], task.scalar(SHIFT)
-    scales = [task.scalar(SCALES + axis) for axis in range(rank)]
-
-    def taps(axis: int, position: Int) -> list[tuple[Int, Vec]]:
-        """Source pixels with their weights."""
-        last = k.int(axes[axis].size - 1)
-        place = at_least((as_float(k, position) + shift).binary("fmul", scales[axis]) - shift, 0)
-        first = k.min(place.convert("fptosi", "i64").as_int(), last)
-        weight = at_most(place - as_float(k, first), 1).spread(k.lanes)
-        both = [(first, 1 - weight), (k.min(first + 1, last), weight)]
-        return both if mode == "linear" else both[:1]
-
+    axes = (p.w, p.h, p.d)[:rank]
     first_pixel, stop_pixel, first_channel, stop_channel = p.grid.part(k, task.number)
     for line, first, stop in runs(k, first_pixel, stop_pixel, p.w.out_size):
         rest, pitch = line, k.int(p.w.size * channels)
         rows = [(x, k.zero().constant(1))]
         for axis in range(1, rank):
             rest, position = divmod(rest, axes[axis].out_size)
-            pairs = itertools.product(rows, taps(axis, position))
+            pairs = itertools.product(rows, taps(k, task, mode, axis, axes[axis], position))
             rows = [(row + index * pitch, share * weight) for (row, share), (index, weight) in pairs]
             pitch *= axes[axis].size
         with k.loop(stop, start=first) as column:
-            pairs = itertools.product(rows, taps(0, column))
+            pairs = itertools.product(rows, taps(k, task, mode, 0, p.w, column))
             corners = [
                 (row + (rest * pitch + i * channels), share * weight) for (row, share), (i, weight) in pairs
             ]
@@ -82,5 +86,4 @@ class CpuResize(CpuOperationSolver):
         w, h, d = [*map(Axis, p.size[::-1], p.out_size[::-1]), *[Axis(1, 1)] * 2][:3]
         grid = Grid.of(p.n * math.prod(p.out_size), p.c, self.tasks(ctx, p))
         stage = Stage(routine(_resize, p.mode, len(p.size), p.dtype), Resizing(grid, w, h, d), grid.tasks)
-        shift = 0.5 if p.mode == "linear" and not p.align_corners else 0.0
-        return self.plan(ctx, p, [stage], constants=[shift, *p.scales[::-1]])
+        return self.plan(ctx, p, [stage], constants=constants_of(p))

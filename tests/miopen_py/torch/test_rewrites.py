@@ -122,3 +122,13 @@ def test_attention(options, solver, solvers):
         return F.scaled_dot_product_attention(q, k, v, **options(q))
 
     assert solver in solvers(Block(attend, nn.Conv2d(8, 6, 1)))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_mask_changes_its_layout_before_it_is_enlarged(mode, solvers):
+    model = Block(
+        lambda x, a, b: F.interpolate(b(a(x).relu()).contiguous(), scale_factor=8, mode=mode).sigmoid(),
+        conv(3),
+        conv(3),
+    )
+    assert solvers(model)[-3:] == ["CpuTranspose", "CpuResizeRows", "CpuElementwise"]
