@@ -19,7 +19,10 @@ _ThreadState = ctypes.c_size_t * 16
 
 
 class OpenMp:
-    """GNU's, which keeps a pool for each thread that has begun a parallel region."""
+    """GNU's, which keeps a pool for each thread that has begun a parallel region.
+
+    Under its name conda installs LLVM's, which has one pool, counts its threads, and survives a fork.
+    """
 
     def __init__(self) -> None:
         library = ctypes.PyDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
@@ -28,7 +31,9 @@ class OpenMp:
         self._thread_value = ctypes.PYFUNCTYPE(c_void_p, c_uint)(("pthread_getspecific", ctypes.PyDLL(None)))
         self._set_threads = library.omp_set_num_threads
         self._pool_at: tuple[int, int] | None = None
-        on_new_thread(self._find_pool)
+        self._count = getattr(library, "__kmpc_global_num_threads", None)
+        if self._count is None:
+            on_new_thread(self._find_pool)
 
     def _find_pool(self) -> None:
         """No call tells whether a thread has a pool, so watch a new thread get one, of itself alone.
@@ -39,7 +44,7 @@ class OpenMp:
         unset = [key for key in range(os.sysconf("SC_THREAD_KEYS_MAX")) if not self._thread_value(key)]
         self._set_threads(1)
         keys = list(filter(self._thread_value, unset))
-        if len(keys) == 1:
+        if len(keys) == 1 and _is_address(self._thread_value(keys[0])):
             state = _ThreadState.from_address(self._thread_value(keys[0]))
             before = list(state)
             self.parallel(self.rank, None, 1, 0)
@@ -48,6 +53,8 @@ class OpenMp:
 
     def has_pool_of(self, threads: int) -> bool:
         """For the calling thread. With another number, OpenMP would restart its threads at each call."""
+        if self._count is not None:
+            return bool(self._count(None) >= threads == self._threads())
         if self._pool_at is None or self._threads() != threads:
             return False
         state = self._thread_value(self._pool_at[0])

@@ -3,6 +3,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -195,3 +196,20 @@ def test_without_executable_memory_one_sentence_says_so():
         pytest.skip("needs Linux 6.3")
     assert "forbidden to make memory executable" in output
     assert output.count("\n") == 1
+
+
+def test_llvms_openmp_under_gnus_name_as_conda_has_it(tmp_path):
+    if not (found := list(Path("/usr/lib").glob("*/libomp.so.5"))):
+        pytest.skip("needs LLVM's libomp")
+    (tmp_path / "libgomp.so.1").symlink_to(found[0])
+    script = """
+        import ctypes
+        ctypes.CDLL("libgomp.so.1")
+        from solvers.cpu.jit.openmp import OpenMp
+        runtime = OpenMp()
+        before = runtime.has_pool_of(2)
+        runtime.parallel(runtime.rank, None, 2, 0)
+        print(before, runtime.has_pool_of(2), runtime.has_pool_of(3))
+    """
+    env = processes.environment(LD_LIBRARY_PATH=str(tmp_path), OMP_NUM_THREADS="2")
+    assert processes.run(script, env=env).split() == ["False", "True", "False"]
