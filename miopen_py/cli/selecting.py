@@ -11,8 +11,10 @@ from miopen_py.cli import output
 from miopen_py.cli.options import FILE, handle_flags, with_handle, with_workload
 from miopen_py.cli.paths import check_outputs
 from miopen_py.handle import Handle
+from miopen_py.io import tables
 from miopen_py.io.writing import write_text
 from miopen_py.miopen.commands import command_if_any
+from miopen_py.miopen.log import Log
 from miopen_py.workloads.workload import Workload
 
 
@@ -52,24 +54,26 @@ def find(workload: Workload, handle: Handle, as_json: bool, fix: Path | None, pa
 @click.option("--all", "everything", is_flag=True, help="Give a row to each solver that does not apply, too.")
 def explain(workload: Workload, handle: Handle, as_json: bool, everything: bool) -> None:
     """Show the solvers that decide each pick, and why the others lost."""
-    if handle.target.rules.mirrors and workload.log:
-        from miopen_py.diagnosis.case import under_logged_release
-        from miopen_py.diagnosis.mirror import Mirror
+    from miopen_py.diagnosis.case import under_logged_release
+    from miopen_py.diagnosis.mirror import Mirror
+    from miopen_py.diagnosis.reports import forecast
 
-        handle = under_logged_release(Mirror(handle), workload.log).handle
-    explanations = [api.explain(problem, handle) for problem in workload]
-    commands = [command_if_any(problem) for problem in workload]
-    if as_json:
-        output.show_json(
-            [
-                {**explanation.as_dict(), "count": count, "command": command}
-                for explanation, command, (_, count) in zip(
-                    explanations, commands, workload.items(), strict=True
-                )
-            ]
-        )
-        return
-    texts = [explanation._text(folded=not everything) for explanation in explanations]
+    mirror = None
     if handle.target.rules.mirrors:
-        texts = [part for pair in zip(texts, commands, strict=True) for part in pair if part is not None]
-    output.show(*texts)
+        mirror = under_logged_release(Mirror(handle), workload.log or Log())
+        handle = mirror.handle
+    listed, texts = [], []
+    for problem, count in workload.items():
+        explanation, command = api.explain(problem, handle), command_if_any(problem)
+        found = mirror.find(problem) if mirror and command else None
+        if as_json:
+            extra = {"find": forecast.as_dict(found)} if found else {}
+            listed.append({**explanation.as_dict(), "count": count, "command": command, **extra})
+            continue
+        texts.append(explanation._text(folded=not everything))
+        if command and found:
+            texts += ["\n".join(map(tables.printable, forecast.lines(found))), command]
+    if as_json:
+        output.show_json(listed)
+    else:
+        output.show(*texts)

@@ -68,9 +68,6 @@ class Mirror:
         """From which release a system find-db that AMD ships serves this card."""
         return self._target.first_release_with_find_db()
 
-    def variable(self, name: str) -> str | None:
-        return self._target.environ.get(name)
-
     def keyed(self, problem: Problem) -> Problem:
         """The problem as MIOpen looks it up, which a variable may change."""
         return self._target.keyed(problem)

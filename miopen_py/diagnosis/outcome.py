@@ -99,6 +99,7 @@ class Outcome(Row):
     predicted: str | None  # the solver that the mirror expects
     refused: dict[str, int]  # solver -> bytes of workspace that it required
     search: Search | None
+    find: Find  # as the mirror foresees it
 
     @property
     def naive(self) -> bool:
@@ -167,6 +168,7 @@ def outcome_of(
         predicted=expected.solver if expected else None,
         refused=refused,
         search=_search(seen, times, find, evidence == "log", mirror) if solver else None,
+        find=find,
     )
 
 

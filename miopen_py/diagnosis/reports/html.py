@@ -17,6 +17,7 @@ from miopen_py.diagnosis.comparison import Comparison
 from miopen_py.diagnosis.diagnosis import Diagnosis
 from miopen_py.diagnosis.finding import Finding, Remedy, Severity
 from miopen_py.diagnosis.outcome import Outcome, Row
+from miopen_py.diagnosis.reports import forecast
 from miopen_py.handle import Handle
 from miopen_py.io import page, tables
 from miopen_py.miopen.commands import command_if_any
@@ -183,6 +184,7 @@ def _row(row: Row, remark: str, handle: Handle, explained: bool) -> list[page.Co
     problem = row.asked if isinstance(row, Outcome) else row.problem
     facts = [row.problem.key, *filter(None, [handle.target.rules.mirrors and command_if_any(problem)])]
     if isinstance(row, Outcome):
+        facts += forecast.lines(row.find) if explained else []
         timed = sorted(row.times.items(), key=lambda pair: pair[1])
         facts += [f"measured: {solver}, {figures.duration(ms)}" for solver, ms in timed]
         facts += [

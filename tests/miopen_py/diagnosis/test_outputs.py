@@ -8,7 +8,7 @@ import pytest
 
 import miopen_py as mi
 from browser import open_page
-from command_line import invoke
+from command_line import data, invoke
 from miopen_files import CONV, GEMM, NAIVE, WINOGRAD, record, write
 from miopen_logs import HOSTILE, calls, chosen, header
 
@@ -127,7 +127,7 @@ def test_the_page_in_a_browser(log, tmp_path):
         assert (column("solver"), select("output")[0].text) == ([NAIVE], "1 of 4")
         details = select("tr:not([hidden]) details")[0]
         details.find_element("tag name", "summary").click()
-        assert "needs the NCHW layout" in details.text
+        assert "needs the NCHW layout" in details.text and f"likely winner: {NAIVE}" in details.text
         assert browser.execute_script("return document.body.scrollWidth <= innerWidth")
         assert (browser.title, len(select("script")), select("img")) == ("MIOpen on gfx1100_48", 1, [])
         assert browser.get_log("browser") == []
@@ -143,6 +143,18 @@ def test_find_writes_the_page_on_any_target(target, tmp_path):
 def test_explain_puts_the_deciding_rows_first():
     key = mi.ConvProblem(n=1, c=128, k=128, size=(18, 482, 834), filter=3, dtype="fp16").key
     folded, whole = (invoke("explain", key, "--target", "gfx1100", *f).stdout for f in ((), ("--all",)))
-    assert len(folded.splitlines()) < 30 < len(whole.splitlines())
+    assert len(folded.splitlines()) < 36 < len(whole.splitlines())
     assert folded.index(NAIVE) < folded.index(f"{GEMM}: needs a workspace") < folded.index("note:")
     assert "GemmBwdRest" in whole and "GemmBwdRest" not in folded
+
+
+def test_explain_foresees_find():
+    arguments = ("explain", DILATED.key, "--target", "gfx1100")
+    (found,) = data(*arguments)
+    assert (found["solver"], found["find"]["winner"], found["find"]["refused"]) == (GEMM, NAIVE, [GEMM])
+    assert found["find"]["workspace"] == 0 < found["find"]["estimated_search_ms"]
+    text = invoke(*arguments).stdout
+    assert f"likely winner: {NAIVE} (~" in text and f"passed over: {GEMM}" in text
+    assert f"takes {GEMM} and times nothing" in invoke(*arguments, env={"MIOPEN_FIND_MODE": "FAST"}).stdout
+    failing = invoke(*arguments, env={"MIOPEN_DEBUG_CONV_DIRECT_NAIVE_CONV_FWD": "0"})
+    assert "No suitable algorithm" in failing.stdout
