@@ -14,6 +14,7 @@ from miopen_py.io.reading import DAMAGED_LINE
 from miopen_py.io.skips import Skips
 from miopen_py.miopen import pasted
 from miopen_py.miopen.log import wrapping
+from miopen_py.miopen.log.messages import ONES
 from miopen_py.miopen.log.reader import MAYBE_EVIDENCE, OTHER_TEXT, LogReader
 from miopen_py.miopen.pasted import DRIVER
 from miopen_py.problems.conv import keys
@@ -33,8 +34,7 @@ _COMMENT = re.compile(
 )
 _LAST_COMMENT = re.compile(r"\s#")
 _MOST_UNDECODABLE = 2000  # lines before the first of any use
-# Lines that differ only in their digits have one form. No pattern above asks for a digit but 1 or 3.
-_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+# No pattern above asks for a digit but 1 or 3, so a line's form, with ONES for its digits, decides.
 _MOST_FORMS, _LONGEST_FORM = 4096, 500
 _BARE_COMMAND = re.compile(rf"(?!//)[\w./]*{DRIVER} [\w -]*+", re.ASCII)
 
@@ -86,7 +86,9 @@ class Reader:
                     if "#" not in line[:9] and logs.takes_routine(line):
                         continue
                 elif logs.is_log and not self._header:
-                    form = line.encode().translate(_ONES)
+                    if line[0] == "{" and logs.takes_routine_json(line):
+                        continue
+                    form = line.encode().translate(ONES)
                     if form in useless or _is_useless(form, useless):
                         passed_over += 1
                         continue

@@ -19,6 +19,9 @@ from miopen_py.miopen.log.writers import Writer, Writers
 from miopen_py.problems.conv import keys
 from miopen_py.problems.conv.problem import ConvProblem
 
+# Lines that differ only in their digits have one form.
+ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+
 _MOST_KNOWN, _LONGEST_KNOWN = 20_000, 500
 _JSON = json.JSONDecoder()
 
@@ -52,6 +55,7 @@ _REFUSED = re.compile(
 )
 _OVER_CEILING = re.compile(r"GetWorkspaceSize\] (?:\w{1,40}: ?)?(\d{1,19}) > (\d{1,19})")
 _KEY = re.compile(r"[ \"'](\d{1,10}-\d{1,10}-\d{1,10}-[-\w]{30,300})")
+_NAMES = re.compile("gfx|-N|Fury_v|/rocm-")
 _LEVEL = re.compile(r"MIOpen(?: (Error)|[^\[]{0,80}: (Error|Fatal|Warning)(?= \[)):? *")
 _NEXT_MESSAGE = re.compile(r"(?=MIOpen(?:\(| Error|: ))")
 # How the runtime and the frameworks report a failure, on lines that do not name MIOpen.
@@ -70,7 +74,7 @@ _NAMED_FOR = {"wrw": re.compile("Wr[wW]"), "bwd": re.compile("Bwd"), "fwd": re.c
 class MessageReader:
     def __init__(self, log: Log, writers: Writers) -> None:
         self._log, self._writers = log, writers
-        self._known: dict[str, Callable[[str], bool] | None] = {}  # by a line's text after its prefix
+        self._known: dict[bytes, Callable[[str], bool] | None] = {}  # by a line's form after its prefix
         # A line goes to the first method whose text it has and that can read it.
         self._readers: list[tuple[str, Callable[[str], bool]]] = [
             ("Chosen Algorithm", self._read_choice),
@@ -82,7 +86,7 @@ class MessageReader:
             ("FAILED", self._read_verification),
             ("Find Start: ", self._read_search_start),
             ("Find Ended: ", self._read_search_end),
-            ('"solver_id"', self._read_json),
+            ('"solver_id"', self.read_json),
             (": Error", self._read_complaint),
             (" Error:", self._read_complaint),
             (": Warning", self._read_complaint),
@@ -98,17 +102,19 @@ class MessageReader:
         ]
 
     def read(self, line: str) -> bool:
-        """Whether the line said anything of use. Most lines of a long log repeat an earlier one's text."""
+        """Whether the line said anything of use. Most lines of a long log have an earlier one's form."""
         line = uncoloured(line)
-        text = line.rpartition(": Info")[2]
-        if text in self._known and line.count("MIOpen") == 1:
-            return (reader := self._known[text]) is not None and reader(line)
-        reader = self._reader_of(line) or (self._read_names if self._read_names(line) else None)
-        if len(text) < _LONGEST_KNOWN and line.count("MIOpen") == 1:
+        form = line.rpartition(": Info")[2].encode().translate(ONES)
+        if form in self._known and line.count("MIOpen") == 1:
+            return (reader := self._known[form]) is not None and reader(line)
+        is_read = (reader := self._reader_of(line)) is not None
+        if not is_read and _NAMES.search(line):
+            reader, is_read = self._read_names, self._read_names(line)
+        if len(form) < _LONGEST_KNOWN and line.count("MIOpen") == 1:
             if len(self._known) >= _MOST_KNOWN:
                 self._known.clear()
-            self._known[text] = reader
-        return reader is not None
+            self._known[form] = reader
+        return is_read
 
     def read_bare(self, line: str) -> bool:
         """The messages that can be recognised without MIOpen's prefix."""
@@ -288,7 +294,7 @@ class MessageReader:
             setup.read_folder(self._log, text)
         self._log.windows |= _OF_WINDOWS.search(text) is not None
 
-    def _read_json(self, line: str) -> bool:
+    def read_json(self, line: str) -> bool:
         """A record of MIOPEN_PERFORMANCE_LOGS, which does not name its problem."""
         try:
             record, _ = _JSON.raw_decode(line, line.index("{"))

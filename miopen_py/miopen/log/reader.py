@@ -70,6 +70,10 @@ class LogReader:
             rank.calls[problems[0].key] += count
         return True
 
+    def takes_routine_json(self, line: str) -> bool:
+        """The quick way for a record of MIOPEN_PERFORMANCE_LOGS."""
+        return line.startswith('{"solution"') and self._messages.read_json(line)
+
     def _takes_message(self, line: str) -> bool:
         if ": Info" not in line:
             if self._messages.read_routine_refusal(line):
