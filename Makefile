@@ -88,9 +88,10 @@ bench: $(VENV)/installed-bench $(MODELS_VENV)/installed-bench
 	$(BENCH).cpu_layers resnet50 --batch 1 --save
 	$(BENCH).cpu_layers resnet50 --page-faults --rounds 4 --save
 	$(BENCH).cpu_layers resnet50 --tuned --rounds 4 --save
-	$(BENCH).cpu_report
 	$(BENCH).cpu_types resnet50 $(EVERY_DIRECTION)
-	$(BENCH).cpu_types vgg16
+	$(BENCH).cpu_types resnet50 --dtype int8
+	$(BENCH).cpu_types mobilenetv2 --dtype int8 --only ' g'
+	$(BENCH).cpu_awkward
 	$(BENCH).cpu_unseen
 	$(BENCH).cpu_overheads
 	$(BENCH).cpu_overheads resnet50 mobilenetv2

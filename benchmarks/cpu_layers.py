@@ -14,7 +14,7 @@ import torch
 from tabulate import tabulate
 
 import miopen_py as mi
-from benchmarks.cpu_networks import layers_of
+from benchmarks.cpu_networks import layers_as
 from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, peak_call, race, torch_call
 
 LAYOUTS = ("NHWC", "NCHW")
@@ -37,9 +37,7 @@ def measure(problem: mi.ConvProblem, count: int, handle: mi.Handle, rounds: int)
     return {
         "layer": " ".join(problem.label().split()[2:-2]),
         "count": count,
-        "is_3x3": set(problem.filter) == {3} and set(problem.stride) == {1} and problem.groups == 1,
         "peak_ms": round(times.pop("peak") * problem.flops / peak_flops, 4),
-        "gflop": round(problem.flops / 1e9, 4),
         "ms": {name: round(ms, 4) for name, ms in times.items()},
         "picks": picks,
     }
@@ -55,7 +53,7 @@ def speedup(rows: list[Row], layout: str) -> float:
     return peer / sum(row["count"] * row["ms"][layout] for row in rows)
 
 
-def table(rows: list[Row], style: str = "simple") -> str:
+def table(rows: list[Row]) -> str:
     def columns(row: Row, layout: str) -> list[Any]:
         ours = row["ms"][layout]
         return [row["picks"][layout], ours, speedup([row], layout), f"{row['peak_ms'] / ours:.0%}"]
@@ -67,16 +65,31 @@ def table(rows: list[Row], style: str = "simple") -> str:
         + [cell for layout in LAYOUTS for cell in columns(row, layout)]
         for row in rows
     ]
-    return tabulate(lines, headers, tablefmt=style, floatfmt=".2f")
+    return tabulate(lines, headers, floatfmt=".2f")
+
+
+def totals(rows: list[Row], layout: str) -> Row:
+    slowest = min(rows, key=lambda row: speedup([row], layout))
+    return {
+        "ms": round(sum(row["count"] * row["ms"][layout] for row in rows), 1),
+        "speedup": round(speedup(rows, layout), 2),
+        "slowest": [slowest["layer"], round(speedup([slowest], layout), 2)],
+    }
 
 
 def summary(rows: list[Row]) -> str:
-    def line(layout: str) -> str:
-        total = sum(row["count"] * row["ms"][layout] for row in rows)
-        slowest = min(speedup([row], layout) for row in rows)
-        return f"{layout}: {total:.1f} ms, {speedup(rows, layout):.2f}x, slowest layer {slowest:.2f}x"
+    form = "{}: {ms} ms, {speedup}x, slowest layer {slowest[1]}x"
+    return "; ".join(form.format(layout, **totals(rows, layout)) for layout in LAYOUTS)
 
-    return "; ".join(map(line, LAYOUTS))
+
+def keep(handle: mi.Handle, name: str, rows: list[Row]) -> None:
+    """In one file for each processor and number of threads, a line for each run."""
+    path = RESULTS / f"{handle.target.identity.model}-{handle.target.threads}t.json"
+    runs = json.loads(path.read_text()) if path.exists() else {}
+    runs[name] = {"torch": torch.__version__} | {layout: totals(rows, layout) for layout in LAYOUTS}
+    RESULTS.mkdir(exist_ok=True)
+    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(run)}" for key, run in runs.items())
+    path.write_text(f"{{\n{lines}\n}}\n")
 
 
 @click.command(help=__doc__)
@@ -87,7 +100,7 @@ def summary(rows: list[Row]) -> str:
 @click.option("--rounds", default=6)
 @click.option("--tuned", is_flag=True, help="Tune first, rather than take the WTI picks.")
 @click.option("--page-faults", is_flag=True, help="Let malloc give memory back, as it does by default.")
-@click.option("--save", is_flag=True, help="Keep the rows for benchmarks.cpu_report.")
+@click.option("--save", is_flag=True, help="Keep the totals in benchmarks/results/cpu/.")
 def main(
     workloads: list[str],
     direction: str,
@@ -103,7 +116,7 @@ def main(
     handle = mi.Handle(db=":memory:", threads=torch.get_num_threads())
     for workload in workloads:
         for each in direction.split(","):
-            counted = [(p.replace(n=batch, direction=each), n) for p, n in layers_of(workload).items()]
+            counted = layers_as(workload, n=batch, direction=each)
             counted = [(problem, count) for problem, count in counted if only in problem.label()]
             if tuned:
                 mi.tune(
@@ -112,9 +125,8 @@ def main(
             rows = [measure(problem, count, handle, rounds) for problem, count in counted]
             name = f"{workload}-{each}-batch{batch}" + "-tuned" * tuned + "-page-faults" * page_faults
             print(f"{table(rows)}\n{name}: {summary(rows)}\n", flush=True)
-            if save:
-                (folder := RESULTS / handle.target.isa.name).mkdir(parents=True, exist_ok=True)
-                (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+            if save and not only:
+                keep(handle, name, rows)
 
 
 if __name__ == "__main__":

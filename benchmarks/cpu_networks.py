@@ -84,3 +84,11 @@ def layers_of(workload: str) -> Mapping[Any, int]:
     return (
         Counter(_NETWORKS[workload]()) if workload in _NETWORKS else dict(mi.load_workload(workload).items())
     )
+
+
+def layers_as(workload: str, **changes: Any) -> list[tuple[mi.ConvProblem, int]]:
+    """With their counts. Backward data leaves out the first layer, as no one needs the input's gradient."""
+    layers = list(layers_of(workload).items())
+    if changes.get("direction") == "bwd" and layers[0][1] == 1:
+        del layers[0]
+    return [(layer.replace(**changes), count) for layer, count in layers]

@@ -17,6 +17,7 @@ from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import routine
 from solvers.cpu.jit.program import Program, Stage
 from solvers.cpu.jit.records import Task
+from solvers.cpu.runtime import aligned_empty
 
 Call = Callable[[], Any]
 
@@ -61,8 +62,11 @@ def _seconds(call: Call, repeats: int) -> float:
 
 
 def operands_of(problem: mi.ConvProblem) -> tuple[np.ndarray, np.ndarray]:
+    """They start on a cache line, as PyTorch's do."""
     inputs = problem.sample(np.random.default_rng(0))
-    return inputs[problem.operands[0].name], inputs[problem.operands[1].name]
+    first, second = (aligned_empty(each.shape, mi.numpy_dtype(each.dtype)) for each in problem.operands[:2])
+    first[...], second[...] = (inputs[each.name] for each in problem.operands[:2])
+    return first, second
 
 
 def our_call(problem: mi.ConvProblem, handle: mi.Handle, operands: tuple[np.ndarray, np.ndarray]) -> Call:

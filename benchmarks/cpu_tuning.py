@@ -10,6 +10,7 @@ import time
 import click
 
 import miopen_py as mi
+from benchmarks.cpu_networks import layers_as
 from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, race
 
 
@@ -22,12 +23,12 @@ from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, race
 def main(workloads: list[str], direction: str, layout: str, batch: int, rounds: int) -> None:
     keep_freed_memory()
     for name in workloads:
-        workload = mi.load_workload(name, batch=batch, direction=direction, layout=layout)
+        layers = layers_as(name, n=batch, direction=direction, layout=layout)
         handles = {"untuned": mi.Handle(db=":memory:"), "tuned": mi.Handle(db=":memory:")}
         start = time.perf_counter()
-        mi.tune(workload, handles["tuned"])
+        mi.tune([problem for problem, _ in layers], handles["tuned"])
         seconds, totals = time.perf_counter() - start, dict.fromkeys(handles, 0.0)
-        for problem, count in workload.items():
+        for problem, count in layers:
             operands = operands_of(problem)
             times = race(
                 {side: our_call(problem, handle, operands) for side, handle in handles.items()}, rounds

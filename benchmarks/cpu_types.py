@@ -13,7 +13,7 @@ import torch
 from tabulate import tabulate
 
 import miopen_py as mi
-from benchmarks.cpu_networks import layers_of
+from benchmarks.cpu_networks import layers_as
 from benchmarks.cpu_timing import keep_freed_memory, operands_of, our_call, race, torch_call
 
 LAYOUTS = ("NHWC", "NCHW")
@@ -43,12 +43,9 @@ def main(workload: str, dtype: str, direction: str, layout: str, batch: int, onl
     handle = mi.Handle(db=":memory:", threads=torch.get_num_threads())
     for each in direction.split(","):
         rows, totals = [], [0.0, 0.0, 0.0]
-        for layer, count in layers_of(workload).items():
-            problem = layer.replace(
-                n=batch, dtype=dtype, direction=each, layout=layout, constant_weights=dtype == "int8"
-            )
-            # Training never computes the image's gradient.
-            if only not in problem.label() or (each == "bwd" and problem.c <= 3):
+        fields = {"n": batch, "dtype": dtype, "layout": layout, "constant_weights": dtype == "int8"}
+        for problem, count in layers_as(workload, direction=each, **fields):
+            if only not in problem.label():
                 continue
             times, solution = measure(problem, handle, rounds), mi.find_convolution(problem, handle)
             totals = [total + count * ms for total, ms in zip(totals, times, strict=True)]

@@ -1,7 +1,7 @@
 """The cost model behind WTI, in cycles of one core.
 
 The constants were fitted to the times of 260 layers on an AVX2 processor, under every config, and those
-for 16 lanes to 182 layers on a Skylake. Winograd's were fitted again to 26 layers on a Zen 4.
+for 16 lanes to 182 layers on a Skylake. Winograd's were fitted again to 40 layers on a Zen 4.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class _Planes(NamedTuple):
 
 _NARROW_PLANES = _Planes(3.5, 7.0, 0.0, 0.055, 0.015, 0.1)
 _WIDE_PLANES = _Planes(4.7, 8.4, 0.09, 0.23, 0.032, 0.3)
-_WIDE_PLANES_ON_AMD = _Planes(1.2, 6.5, 0.01, 0.086, 0.009, 0.045)
+_WIDE_PLANES_ON_AMD = _Planes(0.75, 6.1, 0.013, 0.09, 0.006, 0.095)
 
 
 def _planes(lanes: int) -> _Planes:
