@@ -29,6 +29,7 @@ class OpenMp:
         self.rank, self._threads = library.omp_get_thread_num, library.omp_get_max_threads
         self.parallel = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_uint)(("GOMP_parallel", library))
         self._thread_value = ctypes.PYFUNCTYPE(c_void_p, c_uint)(("pthread_getspecific", ctypes.PyDLL(None)))
+        self.clock = ctypes.CDLL(None).clock_gettime
         self._set_threads = library.omp_set_num_threads
         self._pool_at: tuple[int, int] | None = None
         self._count = getattr(library, "__kmpc_global_num_threads", None)

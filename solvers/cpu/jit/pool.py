@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import threading
+import time
 from ctypes import c_int64, c_size_t, c_void_p
 from typing import Any
 
@@ -18,6 +19,7 @@ _HUGE_PAGE = 2 << 20
 # Spins before a member with nothing to do yields its core, and before it sleeps. With more threads
 # than cores, the one that it waits for may need that very core.
 _PATIENCE, _CROWDED_PATIENCE = (4_000, 5_000), (0, 200)
+_CROWDED_NS, _REST_S = 20_000_000, 0.5
 
 
 def _python_api(name: str, result: Any, *arguments: Any) -> Any:
@@ -113,14 +115,19 @@ class _OpenMpTeam(_SharedTeam):
 
     def __init__(self, threads: int, cache: KernelCache, runtime: openmp.OpenMp) -> None:
         super().__init__(threads, cache, callers=threads)
-        state, parallel, join = self._state, runtime.parallel, cache.address(scheduler.JOIN_OPENMP)
+        state = self._state
         state[scheduler.OPENMP_RANK] = _function_address(runtime.rank)
+        state[scheduler.OPENMP_PARALLEL] = _function_address(runtime.parallel)
+        state[scheduler.OPENMP_BODY] = cache.address(scheduler.JOIN_OPENMP)
+        state[scheduler.CLOCK] = _function_address(runtime.clock)
+        self._lead = _NativeCall(cache.address(scheduler.LEAD_OPENMP))
+        self._rests_until = 0.0
 
-        def lead(address: int) -> None:
-            state[scheduler.FINISHED] = 0
-            parallel(join, address, threads, 0)
-
-        self._lead = lead  # type: ignore[assignment]
+    def has_free_cores(self) -> bool:
+        """Where other work holds some, our own workers serve for a while: no call waits for those."""
+        if self._state[scheduler.LOST_NS] > _CROWDED_NS:
+            self._state[scheduler.LOST_NS], self._rests_until = 0, time.monotonic() + _REST_S
+        return time.monotonic() >= self._rests_until
 
 
 class Pool:
@@ -155,7 +162,8 @@ class Pool:
     def _team(self) -> _Team:
         if runtime := openmp.started(self._threads):
             self._openmp = self._openmp or _OpenMpTeam(self._threads, self._cache, runtime)
-            return self._openmp
+            if self._openmp.has_free_cores():
+                return self._openmp
         # Any team can run any tasks, and more threads than CPUs would only get in each other's way.
         workers = self._workers or _WorkerTeam(min(self._threads, len(usable_cpus())), self._cache)
         self._workers = workers

@@ -23,7 +23,9 @@ from solvers.cpu.jit.values import Bool, Int, Value
 THREADS, ACQUIRE, RELEASE, YIELD, OPENMP_RANK = range(5)
 SPINS_BEFORE_YIELD, SPINS_BEFORE_SLEEP = 5, 6
 CALLERS = 7  # how many members return when a list ends
-LAUNCHES, BUFFERS, _CONTROL = 16, 17, 18
+OPENMP_PARALLEL, OPENMP_BODY, CLOCK = 8, 9, 10
+LAUNCHES, BUFFERS, _CONTROL, _LEFT_AT = range(16, 20)
+LOST_NS = 20  # lately, in waiting for OpenMP's threads to leave, beyond the time spent working
 _FIRST, _END, _STAGE, FINISHED = 32, 33, 34, 35
 _DONE = 48
 _SLEEPERS = 64
@@ -35,6 +37,8 @@ _ASLEEP, LOCK, SCRATCH, RANK, TEAM = range(16, 21)
 # Looking at the others' shares slows their next claim, and their owners are seldom this late.
 _SPINS_BEFORE_STEALING = 24
 _X86_EXCEPTION_FLAGS = 0x3F
+_LINUX_MONOTONIC = 1
+_MOST_LOST_NS = 5_000_000  # in one call, so that a stopped process does not count as a crowded one
 
 
 class ListedStage(NamedTuple):
@@ -227,6 +231,26 @@ def _join_openmp(k: Builder) -> None:
         _begin(k, team)
     _take_part(k, team, rank, returns=True)
     _set_float_control(k, own_control)
+    with k.when(rank < 1):
+        team.set_word(_LEFT_AT, _now(k, team))
 
 
-LEAD, WORK, JOIN_OPENMP = routines([_lead, _work, _join_openmp])
+def _now(k: Builder, team: Pointer) -> Int:
+    time = k.stack(2, "word")
+    k.call_c(team.pointer(CLOCK).ref, "void", Value(k, "i32", str(_LINUX_MONOTONIC)), time)
+    return time.word(0) * 10**9 + time.word(1)
+
+
+def _lead_openmp(k: Builder) -> None:
+    """A region ends only when every thread has had a core, however little there was to do."""
+    team = k.argument
+    start, threads = _now(k, team), Value(k, "i32", k.emit(f"trunc {team.word(THREADS)} to i32"))
+    team.set_word(FINISHED, 0)
+    body, flags = team.pointer(OPENMP_BODY), Value(k, "i32", "0")
+    k.call_c(team.pointer(OPENMP_PARALLEL).ref, "void", body, team, threads, flags)
+    worked, waited = team.word(_LEFT_AT) - start, _now(k, team) - team.word(_LEFT_AT)
+    lost = team.word(LOST_NS)
+    team.set_word(LOST_NS, k.max(lost - (lost >> 4) + k.min(waited - worked, _MOST_LOST_NS), 0))
+
+
+LEAD, WORK, LEAD_OPENMP, JOIN_OPENMP = routines([_lead, _work, _lead_openmp, _join_openmp])

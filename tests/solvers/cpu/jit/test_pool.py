@@ -127,6 +127,19 @@ def test_beside_pytorch_no_threads_are_added():
     assert processes.run(PYTORCH_AT_WORK, CONVOLUTION, counts).split() == ["True", "0"]
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="OpenMP spins only with a CPU for each thread")
+def test_our_own_workers_take_over_when_pytorchs_threads_have_to_share_a_core():
+    script = """
+        everywhere = os.sched_getaffinity(0)
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), {min(everywhere)})
+        pool = mi.Handle(db=":memory:", threads=2).target.runtime.pool
+        print(any(is_right() and pool._workers is not None for _ in range(200)))
+    """
+    environment = processes.environment(OMP_WAIT_POLICY="active")
+    assert processes.run(PYTORCH_AT_WORK, CONVOLUTION, script, env=environment).split() == ["True"]
+
+
 def test_pytorchs_threads_are_not_started_for_it():
     fork = """
         import signal
