@@ -9,6 +9,7 @@ _TOTAL_SCRATCH_BYTES = 24 << 20
 _LEAST_SCRATCH_BYTES = 1 << 20
 _WORTH_WAKING_CYCLES, _WORTH_A_THREAD_CYCLES = 50_000, 8_000
 _SHORTEST_TASK_CYCLES = 50_000
+_SHORTEST_TEAM_TASK_CYCLES = 20_000  # threads that share a core, or have a slower one, need finer shares
 TASKS_PER_THREAD = 16
 FITTED_THREADS = 2  # the team that most sizes and costs were measured with
 
@@ -57,5 +58,7 @@ def wanted_tasks(threads: int, cycles: float) -> int:
     """Enough to even out the threads' loads, without making the tasks trivial."""
     if threads == 1:
         return 1
-    most = TASKS_PER_THREAD if threads <= FITTED_THREADS else TASKS_PER_THREAD // 2
-    return threads * max(min(most, int(cycles / threads / _SHORTEST_TASK_CYCLES)), 1)
+    most, shortest = TASKS_PER_THREAD, _SHORTEST_TASK_CYCLES
+    if threads > FITTED_THREADS:
+        most, shortest = most // 2, _SHORTEST_TEAM_TASK_CYCLES
+    return threads * max(min(most, int(cycles / threads / shortest)), 1)

@@ -67,7 +67,7 @@ class CpuTarget(mi.Target):
         gain = 1.0
         if isinstance(problem, mi.ConvProblem) and problem.dtype != "fp32":
             usable = (table.plain(problem.dtype), *self.microkernels(problem.dtype))
-            gain = max(each.fold * each.speed for each in usable if each.has_run_on_hardware)
+            gain = max(each.fold * each.speed for each in usable if each.has_known_speed)
         return problem.flops / (2 * self.macs_per_cycle * gain)
 
     def ideal_ms(self, problem: mi.Problem) -> float:

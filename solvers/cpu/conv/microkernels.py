@@ -28,7 +28,7 @@ def offered(ctx: mi.Context, problem: mi.ConvProblem) -> list[Microkernel]:
 
 def ranked(estimates: Iterable[Estimate[T]]) -> list[Estimate[T]]:
     """The default first. Other microkernels than its own stay only if they might win."""
-    best, *others = sorted(estimates, key=lambda each: (not each[1].has_run_on_hardware, each[0]))
+    best, *others = sorted(estimates, key=lambda each: (not each[1].has_known_speed, each[0]))
     return [best, *(each for each in others if each[1] is best[1] or each[0] < _HOPELESS * best[0])]
 
 

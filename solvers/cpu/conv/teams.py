@@ -9,8 +9,14 @@ from solvers.cpu.sizing import FITTED_THREADS, ceil_div, round_up
 
 FAR = 0.4  # cycles for one word that lies in the L3 cache, or in another core's
 
+_PUBLISHED = 4.0  # cycles for writing one word to a line that many cores have read
 _FEWEST_ROWS = 4
 _NARROW_BLOCKS = {1: 1.35, 2: 1.05}  # by vectors: they need more loads for each multiply-add
+
+
+def publishing(words: int, threads: int) -> float:
+    """What a large team pays, beyond the fitted one, to prepare an operand that all its threads read."""
+    return words * _PUBLISHED * min(max(threads - FITTED_THREADS, 0) / (4 * FITTED_THREADS), 1)
 
 
 class Work(NamedTuple):

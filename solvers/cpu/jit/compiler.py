@@ -76,6 +76,7 @@ def _target_machine(isa: Isa, *extensions: str) -> Any:
         [
             *(f"+{feature}" for feature in isa.features + extensions),
             *(_UNCHECKED + _TUNING if isa.is_x86 else ()),
+            *(["+prfchw"] if isa.has_masks else ()),  # a hint, which every processor with AVX-512 takes
         ]
     )
     cpu = {"avx2": "x86-64-v3", "avx512": "x86-64-v4"}.get(isa.name, "")

@@ -87,6 +87,10 @@ class Pointer(Value):
         read, keep, data = (Value(self.k, "i32", flag) for flag in ("031" if is_near else "021"))
         self.k.intrinsic("prefetch.p0", "void", self, read, keep, data)
 
+    def prefetch_to_write(self) -> None:
+        """Also takes the line from the other cores that hold it, which a store would wait for."""
+        self.k.intrinsic("prefetch.p0", "void", self, *(Value(self.k, "i32", flag) for flag in "131"))
+
     def word(self, index: Int | int = 0) -> Int:
         """The 64-bit integer at `index` words from here."""
         return Int(self.k, "i64", self.k.emit(f"load i64, {self.cast('word') + index}"))

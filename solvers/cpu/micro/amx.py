@@ -83,7 +83,7 @@ def multiply(k: Builder, microkernel: Microkernel, variant: Variant) -> None:
     else:
         steps = _Steps.of(k, p.tap_count, p.depth)
     writer, row = _Writer(k, p, microkernel, variant, steps), Variable(k.int(0))
-    streams = [_Stream(k, p, steps, each) for each in (p.upcoming, p.also_upcoming)]
+    stream = _Stream(k, p, steps, p.also_upcoming)  # the hardware does better with the rows of A
     with _configured(k, steps.size), k.while_(lambda: row.value < p.rows):
         band = _band(k, p, steps, row.value, copy, writer)
         with k.when(band.is_copied):
@@ -92,7 +92,7 @@ def multiply(k: Builder, microkernel: Microkernel, variant: Variant) -> None:
             else:
                 _copy_rows(k, p, steps, band.first, band.stop - band.first, copy)
         with k.loop(k.ceil_div(p.columns, _ROWS)) as panel:
-            _sum_tiles(k, p, microkernel, steps, band, panel, writer, streams)
+            _sum_tiles(k, p, microkernel, steps, band, panel, writer, stream)
             writer.take(band, panel * _ROWS)
         row.value = band.stop
     writer.write(k.int(_ROWS))
@@ -199,11 +199,6 @@ class _Writer:
 
     def _write_row(self, row: Int, column: Int, vectors: int, left: Int | None) -> None:
         k, p, variant = self._k, self._p, self._variant
-        below = p.c + (column + p.c_lead + p.c_rows.word(row))
-        has_residual = variant.fusion and variant.fusion.residual
-        for ahead in (below, p.ending.residual_at(below)) if has_residual else (below,):
-            for j in range(1 if variant.stored == "bf16" else vectors):
-                (ahead + j * SIDE).prefetch(is_near=False)
         sums = self.sums + self._slots.word(row & (2 * _ROWS - 1)) * _ROWS
         write_row(k, p, variant, row, column, vectors, left, sums)
 
@@ -259,7 +254,7 @@ def _sum_tiles(
     band: _Band,
     panel: Int,
     writer: _Writer,
-    streams: list[_Stream],
+    stream: _Stream,
 ) -> None:
     """A band by a panel, into the writer's sums."""
     b, is_wide = p.b + panel * p.b_panel_stride, p.columns - panel * _ROWS > SIDE
@@ -282,8 +277,7 @@ def _sum_tiles(
                         _instruction(k, "tileloaddt164", _B_TILES[j], b_at + j * SIDE, k.int(4 * p.b_step))
                     _instruction(k, name, 2 * i + j, _A_TILES[i], _B_TILES[j])
             writer.advance()
-            for stream in streams:
-                stream.advance()
+            stream.advance()
     with k.when(steps.runs < 1):  # an output that no tap reaches
         writer.advance()
     for (i, j), is_needed in needed.items():

@@ -187,7 +187,7 @@ def _store_tile(
             for i, total in enumerate(sums)
         ]
     for total in sums:
-        (place + p.c_lead).prefetch()
+        (place + p.c_lead).prefetch_to_write()
         place.store(total)
         place = place.plus_bytes(step_bytes).opaque()
 

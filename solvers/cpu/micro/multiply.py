@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from solvers.cpu.jit.builder import Builder, Variable
@@ -99,9 +99,11 @@ def _multiply_rows(k: Builder, job: _Job, first: Int, shape: TileShape) -> None:
                     compute(vectors - 1)
                     continue
                 ahead = p.c + (column + p.c_lead)
-                _prefetch_tile(p, ahead, indices, vectors * k.lanes)
+                _prefetch_tile(p, ahead, indices, vectors * k.lanes, Pointer.prefetch_to_write)
                 if fusion and fusion.residual:
-                    _prefetch_tile(p, p.ending.residual_at(ahead), indices, vectors * k.lanes)
+                    _prefetch_tile(
+                        p, p.ending.residual_at(ahead), indices, vectors * k.lanes, Pointer.prefetch
+                    )
                 zero = k.zero(job.microkernel.accumulator)
                 starts = [
                     corrections.opaque().broadcast(i) if corrections is not None else zero
@@ -139,11 +141,13 @@ def _corrections(k: Builder, job: _Job, a_rows: list[Pointer]) -> Pointer | None
     return corrections
 
 
-def _prefetch_tile(p: Product, corner: Pointer, indices: list[Int], width: int) -> None:
+def _prefetch_tile(
+    p: Product, corner: Pointer, indices: list[Int], width: int, prefetch: Callable[[Pointer], None]
+) -> None:
     corner = corner.opaque()
     for index in indices:
         for line in range(0, width, _LINE_BYTES // ITEMSIZE[corner.dtype]):
-            (corner + p.c_rows.word(index) + line).prefetch()
+            prefetch(corner + p.c_rows.word(index) + line)
 
 
 def _sum_taps(

@@ -81,7 +81,7 @@ def _scatter(k: Builder, dtype: str, fusion: mi.Fusion | None, bias_by_pixel: bo
             (first + move.offset + at.upcoming).prefetch()
             return ragged.load(first + move.offset + at.tensor, at.lanes)
 
-        (result + at.upcoming).prefetch()
+        (result + at.upcoming).prefetch_to_write()
         ragged.store(result + at.tensor, epilogue(total, bias, residual), at.lanes)
 
     for is_interleaved in k.branch(k.equal(move.block.channel_stride, 1)):

@@ -93,7 +93,7 @@ class Microkernel:
     depth_step: int = 1  # words that one instruction sums; a shorter run takes as long
     isa: str = ""  # the instruction set that it extends
     features: tuple[str, ...] = ()
-    has_run_on_hardware: bool = True  # else only tuning, which checks results, picks it
+    has_known_speed: bool = True  # else only tuning picks it
 
     def __repr__(self) -> str:
         return self.name

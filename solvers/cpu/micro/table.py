@@ -79,7 +79,9 @@ def _amx(name: str, dtype: str, words: WordFormat, *features: str) -> Microkerne
 
 
 def _neon(name: str, dtype: str, words: WordFormat, dot: Dot, feature: str) -> Microkernel:
-    return _in_registers(name, dtype, words, dot, isa="neon", features=(feature,), has_run_on_hardware=False)
+    """Arm's cores take as long for a product of bytes as for a multiply-add. For bf16 they differ widely."""
+    is_known = dtype == "int8"
+    return _in_registers(name, dtype, words, dot, isa="neon", features=(feature,), has_known_speed=is_known)
 
 
 # A config that names no microkernel means one of these two, which run everywhere.

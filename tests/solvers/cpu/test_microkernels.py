@@ -90,6 +90,18 @@ def test_results(bench_with, random_problems, entry):
         assert sum(bool(check(bench, entry, problem)) for problem in problems) > 20
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "int8"])
+def test_the_entries_of_this_processor(bench, dtype):
+    """Short enough for qemu, where the instructions are Arm's own."""
+    entries = bench.ctx.target.microkernels(dtype)
+    if not entries:
+        pytest.skip(f"this processor adds no microkernel for {dtype}")
+    problem = mi.ConvProblem(n=3, c=37, k=45, size=(6, 7), filter=3, pad=1, dtype=dtype, layout="NHWC")
+    for entry in entries:
+        for direction in ("fwd",) if dtype == "int8" else ("fwd", "bwd", "wrw"):
+            assert check(bench, entry, problem.replace(direction=direction))
+
+
 @pytest.mark.parametrize("entry", [each for each in table.EXTENDED if each.dtype == "bf16"], ids=repr)
 def test_fused_results(bench_with, entry):
     bench, entry = bench_with(entry)
@@ -161,9 +173,9 @@ def test_bf16_units_are_weighed_against_fp32(monkeypatch, direction, features, f
     assert (picked(problem), picked(problem.replace(filter=3, pad=1))) == (for_1x1, for_3x3)
 
 
-def test_one_that_never_ran_on_hardware_is_left_to_tuning(make_bench, monkeypatch):
+def test_one_whose_speed_is_unknown_is_left_to_tuning(make_bench, monkeypatch):
     monkeypatch.setattr(table, "host_has", lambda feature: True)
-    problem = mi.ConvProblem(n=8, c=256, k=256, size=(14, 14), filter=1, dtype="int8", layout="NHWC")
+    problem = mi.ConvProblem(n=8, c=256, k=256, size=(14, 14), filter=1, dtype="bf16", layout="NHWC")
     default, *others = cpu.CpuGemm1x1().GetConfigs(make_bench(isa=NEON).ctx, problem)
     assert "microkernel" not in default
-    assert "neon_dot" in {config.get("microkernel") for config in others}
+    assert "neon_bf16" in {config.get("microkernel") for config in others}

@@ -30,7 +30,7 @@ class CpuDirect(CpuConvSolver):
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         for _, microkernel, layer in _estimates(ctx, problem):
-            for shared in implicit_gemm.sharings(layer):
+            for shared in implicit_gemm.sharings(layer, ctx.threads):
                 yield microkernels.naming(microkernel, shared=shared)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:

@@ -13,6 +13,8 @@ from solvers.cpu.jit.records import Table
 from solvers.cpu.micro.epilogue import Ending
 from solvers.cpu.micro.product import Product, Upcoming
 
+_ROWS_AHEAD = 12
+
 
 class Region(NamedTuple):
     """Outputs that sum the same taps. So neither a backward stride nor wide padding multiplies zeros."""
@@ -38,7 +40,6 @@ class Direct(NamedTuple):
     joined_taps: int  # neighbours along w that are read as one run of channels
     multiply: Routine
     a_pitch: int
-    rows_ahead: int  # of the input, which are prefetched; 0 for none
     prefetch_lead: int  # elements of the output; a short sum does not last until its own lines arrive
     # Offsets into scratch, in bytes.
     a_rows_at: int
@@ -71,9 +72,7 @@ def _multiply(k: Builder) -> None:
     a_rows, c_rows = step.scratch.plus_bytes(direct.a_rows_at), step.scratch.plus_bytes(direct.c_rows_at)
     a_stride = Axes.of(a * s for a, s in zip(source.advance, source.window_stride, strict=True))
     c_stride = Axes.of(a * s for a, s in zip(result.advance, result.sums_stride, strict=True))
-    window_reach = (a_stride.dot(Axes.of(n - 1 for n in box.cells)) + a_stride.w) * k.min(
-        direct.rows_ahead, 1
-    )
+    window_reach = a_stride.dot(Axes.of(n - 1 for n in box.cells)) + a_stride.w
     with k.loop(direct.region_count) as number:
         region = records.read(direct.regions.address + number * _REGION_WORDS, Region)
         first, stop = (
@@ -96,7 +95,7 @@ def _multiply(k: Builder) -> None:
             tap_count=region.tap_count,
             accumulate=k.min(step.channels.first, 1),
             a_pitch=direct.a_pitch,
-            upcoming=Upcoming(window + direct.rows_ahead * a_stride.w, 4 * window_reach),
+            upcoming=Upcoming(window + _ROWS_AHEAD * a_stride.w, 4 * window_reach),
             also_upcoming=step.upcoming,
             c_lead=direct.prefetch_lead,
             spare=step.scratch.plus_bytes(direct.spare_at),

@@ -41,12 +41,11 @@ class _Sizes(NamedTuple):
     # Of a task, while there are tasks enough for every thread.
     fewest_rows: int
     tasks_per_thread: int
-    rows_ahead: int  # of the input, that a product prefetches
 
 
-_IN_REGISTERS = _Sizes(1152, 48 << 10, 48 << 10, 32 << 10, 48, TASKS_PER_THREAD, 12)
+_IN_REGISTERS = _Sizes(1152, 48 << 10, 48 << 10, 32 << 10, 48, TASKS_PER_THREAD)
 # Storing and adding tiles of sums is dear, so a sum is seldom cut. Fetching B pays only over many rows.
-_IN_TILES = _Sizes(2304, 144 << 10, 64 << 10, 64 << 10, 96, 4, 48)
+_IN_TILES = _Sizes(2304, 72 << 10, 64 << 10, 64 << 10, 96, 4)
 _LEAST_FILL = 0.7  # of a tile register that is loaded in place
 
 _SHORT_SUM = 64
@@ -72,8 +71,18 @@ def _sizes(layer: Layer) -> _Sizes:
     return _IN_TILES if layer.microkernel.has_tile_registers else _IN_REGISTERS
 
 
-def sharings(layer: Layer) -> tuple[str, ...]:
-    """The choices of `Blocking.shared` that can win, best first."""
+def sharings(layer: Layer, threads: int) -> tuple[str, ...]:
+    """The choices of `Blocking.shared` that can win, best first.
+
+    In a large team, each thread prepares its part sooner than it would fetch that from the others.
+    """
+    choices = _sharings(layer)
+    if threads <= 2 * FITTED_THREADS or layer.is_exchanged or layer.input.channel != 1:
+        return choices
+    return ("none", *(each for each in choices if each != "none"))
+
+
+def _sharings(layer: Layer) -> tuple[str, ...]:
     shape = shape_of(layer)
     depth, sizes = layer.taps * layer.channels // layer.fold, _sizes(layer)
     if layer.microkernel.has_tile_registers and not layer.is_exchanged:
@@ -254,7 +263,6 @@ def algorithm_of(ctx: mi.Context, blocking: Blocking, tile: TileShape | None = N
             bias_by_row=layer.is_exchanged,
         ),
         a_pitch=_pitch_of_rows(layer, box, window_stride) * microkernel.has_tile_registers,
-        rows_ahead=_sizes(layer).rows_ahead * (shape.reads_in_place or not microkernel.has_tile_registers),
         prefetch_lead=_prefetch_lead(layer, tile),
         a_rows_at=scratch.take(8 * math.prod(box)),
         c_rows_at=scratch.take(8 * math.prod(box)),
@@ -288,8 +296,7 @@ def _pitch_of_rows(layer: Layer, box: Axes, window_stride: Axes) -> int:
 
 def _prefetch_lead(layer: Layer, tile: TileShape) -> int:
     """A short sum prefetches the output of the tile below."""
-    is_short = layer.microkernel.has_tile_registers or layer.taps * layer.words <= _SHORT_SUM
-    if not (_stores_output(layer) and is_short):
+    if not _stores_output(layer) or layer.taps * layer.words > _SHORT_SUM:
         return 0
     w = layer.axes[-1]
     return tile.rows * w.out_advance * w.out_stride

@@ -17,7 +17,7 @@ from solvers.cpu.conv.winograd.tiles import has_exact_tiles
 from solvers.cpu.jit.isa import Isa
 from solvers.cpu.micro.multiply import default_tile
 from solvers.cpu.micro.product import TileShape
-from solvers.cpu.sizing import ceil_div, round_up
+from solvers.cpu.sizing import FITTED_THREADS, ceil_div, round_up
 
 _FEWEST_CHANNELS, _FEWEST_TILES = 32, 8
 
@@ -30,7 +30,7 @@ class GemmInstance(NamedTuple):
         return suits(self.tile, isa, layer.filters)
 
     def can_win(self, layer: Layer) -> bool:
-        return self.shared in (implicit_gemm.sharings(layer)[0], "none")
+        return self.shared in (implicit_gemm.sharings(layer, FITTED_THREADS)[0], "none")
 
     def blocking(self, ctx: mi.Context, layer: Layer) -> Blocking:
         return implicit_gemm.blocking_of(ctx, layer, self.shared, self.tile)

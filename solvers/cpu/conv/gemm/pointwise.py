@@ -39,7 +39,7 @@ class CpuGemm1x1(CpuConvSolver):
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         for _, microkernel, vectors in _forms(ctx, problem):
-            for shared in implicit_gemm.sharings(_layer(problem, vectors, microkernel)):
+            for shared in implicit_gemm.sharings(_layer(problem, vectors, microkernel), ctx.threads):
                 yield microkernels.naming(microkernel, vectors=vectors, shared=shared)
 
     def IsValidConfig(self, ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> bool | mi.Refusal:

@@ -32,6 +32,7 @@ from solvers.cpu.sizing import (
 
 _MOST_SHARED_TILES = 128
 _FEWEST_TILES = 12
+_TEAM_ROUNDS = 3  # tasks for each thread of a large team, whose threads differ in speed
 _LONGEST_CHUNK = 256
 _ERROR_BUDGET = 1400.0
 
@@ -94,9 +95,11 @@ def blocking_of(ctx: mi.Context, tiling: Tiling, shared: str, cycles: float, par
     rows, block, chunk = sizes
     if is_large_team:
         block = cut.team_block(layer.filters, even_size(layer.filters, block, width), parts, width, lanes)
-        box = cut.balanced_box(
-            cells, rows // per_cell, layer.groups * ceil_div(layer.filters, block), threads
-        )
+        tasks_per_box = layer.groups * ceil_div(layer.filters, block)
+        if shared != "input":  # else each box would transform the weights again
+            tiles = per_cell * math.prod(along.number for along in cells)
+            rows = min(rows, max(tiles * tasks_per_box // (_TEAM_ROUNDS * threads), least[0]))
+        box = cut.balanced_box(cells, rows // per_cell, tasks_per_box, threads)
         width = layer.tile(ctx.target.isa, block).vectors * lanes
     else:
         box = cut.box_of(cells, rows // per_cell)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import miopen_py as mi
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.layer import Axis, Layer
-from solvers.cpu.conv.teams import FAR, Work
+from solvers.cpu.conv.teams import FAR, Work, publishing
 from solvers.cpu.conv.winograd.cook_toom import scheme
 from solvers.cpu.conv.winograd.planning import interleaving
 from solvers.cpu.sizing import FITTED_THREADS, ceil_div
@@ -24,6 +24,7 @@ _CELL_PRODUCTS = 9000  # of all its tiles; a larger cell leaves scratch for only
 _MOST_TILES_PER_CELL = 1024
 _MOST_D_TAPS = 15
 _SHARED_INPUT = 64 << 10  # words for each thread
+_LONGEST_KEPT_COLUMN = 6 << 10  # transformed weights of one filter, where each thread makes its own
 _LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
 
 _NEEDS_TAPS = mi.Refusal("needs a filter larger than 1x1")
@@ -140,20 +141,25 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool, threa
         crowd = min(planes, _CROWDED_PLANES)
         transform = costs.transform(lanes, crowd, is_near=False)
         stays_cached = tiles * planes * channels * lanes <= threads * _SHARED_INPUT
-        for shares_input in (True, False) if threads > FITTED_THREADS and stays_cached else (has_few_tiles,):
+        sharings: tuple[str, ...] = ("input" if has_few_tiles else "weights",)
+        if threads > FITTED_THREADS:
+            sharings = ("input", "weights") if stays_cached else sharings
+            sharings += ("none",) * (not is_bound and planes * depth <= _LONGEST_KEPT_COLUMN)
+        for shared in sharings:
+            shares_input, is_near = shared == "input", shared != "weights"
             # Unless the input is shared, every box reads all the weights.
-            multiplying = product + (0 if shares_input else costs.rereading(weights, lanes) * tiles)
-            preparing = packing + weights * costs.transform(lanes, crowd * shares_input, shares_input)
+            multiplying = product + (0 if is_near else costs.rereading(weights, lanes) * tiles)
+            preparing = packing + weights * costs.transform(lanes, crowd * is_near, is_near)
             unbound, bound = multiplying + preparing, max(multiplying, costs.stream(weights, lanes))
             cycles = min(bound, unbound) if is_bound else unbound
             cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
             if not shares_input:
                 cycles *= max(tiles_per_cell * planes / _CELL_PRODUCTS, 1)
-            is_fetched = not shares_input or (is_bound and bound < unbound)
+            is_fetched = not is_near or (is_bound and bound < unbound)
             repeated = weights * lanes * FAR if is_fetched else preparing
             reading = tiles * planes * channels * (lanes * FAR if shares_input else transform)
             work = Work(tiles, filters, product + tiles * planes * filters * transform, repeated, reading)
-            cycles += work.overhead(threads)
-            shared = "input" if shares_input else "weights"
+            published = {"input": tiles * planes * channels, "weights": weights * (not is_bound), "none": 0}
+            cycles += work.overhead(threads) + publishing(published[shared] * lanes, threads)
             found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound, work))
     return found
