@@ -11,6 +11,7 @@ from miopen_py.miopen.answers import NOT_MODELLED, Card, ChosenRelease, Find, Pi
 from miopen_py.miopen.releases import ReleaseName, Rocm
 from miopen_py.problems.attention import AttentionProblem
 from miopen_py.problems.bottleneck import BottleneckProblem
+from miopen_py.problems.chain import SIXTEEN_BITS, ChainProblem
 from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.elementwise import ElementwiseProblem
@@ -44,10 +45,12 @@ from miopen_py.tuning.bench import Bench
 __all__ = [
     "NOT_MODELLED",
     "OPS",
+    "SIXTEEN_BITS",
     "AttentionProblem",
     "Bench",
     "BottleneckProblem",
     "Card",
+    "ChainProblem",
     "Choice",
     "ChosenRelease",
     "ConcatProblem",

@@ -36,17 +36,24 @@ class Chain(Operation):
         raise NotImplementedError
 
     def weights(self, b: Builder, problem: BottleneckProblem | ProjectionProblem) -> list[Array]:
-        affine = {"affine": self.affine} if self.affine else {}
+        framework, last = b.framework, self.layers["project"].filters
 
         def pack() -> Any:
-            values = {step: layer.filters.folded(b.framework.values) for step, layer in self.layers.items()}
-            return b.framework.clone(
-                b.framework.upload(panels.packed(problem.layers, values | affine), "fp32")
-            )
+            values: dict[str, Any] = {"affine": self.affine} if self.affine else {}
+            for step, layer in self.layers.items():
+                is_apart = problem.needs and step == "project"
+                values[step] = (None, last.bias) if is_apart else layer.filters.folded(framework.values)
+            packed = problem.factors(values) if problem.needs else panels.packed(problem.layers, values)
+            return framework.clone(framework.upload(packed, "fp32"))
+
+        def matrix() -> Any:
+            scale = None if last.scale is None else framework.upload(last.scale[:, None], "fp32")
+            return framework.filters(last.weight.reshape(problem.k, -1), scale, (0, 1), problem.dtype)
 
         origins = [identity(layer.filters, layer.layer) for layer in self.layers.values()]
         numbers = [*(layer.filters.bias for layer in self.layers.values()), *(self.affine or ())]
-        return [b.shared((*origins, *[None if each is None else each.tobytes() for each in numbers]), pack)]
+        key = (*origins, *[None if each is None else each.tobytes() for each in numbers])
+        return [*([b.shared((key, "matrix"), matrix)] if problem.needs else []), b.shared(key, pack)]
 
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()}[{' '.join(layer.name for layer in self.layers.values())}]"
@@ -115,22 +122,6 @@ class Projection(Chain):
             residual=self.residual,
             activation=layer.activation,
         )
-
-    def weights(self, b: Builder, problem: BottleneckProblem | ProjectionProblem) -> list[Array]:
-        if problem.dtype == "fp32":
-            return super().weights(b, problem)
-        layer, framework = self.layers["project"], b.framework
-        filters, bias = layer.filters, layer.filters.bias
-
-        def matrix() -> Any:
-            scale = None if filters.scale is None else framework.upload(filters.scale[:, None], "fp32")
-            return framework.filters(filters.weight.reshape(problem.k, -1), scale, (0, 1), problem.dtype)
-
-        factors = np.concatenate([*(self.affine or ()), np.zeros(problem.k) if bias is None else bias])
-        return [
-            b.shared(("matrix", identity(filters, layer.layer)), matrix),
-            b.shared(("factors", factors.tobytes()), lambda: framework.upload(factors, "fp32")),
-        ]
 
     def shape(self, inputs: Sequence[Shape]) -> Shape:
         return self.layers["project"].shape([self._joined(inputs)])

@@ -14,18 +14,19 @@ from miopen_py.contracts.cached import cached
 from miopen_py.contracts.problem import Operand
 from miopen_py.errors import BadProblem
 from miopen_py.problems import operation, panels, spelling
+from miopen_py.problems.chain import ChainProblem
 from miopen_py.problems.terms import ACTIVATION, Term, activated, check_activation
 
 LONGEST_FILTER, LONGEST_STEP = 9, 4  # the second bounds strides and dilations
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
-class BottleneckProblem(operation.OperationProblem):
-    """`x` is (n, *size, c) and `y` is (n, *out_size, k), with two spatial axes, in fp32.
+class BottleneckProblem(ChainProblem):
+    """`x` is (n, *size, c) and `y` is (n, *out_size, k), with two spatial axes.
 
     A 1x1 layer to `hidden` channels if it `expands`, and a depthwise layer. If `squeezed` is not 0, each
     channel is scaled by two layers' result on the channels' means. Then a 1x1 layer, plus the operand
-    `residual`. Each of the five `STEPS` ends with its one of the `activations`. `w` holds the `layers`.
+    `residual`. Each of the five `STEPS` ends with its one of the `activations`.
     """
 
     n: int = operation.count_field("n")
@@ -42,7 +43,7 @@ class BottleneckProblem(operation.OperationProblem):
     pad_end: tuple[int, ...] = operation.counts_field("pad_end", 2, least=0)
     activations: tuple[Term | None, ...] = operation.sequence_field("activations", 5)
     residual: bool = operation.flag_field("residual", False)
-    dtype: str = operation.choice_field("dtype", "fp32")
+    dtype: str = operation.choice_field("dtype", *operation.DTYPES)
 
     STEPS = ("expand", "depthwise", "squeeze", "excite", "project")
     key_prefix = "bottleneck-"
@@ -61,6 +62,7 @@ class BottleneckProblem(operation.OperationProblem):
         ("k", "k", spelling.INTEGER),
         ("residual", "residual", spelling.FLAG),
         ("activations", "", spelling.listed(ACTIVATION, "+")),
+        ("dtype", "", spelling.WORD),
     )
 
     def __attrs_post_init__(self) -> None:
@@ -106,24 +108,13 @@ class BottleneckProblem(operation.OperationProblem):
         return (self.n, *self.out_size, self.k)
 
     def _read_operands(self) -> list[Operand]:
-        shapes = {
-            "x": (self.n, *self.size, self.c),
-            "w": (self.layers["project"].end,),
-            "residual": self.y_shape,
-        }
-        return [Operand(name, shape, "fp32") for name, shape in shapes.items()][: 2 + self.residual]
+        residual = [Operand("residual", self.y_shape, self.dtype)] * self.residual
+        return [Operand("x", (self.n, *self.size, self.c), self.dtype), *self._weight_operands(), *residual]
 
     @property
     def flops(self) -> int:
         after = math.prod(self.out_size) * (math.prod(self.filter) + self.k) + 2 * self.squeezed
         return 2 * self.n * self.hidden * (math.prod(self.size) * self.c * self.expands + after)
-
-    @property
-    def _reference_cost(self) -> int:
-        return self.flops
-
-    def sample(self, rng: np.random.Generator) -> dict[str, Any]:
-        return {**super().sample(rng), "w": panels.sample(self.layers, rng)}
 
     def _values_at(self, inputs: Mapping[str, Any], position: Sequence[np.ndarray]) -> np.ndarray:
         values = np.empty(len(position[0]))
@@ -133,16 +124,16 @@ class BottleneckProblem(operation.OperationProblem):
         return values
 
     def _image(self, inputs: Mapping[str, Any], image: int) -> np.ndarray:
-        w, activation = inputs["w"], dict(zip(self.STEPS, self.activations, strict=True))
+        activation = dict(zip(self.STEPS, self.activations, strict=True))
 
         def layer(name: str, x: np.ndarray, residual: Any = 0) -> np.ndarray:
-            return activated(activation[name], self.layers[name].applied(w, x) + residual)
+            return activated(activation[name], self._applied(inputs, name, x) + residual)
 
         x = inputs["x"][image].astype(np.float64)
         x = np.pad(
             layer("expand", x) if self.expands else x, [*zip(self.pad, self.pad_end, strict=True), (0, 0)]
         )
-        (weights, total), (height, width) = self.layers["depthwise"].unpacked(w), self.out_size
+        (weights, total), (height, width) = self._unpacked(inputs, "depthwise"), self.out_size
         for number, tap in enumerate(itertools.product(*map(range, self.filter))):
             window = x[
                 *(slice(t * d, None, s) for t, d, s in zip(tap, self.dilation, self.stride, strict=True))

@@ -6,7 +6,6 @@ A layer has a panel for each 16 outputs. A panel's first row is the bias, and th
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -61,11 +60,3 @@ def packed(layers: Mapping[str, Panels], values: Mapping[str, tuple[np.ndarray, 
         rows[: layer.outputs, 1:] = weights.reshape(layer.outputs, layer.inputs)
         panels[...] = rows.reshape(panels.shape)
     return w
-
-
-def sample(layers: Mapping[str, Panels], rng: np.random.Generator) -> np.ndarray:
-    def values(layer: Panels) -> tuple[np.ndarray, np.ndarray]:
-        weights = rng.standard_normal((layer.outputs, layer.inputs), np.float32) / math.sqrt(layer.inputs)
-        return weights, rng.standard_normal(layer.outputs) / 2
-
-    return packed(layers, {name: values(layer) for name, layer in layers.items()})

@@ -10,22 +10,19 @@ import numpy as np
 
 from miopen_py.contracts.cached import cached
 from miopen_py.contracts.problem import Operand
-from miopen_py.contracts.sampling import random_values
 from miopen_py.problems import operation, panels, spelling
+from miopen_py.problems.chain import ChainProblem
 from miopen_py.problems.concat import MOST_INPUTS, ConcatProblem
 from miopen_py.problems.terms import ACTIVATION, Term, activated, check_activation
 from miopen_py.problems.view import VIEWS, View
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
-class ProjectionProblem(operation.OperationProblem):
+class ProjectionProblem(ChainProblem):
     """y = activation(project(before(affine(x)) * gate) + residual), of shape (n * pixels, k).
 
-    x is the inputs side by side, as in a `ConcatProblem`. The operand `w` holds the `layers`; "affine" has
-    one weight for each channel. `gate` is (n, c). It and `residual` follow `w` where they are present.
-
-    In 16 bits, `w` is the (k, c) matrix alone. After it come the `factors` in fp32: any scales, any shifts,
-    and the bias.
+    x is the inputs side by side, as in a `ConcatProblem`. Of the `layers`, "affine" has one weight for
+    each channel. `gate` is (n, c). It and `residual` follow the weights where they are present.
     """
 
     n: int = operation.count_field("n")
@@ -66,10 +63,6 @@ class ProjectionProblem(operation.OperationProblem):
         return ConcatProblem(rows=self.n * self.pixels, widths=self.widths, inputs=self.inputs)
 
     @property
-    def needs(self) -> frozenset[str]:
-        return frozenset(() if self.dtype == "fp32" else ["16_bits"])
-
-    @property
     def c(self) -> int:
         return sum(self.widths)
 
@@ -83,39 +76,16 @@ class ProjectionProblem(operation.OperationProblem):
 
     def _read_operands(self) -> list[Operand]:
         shapes = {
-            "w": (self.k, self.c) if self.needs else (self.layers["project"].end,),
-            "factors": (2 * self.c * self.affine + self.k,) if self.needs else (),
             "gate": (self.n, self.c) if self.gated else (),
             "residual": self.y_shape if self.residual else (),
         }
         inputs = [view.operand(f"x{number}") for number, view in enumerate(self.inputs)]
-        types = {"factors": "fp32"}
-        return inputs + [Operand(name, s, types.get(name, self.dtype)) for name, s in shapes.items() if s]
+        others = [Operand(name, shape, self.dtype) for name, shape in shapes.items() if shape]
+        return inputs + self._weight_operands() + others
 
     @property
     def flops(self) -> int:
         return 2 * self.n * self.pixels * self.c * self.k
-
-    @property
-    def _reference_cost(self) -> int:
-        return self.flops
-
-    def sample(self, rng: np.random.Generator) -> dict[str, Any]:
-        if self.needs:
-            return {
-                **super().sample(rng),
-                "w": random_values(rng, self.operands[len(self.inputs)], self.c**-0.5),
-            }
-        return {**super().sample(rng), "w": panels.sample(self.layers, rng)}
-
-    def _layer_values(self, inputs: Mapping[str, Any], name: str) -> tuple[np.ndarray, np.ndarray]:
-        """A layer's weights and bias."""
-        if not self.needs:
-            return self.layers[name].unpacked(inputs["w"])
-        factors = inputs["factors"].astype(np.float64)
-        if name == "affine":
-            return factors[: self.c, None], factors[self.c : 2 * self.c]
-        return inputs["w"].astype(np.float64), factors[-self.k :]
 
     def _values_at(self, inputs: Mapping[str, Any], position: Sequence[np.ndarray]) -> np.ndarray:
         rows, which = np.unique(position[0], return_inverse=True)
@@ -127,11 +97,10 @@ class ProjectionProblem(operation.OperationProblem):
             ]
         )
         if self.affine:
-            scale, shift = self._layer_values(inputs, "affine")
+            scale, shift = self._unpacked(inputs, "affine")
             x = x * scale.T + shift
         x = activated(self.before, x, self.dtype) * (inputs["gate"][rows // self.pixels] if self.gated else 1)
-        weights, bias = self._layer_values(inputs, "project")
-        y = x @ weights.T + bias + (inputs["residual"][rows] if self.residual else 0)
+        y = self._applied(inputs, "project", x) + (inputs["residual"][rows] if self.residual else 0)
         return activated(self.activation, y[which, position[1]], self.dtype)
 
     def label(self) -> str:

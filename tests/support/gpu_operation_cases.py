@@ -10,6 +10,7 @@ import miopen_py as mi
 import operation_cases
 from miopen_py.internal import (
     OPS,
+    BottleneckProblem,
     ConcatProblem,
     CopyProblem,
     ElementwiseProblem,
@@ -76,6 +77,22 @@ PROJECTIONS = [
     projection(2, 130, [8, 72], 136, "fp16", gap=16, gated=True, **_NORMED),
     projection(1, 1, [8] * 40, 1),
     projection(1, 200, [96], 40, residual=True, **_NORMED),
+]
+
+
+def bottleneck(n, size, c, squeezed, k, taps, stride=1, pad=None, dtype="bf16", residual=False):
+    steps = (None, SILU, Term("leakyrelu", (0,), (0.3,)), Term("hardsigmoid", (0,)), SILU if k % 2 else None)
+    pads = {"pad": (taps // 2,) * 2, "pad_end": pad or (taps // 2,) * 2}
+    window = {"filter": (taps, taps), "stride": (stride, stride), "dilation": (1, 1), **pads}
+    widths = {"c": c, "hidden": c, "squeezed": squeezed, "k": k, "expands": False}
+    return BottleneckProblem(
+        n=n, size=size, **widths, **window, activations=steps, residual=residual, dtype=dtype
+    )
+
+
+BOTTLENECKS = [
+    bottleneck(2, (5, 9), 8, 3, 8, 3, residual=True),
+    bottleneck(2, (4, 3), 136, 34, 5, 3, 2, (0, 2), "fp16"),
 ]
 
 

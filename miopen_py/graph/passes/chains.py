@@ -75,14 +75,13 @@ def _pays(handle: Handle, chain: Chain, shapes: list[tuple[int, ...]]) -> bool:
 
 def _is_quicker_by_estimate(handle: Handle, chain: Chain, shapes: list[tuple[int, ...]]) -> bool:
     """Matrix units multiply so fast that preparing an operand can cost a wide layer more than a pass does."""
-    problem, ((_, alone),) = chain.problem(shapes), chain.convolutions(shapes)
-    assert isinstance(problem, ProjectionProblem)
-    size = (alone.operands[0].size,)
-    one_pass = CopyProblem(shape=size, source=View.dense(size, alone.dtype), dtype=alone.dtype)
-    passes = (len(problem.widths) > 1) + bool(problem.affine or problem.before or problem.gated)
-    return estimated_ms(handle, problem) <= estimated_ms(handle, alone) + passes * estimated_ms(
-        handle, one_pass
-    )
+    problem, layers = chain.problem(shapes), [alone for _, alone in chain.convolutions(shapes)]
+    size, dtype = (layers[-1].operands[0].size,), problem.dtype
+    one_pass = estimated_ms(handle, CopyProblem(shape=size, source=View.dense(size, dtype), dtype=dtype))
+    passes = 1.5  # for the means and the gate
+    if isinstance(problem, ProjectionProblem):
+        passes = (len(problem.widths) > 1) + bool(problem.affine or problem.before or problem.gated)
+    return estimated_ms(handle, problem) <= sum(estimated_ms(handle, p) for p in layers) + passes * one_pass
 
 
 def _activation(walk: Walk, value: Value, path: list[Node], readers: int = 1) -> tuple[Term | None, Value]:
@@ -158,13 +157,11 @@ def _bottlenecks(walk: Walk, last: Node, framework: Framework) -> Iterator[Match
         layers |= excitation
     depthwise, x = _layer(walk, hidden, path, 2 if gated else 1)
     p = depthwise and depthwise.layer
-    if last.result.dtype != "fp32":
-        return
     if not (p and len(x.shape) == 4 and 1 < p.groups == p.c == p.k and p.channels_last and not p.transposed):
         return
     layers["depthwise"], steps = depthwise, list[Node]()
     expand, narrow = _layer(walk, x, steps)
-    if is_pointwise(expand):
+    if is_pointwise(expand) and x.dtype == "fp32":  # in 16 bits, it is a product for matrix units
         layers["expand"], x, path = expand, narrow, path + steps
     named: dict[str, Any] = {step: layers[step] for step in BottleneckProblem.STEPS if step in layers}
     try:
@@ -180,6 +177,7 @@ def _bottlenecks(walk: Walk, last: Node, framework: Framework) -> Iterator[Match
             pad_end=p.pad_end or p.pad,
             activations=tuple([named[s].activation if s in named else None for s in BottleneckProblem.STEPS]),
             residual=len(last.inputs) > 1,
+            dtype=last.result.dtype,
         )
     except BadProblem:
         return

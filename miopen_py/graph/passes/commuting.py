@@ -13,6 +13,7 @@ from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Graph, Node, Value
 from miopen_py.graph.operations import Concat, Convolution, Elementwise, Pool, Resize
 from miopen_py.graph.passes.walk import Walk, emit, is_pointwise, keeps_order
+from miopen_py.problems.chain import SIXTEEN_BITS
 from miopen_py.problems.projection import ProjectionProblem
 from miopen_py.problems.terms import Term
 
@@ -29,7 +30,7 @@ def pool_early(graph: Graph, framework: Framework) -> Graph:
     """
     walk, handle = Walk(graph), framework.handle
     projections = handle.registry._solvers_for(handle.target.family, ProjectionProblem).values()
-    has_matrix_units = any("16_bits" in solver.supports for solver in projections)
+    has_matrix_units = any(SIXTEEN_BITS in solver.supports for solver in projections)
     for last in graph.nodes:
         pool, path = last.operation, list[Node]()
         if not (isinstance(pool, Pool) and pool.mode == "avg" and max(pool.stride) > 1):

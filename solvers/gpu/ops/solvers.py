@@ -1,6 +1,7 @@
 """The list that the `gpu` family registers."""
 
 import miopen_py as mi
+from solvers.gpu.ops.bottleneck import GpuBottleneck
 from solvers.gpu.ops.concatenation import GpuConcat
 from solvers.gpu.ops.elementwise import GpuCopy, GpuElementwise
 from solvers.gpu.ops.normalisation import GpuGroupNorm, GpuRowNorm
@@ -19,4 +20,5 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuGroupNorm,
     GpuResize,
     GpuProjection,
+    GpuBottleneck,
 )

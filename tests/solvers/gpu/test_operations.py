@@ -48,6 +48,12 @@ def test_projections(run):
     assert run(cases.faults, cases.PROJECTIONS + cases.PROJECTIONS[::-1]) == []
 
 
+def test_bottlenecks(run, place):
+    large = [cases.bottleneck(3, (70, 150), 48, 12, 24, 5), cases.bottleneck(40, (7, 7), 1152, 48, 192, 5, 2)]
+    problems = cases.BOTTLENECKS + large * (place == "card")
+    assert run(cases.faults, problems + problems[::-1] * (place == "card")) == []
+
+
 def test_a_projection_waits_for_each_product_whose_operand_is_in_registers():
     ptx = Build(launches(cases.PROJECTIONS[0])[0].kernel, H100).compile().asm["ptx"]
     waits = {line.split()[1] for line in ptx.splitlines() if "wgmma.wait_group" in line}

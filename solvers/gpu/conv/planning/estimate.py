@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
-from miopen_py.internal import ProjectionProblem
+from miopen_py.internal import ChainProblem
 from solvers.gpu.conv.planning.instance import Tile, pieces
 from solvers.gpu.conv.planning.shape import GemmShape
 from solvers.gpu.conv.planning.strips import RowAxis, step_of
@@ -46,7 +46,7 @@ _SPARE_REGISTERS = {"box": 30, "gather": 70}  # per thread, besides its sums
 
 
 def ideal_seconds(problem: mi.Problem, hardware: Hardware) -> float:
-    if isinstance(problem, mi.ConvProblem | ProjectionProblem):
+    if isinstance(problem, mi.ConvProblem | ChainProblem):
         arithmetic = problem.flops * _MATRIX_COSTS.get(problem.dtype, 1.0) / hardware.matrix_flops
     else:
         arithmetic = problem.flops / hardware.vector_flops

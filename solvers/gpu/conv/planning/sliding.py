@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import miopen_py as mi
 from solvers.gpu.conv.kernels.indexing import Divisor
 from solvers.gpu.conv.kernels.sliding import Side, sliding_depthwise
+from solvers.gpu.conv.planning.estimate import memory_seconds
 from solvers.gpu.conv.planning.views import ceil_div
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import Fixed, Integer, Launch
@@ -82,7 +83,8 @@ def seconds(p: mi.ConvProblem, slide: Slide, hardware: Hardware) -> float:
     waves = ceil_div(turns, 512 // _registers(p, slide.columns, slide.vector))
     issuing = turns * (steps * step + taps * (slide.vector + 3) + 150) * 1.2
     waiting = waves * (steps + 2) * max(step * 1.6, 900)
-    return (issuing**3 + waiting**3) ** (1 / 3) / hardware.clock_hz
+    moving = memory_seconds(p.traffic, hardware) * hardware.clock_hz
+    return (issuing**3 + waiting**3 + moving**3) ** (1 / 3) / hardware.clock_hz
 
 
 def slides(p: mi.ConvProblem, hardware: Hardware) -> Iterator[Slide]:
