@@ -165,4 +165,7 @@ def _lowered(builder: Builder, node: Node, known: dict[Value, Array]) -> Sequenc
 def _as_recorded(builder: Builder, value: Value, array: Array) -> Array:
     wanted = arrays.order_of(value.strides)
     ours, theirs = ([axis for axis in order if array.shape[axis] > 1] for order in (array.order, wanted))
-    return array if ours == theirs else builder.dense(array, wanted)
+    array = array if ours == theirs else builder.dense(array, wanted)
+    # Attention's kernels want even the strides of sides of 1 to be aligned.
+    axes = zip(array.shape, array.strides, value.strides, strict=True)
+    return array._replace(strides=tuple([recorded if side == 1 else own for side, own, recorded in axes]))

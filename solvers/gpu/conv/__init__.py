@@ -14,6 +14,7 @@ from solvers.gpu.conv.patches import GpuPatchGemm
 from solvers.gpu.conv.reshaped import GpuFewChannels, GpuMergedGroups
 from solvers.gpu.conv.unfused import GpuUnfused
 from solvers.gpu.conv.vendor import GpuVendor
+from solvers.gpu.conv.vendor_gemm import GpuVendorGemm
 from solvers.gpu.conv.weights import GpuWrwAtomic, GpuWrwTwoStage, GpuWrwV3
 from solvers.gpu.conv.winograd.solver import GpuWinograd
 
@@ -32,6 +33,7 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuCkBwd,
     GpuWrwAtomic,
     GpuVendor,
+    GpuVendorGemm,
     GpuUnfused,
     GpuNaive,
 )

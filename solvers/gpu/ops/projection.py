@@ -18,8 +18,10 @@ from solvers.gpu.ops.base import OperationSolver
 from solvers.gpu.ops.kernels.projection import VECTOR, Source, project
 
 _SOURCE_COUNTS = (1, 8, 32, 64)  # a launch has empty inputs up to one of these, so that few kernels serve all
-_MATRIX_EFFICIENCY = 0.35
-_START_SECONDS, _STEP_SECONDS = 2.5e-6, 0.2e-6  # of a program that waits for nothing but itself
+# Fitted to an H200, in cycles of one multiprocessor.
+_START_CYCLES, _PROGRAM_CYCLES, _CYCLES_PER_SUM = 5000, 200, 0.2
+_LOADED_BYTES_PER_CYCLE = 28
+_LONE_STEP_CYCLES, _LONE_CYCLES_PER_ELEMENT = 100, 0.13  # of a program that waits for nothing but itself
 
 
 class Tile(NamedTuple):
@@ -31,7 +33,6 @@ class Tile(NamedTuple):
 
 
 _TILES = (
-    Tile(128, 128, 32, 8, 4),
     Tile(128, 128, 32, 4, 4),
     Tile(64, 128, 32, 4, 4),
     Tile(64, 128, 64, 4, 3),
@@ -132,12 +133,18 @@ def seconds(p: ProjectionProblem, tile: Tile, hardware: Hardware) -> float:
     runs, rows = _runs(p)
     programs = runs * ceil_div(rows, tile.block_m) * ceil_div(p.k, tile.block_n)
     steps = sum(ceil_div(width, tile.block_k) for width in p.widths)
-    # Transforming the input takes as long as so many more columns would, and loading filters as more rows.
-    flops = 2 * (tile.block_m + 16) * (tile.block_n + 32) * (tile.block_k * steps + 32)
-    working = ceil_div(programs, hardware.multiprocessors) * hardware.multiprocessors * flops
-    bounds = (
-        working / (hardware.product_flops * _MATRIX_EFFICIENCY * 1.4),
-        estimate.memory_seconds(p.traffic, hardware),
-        steps * _STEP_SECONDS,
+    loaded = (
+        (min(tile.block_m, rows) + min(tile.block_n, p.k) + 16) * tile.block_k * 2 / _LOADED_BYTES_PER_CYCLE
     )
-    return _START_SECONDS + sum(bound**3 for bound in bounds) ** (1 / 3)
+    area, per_cycle = (
+        tile.block_m * tile.block_n,
+        hardware.product_flops / hardware.multiprocessors / hardware.clock_hz,
+    )
+    step = max(loaded, 2 * area * tile.block_k / (per_cycle * 0.5))
+    bounds = (
+        ceil_div(programs, hardware.multiprocessors)
+        * (_PROGRAM_CYCLES + _CYCLES_PER_SUM * area + steps * step),
+        estimate.memory_seconds(p.traffic, hardware) * hardware.clock_hz,
+        steps * (_LONE_STEP_CYCLES + _LONE_CYCLES_PER_ELEMENT * (tile.block_m + tile.block_n) * tile.block_k),
+    )
+    return (_START_CYCLES + sum(bound**4 for bound in bounds) ** (1 / 4)) / hardware.clock_hz

@@ -23,6 +23,7 @@ class Slide(NamedTuple):
     columns: int
     vector: int
     band: int
+    prefetch: int = 1
 
 
 def can_slide(p: mi.ConvProblem) -> bool:
@@ -114,5 +115,6 @@ def sliding_launch(p: mi.ConvProblem, slide: Slide, tap_pitch: int, **operands: 
         "COLUMNS": slide.columns,
         "VECTOR": slide.vector,
         "LANES": THREADS,
+        "STAGES": slide.prefetch,
     }
-    return Launch(sliding_depthwise, bands * blocks, arguments | operands)
+    return Launch(sliding_depthwise, bands * blocks, arguments | operands, stages=slide.prefetch)
