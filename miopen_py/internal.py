@@ -18,6 +18,7 @@ from miopen_py.problems.elementwise import ElementwiseProblem
 from miopen_py.problems.norm import NormProblem
 from miopen_py.problems.norm_sums import NormGradientProblem, NormSumsProblem, StatisticsProblem
 from miopen_py.problems.operation import OperationProblem
+from miopen_py.problems.pair import PairProblem
 from miopen_py.problems.panels import Panels
 from miopen_py.problems.pool import PoolProblem
 from miopen_py.problems.projection import ProjectionProblem
@@ -63,6 +64,7 @@ __all__ = [
     "NormProblem",
     "NormSumsProblem",
     "OperationProblem",
+    "PairProblem",
     "Panels",
     "Pick",
     "PoolProblem",

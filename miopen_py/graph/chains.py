@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import attrs
@@ -17,6 +17,7 @@ from miopen_py.graph.operations import Concat, Convolution, Operation, Unfit
 from miopen_py.graph.weights import identity
 from miopen_py.problems import panels
 from miopen_py.problems.bottleneck import BottleneckProblem
+from miopen_py.problems.chain import MATRICES, ChainProblem
 from miopen_py.problems.conv.fusion import ACTIVATIONS
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.projection import ProjectionProblem
@@ -32,28 +33,35 @@ class Chain(Operation):
     residual: bool
     affine: tuple[np.ndarray, np.ndarray] | None = None  # a scale and a shift of the input's channels
 
-    def problem(self, inputs: Sequence[Shape]) -> BottleneckProblem | ProjectionProblem:
+    def problem(self, inputs: Sequence[Shape]) -> ChainProblem:
         raise NotImplementedError
 
-    def weights(self, b: Builder, problem: BottleneckProblem | ProjectionProblem) -> list[Array]:
-        framework, last = b.framework, self.layers["project"].filters
+    def members(self, inputs: Sequence[Shape]) -> dict[str, ConvProblem]:
+        layers = self.convolutions(inputs)
+        return {name: alone for one, alone in layers if not one.linear for name in (*one.merged, one.name)}
+
+    def weights(self, b: Builder, problem: ChainProblem) -> list[Array]:
+        framework, apart = b.framework, [step for step in self.layers if problem.needs and step in MATRICES]
 
         def pack() -> Any:
             values: dict[str, Any] = {"affine": self.affine} if self.affine else {}
             for step, layer in self.layers.items():
-                is_apart = problem.needs and step == "project"
-                values[step] = (None, last.bias) if is_apart else layer.filters.folded(framework.values)
+                filters = layer.filters
+                values[step] = (None, filters.bias) if step in apart else filters.folded(framework.values)
             packed = problem.factors(values) if problem.needs else panels.packed(problem.layers, values)
             return framework.clone(framework.upload(packed, "fp32"))
 
-        def matrix() -> Any:
-            scale = None if last.scale is None else framework.upload(last.scale[:, None], "fp32")
-            return framework.filters(last.weight.reshape(problem.k, -1), scale, (0, 1), problem.dtype)
+        def matrix(step: str) -> Any:
+            filters = self.layers[step].filters
+            scale = None if filters.scale is None else framework.upload(filters.scale[:, None], "fp32")
+            return framework.filters(
+                filters.weight.reshape(filters.shape[0], -1), scale, (0, 1), problem.dtype
+            )
 
         origins = [identity(layer.filters, layer.layer) for layer in self.layers.values()]
         numbers = [*(layer.filters.bias for layer in self.layers.values()), *(self.affine or ())]
         key = (*origins, *[None if each is None else each.tobytes() for each in numbers])
-        return [*([b.shared((key, "matrix"), matrix)] if problem.needs else []), b.shared(key, pack)]
+        return [*[b.shared((key, step), partial(matrix, step)) for step in apart], b.shared(key, pack)]
 
     def __str__(self) -> str:
         return f"{type(self).__name__.lower()}[{' '.join(layer.name for layer in self.layers.values())}]"
@@ -173,8 +181,7 @@ def _solved(
         if inputs[-1].shape != shape:
             raise Unfit("a residual sum broadcasts")
         operands.append(b.dense(inputs[-1].permuted(back), order))
-    layers = chain.convolutions([array.shape for array in inputs])
-    members = {name: alone for one, alone in layers if not one.linear for name in (*one.merged, one.name)}
+    members = chain.members([array.shape for array in inputs])
     return b.solve(
         problem, operands, b.new(arrays.taken(shape, back), problem.dtype, order), members=members
     ).permuted(turned)

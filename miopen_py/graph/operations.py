@@ -42,6 +42,18 @@ class Operation:
         return type(self).__name__.lower()
 
 
+class Several(Operation):
+    """One that may have more than one result, and so lowers itself."""
+
+    __slots__ = ()
+
+    def shape(self, inputs: Sequence[Shape]) -> None:
+        return None
+
+    def lower(self, b: Any, inputs: Sequence[Array]) -> list[Array]:
+        raise NotImplementedError
+
+
 @attrs.frozen(eq=False)
 class Filters:
     """Constant weights times `scale`, and a bias. Both have a number for each output channel."""

@@ -18,7 +18,7 @@ from miopen_py.problems.pair import PairProblem
 
 @attrs.frozen(kw_only=True, eq=False)
 class Pair(Several, Chain):
-    """The inputs are x, any `shortcut` of "expand", and any residual. The results are y and the wide tensor."""
+    """It takes x, any `shortcut` of "expand" and any residual, and gives y and perhaps the wide tensor."""
 
     shortcut: bool
     keeps_wide: bool
@@ -26,7 +26,9 @@ class Pair(Several, Chain):
     def convolutions(self, inputs: Sequence[Shape]) -> list[tuple[Convolution, ConvProblem]]:
         first, second = self.layers.values()
         wide = first.shape(inputs[:1])
-        return first.convolutions(inputs[: 1 + self.shortcut]) + second.convolutions([wide, *inputs[1 + self.shortcut :]])
+        return first.convolutions(inputs[: 1 + self.shortcut]) + second.convolutions(
+            [wide, *inputs[1 + self.shortcut :]]
+        )
 
     def problem(self, inputs: Sequence[Shape]) -> PairProblem:
         (first, alone), (second, _) = self.convolutions(inputs)
@@ -46,7 +48,9 @@ class Pair(Several, Chain):
     def lower(self, b: Builder, inputs: Sequence[Array]) -> list[Array]:
         (first, second), (x, *added), shapes = self.layers.values(), inputs, [a.shape for a in inputs]
         problem, last = self.problem(shapes), len(x.shape) - 1
-        order = (*[axis for axis in x.order if axis != last], last) if first.linear else channels_last(last + 1)
+        order = (
+            (*[axis for axis in x.order if axis != last], last) if first.linear else channels_last(last + 1)
+        )
         wide = b.new(first.shape(shapes[:1]), problem.dtype, order)
         shape, back = second.shape([wide.shape]), arrays.inverse(second.order)
         if shapes[1:] != [wide.shape] * self.shortcut + [shape] * self.residual:
@@ -54,6 +58,9 @@ class Pair(Several, Chain):
         if self.residual:
             added[-1] = added[-1].permuted(back)
         operands = [b.dense(x, order), *self.weights(b, problem), *[b.dense(each, order) for each in added]]
-        y, kept = b.new(arrays.taken(shape, back), problem.dtype, order), {"wide": wide} if self.keeps_wide else {}
+        y, kept = (
+            b.new(arrays.taken(shape, back), problem.dtype, order),
+            {"wide": wide} if self.keeps_wide else {},
+        )
         b.solve(problem, operands, y, kept, members=self.members(shapes))
         return [y.permuted(second.order), *kept.values()]

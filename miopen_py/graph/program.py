@@ -14,7 +14,7 @@ from miopen_py.graph.builder import Builder
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.lowering import LOWERINGS
 from miopen_py.graph.nodes import Graph, Node, Value
-from miopen_py.graph.operations import Opaque, Slice, Unfit
+from miopen_py.graph.operations import Opaque, Several, Slice, Unfit
 from miopen_py.graph.steps import Memory, Solve, Work
 from miopen_py.graph.weights import Weights
 from miopen_py.handle import Handle
@@ -157,6 +157,8 @@ def _lowered(builder: Builder, node: Node, known: dict[Value, Array]) -> Sequenc
     inputs = [known[value] if value in known else builder.constant(value.constant) for value in node.inputs]
     if isinstance(operation, Slice):
         return operation.views(inputs[0])
+    if isinstance(operation, Several):
+        return operation.lower(builder, inputs)
     shape = operation.shape([array.shape for array in inputs])
     assert shape is not None
     return [LOWERINGS[type(operation)](builder, operation, inputs, shape, node.result.dtype)]

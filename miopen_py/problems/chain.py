@@ -1,7 +1,8 @@
 """The weights of problems that hold several layers, the last of which is the 1x1 layer "project".
 
 In fp32, the operand `w` has them all as panels. In 16 bits, `w` is the last layer's (outputs, inputs) matrix,
-for matrix units. The rest is in `factors`, in fp32: each layer's (inputs, outputs) weights, and its bias.
+for matrix units, and `w_expand` before it that of any layer "expand". The rest is in `factors`, in fp32: each
+layer's (inputs, outputs) weights, and its bias.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from miopen_py.problems import panels
 from miopen_py.problems.operation import OperationProblem
 
 SIXTEEN_BITS = "16_bits"
+MATRICES = {"expand": "w_expand", "project": "w"}
 _ALIGNMENT = 8  # elements
 
 
@@ -42,16 +44,16 @@ class ChainProblem(OperationProblem):
         places, start = {}, 0
         for name, layer in self.layers.items():
             row = layer.outputs + -layer.outputs % _ALIGNMENT
-            bias = start + row * layer.inputs * (name != "project")
+            bias = start + row * layer.inputs * (name not in MATRICES)
             places[name] = Place(start, bias, start := bias + row)
         return places
 
     def _weight_operands(self) -> list[Operand]:
-        last = self.layers["project"]
         if not self.needs:
-            return [Operand("w", (last.end,), "fp32")]
+            return [Operand("w", (self.layers["project"].end,), "fp32")]
+        shapes = {MATRICES[name]: layer[1:] for name, layer in self.layers.items() if name in MATRICES}
         factors = Operand("factors", (self.places["project"].end,), "fp32")
-        return [Operand("w", (last.outputs, last.inputs), self.dtype), factors]
+        return [*(Operand(name, shape, self.dtype) for name, shape in shapes.items()), factors]
 
     def _rows(self, factors: np.ndarray, name: str) -> np.ndarray:
         """A view with a row for each of a layer's inputs, and one for its bias."""
@@ -66,7 +68,7 @@ class ChainProblem(OperationProblem):
         for name, (weights, bias) in values.items():
             rows = self._rows(factors, name)
             rows[-1] = 0 if bias is None else bias
-            if name != "project":
+            if name not in MATRICES:
                 rows[:-1] = weights.reshape(rows.shape[1], -1).T
         return factors
 
@@ -75,7 +77,7 @@ class ChainProblem(OperationProblem):
         if not self.needs:
             return self.layers[name].unpacked(inputs["w"])
         rows = self._rows(inputs["factors"], name).astype(np.float64)
-        return inputs["w"].astype(np.float64) if name == "project" else rows[:-1].T, rows[-1]
+        return inputs[MATRICES[name]].astype(np.float64) if name in MATRICES else rows[:-1].T, rows[-1]
 
     def _applied(self, inputs: Mapping[str, Any], name: str, x: np.ndarray) -> np.ndarray:
         weights, bias = self._unpacked(inputs, name)
@@ -89,8 +91,9 @@ class ChainProblem(OperationProblem):
         inputs, values = super().sample(rng), {name: drawn(layer) for name, layer in self.layers.items()}
         if not self.needs:
             return inputs | {"w": panels.packed(self.layers, values)}
-        matrix = values["project"][0].astype(numpy_dtype(self.dtype))
-        return inputs | {"w": matrix, "factors": self.factors(values)}
+        kind = numpy_dtype(self.dtype)
+        matrices = {MATRICES[name]: each[0].astype(kind) for name, each in values.items() if name in MATRICES}
+        return inputs | matrices | {"factors": self.factors(values)}
 
     @property
     def _reference_cost(self) -> int:

@@ -13,6 +13,7 @@ from miopen_py.problems import (  # noqa: F401 (registers)
     copy,
     elementwise,
     norm,
+    pair,
     pool,
     projection,
     reduce,

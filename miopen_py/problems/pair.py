@@ -97,4 +97,6 @@ class PairProblem(ChainProblem):
         return self._wide(inputs, rows)[which, indices % self.hidden]
 
     def label(self) -> str:
-        return f"pair {self.dtype} {self.c}>{self.hidden}>{self.k} {self.rows} rows{' kept' * self.keeps_wide}"
+        return (
+            f"pair {self.dtype} {self.c}>{self.hidden}>{self.k} {self.rows} rows{' kept' * self.keeps_wide}"
+        )

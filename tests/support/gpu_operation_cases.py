@@ -15,6 +15,7 @@ from miopen_py.internal import (
     CopyProblem,
     ElementwiseProblem,
     NormProblem,
+    PairProblem,
     PoolProblem,
     ProjectionProblem,
     ReduceProblem,
@@ -93,6 +94,16 @@ def bottleneck(n, size, c, squeezed, k, taps, stride=1, pad=None, dtype="bf16", 
 BOTTLENECKS = [
     bottleneck(2, (5, 9), 8, 3, 8, 3, residual=True),
     bottleneck(2, (4, 3), 136, 34, 5, 3, 2, (0, 2), "fp16"),
+]
+
+
+_RELU = Term("relu", (0,))
+PAIRS = [
+    PairProblem(
+        rows=150, c=64, hidden=256, k=64, shortcut=True, between=_RELU, keeps_wide=True, activation=_RELU
+    ),
+    PairProblem(rows=131, c=96, hidden=200, k=88, between=Term("gelu", (0,)), residual=True),
+    PairProblem(rows=3, c=8, hidden=8, k=136, between=Term("sigmoid", (0,)), keeps_wide=True, dtype="fp16"),
 ]
 
 

@@ -13,6 +13,7 @@ from miopen_py.graph.passes.epilogues import fuse_convolutions, fuse_norms
 from miopen_py.graph.passes.exactness import mark_exact
 from miopen_py.graph.passes.layouts import assign_layouts, resize_planes
 from miopen_py.graph.passes.padding import absorb_padding
+from miopen_py.graph.passes.pairs import fuse_pairs
 from miopen_py.graph.passes.redundancy import drop_identities, drop_round_trips, share_repeats
 from miopen_py.graph.passes.slabs import concatenate_in_place
 from miopen_py.graph.passes.tokens import convolve_tokens
@@ -38,6 +39,7 @@ PASSES = (
     merge_pointwise,
     transpose_upsampling,
     fuse_chains,
+    fuse_pairs,
     merge_elementwise,
     remove_unused,
     resize_planes,

@@ -20,6 +20,7 @@ from miopen_py.graph.passes.estimates import estimated_ms
 from miopen_py.graph.passes.walk import Walk, is_pointwise, keeps_order
 from miopen_py.handle import Handle
 from miopen_py.problems.bottleneck import BottleneckProblem
+from miopen_py.problems.chain import ChainProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.projection import ProjectionProblem
 from miopen_py.problems.terms import Term
@@ -35,8 +36,7 @@ def fuse_chains(graph: Graph, framework: Framework) -> Graph:
     """Bottlenecks go first and in the model's order, so that no block takes the layer that ends another."""
     handle = framework.handle
     for kind, matches in ((BottleneckProblem, _bottlenecks), (ProjectionProblem, _projections)):
-        # A handle that runs only what was tuned has records of the single layers.
-        if handle.mode == "frozen" or not handle.registry._solvers_for(handle.target.family, kind):
+        if not may_chain(handle, kind):
             continue
         walk = Walk(graph)
         for last in graph.nodes:
@@ -44,7 +44,7 @@ def fuse_chains(graph: Graph, framework: Framework) -> Graph:
             if is_pointwise(last.operation) and not is_read_twice:
                 for chain, inputs, path in matches(walk, last, framework):
                     node = Node(chain, (*inputs, *last.inputs[1:]), last.results)
-                    if _pays(handle, chain, [value.shape for value in node.inputs]):
+                    if pays(handle, chain, [value.shape for value in node.inputs]):
                         for taken in path:
                             taken.result.read_sides.pop(1, None)  # the weights fix it
                         walk.replace(last, path, [node])
@@ -53,7 +53,12 @@ def fuse_chains(graph: Graph, framework: Framework) -> Graph:
     return graph
 
 
-def _pays(handle: Handle, chain: Chain, shapes: list[tuple[int, ...]]) -> bool:
+def may_chain(handle: Handle, kind: type[ChainProblem]) -> bool:
+    """A handle that runs only what was tuned has records of the single layers."""
+    return handle.mode != "frozen" and bool(handle.registry._solvers_for(handle.target.family, kind))
+
+
+def pays(handle: Handle, chain: Chain, shapes: list[tuple[int, ...]]) -> bool:
     """Unless a plug-in would run one of its layers, or the find-db says that they are quicker apart."""
     find = handle.engine.dispatcher.find_unmeasured
     plug_ins = {s.name for s in handle.registry.solvers(handle.target.family) if not is_built_in(type(s))}
@@ -77,11 +82,13 @@ def _is_quicker_by_estimate(handle: Handle, chain: Chain, shapes: list[tuple[int
     """Matrix units multiply so fast that preparing an operand can cost a wide layer more than a pass does."""
     problem, layers = chain.problem(shapes), [alone for _, alone in chain.convolutions(shapes)]
     size, dtype = (layers[-1].operands[0].size,), problem.dtype
-    one_pass = estimated_ms(handle, CopyProblem(shape=size, source=View.dense(size, dtype), dtype=dtype))
-    passes = 1.5  # for the means and the gate
+    copy = CopyProblem(shape=size, source=View.dense(size, dtype), dtype=dtype)
+    one_pass = estimated_ms(handle, copy)
+    apart = sum(max(estimated_ms(handle, p), one_pass * p.traffic / copy.traffic) for p in layers)
+    passes = 1.5 * isinstance(problem, BottleneckProblem)  # for the means and the gate
     if isinstance(problem, ProjectionProblem):
         passes = (len(problem.widths) > 1) + bool(problem.affine or problem.before or problem.gated)
-    return estimated_ms(handle, problem) <= sum(estimated_ms(handle, p) for p in layers) + passes * one_pass
+    return estimated_ms(handle, problem) <= apart + passes * one_pass
 
 
 def _activation(walk: Walk, value: Value, path: list[Node], readers: int = 1) -> tuple[Term | None, Value]:

@@ -1,4 +1,4 @@
-"""Finds 1x1 or linear layers in a row that are quicker as one problem: an MLP, or two residual blocks' ends."""
+"""Finds two 1x1 or linear layers that are quicker as one problem: an MLP, or where residual blocks meet."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ def fuse_pairs(graph: Graph, framework: Framework) -> Graph:
             continue
         is_kept = len(walk.readers[wide]) > 1
         layers: Any = {"expand": first, "project": second}
-        pair = Pair(layers=layers, shortcut=len(node.inputs) > 1, keeps_wide=is_kept, residual=len(last.inputs) > 1)
+        pair = Pair(
+            layers=layers, shortcut=len(node.inputs) > 1, keeps_wide=is_kept, residual=len(last.inputs) > 1
+        )
         inputs = (*node.inputs, *last.inputs[1:])
         if pays(framework.handle, pair, [value.shape for value in inputs]):
             walk.replace(last, [node], [Node(pair, inputs, (last.result, *[wide] * is_kept))])

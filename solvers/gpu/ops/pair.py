@@ -36,7 +36,7 @@ _TILES = (
     Tile(128, 64, 8, 2),
     Tile(128, 32, 4, 3),
     Tile(128, 32, 8, 4),
-    Tile(64, 64, 4, 2),
+    Tile(64, 64, 4, 3),
     Tile(64, 32, 4, 3),
 )
 
@@ -66,7 +66,11 @@ class GpuPair(OperationSolver):
         return [tile._asdict() for tile in _tiles(problem, ctx.target.hardware)]
 
     def program(self, ctx: mi.Context, problem: PairProblem, config: mi.Config) -> Program:
-        p, tile, (source_pieces, result_pieces) = problem, Tile(**config), _pieces(problem, ctx.target.hardware)
+        p, tile, (source_pieces, result_pieces) = (
+            problem,
+            Tile(**config),
+            _pieces(problem, ctx.target.hardware),
+        )
         present = {operand.name: Pointer(operand.name, 0, operand.dtype) for operand in p.operands}
         arguments = {
             "source": present["x"],
@@ -85,6 +89,7 @@ class GpuPair(OperationSolver):
             "BLOCK_M": tile.block_m,
             "BLOCK_H": tile.block_h,
             "STAGES": tile.stages,
+            "SETTLE": p.keeps_wide and ctx.target.hardware.architecture == "sm_90",
         }
         launch = Launch(multiply_pair, ceil_div(p.rows, tile.block_m), arguments, tile.warps, tile.stages)
         return Program(launches=(launch,))
@@ -103,7 +108,9 @@ def _pieces(p: PairProblem, hardware: Hardware) -> list[tuple[int, ...]]:
 def _shared_bytes(p: PairProblem, tile: Tile, hardware: Hardware) -> int:
     c, k = map(sum, _pieces(p, hardware))
     step = tile.block_h * (c + k + tile.block_m * p.shortcut + 2)
-    return 2 * (tile.block_m * (c + tile.block_h * p.keeps_wide) + hardware.pipeline_buffers(tile.stages) * step)
+    return 2 * (
+        tile.block_m * (c + tile.block_h * p.keeps_wide) + hardware.pipeline_buffers(tile.stages) * step
+    )
 
 
 def _tiles(p: PairProblem, hardware: Hardware) -> list[Tile]:
@@ -122,9 +129,15 @@ def _seconds(p: PairProblem, tile: Tile, hardware: Hardware) -> float:
     widths, hidden = sum(map(sum, _pieces(p, hardware))), round_up(p.hidden, tile.block_h)
     per_cycle = hardware.product_flops / (hardware.multiprocessors * hardware.clock_hz) * _MATRIX_EFFICIENCY
     computing = tile.block_m * hidden * (2 * widths / per_cycle + _CYCLES_PER_UNIT)
-    loading = 2 * (p.hidden * (p.c + p.k) + tile.block_m * (p.c + p.hidden * p.shortcut)) / _LOADED_BYTES_PER_CYCLE
+    loading = (
+        2 * (p.hidden * (p.c + p.k) + tile.block_m * (p.c + p.hidden * p.shortcut)) / _LOADED_BYTES_PER_CYCLE
+    )
     turns = ceil_div(ceil_div(p.rows, tile.block_m), hardware.multiprocessors)
-    bounds = turns * computing, turns * loading, estimate.memory_seconds(p.traffic, hardware) * hardware.clock_hz
+    bounds = (
+        turns * computing,
+        turns * loading,
+        estimate.memory_seconds(p.traffic, hardware) * hardware.clock_hz,
+    )
     is_alone = 2 * _shared_bytes(p, tile, hardware) > hardware.shared_memory  # so nothing hides its waits
     cycles = sum(bound**4 for bound in bounds) ** (1 / 4) * (1.25 if is_alone else 1)
     return (_START_CYCLES + cycles) / hardware.clock_hz

@@ -5,6 +5,7 @@ from solvers.gpu.ops.bottleneck import GpuBottleneck
 from solvers.gpu.ops.concatenation import GpuConcat
 from solvers.gpu.ops.elementwise import GpuCopy, GpuElementwise
 from solvers.gpu.ops.normalisation import GpuGroupNorm, GpuRowNorm
+from solvers.gpu.ops.pair import GpuPair
 from solvers.gpu.ops.projection import GpuProjection
 from solvers.gpu.ops.reduction import GpuReduce
 from solvers.gpu.ops.windows import GpuGlobalPool, GpuPool, GpuResize
@@ -21,4 +22,5 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuResize,
     GpuProjection,
     GpuBottleneck,
+    GpuPair,
 )

@@ -1,5 +1,6 @@
 """The operations between convolutions: in Triton's interpreter, and the same on a card."""
 
+import attrs
 import numpy as np
 import pytest
 
@@ -46,6 +47,11 @@ def test_aligned_problems(run, wide):
 
 def test_projections(run):
     assert run(cases.faults, cases.PROJECTIONS + cases.PROJECTIONS[::-1]) == []
+
+
+def test_pairs(run, place):
+    large = [attrs.evolve(problem, rows=100_003) for problem in cases.PAIRS] * (place == "card")
+    assert run(cases.faults, cases.PAIRS + large + cases.PAIRS[::-1] * (place == "card")) == []
 
 
 def test_bottlenecks(run, place):

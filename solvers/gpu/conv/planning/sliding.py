@@ -12,8 +12,8 @@ from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import Fixed, Integer, Launch
 
 THREADS = 128
-_SHAPES = ((7, 2), (4, 2), (7, 1), (4, 4), (2, 4), (2, 2), (4, 1))  # columns and channels of a thread
-_MOST_REGISTERS, _SPARE_REGISTERS = 240, 30
+_SHAPES = ((7, 2), (4, 2), (7, 1), (2, 4), (2, 2), (4, 1))  # columns and channels of a thread
+_MOST_REGISTERS, _SPARE_REGISTERS = 240, 22
 _INDEX_LIMIT = 2**30
 
 
@@ -81,8 +81,9 @@ def seconds(p: mi.ConvProblem, slide: Slide, hardware: Hardware) -> float:
     step = results * (taps + activation) + loads * (slide.vector + 3) + 3 * slide.columns + 15
     steps = slide.band + (ceil_div(p.filter[0], p.stride[0]) - 1) * (bands - 1) / bands
     turns = ceil_div(bands * blocks, hardware.multiprocessors)
-    waves = ceil_div(turns, 512 // _registers(p, slide.columns, slide.vector))
-    issuing = turns * (steps * step + taps * (slide.vector + 3) + 150) * 1.2
+    resident = 512 // _registers(p, slide.columns, slide.vector)
+    waves, stalls = ceil_div(turns, resident), (1 + 1 / min(resident, 4)) * (1.15 if slide.vector == 1 else 1)
+    issuing = turns * (steps * step + taps * (slide.vector + 3) + 150) * stalls
     waiting = waves * (steps + 2) * max(step * 1.6, 900)
     moving = memory_seconds(p.traffic, hardware) * hardware.clock_hz
     return (issuing**3 + waiting**3 + moving**3) ** (1 / 3) / hardware.clock_hz

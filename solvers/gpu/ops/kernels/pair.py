@@ -7,6 +7,7 @@ import triton.language as tl
 
 from solvers.gpu.conv.kernels.arithmetic import multiply_add
 from solvers.gpu.conv.kernels.memory import await_previous_kernel
+from solvers.gpu.ops.kernels.projection import settled
 from solvers.gpu.ops.kernels.terms import evaluate
 
 
@@ -41,6 +42,7 @@ def multiply_pair(
     BLOCK_M: tl.constexpr,
     BLOCK_H: tl.constexpr,
     STAGES: tl.constexpr,
+    SETTLE: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """A program has whole rows, each in one or two pieces whose widths are constant powers of two.
@@ -63,7 +65,9 @@ def multiply_pair(
         present, values = unit < hidden, tl.zeros((BLOCK_M, BLOCK_H), tl.float32)
         for i in tl.static_range(len(source_pieces)):
             depth = _piece(source_pieces, i)[:, None]
-            filters = tl.load(first_weights + (unit[None, :] * c + depth), present[None, :] & (depth < c), 0.0)
+            filters = tl.load(
+                first_weights + (unit[None, :] * c + depth), present[None, :] & (depth < c), 0.0
+            )
             values = multiply_add(inputs[i], filters, values, "ieee")
         values += tl.load(first_bias + unit, present, 0.0)[None, :]
         places, mask = row * hidden + unit[None, :], has_row & present[None, :]
@@ -75,8 +79,10 @@ def multiply_pair(
         updated = ()
         for i in tl.static_range(len(result_pieces)):
             output = _piece(result_pieces, i)[None, :]
-            second = tl.load(weights + (output * hidden + unit[:, None]), present[:, None] & (output < k), 0.0)
-            updated += (multiply_add(rounded, second, sums[i], "ieee"),)
+            second = tl.load(
+                weights + (output * hidden + unit[:, None]), present[:, None] & (output < k), 0.0
+            )
+            updated += (settled(multiply_add(rounded, second, sums[i], "ieee"), SETTLE and OVERLAP),)
         sums = updated
 
     for i in tl.static_range(len(result_pieces)):

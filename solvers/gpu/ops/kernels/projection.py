@@ -25,6 +25,17 @@ class Source(NamedTuple):
 
 
 @triton.jit
+def settled(sums: tl.tensor, WANTED: tl.constexpr) -> tl.tensor:
+    """A use of a product's sums, which makes it end here.
+
+    On sm_90, a loop's next step may else overwrite the registers that it still reads (triton#9433).
+    """
+    if WANTED:
+        sums = tl.inline_asm_elementwise("", "=r,0", [sums], tl.float32, True, 1)
+    return sums
+
+
+@triton.jit
 def _directory(sources: tl.tuple, first_row: tl.tensor, steps: tl.tensor, c: tl.tensor) -> tl.tuple:
     """A lane for each input: where the tile's rows start, from the first input on, and what it spans."""
     lane = tl.arange(0, len(sources))
@@ -130,11 +141,7 @@ def project(
             values *= tl.load(gate + run * c + channel, present, 0.0).to(tl.float32)[None, :]
         if RAGGED and len(before) > 0:
             values = tl.where(present[None, :], values, 0.0)
-        sums = multiply_add(values.to(loaded.dtype), filters, sums, "ieee")
-        if SETTLE and OVERLAP:
-            # A use of the sums makes the product end here. Else the next step may overwrite the registers
-            # that it still reads (triton#9433).
-            sums = tl.inline_asm_elementwise("", "=r,0", [sums], tl.float32, True, 1)
+        sums = settled(multiply_add(values.to(loaded.dtype), filters, sums, "ieee"), SETTLE and OVERLAP)
 
     places, mask = first_row * k + (row * k + column[None, :]), has_row & has_column[None, :]
     sums += tl.load(bias + column, has_column)[None, :]
