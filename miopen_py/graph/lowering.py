@@ -16,14 +16,20 @@ from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.elementwise import ElementwiseProblem
 from miopen_py.problems.norm import NormProblem
+from miopen_py.problems.norm_sums import StatisticsProblem
 from miopen_py.problems.reduce import ReduceProblem
 from miopen_py.problems.resize import ResizeProblem
 
 _WORTH_TRANSPOSING = 1 << 12  # elements
 
 
-def _convolution(
-    b: Builder, layer: op.Convolution, inputs: Sequence[Array], shape: Shape, dtype: str
+def lower_convolution(
+    b: Builder,
+    layer: op.Convolution,
+    inputs: Sequence[Array],
+    shape: Shape,
+    dtype: str,
+    sums: Array | None = None,
 ) -> Array:
     x, problem = inputs[0], layer.problem([array.shape for array in inputs])
     rank, back = len(shape), arrays.inverse(layer.order)
@@ -34,7 +40,7 @@ def _convolution(
         if problem.channels_last
         else tuple(range(rank))
     )
-    named = {}
+    named = {"sums": sums} if sums else {}
     if layer.filters.bias is not None:
         named["bias"] = b.constant(b.framework.upload(layer.filters.bias, dtype))
     if len(inputs) > 1:
@@ -42,7 +48,8 @@ def _convolution(
             raise Unfit("a residual sum broadcasts")
         named["residual"] = b.dense(inputs[1].permuted(back), order)
     out = b.new(arrays.taken(shape, back), dtype, order)
-    return b.solve(problem, [b.dense(x, order)], out, named, layer).permuted(layer.order)
+    solved = StatisticsProblem(conv=problem, per_image=True) if sums else problem
+    return b.solve(solved, [b.dense(x, order)], out, named, layer).permuted(layer.order)
 
 
 def _innermost(array: Array, axes: Sequence[int]) -> Shape:
@@ -80,7 +87,7 @@ def _pool(b: Builder, pool: op.Pool, inputs: Sequence[Array], shape: Shape, dtyp
 
 
 def _norm(b: Builder, norm: op.Norm, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
-    x, *factors = inputs
+    x, *factors = inputs[: len(inputs) - norm.measured]
     if norm.axes:
         order, c = _innermost(x, norm.axes), math.prod(arrays.taken(shape, norm.axes))
         n, pixels = x.size // c, 1
@@ -96,11 +103,12 @@ def _norm(b: Builder, norm: op.Norm, inputs: Sequence[Array], shape: Shape, dtyp
         eps=norm.eps,
         centred=norm.centred,
         floored=norm.floored,
+        measured=norm.measured,
         affine=bool(factors),
         activation=norm.activation,
         dtype=dtype,
     )
-    return b.solve(problem, [b.dense(x, order), *factors], b.new(shape, dtype, order))
+    return b.solve(problem, [b.dense(x, order), *inputs[1:]], b.new(shape, dtype, order))
 
 
 def _reduce(b: Builder, reduce: op.Reduce, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
@@ -204,7 +212,7 @@ def _rearranged(b: Builder, views: Rearrange, inputs: Sequence[Array], shape: Sh
 
 # Each takes the builder, the operation, its inputs, and its result's shape and type.
 LOWERINGS: dict[type[op.Operation], Callable[[Builder, Any, Sequence[Array], Shape, str], Array]] = {
-    op.Convolution: _convolution,
+    op.Convolution: lower_convolution,
     chains.Bottleneck: chains.lower_bottleneck,
     chains.Projection: chains.lower_projection,
     op.Elementwise: _elementwise,

@@ -161,6 +161,7 @@ class Norm(Operation):
     eps: float
     centred: bool = True
     floored: bool = False
+    measured: bool = False  # the last input has each channel's mean and variance
     activation: Term | None = None
 
 

@@ -50,7 +50,7 @@ def prepare_filters(program: Program) -> None:
     alike: dict[Hashable, list[Solve]] = defaultdict(list)  # a loop may run one layer many times
     for step in program.solves:
         if step.convolution is not None and step.bound is None and step.folded is None:
-            filters = weights.identity(step.convolution.filters, step.problem)  # type: ignore[arg-type]
+            filters = weights.identity(step.convolution.filters, step.layer)
             alike[step.handle, step.problem, filters].append(step)
     groups = list(alike.values())
     keeps, nbytes = [True] * len(groups), list[int]()

@@ -48,10 +48,10 @@ class Program:
         self._state = state
         self.accounts: dict[str, Account] = {}  # by the layer's name
         for step in self.solves:
-            if step.convolution and not step.convolution.linear and isinstance(step.problem, ConvProblem):
-                merged = Account(step.handle, step.problem, f"merged into {step.name}")
+            if step.convolution and not step.convolution.linear:
+                merged = Account(step.handle, step.layer, f"merged into {step.name}")
                 self.accounts |= dict.fromkeys(step.convolution.merged, merged)
-                self.accounts[step.name] = Account(step.handle, step.problem)
+                self.accounts[step.name] = Account(step.handle, step.layer)
             for name, problem in step.members.items():
                 self.accounts[name] = Account(step.handle, problem, chain=step.problem)
 

@@ -17,6 +17,7 @@ from miopen_py.graph.upgrades import find_layer
 from miopen_py.graph.weights import Weights
 from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
+from miopen_py.problems.norm_sums import StatisticsProblem
 from miopen_py.problems.operation import DTYPES
 
 
@@ -103,8 +104,13 @@ class Solve:
     def name(self) -> str:
         return self.convolution.name if self.convolution else " + ".join(self.members) or self.problem.label()
 
+    @property
+    def layer(self) -> ConvProblem:
+        """The problem of its `convolution` alone."""
+        return self.problem.conv if isinstance(self.problem, StatisticsProblem) else self.problem  # type: ignore[return-value]
+
     def pick(self) -> Solution:
-        if self.convolution is None or self.convolution.linear:
+        if self.convolution is None or self.convolution.linear or self.problem is not self.layer:
             return pick(self.handle, self.problem)
         return find_layer(self.handle, self.problem, self.convolution)
 
@@ -112,7 +118,7 @@ class Solve:
         assert self.convolution is not None
         if self.folded is not None:
             return self.folded
-        return self.weights.folded(self.convolution.filters, self.solution.problem)  # type: ignore[arg-type]
+        return self.weights.folded(self.convolution.filters, self.layer)
 
     def command(self, memory: Memory) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         operands = [memory.operand(slot) for slot in self.operands]

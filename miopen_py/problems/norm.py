@@ -25,7 +25,8 @@ class NormProblem(operation.OperationProblem):
 
     The statistics are those of an image's pixels and a group's channels. Unless `centred`, the mean is
     taken as zero. With `affine`, `weight` and `bias` are operands of shape (c,) in fp32. If `floored`,
-    which excludes `centred`, the root is that of the larger of the variance and eps.
+    which excludes `centred`, the root is that of the larger of the variance and eps. If `measured`, the
+    statistics follow from the last operand, `sums`: the means of each image's channels, and the variances.
     """
 
     n: int = operation.count_field("n")
@@ -35,6 +36,7 @@ class NormProblem(operation.OperationProblem):
     eps: float = attrs.field(converter=_eps)
     centred: bool = operation.flag_field("centred", True)
     floored: bool = operation.flag_field("floored", False)
+    measured: bool = operation.flag_field("measured", False)
     affine: bool = operation.flag_field("affine", True)
     activation: Term | None = None
     dtype: str = operation.choice_field("dtype", *operation.DTYPES)
@@ -48,6 +50,7 @@ class NormProblem(operation.OperationProblem):
         ("eps", "eps", spelling.REAL),
         ("centred", "centred", spelling.FLAG),
         ("floored", "floored", spelling.FLAG),
+        ("measured", "measured", spelling.FLAG),
         ("affine", "affine", spelling.FLAG),
         ("activation", "", ACTIVATION),
         ("dtype", "", spelling.WORD),
@@ -69,7 +72,12 @@ class NormProblem(operation.OperationProblem):
 
     def _read_operands(self) -> list[Operand]:
         factors = [Operand(name, (self.c,), "fp32") for name in ("weight", "bias") if self.affine]
-        return [Operand("x", self.y_shape, self.dtype), *factors]
+        sums = [Operand("sums", (2, self.n, self.c), "fp32")] * self.measured
+        return [Operand("x", self.y_shape, self.dtype), *factors, *sums]
+
+    @property
+    def needs(self) -> frozenset[str]:
+        return frozenset(["measured"] * self.measured)
 
     @property
     def flops(self) -> int:
@@ -79,12 +87,16 @@ class NormProblem(operation.OperationProblem):
         """Each image and channel has its own mean, so that statistics of the wrong group show."""
         values = super().sample(rng)
         means = rng.standard_normal((self.n, 1, self.c), np.float32) + 2
-        return {**values, "x": (values["x"].astype(np.float32) + means).astype(values["x"].dtype)}
+        x = values["x"].astype(np.float32) + means
+        sums = {"sums": np.stack([x.mean(1), x.var(1) + 0.5])} if self.measured else {}
+        return {**values, **sums, "x": x.astype(values["x"].dtype)}
 
     def _values_at(self, inputs: Mapping[str, Any], position: Sequence[np.ndarray]) -> np.ndarray:
         (image, _, channel), width = position, self.c // self.groups
         wanted, which = np.unique(image * self.groups + channel // width, return_inverse=True)
-        grouped = inputs["x"].reshape(self.n, self.pixels, self.groups, width)
+        # Given statistics count as one pixel with a spread of its own.
+        source, spreads = inputs["sums"] if self.measured else (inputs["x"], np.zeros((self.n, self.c)))
+        grouped = source.reshape(self.n, -1, self.groups, width)
         mean, variance = np.zeros((2, len(wanted)))
         step = max((1 << 22) // (self.pixels * width), 1)  # bounds the float64 copy
         for part in (slice(start, start + step) for start in range(0, len(wanted), step)):
@@ -92,6 +104,7 @@ class NormProblem(operation.OperationProblem):
             if self.centred:
                 mean[part] = members.mean((1, 2))
             variance[part] = np.square(members - mean[part, None, None]).mean((1, 2))
+        variance += spreads.reshape(-1, width)[wanted].mean(1)
         variance = np.maximum(variance, self.eps) if self.floored else variance + self.eps
         values = (inputs["x"][*position].astype(np.float64) - mean[which]) / np.sqrt(variance[which])
         if self.affine:

@@ -62,6 +62,8 @@ ALIGNED = [
     ReduceProblem(outer=3, length=96, inner=1, op="sum", dtype="bf16"),
     NormProblem(n=20, pixels=1, c=96, groups=1, eps=1e-6, centred=False, activation=SILU, dtype="bf16"),
     NormProblem(n=2, pixels=150, c=40, groups=4, eps=1e-6, activation=SILU, dtype="bf16"),
+    NormProblem(n=3, pixels=20, c=10, groups=2, eps=1e-6, measured=True),
+    NormProblem(n=9, pixels=1, c=24, groups=1, eps=5.0, centred=False, floored=True),
 ]
 
 

@@ -16,6 +16,7 @@ from miopen_py.graph.passes.padding import absorb_padding
 from miopen_py.graph.passes.pairs import fuse_pairs
 from miopen_py.graph.passes.redundancy import drop_identities, drop_round_trips, share_repeats
 from miopen_py.graph.passes.slabs import concatenate_in_place
+from miopen_py.graph.passes.statistics import measure_in_epilogues
 from miopen_py.graph.passes.tokens import convolve_tokens
 from miopen_py.graph.passes.upsampling import transpose_upsampling
 from miopen_py.graph.passes.views import merge_views
@@ -45,6 +46,7 @@ PASSES = (
     resize_planes,
     merge_views,
     concatenate_in_place,
+    measure_in_epilogues,
 )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadProblem, NoSolution
 from miopen_py.graph.chains import Bottleneck, Chain, Projection
 from miopen_py.graph.framework import Framework
@@ -20,7 +21,6 @@ from miopen_py.graph.passes.estimates import estimated_ms
 from miopen_py.graph.passes.walk import Walk, is_pointwise, keeps_order
 from miopen_py.handle import Handle
 from miopen_py.problems.bottleneck import BottleneckProblem
-from miopen_py.problems.chain import ChainProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.projection import ProjectionProblem
 from miopen_py.problems.terms import Term
@@ -53,7 +53,7 @@ def fuse_chains(graph: Graph, framework: Framework) -> Graph:
     return graph
 
 
-def may_chain(handle: Handle, kind: type[ChainProblem]) -> bool:
+def may_chain(handle: Handle, kind: type[Problem]) -> bool:
     """A handle that runs only what was tuned has records of the single layers."""
     return handle.mode != "frozen" and bool(handle.registry._solvers_for(handle.target.family, kind))
 

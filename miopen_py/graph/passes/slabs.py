@@ -13,7 +13,7 @@ from miopen_py.graph.slabs import Surround, WithRoom
 
 
 def concatenate_in_place(graph: Graph, framework: Framework) -> Graph:
-    """It comes last, since no other pass knows the operations that it makes."""
+    """It comes late, since no other pass knows the operations that it makes."""
     producers, changed = graph.producers(), dict[Node, Node]()
 
     def maker(value: Value) -> Node | None:

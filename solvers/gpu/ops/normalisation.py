@@ -52,9 +52,10 @@ class GpuGroupNorm(OperationSolver):
     """Any norm: each channel's moments, then each group's factors, and then a second pass over the tensor."""
 
     problem_type = NormProblem
+    supports = frozenset({"measured"})
 
     def work(self, problem: NormProblem) -> tuple[int, int]:
-        return problem.traffic + problem.operands[0].nbytes, 3
+        return (problem.traffic, 2) if problem.measured else (problem.traffic + problem.operands[0].nbytes, 3)
 
     def GetConfigs(self, ctx: mi.Context, problem: NormProblem) -> Iterable[mi.Config]:
         # Narrow tiles need fewer slices, which counts while the tensor is in the cache.
@@ -68,7 +69,10 @@ class GpuGroupNorm(OperationSolver):
         sizes = _array_bytes(columns)
         scales, shifts, *moments = (Pointer(WORKSPACE, sum(sizes[:i]), "fp32") for i in range(len(sizes)))
         total, width = problem.n * problem.groups, problem.c // problem.groups
-        groups, entries = (8, 64) if width * columns.slices <= _FEW_ENTRIES else (1, 1024)
+        slices = columns.slices
+        if problem.measured:
+            moments, slices = [None, *(Pointer("sums", 4 * columns.count * i, "fp32") for i in (0, 1))], 1
+        groups, entries = (8, 64) if width * slices <= _FEW_ENTRIES else (1, 1024)
         arguments = {
             **_shared_arguments(problem, indexing),
             "moments": kernels.Moments(*moments),
@@ -78,7 +82,7 @@ class GpuGroupNorm(OperationSolver):
             "total": indexing.integer(total),
             "groups": indexing.divisor(problem.groups),
             "width": indexing.integer(width),
-            "entries": indexing.integer(width * columns.slices),
+            "entries": indexing.integer(width * slices),
             "GROUPS": groups,
             "ENTRIES": entries,
         }
@@ -87,7 +91,8 @@ class GpuGroupNorm(OperationSolver):
             kernels.group_factors: ceil_div(total, groups),
             kernels.scale_columns: columns.blocks * columns.chunks,
         }
-        return Program(launches=tuple(Launch(*launch, arguments) for launch in programs.items()))
+        launches = [Launch(*launch, arguments) for launch in programs.items()]
+        return Program(launches=tuple(launches[problem.measured :]))
 
 
 def _columns(ctx: mi.Context, problem: NormProblem, config: mi.Config) -> Columns:

@@ -18,7 +18,7 @@ from solvers.gpu.ops.kernels.terms import evaluate
 class Moments(NamedTuple):
     """Three arrays of (images, channels, slices)."""
 
-    counts: Any
+    counts: Any  # None if all are 1
     means: Any
     squares: Any  # summed, of distances to the mean
 
@@ -124,7 +124,9 @@ def group_factors(
     await_previous_kernel(OVERLAP)
     for first in range(0, entries, ENTRIES):
         places, valid = group * entries + first + within, (group < total) & (first + within < entries)
-        added = tl.load(moments.counts + places, valid, 0.0)
+        added = (
+            valid.to(tl.float32) if moments.counts is None else tl.load(moments.counts + places, valid, 0.0)
+        )
         distances = tl.where(valid, tl.load(moments.means + places, valid) - means, 0.0)
         moves = distances * (added / tl.maximum(counts + added, 1.0))
         squares += tl.load(moments.squares + places, valid, 0.0) + counts * moves * distances
