@@ -137,7 +137,7 @@ def _layers(p: BottleneckProblem) -> tuple[mi.ConvProblem, ProjectionProblem]:
 
 
 def _parts(config: mi.Config) -> tuple[Slide, Tile]:
-    return Slide(*map(config.get, Slide._fields)), Tile(*map(config.get, Tile._fields))
+    return Slide(*[config[name] for name in Slide._fields]), Tile(*[config[name] for name in Tile._fields])
 
 
 def _partials(p: BottleneckProblem, slide: Slide) -> int:

@@ -69,13 +69,14 @@ class GpuGroupNorm(OperationSolver):
         sizes = _array_bytes(columns)
         scales, shifts, *moments = (Pointer(WORKSPACE, sum(sizes[:i]), "fp32") for i in range(len(sizes)))
         total, width = problem.n * problem.groups, problem.c // problem.groups
-        slices = columns.slices
+        found, slices = kernels.Moments(*moments), columns.slices
         if problem.measured:
-            moments, slices = [None, *(Pointer("sums", 4 * columns.count * i, "fp32") for i in (0, 1))], 1
+            means, variances = (Pointer("sums", 4 * columns.count * i, "fp32") for i in (0, 1))
+            found, slices = kernels.Moments(None, means, variances), 1
         groups, entries = (8, 64) if width * slices <= _FEW_ENTRIES else (1, 1024)
         arguments = {
             **_shared_arguments(problem, indexing),
-            "moments": kernels.Moments(*moments),
+            "moments": found,
             "scales": scales,
             "shifts": shifts,
             "walk": columns.walk(indexing),

@@ -100,7 +100,7 @@ def slides(p: mi.ConvProblem, hardware: Hardware) -> Iterator[Slide]:
 def sliding_launch(p: mi.ConvProblem, slide: Slide, tap_pitch: int, **operands: Any) -> Launch:
     """The filters have a row of channels for each tap."""
     bands, strips, blocks = counts(p, slide)
-    down, across = (Side(*numbers, Fixed(taps), Fixed(stride)) for *numbers, taps, stride in sides(p))
+    down, across = (Side(*side[:3], Fixed(side[3]), Fixed(side[4])) for side in sides(p))
     is_mirrored, last_tap = p.direction == "bwd", p.filter[0] * p.filter[1] - 1
     arguments = {
         "down": down,
