@@ -30,7 +30,7 @@ from typing import Any
 import torch
 
 import miopen_py as mi
-from benchmarks import model_sections, model_steps, model_timing
+from benchmarks import model_sections, model_steps, model_timing, model_training
 
 RESULTS = Path(__file__).parent / "results" / "models"
 

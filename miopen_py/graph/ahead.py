@@ -7,7 +7,9 @@ from collections.abc import Hashable, Sequence
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadSetting, NoSolution
 from miopen_py.execution.compiling import compile_together
+from miopen_py.graph.program import Account
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
 
 _MOST_SEEN = 4096
 # Of ideal time. Our kernels save a shorter layer less than our Python costs it.
@@ -26,22 +28,24 @@ def _compiles_ahead(handle: Handle) -> bool:
     return handle.target.runtime.parallel_compiles > 1 and handle.mode == "fast"
 
 
-def vendor_of(handle: Handle, problem: Problem) -> str | None:
-    """The solver that is the framework's own call, if the handle allows that under any of its settings."""
-    is_rounded = getattr(problem, "dtype", "") == "fp32" and handle.accuracy != "tf32"
-    if handle.deterministic or is_rounded:
+def _vendor(handle: Handle, problem: ConvProblem) -> Account | None:
+    """A call of the framework's own, if the handle allows that under any of the framework's settings."""
+    family, plain = handle.target.family, getattr(problem, "plain", problem)
+    may_round = family == "gpu" and problem.dtype == "fp32"  # to tf32
+    if handle.deterministic or handle.accuracy == "strict" or (may_round and handle.accuracy != "tf32"):
         return None
     try:
-        return handle.engine.dispatcher.find_named(
-            problem, f"{handle.target.family.title()}Vendor", None
-        ).solver
+        solution = handle.engine.dispatcher.find_named(plain, f"{family.title()}Vendor", None)
     except (NoSolution, BadSetting):
         return None
+    return Account(handle, plain, solver=solution.solver)
 
 
-def is_small(handle: Handle, problem: Problem) -> bool:
-    """Whether a card would finish it before the host has prepared the next."""
-    return handle.target.family == "gpu" and handle.target.ideal_ms(problem) < _SHORTEST_LAYER_MS
+def if_small(handle: Handle, problem: ConvProblem) -> Account | None:
+    """The framework's call, for a layer that a card would finish before we had prepared the next."""
+    is_small = handle.target.family == "gpu" and handle.target.ideal_ms(problem) < _SHORTEST_LAYER_MS
+    account = _vendor(handle, problem) if is_small else None
+    return account and account._replace(note="too small to repay a call of ours in training")
 
 
 class CompileQueue:
@@ -55,7 +59,9 @@ class CompileQueue:
     def is_new(self, layer: Hashable) -> bool:
         return self._left is not None or layer not in self._seen
 
-    def add(self, name: str, layer: Hashable, handle: Handle, forward: Problem, *gradients: Problem) -> bool:
+    def add(
+        self, name: str, layer: Hashable, handle: Handle, forward: ConvProblem, *gradients: Problem
+    ) -> bool:
         """Whether to leave this forward call to the framework."""
         if len(self._seen) >= _MOST_SEEN:
             self._seen, self._waiting = set(), []
@@ -69,7 +75,7 @@ class CompileQueue:
             self.compile()
             return False
         left.add(name)
-        return handle.engine.dispatcher.find(forward)._call is None and vendor_of(handle, forward) is not None
+        return handle.engine.dispatcher.find(forward)._call is None and _vendor(handle, forward) is not None
 
     def compile(self) -> None:
         self._left = None

@@ -16,6 +16,7 @@ from miopen_py.graph.front_end import surveyed
 from miopen_py.inductor import norms
 from miopen_py.inductor.convolutions import Swap, exact_filters
 from miopen_py.inductor.fusion import Fusion
+from miopen_py.torch import compat
 from miopen_py.torch.layers import Layers
 
 aten = torch.ops.aten
@@ -59,7 +60,8 @@ def compiled(
 
     def call(*arguments: Any, _handles: Any = swap.handles) -> Any:
         nonlocal is_compiled
-        if (found := surveyed.get()) is not None or not is_compiled:
+        # DistributedDataParallel first calls each part of a graph with fake tensors, under their mode.
+        if (found := surveyed.get()) is not None or not (is_compiled or compat.dispatch_modes()):
             problems = fusion.problems({symbol: arguments[at] for at, symbol in symbols.items()})
             if found is not None:
                 found += problems

@@ -12,7 +12,7 @@ from miopen_py.errors import BadProblem
 from miopen_py.graph import formats
 from miopen_py.handle import Handle, twin
 from miopen_py.torch import lowering, operators
-from miopen_py.torch.arrays import DTYPES
+from miopen_py.torch.arrays import DTYPES, is_plain
 from miopen_py.torch.layers import Layers, has_small_integers
 from miopen_py.torch.lowering import Geometry, Unsupported
 
@@ -30,7 +30,8 @@ def exact_filters(graph: Any, examples: list[Any]) -> set[str]:
             if node.op == "call_function" and node.target in (*lowering.FUNCTIONS, torch.convolution):
                 source = node.args[1] if len(node.args) > 1 else node.kwargs["weight"]
                 w = source.meta["example_value"]
-                if has_small_integers(given[source]) if source in given else not w.requires_grad:
+                is_known = source in given and is_plain(given[source])  # DDP's parts of a graph get fake ones
+                if has_small_integers(given[source]) if is_known else not w.requires_grad:
                     shapes.add(_filter_name(w))
     return shapes
 
@@ -90,7 +91,7 @@ class Swap:
         is_exact = _filter_name(w) in self._exact
         handle = twin(handle, accuracy="strict") if is_exact else handle
         self.handles.add(handle)
-        # A token differs in every process, which would keep Inductor's cache from serving.
+        # The default handle follows PyTorch's settings at each call.
         is_default = not is_exact and self._layers.handle is None and self._layers.accuracy is None
         return (*geometry, last, 0 if is_default else operators.token(handle))
 

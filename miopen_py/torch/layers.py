@@ -18,7 +18,6 @@ from miopen_py.torch import compat, devices, layouts, lowering, operators
 from miopen_py.torch.lowering import Geometry, Unsupported
 
 _LARGEST_SMALL_INTEGER = 256
-_SMALL = "too small to repay a call of ours in training"
 _WAITS = "its first call was left to PyTorch, so that all layers compile at once"
 _integer_filters: Any = WeakIdKeyDictionary()
 
@@ -82,22 +81,15 @@ class Layers:
             problem = lowering.problem_of(*shapes, "fwd", bias is not None)
             needs = (("bwd", x), ("wrw", w)) if torch.is_grad_enabled() else ()
             backward = [way for way, tensor in needs if tensor.requires_grad]
+            gradients = (lowering.problem_of(*shapes, way) for way in backward)
             if (found := surveyed.get()) is not None:
-                found += [
-                    (handle, problem),
-                    *((handle, lowering.problem_of(*shapes, way)) for way in backward),
-                ]
+                found += [(handle, one) for one in (problem, *gradients)]
                 return layouts.copied(torch.convolution(x, w, bias, *geometry), last)
             self.has_served, waits = True, False
             if backward and self._queue.is_new(layer := (handle, problem, *backward)):
-                is_small = "wrw" in backward and len(arguments) > 1 and ahead.is_small(handle, problem)
-                if is_small and (vendor := ahead.vendor_of(handle, problem)):
-                    account = self._small[_call(name, arguments[0])] = Account(
-                        handle, problem, _SMALL, None, vendor
-                    )
-                    self.accounts[name] = account
+                if "wrw" in backward and len(arguments) > 1 and (small := ahead.if_small(handle, problem)):
+                    self.accounts[name] = self._small[_call(name, arguments[0])] = small
                     return torch.convolution(x, w, bias, *geometry)
-                gradients = [lowering.problem_of(*shapes, way) for way in backward]
                 waits = self._queue.add(name, layer, handle, problem, *gradients)
             self.accounts[name] = Account(handle, problem, _WAITS if waits else note)
             call = operators.Layer(handle, problem, shapes, self._queue, waits), x, w, bias

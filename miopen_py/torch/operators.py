@@ -5,6 +5,7 @@ in PyTorch's order of axes, then the geometry, `channels_last` for the layout to
 0 to follow PyTorch's settings.
 """
 
+import itertools
 import weakref
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -35,13 +36,15 @@ _backward_weights = torch.ops.miopen_py.convolution_backward_weights.default
 DIRECTIONS = {convolution: "fwd", _backward_data: "bwd", _backward_weights: "wrw"}
 
 _handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+_tokens: weakref.WeakKeyDictionary[Handle, int] = weakref.WeakKeyDictionary()
+_unused_tokens = itertools.count(1)
 
 
 def token(handle: Handle) -> int:
-    """An operator's arguments cannot be Python objects."""
-    if id(handle) not in _handles:
-        _handles[id(handle)] = handle
-    return id(handle)
+    """An operator cannot take a Python object. A program's next run gets these numbers, and so its cache."""
+    if handle not in _tokens:
+        _handles[_tokens.setdefault(handle, next(_unused_tokens))] = handle
+    return _tokens[handle]
 
 
 def handle_of(number: int, device: torch.device) -> Handle:

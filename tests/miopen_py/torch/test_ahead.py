@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import gpu_cases
 import miopen_py as mi
 from miopen_py.torch import optimize
 
@@ -41,3 +42,37 @@ def test_the_backward_pass(fast_and_batches):
     forward = len(batches)
     loss.backward()
     assert len(batches) == forward + 1
+
+
+@pytest.mark.parametrize("backward", [True, False])
+def test_a_first_step_compiles_once_and_is_right(fast_and_batches, backward):
+    fast, batches = fast_and_batches
+    x = torch.randn(2, 3, 9, 9)
+    torch.testing.assert_close(y := fast(x), fast._model(x))
+    assert not batches and all("left to PyTorch" in layer.reason for layer in fast.report())
+    if backward:
+        y.sum().backward()
+    torch.testing.assert_close(fast(x), y)
+    assert len(batches) == 1 and not any("PyTorch" in layer.reason for layer in fast.report())
+
+
+@pytest.mark.parametrize(
+    "settings", [{"exclude": ["vendor"]}, {"deterministic": True}, {"accuracy": "strict"}]
+)
+def test_pytorch_computes_nothing_for_a_handle_that_forbids_it(monkeypatch, settings):
+    handle = mi.Handle("cpu", ":memory:", **settings)
+    monkeypatch.setattr(handle.target.runtime, "parallel_compiles", 4)
+    fast = optimize(nn.Conv2d(3, 8, 3), handle)
+    fast(torch.randn(2, 3, 9, 9))
+    assert "PyTorch" not in fast.report()[0].reason
+
+
+def test_a_card_leaves_its_small_layers_to_pytorch_in_training():
+    torch.manual_seed(0)
+    model, x = nn.Conv2d(3, 8, 3).bfloat16(), torch.randn(2, 3, 9, 9).bfloat16()
+    fast = optimize(model, gpu_cases.imaginary())  # which could run no kernel here
+    for _ in range(2):
+        assert torch.equal(y := fast(x), model(x)) and y.grad_fn.name() == "ConvolutionBackward0"
+        assert [(layer.solver, "too small" in layer.reason) for layer in fast.report()] == [
+            ("GpuVendor", True)
+        ]

@@ -14,6 +14,7 @@ import miopen_py as mi
 import processes
 from miopen_py.inductor import convolutions
 from miopen_py.inductor.backend import backend
+from miopen_py.torch import optimize, problems_of
 from torch_models import DEVICES, assert_close, image, norm
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="Inductor needs a C++ compiler")
@@ -148,13 +149,16 @@ def test_distributed_data_parallel(tmp_path):
         rank = int(sys.argv[2])
         torch.distributed.init_process_group("gloo", "file://" + sys.argv[1], rank=rank, world_size=2)
         torch.manual_seed(0)
-        model = torch.nn.Sequential(*(torch.nn.Conv2d(3, 3, 3, bias=False) for _ in range(2)))
+        model = torch.nn.Sequential(*(torch.nn.Conv2d(3, 3, 3, bias=False) for _ in range(3)))
+        model[1].requires_grad_(False)
         twin = copy.deepcopy(model)
-        compiled = torch.compile(torch.nn.parallel.DistributedDataParallel(model), backend=backend)
+        torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 64  # so that Dynamo splits the graph
+        parallel = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-4)
+        compiled = torch.compile(parallel, backend=backend)
         compiled(image(seed=rank)).square().sum().backward()
         for seed in range(2):
             (twin(image(seed=seed)).square().sum() / 2).backward()
-        for ours, theirs in zip(model.parameters(), twin.parameters()):
+        for ours, theirs in zip(model[::2].parameters(), twin[::2].parameters()):
             assert_close(ours.grad, theirs.grad)
         torch.distributed.destroy_process_group()
     """
@@ -167,3 +171,17 @@ def test_distributed_data_parallel(tmp_path):
     errors = [process.communicate(timeout=400)[1] for process in ranks]
     assert [process.returncode for process in ranks] == [0, 0], errors
     assert not any("Inductor failed" in str(error) for error in errors)
+
+
+def test_problems_of_and_tune_take_the_compiled_model_at_its_present_sizes():
+    model, handle = (
+        nn.Sequential(nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1, bias=False)),
+        mi.Handle(db=":memory:"),
+    )
+    compiled = torch.compile(model, backend=backend, dynamic=True, options={"handle": handle})
+    for batch in (2, 5):
+        assert set(problems_of(compiled, image(batch=batch))) == set(problems_of(model, image(batch=batch)))
+    optimize(compiled).tune(image(batch=5), budget_s=0.05)
+    assert {mi.find_convolution(one, handle).source for one in problems_of(model, image(batch=5))} == {
+        "find-db"
+    }

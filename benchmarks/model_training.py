@@ -1,0 +1,97 @@
+"""A training step, forward and backward, channels last. On a GPU it runs under bf16 autocast."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.model_sections import Row, Subject, compared
+from benchmarks.model_timing import alone, race
+from benchmarks.model_zoo import placed
+from miopen_py.inductor.backend import backend  # PyTorch knows its name only where the package is installed
+from miopen_py.torch import optimize
+
+_PEER = "torch.compile"
+
+
+def _stepper(subject: Subject, wrap: Callable[[Any], Any], channels_last: bool = True) -> Callable[[], None]:
+    values = copy.deepcopy(subject.forward).train(), *subject.inputs
+    model, *inputs = (placed(value, torch.float32, channels_last) for value in values)
+    fast = wrap(model)
+
+    def step() -> None:
+        model.zero_grad()
+        torch.compiler.cudagraph_mark_step_begin()
+        with torch.autocast("cuda", torch.bfloat16, enabled=subject.on_gpu):
+            loss = fast(*inputs).float().square().mean()
+        loss.backward()
+
+    return step
+
+
+def _compiler(subject: Subject, **keywords: Any) -> Callable[[Any], Any]:
+    return partial(
+        torch.compile, mode="reduce-overhead" if subject.on_gpu else None, dynamic=False, **keywords
+    )
+
+
+def training(options: Namespace, name: str) -> tuple[Row, str]:
+    """The backend beside `torch.compile`, and `optimize` beside eager PyTorch."""
+    if (
+        not options.eager_only
+    ):  # each side takes minutes, so another process fills Inductor's cache for the peer
+        command = [sys.executable, "-m", __name__, pickle.dumps((options, name)).hex()]
+        peers_compile = subprocess.Popen(command, cwd=Path(__file__).parent.parent)
+    subject = Subject(options, name, torch.float32)
+    calls = {"eager": _stepper(subject, lambda model: model)}
+    if not subject.on_gpu:
+        calls["eager NCHW"] = _stepper(subject, lambda model: model, False)
+    with alone():  # cuDNN times its algorithms now
+        calls["eager"]()
+    if not options.eager_only:
+        calls["backend"] = _stepper(subject, _compiler(subject, backend=backend))
+    calls["optimize"] = _stepper(subject, partial(optimize, handle=subject.handle()))
+    peaks = {key: _peak_mb(call) for key, call in calls.items()}
+    if not options.eager_only:
+        peers_compile.wait()
+        calls[_PEER] = _stepper(subject, _compiler(subject))
+        peaks[_PEER] = _peak_mb(calls[_PEER])
+    with alone():
+        times = race(calls, options.rounds)
+    eager = min((key for key in times if key.startswith("eager")), key=times.__getitem__)
+    peers = {"optimize": eager} | ({} if options.eager_only else {"backend": _PEER})
+    speedups = {key: times[peer] / times[key] for key, peer in peers.items()}
+    row = {"shape": list(subject.inputs[0].shape), "ms": times, "peers": peers, "speedup": speedups}
+    line = " || ".join(compared({one: times[one] for one in pair}, pair[1]) for pair in peers.items())
+    if not subject.on_gpu:
+        return row, line
+    return row | {"peak_mb": peaks}, f"{line} || peak MB " + ", ".join(
+        f"{k} {v:.0f}" for k, v in peaks.items()
+    )
+
+
+def _peak_mb(step: Callable[[], None]) -> float:
+    """Warms it up. Gives the most that a step adds to the card's allocations, once all is compiled."""
+    step()
+    if not torch.cuda.is_initialized():
+        return 0.0
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    for _ in range(3):  # the first of these records the CUDA graphs, and so allocates their tensors
+        step()
+    return (torch.cuda.max_memory_allocated() - before) / 1e6
+
+
+if __name__ == "__main__":
+    _subject = Subject(*pickle.loads(bytes.fromhex(sys.argv[1])), torch.float32)
+    torch.backends.cudnn.benchmark = False  # no result of this process is timed
+    _stepper(_subject, _compiler(_subject))()
