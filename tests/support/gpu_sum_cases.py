@@ -1,7 +1,6 @@
 """Convolutions that give a norm its sums, and small networks whose training uses them."""
 
 import copy
-import json
 from collections import Counter
 from contextlib import nullcontext
 from functools import partial
@@ -41,19 +40,23 @@ def gradient(per_image=False, activation="none", alpha=0.0, added=False, **field
 
 _BOXES, _GATHERED = box(128, 64, 64, 4, 3), gather(64, 64, 64, 4, 4)
 _POINTWISE = {"filter": 1, "pad": 0}
-# A problem, and the instance whose epilogue sums; or "patches", or "apart" for a pass of its own.
+# A problem, and the instance whose epilogue sums; or "apart" for a pass of its own.
 CASES = {
     "boxes that overhang": (statistics(conv().fuse(bias=True)), Instance(_BOXES, (4, 4))),
     "boxes within images": (statistics(conv(), True), Instance(_BOXES, (16, 8))),
     "strips": (statistics(conv(n=2), True), Instance(box(64, 64, 32, 4, 2, strip=4), (1, 64))),
-    "two widths": (statistics(conv(k=88, **_POINTWISE)), Instance(box(128, 96, 64, 4, 3))),
+    "persistent halves": (
+        statistics(conv(k=136, **_POINTWISE)),
+        Instance(box(128, 256, 64, 8, 4, persistent=1)),
+    ),
+    "a narrow tile": (statistics(conv(**_POINTWISE)), Instance(box(128, 32, 32, 4, 4))),
     "one row of images": (statistics(conv(size=(8, 16), **_POINTWISE), True), Instance(_BOXES)),
     "gathered groups": (
         statistics(conv(groups=2).fuse(residual=True, activation="silu")),
         Instance(_GATHERED),
     ),
     "transposed": (statistics(conv(transposed=True, stride=2, size=(3, 3)), True), Instance(_BOXES, (16, 8))),
-    "patches": (statistics(conv(c=1, n=2, size=(8, 16)), True), "patches"),
+    "after another solver": (statistics(conv(c=1, n=2, size=(8, 16)), True), "apart"),
     "statistics apart": (statistics(conv(size=9, k=5, dtype="fp32"), True), "apart"),
     "a residual block": (gradient(added=True, **_POINTWISE), Instance(_BOXES)),
     "strided boxes": (gradient(True, "leakyrelu", 0.2, stride=2, n=2), Instance(_BOXES, (16, 8))),
@@ -64,16 +67,12 @@ CASES = {
 
 
 def option_of(handle, problem, how):
-    canonical, name = problem.canonical(), GpuSumsInEpilogue.name
     if how == "apart":
         return mi.find_convolution(problem, handle, solver=GpuSumsApart.name)._choice.option
-    if how == "patches":
-        plain = mi.find_convolution(canonical.conv, handle, solver="GpuPatchGemm")
-        solver, config = plain.solver, plain.config
-    else:
-        solver, config = f"GpuCk{canonical.conv.direction.title()}", configs.to_config(how)
-    wrapped = {"solver": solver, "config": json.dumps(config, sort_keys=True)}
-    return mi.find_convolution(problem, handle, solver=name, config=wrapped)._choice.option
+    config = configs.to_config(
+        how._replace(tile=how.tile._replace(transposed=how.tile.block_n >= 64 and how.tile.loads == "box"))
+    )
+    return mi.find_convolution(problem, handle, solver=GpuSumsInEpilogue.name, config=config)._choice.option
 
 
 def faults(names, handle=None):

@@ -1,6 +1,5 @@
-"""Convolutions that give a norm its sums. A config names the convolution's solver, and holds its config."""
+"""Convolutions that give a norm its sums."""
 
-import itertools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -18,19 +17,59 @@ from miopen_py.internal import (
 )
 from solvers.gpu.conv import configs
 from solvers.gpu.conv.gemm import GemmSolver
-from solvers.gpu.conv.patches import GpuPatchGemm
 from solvers.gpu.conv.planning import limits, sum_launches
-from solvers.gpu.conv.planning.instance import Instance
-from solvers.gpu.conv.planning.views import Sides
-from solvers.gpu.conv.tiles import box
+from solvers.gpu.conv.planning.instance import Instance, Tile
+from solvers.gpu.conv.search import Conditions
+from solvers.gpu.conv.tiles import TileSet, box, gather
 from solvers.gpu.device.program import Program
 
-_EVERY_TILE = {"fwd": "GpuCkFwd", "bwd": "GpuCkBwd"}
-_MOST_TRIALS = 12
+
+def _transposed(*tiles: Tile) -> tuple[Tile, ...]:
+    return tuple(tile._replace(transposed=True) for tile in tiles)
 
 
-def _config(solver: str, config: mi.Config) -> mi.Config:
-    return {"solver": solver, "config": json.dumps(config, sort_keys=True)}
+# With pixels as the right operand, a thread holds many pixels of few channels, and adds them up by itself.
+_TILES = TileSet(
+    common=(),
+    others=(
+        *_transposed(
+            box(128, 64, 64, 4, 3),
+            box(128, 64, 64, 4, 2),
+            box(64, 64, 64, 4, 2),
+            box(64, 128, 64, 4, 2),
+            box(128, 128, 64, 4, 3),
+            box(128, 128, 64, 8, 3, "interwave"),
+            box(128, 128, 64, 4, 6),
+            box(128, 256, 64, 8, 4),
+            box(256, 128, 64, 8, 4),
+            box(64, 64, 32, 4, 2, strip=4),
+            box(128, 64, 64, 4, 6, persistent=1),
+            box(128, 128, 64, 4, 5, persistent=1),
+            box(128, 256, 64, 8, 4, persistent=1),
+            box(256, 128, 64, 8, 3, persistent=1),
+        ),
+        box(128, 32, 32, 4, 4),
+        gather(64, 64, 64, 4, 4),
+    ),
+)
+_GRADIENT_TILE = _TILES.others[0]
+
+
+class _Gemm(GemmSolver):
+    """Plans the convolution for `GpuSumsInEpilogue`. It is never registered."""
+
+    def tile_set(self, problem: mi.ConvProblem) -> TileSet:
+        return _TILES
+
+    def most_slices(self, problem: mi.ConvProblem) -> int:
+        return 1
+
+    def instances(self, ctx: mi.Context, problem: mi.ConvProblem) -> list[Instance]:
+        """The most promising first."""
+        return [instance for _, instance in self._ranked(Conditions.of(ctx), problem, True)]
+
+
+_GEMM = _Gemm()
 
 
 def _plain(ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> mi.Solution:
@@ -53,6 +92,19 @@ class _SumsSolver(mi.Solver):
         refusal = limits.index_refusal(problem.conv)
         return True if refusal is None else refusal
 
+
+class GpuSumsApart(_SumsSolver):
+    """Any solver, and then a pass over its result. A config names that solver, and holds its config."""
+
+    algorithm = "unfused"
+
+    def GetWti(self, ctx: mi.Context, problem: NormSumsProblem) -> float:
+        return (mi.WTI_NAIVE + mi.WTI_CK) / 2
+
+    def GetConfigs(self, ctx: mi.Context, problem: NormSumsProblem) -> Iterator[mi.Config]:
+        if pick := _pick(ctx, problem):
+            yield {"solver": pick.solver, "config": json.dumps(pick.config, sort_keys=True)}
+
     def IsValidConfig(
         self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config
     ) -> bool | mi.Refusal:
@@ -68,27 +120,18 @@ class _SumsSolver(mi.Solver):
     def GetTraits(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> mi.Traits:
         return _plain(ctx, problem, config).traits
 
-
-class GpuSumsApart(_SumsSolver):
-    """Any solver, and then a pass over its result."""
-
-    algorithm = "unfused"
-
-    def GetWti(self, ctx: mi.Context, problem: NormSumsProblem) -> float:
-        return (mi.WTI_NAIVE + mi.WTI_CK) / 2
-
-    def GetConfigs(self, ctx: mi.Context, problem: NormSumsProblem) -> Iterator[mi.Config]:
-        if pick := _pick(ctx, problem):
-            yield _config(pick.solver, pick.config)
-
     def GetWorkspaceSize(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> int:
-        return max(_plain(ctx, problem, config).workspace, sum_launches.apart(problem).workspace)
+        return max(
+            _plain(ctx, problem, config).workspace, sum_launches.apart(problem, ctx.target.hardware).workspace
+        )
 
     def GetSolution(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> mi.Plan:
         plain = _plain(ctx, problem, config)
         option, own = plain._choice.option, {o.name for o in problem.operands[len(problem.conv.operands) :]}
         first = build_plan(ctx, option.solver, problem.conv, option.config)
-        second = Program(launches=sum_launches.apart(problem).launches).plan(ctx.target.runtime, problem)
+        second = Program(launches=sum_launches.apart(problem, ctx.target.hardware).launches).plan(
+            ctx.target.runtime, problem
+        )
 
         def both(run: Callable[..., Any]) -> Callable[..., None]:
             def call(images: Any, w: Any, out: Any, workspace: Any, **named: Any) -> None:
@@ -110,86 +153,74 @@ class GpuSumsInEpilogue(_SumsSolver):
     algorithm = "implicit_gemm"
 
     def GetWti(self, ctx: mi.Context, problem: NormSumsProblem) -> float:
-        """Where the convolution is faster by a kernel that cannot sum, only tuning can tell."""
-        return mi.WTI_CK if next(self._like_the_pick(ctx, problem), None) else mi.WTI_UNKNOWN
+        return mi.WTI_CK if self._default(ctx, problem) else mi.WTI_UNKNOWN
 
     def GetConfigs(self, ctx: mi.Context, problem: NormSumsProblem) -> Iterator[mi.Config]:
-        if default := next(self._like_the_pick(ctx, problem), None):
+        if default := self._default(ctx, problem):
             yield default
-        try:
-            solver = ctx.find(problem.conv, solver=_EVERY_TILE[problem.conv.direction])._choice.option.solver
-        except mi.NoSolution:
-            return
-        others = (_config(solver.name, config) for config in solver.GetConfigs(ctx, problem.conv))
-        usable = (one for one in others if one != default and self.IsValidConfig(ctx, problem, one) is True)
-        yield from itertools.islice(usable, _MOST_TRIALS)
+        if _GEMM.offers_alternatives(problem.conv):
+            usable = (self._fitted(ctx, problem, one) for one in _GEMM.instances(ctx, problem.conv))
+            yield from (config for config in usable if config not in (None, default))
 
-    def _like_the_pick(self, ctx: mi.Context, problem: NormSumsProblem) -> Iterator[mi.Config]:
-        pick = _pick(ctx, problem)
-        if pick is None:
-            return
-        if not isinstance(pick._choice.option.solver, GemmSolver):
-            if self.IsValidConfig(ctx, problem, config := _config(pick.solver, pick.config)) is True:
-                yield config
-            return
-        name, instance = pick.solver, configs.from_valid_config(pick.config)
-        if instance.tile.persistent:  # a lone program could not hide the sums behind another's loads
-            tile = box(
-                128, 128 if problem.sum_shape[1] > 64 else 64, 128 // mi.ITEM_SIZES[problem.conv.dtype], 4, 3
-            )
-            name, instance = (
-                _EVERY_TILE[problem.conv.direction],
-                instance._replace(
-                    tile=tile, box=_halved(instance.box) if instance.tile.block_m > 128 else instance.box
-                ),
-            )
-        for one in (instance, *_within_images(problem, instance)):
-            if self.IsValidConfig(ctx, problem, config := _config(name, configs.to_config(one))) is True:
-                yield config
+    def _default(self, ctx: mi.Context, problem: NormSumsProblem) -> mi.Config | None:
+        """Where it is known to beat a pass of its own. Elsewhere only tuning can tell."""
+        pick, conv = _pick(ctx, problem), problem.conv
+        if pick is None or not isinstance(pick._choice.option.solver, GemmSolver) or conv.groups > 1:
+            return None
+        plain = configs.from_valid_config(pick.config)
+        tile = plain.tile._replace(transposed=True)
+        if tile.persistent and tile.block_m > 128:
+            tile = tile._replace(stages=3)  # with four it stores halves, which would lie in different warps
+        if isinstance(problem, NormGradientProblem):
+            if not problem.residual or max(conv.filter) > 1:
+                return None
+            tile = _GRADIENT_TILE
+        if plain.split > 1 or tile.strip or conv.dtype == "fp32":
+            return None
+        alike = (one for one in _GEMM.instances(ctx, conv) if one.tile == tile)
+        return next((self._fitted(ctx, problem, one) for one in alike), None)
+
+    def _fitted(self, ctx: mi.Context, problem: NormSumsProblem, instance: Instance) -> mi.Config | None:
+        """As it is, or with the images of its box traded for more pixels along one axis."""
+        images, extents = instance.tile.block_m // math.prod(instance.box), instance.box
+        wider = (
+            instance._replace(box=(*extents[:axis], extent * images, *extents[axis + 1 :]))
+            for axis, extent in reversed(list(enumerate(extents)))
+            if problem.result.shape[1 + axis] % (extent * images) == 0
+        )
+        candidates = map(configs.to_config, (instance, *wider))
+        return next((one for one in candidates if self.IsValidConfig(ctx, problem, one) is True), None)
 
     def IsValidConfig(
         self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config
     ) -> bool | mi.Refusal:
-        if (valid := super().IsValidConfig(ctx, problem, config)) is not True:
+        if (valid := _GEMM.IsValidConfig(ctx, problem.conv, config)) is not True:
             return valid
-        option = _plain(ctx, problem, config)._choice.option
-        if not isinstance(option.solver, GemmSolver | GpuPatchGemm):
-            return mi.Refusal(f"{option.solver.name} has no matrix kernel of ours")
-        launch = option.solver.program(ctx, problem.conv, option.config).launches[-1]
-        if not sum_launches.parts_in_epilogue(problem, launch) or (
-            launch.arguments.get("PERSISTENT") and isinstance(problem, NormGradientProblem)
-        ):
-            return mi.Refusal(
-                "each program must write one tile of the result itself, within one sum's pixels"
-            )
+        if config.get("persistent") and isinstance(problem, NormGradientProblem):
+            return mi.Refusal("a persistent program would wait for each tile that its epilogue reads")
+        if not sum_launches.parts_in_epilogue(problem, _GEMM.program(ctx, problem.conv, config).launches[-1]):
+            return mi.Refusal("each tile must go straight to the result, and lie within one sum's pixels")
         return True
 
-    def _parts(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> tuple[Program, int]:
-        option: Any = _plain(ctx, problem, config)._choice.option
-        plain = option.solver.program(ctx, problem.conv, option.config)
-        launches, workspace = sum_launches.in_epilogue(problem, plain.launches[-1], option.workspace)
+    def GetTraits(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> mi.Traits:
+        return _GEMM.GetTraits(ctx, problem.conv, config)
+
+    def _planned(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> tuple[Program, int]:
+        plain, start = (
+            _GEMM.program(ctx, problem.conv, config),
+            _GEMM.GetWorkspaceSize(ctx, problem.conv, config),
+        )
+        launches, workspace = sum_launches.in_epilogue(problem, plain.launches[-1], start)
         return attrs.evolve(plain, launches=(*plain.launches[:-1], *launches)), workspace
 
     def program(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> Program:
-        return self._parts(ctx, problem, config)[0]
+        return self._planned(ctx, problem, config)[0]
 
     def GetWorkspaceSize(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> int:
-        return self._parts(ctx, problem, config)[1]
+        return self._planned(ctx, problem, config)[1]
 
     def GetSolution(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> mi.Plan:
         return self.program(ctx, problem, config).plan(ctx.target.runtime, problem)
-
-
-def _halved(extents: Sides) -> Sides:
-    return extents if math.prod(extents) <= 128 else (*extents[:-1], max(extents[-1] // 2, 1))
-
-
-def _within_images(problem: NormSumsProblem, instance: Instance) -> Iterator[Instance]:
-    """With the images of a box traded for more pixels along one axis, where those are all inside."""
-    images = instance.tile.block_m // math.prod(instance.box)
-    for axis, extent in reversed(list(enumerate(instance.box))):
-        if problem.result.shape[1 + axis] % (extent * images) == 0:
-            yield instance._replace(box=(*instance.box[:axis], extent * images, *instance.box[axis + 1 :]))
 
 
 SOLVERS: tuple[type[mi.Solver], ...] = (GpuSumsInEpilogue, GpuSumsApart)

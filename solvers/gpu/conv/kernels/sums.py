@@ -37,6 +37,7 @@ class Norm(NamedTuple):
     parts_per_sum: Divisor
     alpha: float
     # Constants:
+    overhangs: Any  # whether rows of a tile may lie outside the result, and yet not be zero
     is_gradient: Any
     has_residual: Any
     has_gate: Any
@@ -78,15 +79,45 @@ def _store_part(
 
 
 @triton.jit
+def _where_valid(values: tl.tensor, valid: tl.tensor, norm: Norm) -> tl.tensor:
+    return tl.where(valid[:, None], values, 0.0) if norm.overhangs else values
+
+
+@triton.jit
 def _leave_statistics(
     stored: tl.tensor, norm: Norm, part: tl.tensor, valid: tl.tensor, channels: tl.tensor, present: tl.tensor
 ) -> None:
-    values = tl.where(valid[:, None], stored.to(tl.float32), 0.0)
-    count = tl.sum(valid.to(tl.float32))
-    mean = tl.sum(values, 0) * (1 / tl.maximum(count, 1.0))
-    distances = tl.where(valid[:, None], values - mean[None, :], 0.0)
+    values = stored.to(tl.float32)
+    count = tl.sum(valid.to(tl.float32)) if norm.overhangs else tl.full((), values.shape[0], tl.float32)
+    mean = tl.sum(_where_valid(values, valid, norm), 0) * (1 / tl.maximum(count, 1.0))
+    distances = _where_valid(values - mean[None, :], valid, norm)
     _store_part(norm, part, channels, present, mean, tl.sum(distances * distances, 0))
     tl.store(norm.counts + part, count)
+
+
+@triton.jit
+def _load_factors(norm: Norm, image: tl.tensor, channels: tl.tensor, present: tl.tensor) -> tl.tuple:
+    places = image.to(tl.int64) * norm.channels + channels
+    factors = ()
+    for i in tl.static_range(3 if norm.has_activation else 1):
+        factors += (tl.load(norm.factors[i] + places, present, 0.0),)
+    return factors
+
+
+@triton.jit
+def _gated(stored: tl.tensor, gates: tl.tensor) -> tl.tensor:
+    return tl.where(gates.to(tl.float32) <= 0, tl.zeros_like(stored), stored)
+
+
+@triton.jit
+def _gradient_terms(
+    stored: tl.tensor, norm_inputs: tl.tensor, factors: tl.tuple, valid: tl.tensor, norm: Norm
+) -> tl.tuple:
+    centred = norm_inputs.to(tl.float32) - factors[0]
+    terms = _where_valid(stored.to(tl.float32), valid, norm)
+    if norm.has_activation:
+        terms = norm.derivative(terms, centred * factors[1] + factors[2], norm.alpha)
+    return terms, terms * centred
 
 
 @triton.jit
@@ -99,13 +130,9 @@ def _leave_gradient_sums(
     channels: tl.tensor,
     present: tl.tensor,
 ) -> None:
-    places = divide(part, norm.parts_per_sum)[0].to(tl.int64) * norm.channels + channels
-    centred = norm_inputs.to(tl.float32) - tl.load(norm.factors[0] + places, present, 0.0)[None, :]
-    terms = tl.where(valid[:, None], stored.to(tl.float32), 0.0)
-    if norm.has_activation:
-        scale, shift = tl.load(norm.factors[1] + places, present), tl.load(norm.factors[2] + places, present)
-        terms = norm.derivative(terms, centred * scale[None, :] + shift[None, :], norm.alpha)
-    _store_part(norm, part, channels, present, tl.sum(terms, 0), tl.sum(terms * centred, 0))
+    factors = _load_factors(norm, divide(part, norm.parts_per_sum)[0], channels[None, :], present[None, :])
+    terms, products = _gradient_terms(stored, norm_inputs, factors, valid, norm)
+    _store_part(norm, part, channels, present, tl.sum(terms, 0), tl.sum(products, 0))
 
 
 @triton.jit
@@ -142,7 +169,7 @@ def sum_box(
         stored = values.to(result.dtype)
         if norm.has_gate:
             gates = load_box(images[len(images) - 1], box, image, position, channel)
-            stored = tl.where(gates.to(tl.float32) <= 0, tl.zeros_like(stored), stored)
+            stored = _gated(stored, gates)
         norm_inputs = load_box(images[0], box, image, position, channel)
         _leave_gradient_sums(stored, norm_inputs, norm, part, valid, channels, channels < norm.channels)
     return stored
@@ -173,7 +200,7 @@ def sum_tile(
         stored = values.to(result.dtype.element_ty)
         if norm.has_gate:
             gates = load_tile(images[len(images) - 1], layout, offsets, valid, group, columns)
-            stored = tl.where(gates.to(tl.float32) <= 0, tl.zeros_like(stored), stored)
+            stored = _gated(stored, gates)
         _leave_gradient_sums(stored, norm_inputs, norm, part, valid, channels, present)
     return stored
 
@@ -183,23 +210,74 @@ def sum_result(
     result: tl.tensor,
     norm: Norm,
     layout: Layout,
-    grid: tl.tuple,
-    CHANGES: tl.constexpr,
+    column_blocks: Divisor,
+    chunks: tl.tensor,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    UNROLL: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A pass of its own, over a result of one axis. `grid` counts its tiles, and blocks of channels."""
-    # From the end, since the cache holds what the last kernel wrote last.
-    part, column_block = divide(tl.num_programs(0) - 1 - tl.program_id(0), grid[1])
-    image, row_block = divide(part, grid[0])
-    rows, columns = row_block * ROWS + tl.arange(0, ROWS), column_block * COLUMNS + tl.arange(0, COLUMNS)
-    offsets, valid = image * layout.outer_stride + rows * layout.strides[0], rows < layout.sizes[0]
+    """A pass of its own, over a result of one axis. A part takes every so many `chunks` of UNROLL tiles.
+
+    Each element of a tile keeps its own two sums, so that threads exchange nothing until the end.
+    """
+    part, column_block = divide(tl.program_id(0), column_blocks)
+    image, first_turn = divide(part, norm.parts_per_sum)
+    columns = column_block * COLUMNS + tl.arange(0, COLUMNS)
+    start, present = image * layout.outer_stride, columns < layout.channels
+    firsts = tl.zeros((ROWS, COLUMNS), tl.float32)
+    seconds, count = tl.zeros_like(firsts), 0
     await_previous_kernel(OVERLAP)
-    values = load_tile(result, layout, offsets, valid, 0, columns).to(tl.float32)
-    stored = sum_tile(values, norm, part, result, layout, offsets, valid, 0, columns)
-    if CHANGES:
-        store_tile(result, layout, offsets, valid, 0, columns, stored)
+    if norm.is_gradient:
+        # At the tile's shape, so that each thread loads its own.
+        everywhere = tl.broadcast_to(columns[None, :], (ROWS, COLUMNS))
+        factors = _load_factors(norm, image, everywhere, everywhere < layout.channels)
+    else:
+        # Distances are to the mean of one tile, which lies within the spread.
+        sampled = (chunks - 1 - first_turn) * UNROLL * ROWS
+        places, inside = _rows_at(layout, start, sampled, ROWS)
+        sample = load_tile(result, layout, places, inside, 0, columns).to(tl.float32)
+        origin = tl.sum(sample, 0) / tl.minimum(layout.sizes[0] - sampled, ROWS)
+    for turn in range(first_turn, chunks, norm.parts_per_sum.value):
+        # From the end, since the cache holds what the last kernel wrote last.
+        first_row = (chunks - 1 - turn) * UNROLL * ROWS
+        count += tl.minimum(layout.sizes[0] - first_row, UNROLL * ROWS)
+        loaded = ()
+        for tile in tl.static_range(UNROLL):  # all loads come before any store
+            at, valid = _rows_at(layout, start, first_row + tile * ROWS, ROWS)
+            operands = (load_tile(result, layout, at, valid, 0, columns),)
+            if norm.is_gradient:
+                for i in tl.static_range(len(norm.images[0])):
+                    operands += (load_tile(norm.images[0][i], layout, at, valid, 0, columns),)
+            loaded += (operands,)
+        for tile in tl.static_range(UNROLL):
+            at, valid = _rows_at(layout, start, first_row + tile * ROWS, ROWS)
+            stored = loaded[tile][0]
+            if norm.is_gradient:
+                if norm.has_residual:
+                    stored = (stored.to(tl.float32) + loaded[tile][2].to(tl.float32)).to(stored.dtype)
+                if norm.has_gate:
+                    stored = _gated(stored, loaded[tile][len(loaded[tile]) - 1])
+                if norm.has_residual or norm.has_gate:
+                    store_tile(result, layout, at, valid, 0, columns, stored)
+                terms, products = _gradient_terms(stored, loaded[tile][1], factors, valid, norm)
+            else:
+                terms = tl.where(valid[:, None], stored.to(tl.float32) - origin[None, :], 0.0)
+                products = terms * terms
+            firsts += terms
+            seconds += products
+    first, second = tl.sum(firsts, 0), tl.sum(seconds, 0)
+    if not norm.is_gradient:
+        moved = first / count
+        first, second = origin + moved, tl.maximum(second - first * moved, 0.0, tl.PropagateNan.ALL)
+        tl.store(norm.counts + part, count.to(tl.float32))
+    _store_part(norm, part, columns, present, first, second)
+
+
+@triton.jit
+def _rows_at(layout: Layout, start: tl.tensor, first: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
+    rows = first + tl.arange(0, ROWS)
+    return start + rows * layout.strides[0], rows < layout.sizes[0]
 
 
 @triton.jit

@@ -10,16 +10,17 @@ from miopen_py.internal import NormGradientProblem, NormSumsProblem
 from solvers.gpu.conv.kernels.box_gemm import box_gemm
 from solvers.gpu.conv.kernels.gather_gemm import gather_gemm
 from solvers.gpu.conv.kernels.indexing import Divisor
-from solvers.gpu.conv.kernels.patch_gemm import patch_gemm
 from solvers.gpu.conv.kernels.sums import DERIVATIVES, BoxPixels, Norm, merge_parts, sum_result
 from solvers.gpu.conv.planning.arguments import divisors, layout, pointer
 from solvers.gpu.conv.planning.views import Buffer, View, ceil_div, round_up
+from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import WORKSPACE, Fixed, Integer, Launch, Pointer
 
 _REGION_ALIGNMENT = 256
-_TILE_ELEMENTS = 8192
+_WARPS = 8
+_LONGEST_WALK = 256  # chunks: bounds the rounding error of a running sum
 # Parts, channels and warps of a program that merges. There are few shapes, since each is a kernel to compile.
-_FEW_PARTS, _MANY_PARTS = (256, 16, 4), (1024, 8, 8)
+_FEW_PARTS, _MANY_PARTS = (256, 8, 4), (1024, 4, 8)
 
 
 class Summing(NamedTuple):
@@ -39,12 +40,6 @@ def parts_in_epilogue(problem: NormSumsProblem, launch: Launch) -> int:
     elif launch.function is gather_gemm and given["gate"] is None:
         result, images, rows = given["result"], given["result_layout"].outer, given["BLOCK_M"]
         tiles, is_whole = launch.programs // _product(given["grid"]), _product(given["positions"]) % rows == 0
-    elif launch.function is patch_gemm:
-        result, images, rows = given["wide"], given["wide_layout"].outer, given["BLOCK_PIXELS"]
-        tiles, is_whole = (
-            launch.programs // given["column_blocks"].value,
-            _product(given["positions"]) % rows == 0,
-        )
     else:
         return 0
     if images != problem.conv.n:  # all pixels are in one row
@@ -61,6 +56,8 @@ def in_epilogue(problem: NormSumsProblem, launch: Launch, start: int) -> Summing
     parts, results = parts_in_epilogue(problem, launch), launch.arguments.get("results")
 
     def first(norm: Norm) -> Launch:
+        pixels = problem.result.size // math.prod(problem.sum_shape)
+        norm = norm._replace(overhangs=Fixed(parts * launch.arguments["BLOCK_M"] != pixels))
         if results:
             shape, box, steps = results[0].shape, results[0].box, results[0].steps
             norm = norm._replace(
@@ -76,31 +73,33 @@ def in_epilogue(problem: NormSumsProblem, launch: Launch, start: int) -> Summing
     return _summing(problem, first, parts, start)
 
 
-def apart(problem: NormSumsProblem) -> Summing:
+def apart(problem: NormSumsProblem, hardware: Hardware) -> Summing:
     (sums, channels), dtype = problem.sum_shape, problem.result.dtype
     view = View.dense(Buffer.OUT, dtype, sums, (problem.result.size // (sums * channels),), channels)
-    columns = 64 if channels % 64 == 0 or channels > 128 else 32
-    rows = _TILE_ELEMENTS // columns // (2 if dtype == "fp32" else 1)
-    grid = ceil_div(view.plane, rows), ceil_div(channels, columns)
+    columns = 64 if channels % 64 == 0 or channels > 256 else 32
+    rows, blocks = 32 * _WARPS * view.full_vector // columns, ceil_div(channels, columns)
+    tensors = sum(
+        operand.shape == problem.result.shape for operand in problem.operands[len(problem.conv.operands) :]
+    )
+    unroll = 2 if tensors > 1 else 4
+    chunks = ceil_div(view.plane, unroll * rows)
+    fitting = max((2 if tensors else 4) * hardware.multiprocessors // (sums * blocks), 1)
+    parts = ceil_div(chunks, min(ceil_div(chunks, fitting), _LONGEST_WALK))
 
     def first(norm: Norm) -> Launch:
         arguments = {
             "result": pointer(view),
             "norm": norm,
             "layout": layout(view),
-            "grid": divisors(*grid),
-            "CHANGES": isinstance(problem, NormGradientProblem) and (problem.residual or problem.gated),
+            "column_blocks": Divisor.of(blocks),
+            "chunks": chunks,
             "ROWS": rows,
             "COLUMNS": columns,
+            "UNROLL": unroll,
         }
-        return Launch(
-            sum_result,
-            sums * math.prod(grid),
-            arguments,
-            8 if isinstance(problem, NormGradientProblem) else 4,
-        )
+        return Launch(sum_result, sums * parts * blocks, arguments, _WARPS)
 
-    return _summing(problem, first, grid[0], 0)
+    return _summing(problem, first, parts, 0)
 
 
 def _summing(problem: NormSumsProblem, first: Callable[[Norm], Launch], parts: int, end: int) -> Summing:
@@ -154,5 +153,5 @@ def _norm(problem: NormSumsProblem, start: Pointer, counts: Pointer, width: Inte
         names = ["norm_input", *["residual"] * residual, *["gate"] * gated]
         images = (tuple(Pointer(name, 0, problem.result.dtype) for name in names),)
         factors = tuple(Pointer(name, 0, "fp32") for name in ("mean", "scale", "shift"))
-    constants = is_gradient, residual, gated, activation != "none", DERIVATIVES.get(activation, 0)
+    constants = False, is_gradient, residual, gated, activation != "none", DERIVATIVES.get(activation, 0)
     return Norm(start, counts, width, (), images, factors, Divisor.of(parts), alpha, *map(Fixed, constants))
