@@ -6,6 +6,7 @@ python -m benchmarks.models cpu|gpu [SECTION] [MODEL ...]
   eager     the models whose only peer is eager PyTorch, in its faster layout
   sizes     a new input size at every call
   start     the first call, and the whole process's peak memory
+  training  a forward and backward pass
   replay    a command buffer of fifty small layers
   fused     convolution, bias and ReLU as one kernel, on a GPU
 
@@ -47,10 +48,11 @@ SECTIONS = {
     "eager": (model_sections.speed, _UNEXPORTED, _UNEXPORTED),
     "sizes": (model_sections.sizes, _RESIZED, _RESIZED),
     "start": (model_sections.start, _CPU_MODELS, _GPU_MODELS),
+    "training": (model_training.training, "resnet50", "resnet50 unet3d convnext_tiny efficientnet_b0"),
     "replay": (model_steps.replay, "captured default", "captured default"),
     "fused": (model_steps.fused, "", "resnet50"),
 }
-_PARALLEL = ("speed", "eager")
+_PARALLEL = ("speed", "eager", "training")
 
 
 def _options() -> argparse.Namespace:

@@ -1,8 +1,9 @@
-"""Gathers the kernels of a training step, to compile them at once on targets that can do so in parallel."""
+"""What a training step leaves to the framework: small layers, and others while their kernels compile."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from statistics import fmean
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadSetting, NoSolution
@@ -12,8 +13,12 @@ from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
 
 _MOST_SEEN = 4096
+_SMALL = "too small to repay a call of ours in training"
 # Of ideal time. Our kernels save a shorter layer less than our Python costs it.
 _SHORTEST_LAYER_MS = 0.01
+_SHORTEST_MEAN_MS = (
+    0.015  # of a model's layers: below it the host is the limit, and we would only add to that
+)
 
 
 def compile_all(found: Sequence[tuple[Handle, Problem]]) -> None:
@@ -45,7 +50,34 @@ def if_small(handle: Handle, problem: ConvProblem) -> Account | None:
     """The framework's call, for a layer that a card would finish before we had prepared the next."""
     is_small = handle.target.family == "gpu" and handle.target.ideal_ms(problem) < _SHORTEST_LAYER_MS
     account = _vendor(handle, problem) if is_small else None
-    return account and account._replace(note="too small to repay a call of ours in training")
+    return account and account._replace(note=_SMALL)
+
+
+class LeftModels:
+    """By the sizes of a model's inputs: its layers' accounts if all are left to the framework, else none."""
+
+    def __init__(self) -> None:
+        self._verdicts: dict[Hashable, dict[str, Account]] = {}
+
+    def recall(self, inputs: Hashable, accounts: dict[str, Account]) -> bool:
+        accounts.update(left := self._verdicts.get(inputs, {}))
+        return bool(left)
+
+    def judge(self, inputs: Hashable, accounts: dict[str, Account]) -> None:
+        """After a call that has filled in the accounts."""
+        if inputs is None or inputs in self._verdicts or len(self._verdicts) >= _MOST_SEEN:
+            return
+        self._verdicts[inputs] = {}
+        layers = {
+            name: (one.handle, one.problem) for name, one in accounts.items() if one.handle and one.problem
+        }
+        if not layers or any(handle.target.family != "gpu" for handle, _ in layers.values()):
+            return
+        if fmean(handle.target.ideal_ms(problem) for handle, problem in layers.values()) < _SHORTEST_MEAN_MS:
+            left = {
+                name: one._replace(note=_SMALL) for name, layer in layers.items() if (one := _vendor(*layer))
+            }
+            self._verdicts[inputs] = left if len(left) == len(layers) else {}
 
 
 class CompileQueue:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,9 +17,12 @@ from miopen_py.graph.front_end import surveyed
 from miopen_py.graph.program import Account
 from miopen_py.handle import Handle, twin
 from miopen_py.torch import compat, devices, layouts, lowering, operators
+from miopen_py.torch.arrays import is_plain
 from miopen_py.torch.lowering import Geometry, Unsupported
 
 _LARGEST_SMALL_INTEGER = 256
+FOR_TRAINING = "unfused for training"
+_MOST_KNOWN = 4096
 _WAITS = "its first call was left to PyTorch, so that all layers compile at once"
 _integer_filters: Any = WeakIdKeyDictionary()
 
@@ -28,7 +33,8 @@ class Layers:
         self.accounts: dict[str, Account] = {}  # by the layer's name
         self.has_served = False
         self.timer: Callable[[str, str, Callable[[], Any]], Any] | None = None  # takes a name and a solver's
-        self._small: dict[Any, Account] = {}  # the calls that PyTorch trains
+        self.left = ahead.LeftModels()
+        self._known: dict[Any, Any] = {}  # how each call in training ran, by its signature
         self._queue = ahead.CompileQueue()
         self._strangers: set[int] = set()
         self._sites: dict[str, list[Any]] = {}
@@ -85,33 +91,38 @@ class Layers:
             if (found := surveyed.get()) is not None:
                 found += [(handle, one) for one in (problem, *gradients)]
                 return layouts.copied(torch.convolution(x, w, bias, *geometry), last)
-            self.has_served, waits = True, False
-            if backward and self._queue.is_new(layer := (handle, problem, *backward)):
-                if "wrw" in backward and len(arguments) > 1 and (small := ahead.if_small(handle, problem)):
-                    self.accounts[name] = self._small[_call(name, arguments[0])] = small
-                    return torch.convolution(x, w, bias, *geometry)
-                waits = self._queue.add(name, layer, handle, problem, *gradients)
-            self.accounts[name] = Account(handle, problem, _WAITS if waits else note)
-            call = operators.Layer(handle, problem, shapes, self._queue, waits), x, w, bias
-            if self.timer is None:
-                return operators.convolve(*call)
-            return self.timer(
-                name, handle.engine.dispatcher.find(problem).solver, lambda: operators.convolve(*call)
+            self.has_served, waits, small = True, False, None
+            if backward and self._queue.is_new(new := (handle, problem, *backward)):
+                small = ahead.if_small(handle, problem) if "wrw" in backward else None
+                waits = not small and self._queue.add(name, new, handle, problem, *gradients)
+            account = self.accounts[name] = small or Account(handle, problem, _WAITS if waits else note)
+            layer = None if small else operators.Layer(handle, problem, shapes, self._queue, waits)
+            if key and "wrw" in backward and not waits and x.shape == arguments[0].shape:
+                self._known = self._known if len(self._known) < _MOST_KNOWN else {}
+                self._known[key] = account, layer, x.dtype
+            if layer is None:
+                return torch.convolution(x, w, bias, *geometry)
+            run = partial(operators.convolve, layer, x, w, bias)
+            return (
+                self.timer(name, handle.engine.dispatcher.find(problem).solver, run) if self.timer else run()
             )
 
-        small = self._small and len(arguments) > 1 and self._small.get(_call(name, arguments[0]))
-        if small and torch.is_grad_enabled() and arguments[1].requires_grad and surveyed.get() is None:
-            self.accounts[name] = small
-            return function(*arguments, **keywords)
+        is_usual = (
+            torch.is_grad_enabled() and not (keywords or exact or self.timer) and surveyed.get() is None
+        )
+        key = is_usual and lowering.signature(function, arguments, name, note)
+        if (known := self._known.get(key)) and known[0].handle is self.handle_for(arguments[0].device):
+            self.accounts[name], layer, dtype = known
+            return (
+                operators.convolve(layer, *lowering.cast(arguments[:3], dtype))
+                if layer
+                else function(*arguments)
+            )
         try:
             return lowering.lower(function, lowering.named_arguments(function, arguments, keywords), core)
         except Unsupported as reason:
             self.accounts[name] = Account(None, None, f"left to PyTorch: {reason}")
         return function(*arguments, **keywords)
-
-
-def _call(name: str, x: torch.Tensor) -> tuple[Any, ...]:
-    return name, x.shape, x.dtype, x.device, torch.is_autocast_enabled()
 
 
 def has_small_integers(w: torch.Tensor) -> bool:
@@ -159,3 +170,14 @@ class Serving(TorchFunctionMode):
         return self.layers.convolve(
             self.layers.name_of(arguments, keywords), self.note, function, arguments, keywords
         )
+
+
+@contextmanager
+def serving(layers: Layers, note: str, inputs: Sequence[Any]) -> Iterator[None]:
+    """The mode slows every operator, so a model whose layers are small trains without it."""
+    sizes = [(x.shape, x.dtype, x.device) for x in inputs if is_plain(x)]
+    trains = sizes and note == FOR_TRAINING and torch.is_grad_enabled() and surveyed.get() is None
+    key = (*sizes, torch.is_autocast_enabled()) if trains and not layers.timer else None
+    with nullcontext() if layers.left.recall(key, layers.accounts) else Serving(layers, note):
+        yield
+    layers.left.judge(key, layers.accounts)

@@ -67,9 +67,26 @@ def lower(function: Any, given: dict[str, Any], core: Core) -> torch.Tensor:
         x = x.unsqueeze(0)
     if any(extra):
         x = F.pad(x, [side for more in reversed(extra) for side in (0, more)])
-    x, w, bias = [t if t is None or t.dtype == dtype else t.to(dtype) for t in (x, w, bias)]
-    y = core(x, w, bias, geometry)
+    y = core(*cast((x, w, bias), dtype), geometry)
     return y if batched else y.squeeze(0)
+
+
+def cast(tensors: Any, dtype: torch.dtype) -> Any:
+    return [t if t is None or t.dtype == dtype else t.to(dtype=dtype) for t in tensors]
+
+
+def signature(function: Any, arguments: Any, *more: Any) -> Any:
+    """All that `lower` and the result's format depend on, for a call such as PyTorch's modules make."""
+    tensors = arguments[: 2 if arguments[2:3] and arguments[2] is None else 3]
+    if (
+        len(arguments) < 3
+        or not all(map(is_plain, tensors))
+        or not set(map(type, arguments[3:])) <= {int, tuple}
+    ):
+        return None
+    facts = [(t.shape, t.stride(), t.dtype, t.device, t.requires_grad) for t in tensors]
+    flags = torch.backends.cudnn.enabled if tensors[0].is_cuda else torch.backends.mkldnn.enabled
+    return function, *arguments[3:], *facts, autocast_type(facts[0][3]), flags, *more
 
 
 def _common_dtype(tensors: list[Any]) -> torch.dtype:
@@ -81,8 +98,8 @@ def _common_dtype(tensors: list[Any]) -> torch.dtype:
     x, w, last = tensors[0], tensors[1], tensors[-1]
     if not (device := x.device) == w.device == last.device:
         raise Unsupported("its operands are on different devices")
-    if (x.is_cuda or x.is_cpu) and (cast := autocast_type(device)) is not None:
-        return cast
+    if (x.is_cuda or x.is_cpu) and (chosen := autocast_type(device)) is not None:
+        return chosen
     if not x.dtype == w.dtype == last.dtype:
         raise Unsupported("its operands have different types")
     return x.dtype

@@ -21,7 +21,7 @@ from miopen_py.handle import Handle
 from miopen_py.torch import compat, gates
 from miopen_py.torch.capture.region import Region
 from miopen_py.torch.capture.signature import Call
-from miopen_py.torch.layers import Layers, Serving
+from miopen_py.torch.layers import FOR_TRAINING, Layers, Serving, serving
 from miopen_py.torch.lowering import Unsupported
 
 
@@ -127,14 +127,14 @@ class Session:
             return self._run(self._unit(method, f"{method}()", lambda: model), function, arguments, keywords)
         has_hooks = any(hooks for name, hooks in vars(model).items() if name in _CALL_HOOKS)
         if has_hooks or any(compat.GLOBAL_HOOKS) or type(model).__call__ is not torch.nn.Module.__call__:
-            return self._unfused("unfused for training", model, arguments, keywords)
+            return self._unfused(FOR_TRAINING, model, arguments, keywords)
         return self._run(
             self._unit(id(model), "", lambda: model), gates.forward_of(model), arguments, keywords
         )
 
     def _run(self, unit: Unit, forward: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         if unit.module.training:
-            return self._unfused("unfused for training", forward, arguments, keywords)
+            return self._unfused(FOR_TRAINING, forward, arguments, keywords)
         try:
             with compat.suspended(Serving), setting(gates.keeper, None):
                 call = Call(self.layers, arguments, keywords)
@@ -190,7 +190,7 @@ class Session:
     def _unfused(self, note: str, forward: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         with ExitStack() as stack:
             stack.enter_context(compat.suspended(Serving))
-            stack.enter_context(Serving(self.layers, note))
+            stack.enter_context(serving(self.layers, note, [*arguments, *keywords.values()]))
             if gates.keeper.get() != self._through_gate:
                 stack.enter_context(gates.installed(self._gates()))
                 stack.enter_context(setting(gates.keeper, self._through_gate))

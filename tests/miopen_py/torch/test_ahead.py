@@ -1,12 +1,14 @@
 """A target that compiles in parallel gets a model's kernels in one go."""
 
+import itertools
+
 import pytest
 import torch
 from torch import nn
 
 import gpu_cases
 import miopen_py as mi
-from miopen_py.torch import optimize
+from miopen_py.torch import compat, optimize
 
 
 @pytest.fixture
@@ -71,8 +73,23 @@ def test_a_card_leaves_its_small_layers_to_pytorch_in_training():
     torch.manual_seed(0)
     model, x = nn.Conv2d(3, 8, 3).bfloat16(), torch.randn(2, 3, 9, 9).bfloat16()
     fast = optimize(model, gpu_cases.imaginary())  # which could run no kernel here
+    modes = []
+    model.register_forward_pre_hook(lambda *_: modes.append(len(compat.function_modes())))
     for _ in range(2):
-        assert torch.equal(y := fast(x), model(x)) and y.grad_fn.name() == "ConvolutionBackward0"
+        y = fast(x)
+        assert torch.equal(y, model(x)) and y.grad_fn.name() == "ConvolutionBackward0"
         assert [(layer.solver, "too small" in layer.reason) for layer in fast.report()] == [
             ("GpuVendor", True)
         ]
+    assert modes[::2] == [1, 0]  # and then watches no operator at all
+
+
+def test_a_repeated_call_follows_what_changed():
+    model, x = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 6, 6)
+    fast = optimize(model)
+    for given, autocast in itertools.product(
+        (x, x, x.to(memory_format=torch.channels_last), x[0]), (False, True)
+    ):
+        with torch.autocast("cpu", enabled=autocast):
+            ours, theirs = fast(given), model(given)
+        torch.testing.assert_close(ours, theirs, check_stride=True, atol=0.02, rtol=0.02)
