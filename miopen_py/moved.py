@@ -19,6 +19,7 @@ _NOW_AT = {
     "miopen_py.learning": "miopen_py.tuning.learning",
     "miopen_py.torch.backend": "miopen_py.inductor.backend",
     "miopen_py.torch.report": "miopen_py.graph.report",
+    "miopen_py.torch.saving": "miopen_py.kept_handle",
     "miopen_py.unfused": "miopen_py.execution.unfused",
 }
 

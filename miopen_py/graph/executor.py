@@ -15,6 +15,7 @@ import attrs
 from miopen_py.errors import tolerating
 from miopen_py.graph import passes
 from miopen_py.graph.framework import Framework
+from miopen_py.graph.front_end import Call
 from miopen_py.graph.guards.natives import Unguardable
 from miopen_py.graph.program import Program, first_run
 from miopen_py.graph.recording import Recording
@@ -37,6 +38,7 @@ class Variant:
     framework: Framework
     source: Recording | Translation  # translating waits until it is worth its time
     is_borrowed: bool = False  # from a call of other sizes
+    returns: int = 0  # how often it has come again
     program: Program | None = None
     replay: Replay | None = None
 
@@ -60,6 +62,9 @@ class Executor:
             if not variant.is_borrowed and self._misfits[variant.kind] < _MOST_MISFITS:
                 self._general[variant.kind] = variant
         return variant
+
+    def has_none_for(self, call: Call) -> bool:
+        return call.signature not in self.variants and call.kind() not in self._general
 
     def borrow(self, signature: Hashable, kind: Hashable) -> Variant | None:
         """The graph of other sizes, which saves recording these."""
@@ -116,7 +121,10 @@ class Executor:
         """A signature that comes twice in a row displaces the oldest; one that passes by does not."""
         with self._lock:
             holders = [other for other in self.variants.values() if other.replay is not None]
-            if variant.replay is None and (len(holders) < KEPT_REPLAYS or variant is self._latest):
+            variant.returns += 1
+            # Inside a model whose sizes vary, the small ones come again by chance.
+            has_room = len(holders) < KEPT_REPLAYS and variant.returns > variant.is_borrowed
+            if variant.replay is None and (has_room or variant is self._latest):
                 if len(holders) >= KEPT_REPLAYS:
                     holders[0].program = holders[0].replay = None
                 with variant.framework.working(lasting=True):

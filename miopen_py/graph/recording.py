@@ -79,6 +79,7 @@ class Recording:
     returned: list[Any]  # a `Ref` for each tensor
     rebuild: Callable[[list[Any]], Any]  # the call's result, from such a list
     any_size: bool
+    sizers: dict[int, str]  # the names of the modules whose Python read a size, by id
 
 
 def mapped(given: Any, kind: Any, function: Callable[[Any], Any]) -> Any:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
 from miopen_py.errors import NoSolution, describe, reraise_interruption
-from miopen_py.graph.executor import KEPT_SIGNATURES, Executor, Variant
+from miopen_py.graph.executor import Executor, Variant
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.front_end import Call, Guards, Layers, Recorded, setting, surveyed
 from miopen_py.graph.guards.natives import Unguardable
 from miopen_py.graph.operations import Unfit
+from miopen_py.graph.pacing import Declined, Pacing
 from miopen_py.graph.program import Account, Program
 from miopen_py.graph.recording import Event
 from miopen_py.graph.translation import Vocabulary
@@ -22,16 +22,9 @@ from miopen_py.handle import Handle, twin
 from miopen_py.system import fork_safe
 
 NEEDS_NO_GRAD = "gradients are on: call the model under torch.no_grad()"
-NEW_SIZES = "its sizes never repeat, and its layers are too small to repay planning each"
 _RECORDING = "unfused while this kind of call was recorded"
 _CAPTURING = "the caller is capturing a CUDA graph"
 _MOST_BREAKS = 8  # after so many kinds of call have broken, no other is recorded
-_MOST_UNUSED = 4  # after so many recordings in a row that never ran, only a call that comes again is recorded
-_WORTH_PLANNING_MS = 1.0  # a layer's ideal time
-
-
-class Declined(Exception):
-    """This call cannot run as a graph, and nothing of it has happened. It may name the modules to blame."""
 
 
 class _State(NamedTuple):
@@ -56,9 +49,7 @@ class Region(ABC):
         self._lock = fork_safe(threading.RLock())
         self._state: _State | None = None
         self._breaks: dict[Hashable, tuple[str, set[int]]] = {}  # by the kind of call
-        self._has_retried, self._unused = False, 0
-        self._passed: deque[Hashable] = deque(maxlen=KEPT_SIGNATURES)
-        self._last: tuple[Hashable, Hashable, float] = (None, None, 0.0)  # signature, kind, ms a layer
+        self._has_retried, self._pacing = False, Pacing()
         self._exact: set[str] | None = None  # the layers that need direct sums, once a graph has shown them
         self.pinned: set[Program] = set()  # a caller's own CUDA graph points into them
         self.unsettled = ""  # why the last recording was of no use
@@ -81,6 +72,8 @@ class Region(ABC):
         if not (self._frozen or is_capturing) and (ahead := self._run_ahead(call)):
             return ahead[0]
         with self._lock:
+            if self._state and surveyed.get() is None and self._state.executor.has_none_for(call):
+                self._pacing.check_size(call)  # which needs no guards
             state = self._checked_state(call) if surveyed.get() is None else None
             variant = state and state.executor.variants.get(call.signature)
             if is_capturing and not (variant and variant.program):
@@ -129,7 +122,7 @@ class Region(ABC):
         return result
 
     def _note_run(self, state: _State, variant: Variant) -> None:
-        self._unused, self._exact = 0, state.executor.exact
+        self._pacing.unused, self._exact = 0, state.executor.exact
         if program := variant.program:
             self._layers.accounts.update(program.accounts)
             self._layers.has_served |= bool(program.solves)
@@ -154,16 +147,8 @@ class Region(ABC):
     def _check_worth_recording(self, call: Call) -> None:
         if len(self._breaks) >= _MOST_BREAKS:
             raise Declined(*next(iter(self._breaks.values())))
-        signature, kind, layer_ms = self._last
-        if self._unused < _MOST_UNUSED or surveyed.get() is not None:
-            return
-        # What the model changes between equal calls is tried again ever more rarely.
-        if self._passed.count(call.signature) >= min(2 ** (self._unused - _MOST_UNUSED), KEPT_SIGNATURES):
-            return
-        if call.signature == signature or call.kind() != kind or layer_ms < _WORTH_PLANNING_MS:
-            self._passed.append(call.signature)
-            is_resized = call.signature != signature and call.kind() == kind
-            raise Declined(NEW_SIZES if is_resized else "its arguments or attributes differ at every call")
+        if surveyed.get() is None:
+            self._pacing.check(call)
 
     def _record(self, forward: Callable[..., Any], call: Call) -> Any:
         self._check_worth_recording(call)
@@ -183,14 +168,8 @@ class Region(ABC):
             self._has_retried |= may_settle
             return result
         state.guards.watch_tensors()
-        self._state, self._has_retried, self._unused = state, False, self._unused + 1
-        problems = [problem for found in listed.values() for _, problem in found[:1]]
-        self._last = (
-            call.signature,
-            call.kind(),
-            sum(map(call.handle.target.ideal_ms, problems)) / max(len(problems), 1),
-        )
-        self._passed.clear()
+        self._state, self._has_retried = state, False
+        self._pacing.note(call, recording, [problem for found in listed.values() for _, problem in found[:1]])
         if not state.guards.tensors.keys().isdisjoint(map(id, call.inputs)):
             return result
         variant = state.executor.add(
@@ -232,6 +211,6 @@ class Region(ABC):
             return executor.first_run(variant, call.inputs)[0]
 
         self.surveyed.append(compiled)
-        layers, self._unused = executor.translated(variant).graph.convolutions(), 0
+        layers, self._pacing.unused = executor.translated(variant).graph.convolutions(), 0
         fused = [(twin(call.handle, accuracy="strict" if layer.exact else None), p) for layer, p in layers]
         return fused + [one for event, found in listed.items() if event.is_opaque for one in found]

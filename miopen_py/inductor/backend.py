@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from miopen_py import api
+from miopen_py.graph.pacing import Declined
 from miopen_py.inductor import compiling
 from miopen_py.system import fork_safe
 from miopen_py.torch import compat
 from miopen_py.torch.capture import guards
-from miopen_py.torch.capture.region import Declined, Region
+from miopen_py.torch.capture.region import Region
 from miopen_py.torch.capture.signature import Call
 from miopen_py.torch.layers import Serving
 from miopen_py.torch.lowering import Unsupported

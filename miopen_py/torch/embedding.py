@@ -11,11 +11,11 @@ from miopen_py.api import find_embedding
 from miopen_py.errors import BadOperand, BadProblem
 from miopen_py.graph.front_end import surveyed
 from miopen_py.handle import Handle
+from miopen_py.kept_handle import KeptHandle
 from miopen_py.problems.embedding import steps
 from miopen_py.problems.embedding.problem import EmbeddingProblem
 from miopen_py.torch import arrays, devices
 from miopen_py.torch.embedding_steps import Pool
-from miopen_py.torch.saving import KeptHandle
 
 _TYPES = {name: dtype for dtype, name in arrays.DTYPES.items()}
 _DECIDED_BY_CALLS = ("batch", "direction", "weighted")

@@ -18,9 +18,9 @@ from miopen_py.errors import BadSetting, PerformanceWarning
 from miopen_py.graph.front_end import setting, surveyed
 from miopen_py.graph.report import Benchmark, ModelReport
 from miopen_py.handle import Handle
+from miopen_py.kept_handle import KeptHandle
 from miopen_py.problems.operation import OperationProblem
 from miopen_py.torch import benchmark, compat
-from miopen_py.torch.saving import KeptHandle
 from miopen_py.torch.session import Session
 from miopen_py.workloads.workload import Workload
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,9 @@ from miopen_py import settings
 from miopen_py.contracts.solver import ACCURACIES
 from miopen_py.execution import categories
 from miopen_py.graph.front_end import setting
+from miopen_py.graph.pacing import IN_PARTS, NEW_SIZES, Declined
 from miopen_py.graph.program import Account, Program
-from miopen_py.graph.region import NEEDS_NO_GRAD, NEW_SIZES, Declined
+from miopen_py.graph.region import NEEDS_NO_GRAD
 from miopen_py.graph.report import ModelReport
 from miopen_py.handle import Handle
 from miopen_py.torch import compat, gates
@@ -23,6 +25,10 @@ from miopen_py.torch.capture.region import Region
 from miopen_py.torch.capture.signature import Call
 from miopen_py.torch.layers import FOR_TRAINING, Layers, Serving, serving
 from miopen_py.torch.lowering import Unsupported
+
+Ids = frozenset[int]
+# At a new size, these modules run their own Python, and their other children keep their graphs.
+_sizers: ContextVar[Ids] = ContextVar("sizers", default=frozenset())
 
 
 class Unit:
@@ -135,35 +141,38 @@ class Session:
     def _run(self, unit: Unit, forward: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         if unit.module.training:
             return self._unfused(FOR_TRAINING, forward, arguments, keywords)
+        if id(unit.module) in (sizers := _sizers.get()):
+            return self._broken(unit, IN_PARTS, sizers, forward, arguments, keywords)
         try:
             with compat.suspended(Serving), setting(gates.keeper, None):
                 call = Call(self.layers, arguments, keywords)
                 result = unit.region(forward, call, partial(unit.check, call))
-            self.obstacles.update({unit.name: why}) if (why := unit.region.unsettled) else self.obstacles.pop(
-                unit.name, None
-            )
+            self.obstacles.pop(unit.name, None)
+            if unit.region.unsettled:
+                self.obstacles[unit.name] = unit.region.unsettled
             return result
         except (Declined, Unsupported) as declined:
-            reason, blamed = declined.args[0], set[int]().union(*declined.args[1:])
+            reason, blamed = declined.args[0], frozenset[int]().union(*declined.args[1:])
         if reason != NEEDS_NO_GRAD:
             self.obstacles[unit.name] = reason
         if reason == NEW_SIZES:
-            inside = [
-                name
-                for name in self.layers.accounts
-                if name.startswith(unit.name.partition("[")[0]) or "(" in unit.name
-            ]
-            self.layers.accounts.update(
-                dict.fromkeys(inside, Account(None, None, f"left to PyTorch: {reason}"))
-            )
+            path, left = "" if "(" in unit.name else unit.name.partition("[")[0], f"left to PyTorch: {reason}"
+            inside = [name for name in self.layers.accounts if name.startswith(path)]
+            self.layers.accounts.update(dict.fromkeys(inside, Account(None, None, left)))
             with compat.suspended(Serving), setting(gates.keeper, None):
                 return forward(*arguments, **keywords)
+        with setting(_sizers, blamed if reason == IN_PARTS else sizers):
+            return self._broken(unit, reason, blamed, forward, arguments, keywords)
+
+    def _broken(
+        self, unit: Unit, reason: str, blamed: Ids, forward: Any, arguments: Any, keywords: Any
+    ) -> Any:
         is_sequence = getattr(forward, "__func__", None) is torch.nn.Sequential.forward and not keywords
         if blamed and is_sequence and len(arguments) == 1:
             forward = partial(self._in_runs, unit, blamed)
         return self._unfused(f"unfused, since {reason}", forward, arguments, keywords)
 
-    def _in_runs(self, unit: Unit, blamed: set[int], x: Any) -> Any:
+    def _in_runs(self, unit: Unit, blamed: Ids, x: Any) -> Any:
         """The children of a `Sequential` on either side of a break stay fused with each other."""
         for is_blamed, run in itertools.groupby(
             enumerate(unit.module), lambda item: not blamed.isdisjoint(map(id, item[1].modules()))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dis
 import itertools
+import sys
 from collections import defaultdict
 from functools import lru_cache
 from types import CodeType
+from typing import Any
 
 import attrs
 
@@ -76,8 +78,18 @@ def _computes_name(steps: list[dis.Instruction]) -> bool:
     return True
 
 
+def axis_read(name: str, arguments: tuple[Any, ...], recorder: str) -> int | None:
+    """The one axis of `x.size(1)`, `len(x)` or `x.shape[1]`, in the caller of that module; None for all."""
+    if name == "__len__" or (name == "size" and arguments):
+        return arguments[0] if arguments else 0
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__") == recorder:
+        frame = frame.f_back
+    return _subscripts(frame.f_code).get(frame.f_lasti) if name == "shape" else None
+
+
 @lru_cache(maxsize=1024)
-def subscripts(code: CodeType) -> dict[int, int]:
+def _subscripts(code: CodeType) -> dict[int, int]:
     """The constant index of each `x.shape[index]`, by the offset at which `shape` is read."""
     steps = list(dis.get_instructions(code))
     return {

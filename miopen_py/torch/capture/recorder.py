@@ -6,7 +6,6 @@ Whatever would make a replay differ from the Python is a graph break: the call g
 from __future__ import annotations
 
 import gc
-import sys
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 
 from miopen_py.graph.front_end import Recorded
-from miopen_py.graph.guards.bytecode import subscripts
+from miopen_py.graph.guards.bytecode import axis_read
 from miopen_py.graph.guards.natives import Unguardable, why_unguardable
 from miopen_py.graph.guards.watching import Watcher
 from miopen_py.graph.recording import Event, Recording, Ref, Storage, leaves, mapped
@@ -55,7 +54,7 @@ class Recorder(Serving):
         self._refs: dict[int, tuple[weakref.ref[torch.Tensor], Ref]] = {}
         self._events: list[Event] = []
         self._inputs = [self._new(tensor, Storage(varies=True, is_given=True)) for tensor in call.inputs]
-        self._any_size = True
+        self._any_size, self._sizers = True, set[int]()
 
     def run(self, forward: Callable[..., Any]) -> Recorded:
         call, self._witness = self._call, Witness(self._device, self.refuse)
@@ -109,7 +108,8 @@ class Recorder(Serving):
         if self._keeps_a_tensor(returned) and (gc.collect() or True) and self._keeps_a_tensor(returned):
             raise Unguardable("it keeps a tensor outside its result")
         rebuild = partial(compat.unflatten, treespec=structure)
-        return Recording(self._inputs, self._events, returned, rebuild, self._any_size)
+        sizers = {key: self.layers.modules[key][0] for key in self._sizers & self.layers.modules.keys()}
+        return Recording(self._inputs, self._events, returned, rebuild, self._any_size, sizers)
 
     def _keeps_a_tensor(self, returned: list[Any]) -> bool:
         shown = {ref.storage for ref in leaves(returned, Ref)}
@@ -219,7 +219,10 @@ class Recorder(Serving):
         if name in _SIZES:
             self._any_size &= not (varying and name in ("stride", "is_contiguous"))
             for ref in varying:
-                ref.note_sides(_axis_read(name, event.arguments[1:] or tuple(event.keywords.values())))
+                ref.note_sides(
+                    axis := axis_read(name, (*event.arguments[1:], *event.keywords.values()), __name__)
+                )
+                self._sizers.update(id(module) for module, _ in (calling_modules() if axis != 1 else ()))
         elif name not in _PROPERTIES | _CONTENTS and not (name.startswith("is_") and len(operands) == 1):
             raise Unguardable(
                 "it reads a tensor's contents" if name in ("numpy", "__array__") else f"it calls {name}"
@@ -259,13 +262,3 @@ def _check_repeatable(event: Event, has_sizes_from_contents: bool, stranger: str
     for given in leaves((event.arguments, event.keywords)):
         if not isinstance(given, (Ref, *PLAIN, *[np.ndarray] * (name == "tensor"))):
             raise Unguardable(f"it gives {name} a {type(given).__name__}")
-
-
-def _axis_read(name: str, arguments: tuple[Any, ...]) -> int | None:
-    """The one axis of `x.size(1)`, `len(x)` or `x.shape[1]`; None for all of them."""
-    if name == "__len__" or (name == "size" and arguments):
-        return arguments[0] if arguments else 0
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals is globals():
-        frame = frame.f_back
-    return subscripts(frame.f_code).get(frame.f_lasti) if name == "shape" else None

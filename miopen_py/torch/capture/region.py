@@ -8,13 +8,10 @@ from functools import partial
 from typing import Any
 
 from miopen_py.graph import region
-from miopen_py.graph.region import Declined
 from miopen_py.torch.arrays import Tensors
 from miopen_py.torch.capture.guards import Guards
 from miopen_py.torch.capture.recorder import Recorder
 from miopen_py.torch.capture.vocabulary import Vocabulary
-
-__all__ = ["Declined", "Region"]
 
 
 class Region(region.Region):

@@ -170,6 +170,27 @@ def test_calls_that_never_repeat_stop_being_recorded():
     assert fast.report().untraced == {}
 
 
+@torch.no_grad()
+def test_a_new_size_keeps_the_graphs_around_the_modules_that_read_it():
+    class Segmenter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(
+                *[m for _ in range(40) for m in (nn.Conv2d(3, 3, 1), norm(3), nn.Tanh())]
+            )
+
+        def forward(self, x):
+            return F.interpolate(self.body(x[..., ::2, :]), x.shape[-2:])
+
+    fast = optimize(model := Segmenter().eval())
+    for side in (12, 9, 10, 11):
+        assert_same_results(fast, model, image(side), calls=1)
+    assert "sizes" in fast.report().untraced[""]
+    assert (len(entries_of(fast)), set(fusions(fast).values())) == (1, {("bias", "tanh")})
+    assert_same_results(fast, model, image(10), calls=2)
+    assert fast.report().untraced == {}
+
+
 class Peek(nn.Module):
     def forward(self, x):
         return x / type(x.abs().max().item())(2)

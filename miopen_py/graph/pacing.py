@@ -1,0 +1,84 @@
+"""Decides whether a call that no graph serves is worth recording, which costs several plain calls."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from miopen_py.contracts.problem import Problem
+from miopen_py.graph.executor import KEPT_SIGNATURES
+from miopen_py.graph.front_end import Call
+from miopen_py.graph.recording import Recording
+
+NEW_SIZES = "its sizes never repeat, and its layers are too small to repay planning each"
+IN_PARTS = "it computes with its sizes, and these have not come before"
+_ALWAYS_DIFFERENT = "its arguments or attributes differ at every call"
+_MOST_UNUSED = 4  # after so many recordings in a row that never ran, only a call that comes again is recorded
+_LONG_RECORDING = 100  # events; so long a one is never made for a size's first call
+_WORTH_PLANNING_MS = 1.0  # a layer's ideal time
+_WORTH_A_PART = 2.5  # layers, on average
+
+
+class Declined(Exception):
+    """This call cannot run as a graph, and nothing of it has happened. It may name the modules to blame."""
+
+
+class _Last(NamedTuple):
+    signature: Hashable = None
+    kind: Hashable = None
+    is_long: bool = False
+    is_heavy: bool = False
+    sizers: frozenset[int] = frozenset()  # the modules that read sizes, if graphs around them would pay
+
+
+class Pacing:
+    def __init__(self) -> None:
+        self.unused, self._last = 0, _Last()
+        self._passed: deque[Hashable] = deque(maxlen=KEPT_SIGNATURES)
+
+    def note(self, call: Call, recording: Recording, problems: Sequence[Problem]) -> None:
+        layer_ms = sum(map(call.handle.target.ideal_ms, problems)) / max(len(problems), 1)
+        layers = [event.layer for event in recording.events if event.layer is not None]
+        readers = set(recording.sizers.values())
+        splits_well = len(layers) >= _WORTH_A_PART * len({_part_of(name, readers) for name in layers})
+        self._last = _Last(
+            call.signature,
+            call.kind(),
+            len(recording.events) >= _LONG_RECORDING,
+            layer_ms >= _WORTH_PLANNING_MS,
+            frozenset(recording.sizers if splits_well else ()),
+        )
+        self.unused += 1
+        self._passed.clear()
+
+    def check_size(self, call: Call) -> None:
+        """For a size that no graph can take. Raises `Declined` unless it has come before."""
+        last = self._last
+        is_resized = call.signature != last.signature and call.kind() == last.kind
+        is_costly = last.is_long or self.unused >= _MOST_UNUSED
+        if (
+            is_resized
+            and is_costly
+            and (last.sizers or not last.is_heavy)
+            and call.signature not in self._passed
+        ):
+            self._passed.append(call.signature)
+            raise Declined(IN_PARTS, last.sizers) if last.sizers else Declined(NEW_SIZES)
+
+    def check(self, call: Call) -> None:
+        """What the model changes between equal calls is tried again ever more rarely."""
+        self.check_size(call)
+        last, excess = self._last, self.unused - _MOST_UNUSED
+        if excess < 0 or (call.signature != last.signature and call.kind() == last.kind):
+            return
+        if self._passed.count(call.signature) < min(2**excess, KEPT_SIGNATURES):
+            self._passed.append(call.signature)
+            raise Declined(_ALWAYS_DIFFERENT)
+
+
+def _part_of(layer: str, readers: Collection[str]) -> str:
+    """The outermost module around it that reads no size."""
+    outer = itertools.accumulate(layer.split("."), lambda path, name: f"{path}.{name}")
+    return next((path for path in outer if path not in readers), layer)
