@@ -55,7 +55,7 @@ test-install:
 
 # Windows's Python under Wine, and Linux on Arm under qemu. TESTS names others than the usual tests.
 test-windows test-arm: $(VENV)/installed
-	PYTHON='$(BIN)/python' tests/platforms/$(@:test-%=%).sh $(TESTS)
+	PYTHON='$(BIN)/python' TORCH='$(TORCH)' tests/platforms/$(@:test-%=%).sh $(TESTS)
 
 # The reported convolutions at full size, wherever they fit in memory.
 test-reported: $(VENV)/installed-test

@@ -72,7 +72,7 @@ def _discard(stream: IO[str] | None) -> None:
 
 def _without_passwords(message: str) -> str:
     """A database URL in the wrong place is quoted like any other bad argument, perhaps as a path."""
-    return re.sub(r"(\w:/+[^\s:/]*:)\S*(?=@)|(password=)[^\s&']*", r"\1\2***", message)
+    return re.sub(r"(\w:[/\\]+[^\s:/\\]*:)\S*(?=@)|(password=)[^\s&']*", r"\1\2***", message)
 
 
 @contextmanager

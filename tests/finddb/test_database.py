@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -23,13 +24,12 @@ RECORD = Record(
     published_at=1.5,
 )
 TRIAL = Trial(HERE, NASTY, "S<2-3>", {"tile": 4}, Outcome.WRONG, None, 2**40, {"llvm": "20"}, "bad", 2.5)
+ODD_NAME = "odd #% name" if sys.platform == "win32" else "odd ?#% name"
 
 
 @pytest.fixture(params=["file", "memory"])
 def db(request, tmp_path):
-    return FindDb(
-        Location.parse(tmp_path / "odd ?#% name" / "find.db" if request.param == "file" else ":memory:")
-    )
+    return FindDb(Location.parse(tmp_path / ODD_NAME / "find.db" if request.param == "file" else ":memory:"))
 
 
 def test_everything_stored_comes_back(db):
@@ -134,6 +134,7 @@ def test_errors_hide_passwords(url):
     assert "s3cr" not in str(raised.value) + repr(Location.parse(url))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_a_fork_during_another_threads_write_leaves_the_child_free_to_write(tmp_path):
     script = """
         import os, sys, threading, time

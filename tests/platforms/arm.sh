@@ -3,6 +3,7 @@
 source "$(dirname "$0")/common.sh"
 need qemu-aarch64-static "Debian's qemu-user-static"
 root=$home/arm/root site=$home/arm/site python=$home/arm/python state=$home/arm/apt
+usual=(tests/platforms tests/promises/test_stored_data.py)
 
 if [[ ! -e $root/lib/ld-linux-aarch64.so.1 ]]; then
   # A private state leaves this system's packages alone.

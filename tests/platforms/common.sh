@@ -1,4 +1,4 @@
-# Shared by the scripts that run the tests on another system. They set `site`, and `python` to a command.
+# Shared by the scripts that run the tests on another system. They set `site`, `usual`, and `python` to a command.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 home=${PLATFORMS:-$PWD/.platforms}
@@ -16,8 +16,7 @@ install_dependencies() { # PIP_ARGUMENT...
   cp setup.cfg "$site"
 }
 
-# Without arguments, the tests in portable.txt.
-run_tests() { # PYTEST_ARGUMENT...
-  (($#)) || set -- @tests/platforms/portable.txt
+run_tests() { # PYTEST_ARGUMENT...; without any, the caller's `usual` tests
+  (($#)) || set -- "${usual[@]}"
   "$python" -m pytest -p no:cacheprovider "$@"
 }

@@ -67,6 +67,23 @@ def test_threads_share_tasks_and_may_have_deep_frames():
     assert np.array_equal(words, np.arange(500) + 3)
 
 
+def test_a_pytorch_model_runs_on_pytorchs_own_threads():
+    pytest.importorskip("torch")
+    script = """
+        import torch, miopen_py as mi, miopen_py.torch
+        from torch import nn
+        from solvers.cpu.jit import openmp
+        torch.set_num_threads(2), torch.ones(1 << 20).sum()
+        model = nn.Sequential(nn.Conv2d(16, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2)).eval()
+        fast, x = miopen_py.torch.optimize(model), torch.rand(2, 16, 40, 40)
+        with torch.no_grad():
+            for _ in range(3):
+                torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
+        print("+bias+relu" in str(fast.report()), openmp.started(2) is not None)
+    """
+    assert processes.run(script).split() == ["True", "True"]
+
+
 def test_the_processor_has_a_name_and_a_count():
     handle = mi.Handle(environ={})
     assert 1 <= handle.threads <= os.cpu_count()

@@ -50,10 +50,12 @@ class Builder:
         self._allocations: list[str] = []
         self._body: list[str] = []
         self._serial = itertools.count()
+        self._arguments = 1
 
     def finish(self, name: str) -> str:
         lines = "\n".join([*self._allocations, *self._body])
-        return f"define void @{name}(ptr %argument) #0 {{\n{lines}\nret void\n}}"
+        further = "".join(f", ptr %argument{number}" for number in range(1, self._arguments))
+        return f"define void @{name}(ptr %argument{further}) #0 {{\n{lines}\nret void\n}}"
 
     # Raw instructions
 
@@ -89,6 +91,11 @@ class Builder:
     def arguments(self, record: type[R]) -> R:
         """The record that this function was called with."""
         return records.read(self.argument, record)
+
+    def further_argument(self, number: builtins.int) -> Pointer:
+        """For a function that a library calls with several pointers."""
+        self._arguments = max(self._arguments, number + 1)
+        return Pointer(self, f"%argument{number}")
 
     def task(self, parameters: type[R]) -> tuple[records.Task, R]:
         """The arguments of a stage: the task to do, and the stage's own record."""

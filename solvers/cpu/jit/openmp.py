@@ -10,31 +10,46 @@ import functools
 import os
 import sys
 from ctypes import c_uint, c_void_p
-from pathlib import Path
+from typing import Any
 
 from miopen_py.internal import at_fork, on_new_thread, tolerating
+from solvers.cpu.jit import system
 
-_FORKED_WITHOUT_EXEC = 0x40  # among Linux's process flags
 _ThreadState = ctypes.c_size_t * 16
 
 
-class OpenMp:
-    """GNU's, which keeps a pool for each thread that has begun a parallel region.
+class _Location(ctypes.Structure):
+    _fields_ = (("flags", ctypes.c_int32 * 4), ("text", ctypes.c_char_p))
 
-    Under its name conda installs LLVM's, which has one pool, counts its threads, and survives a fork.
-    """
 
-    def __init__(self) -> None:
-        library = ctypes.PyDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
+_NOWHERE = _Location((0, 2, 0, 0), b";unknown;unknown;0;0;;")
+
+
+class _Llvm:
+    """LLVM's or Intel's, as on macOS, on Windows and in conda. It counts its threads, and survives a fork."""
+
+    location = ctypes.addressof(_NOWHERE)
+
+    def __init__(self, library: Any) -> None:
+        self.rank, self._threads = library.omp_get_thread_num, library.omp_get_max_threads
+        self.parallel, self._count = library["__kmpc_fork_call"], library["__kmpc_global_num_threads"]
+
+    def has_pool_of(self, threads: int) -> bool:
+        return bool(self._count(None) >= threads == self._threads())
+
+
+class _Gnu:
+    """It keeps a pool for each thread that has begun a parallel region."""
+
+    location = 0
+
+    def __init__(self, library: Any) -> None:
         self.rank, self._threads = library.omp_get_thread_num, library.omp_get_max_threads
         self.parallel = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_uint)(("GOMP_parallel", library))
         self._thread_value = ctypes.PYFUNCTYPE(c_void_p, c_uint)(("pthread_getspecific", ctypes.PyDLL(None)))
-        self.clock = ctypes.CDLL(None).clock_gettime
         self._set_threads = library.omp_set_num_threads
         self._pool_at: tuple[int, int] | None = None
-        self._count = getattr(library, "__kmpc_global_num_threads", None)
-        if self._count is None:
-            on_new_thread(self._find_pool)
+        on_new_thread(self._find_pool)
 
     def _find_pool(self) -> None:
         """No call tells whether a thread has a pool, so watch a new thread get one, of itself alone.
@@ -54,12 +69,13 @@ class OpenMp:
 
     def has_pool_of(self, threads: int) -> bool:
         """For the calling thread. With another number, OpenMP would restart its threads at each call."""
-        if self._count is not None:
-            return bool(self._count(None) >= threads == self._threads())
         if self._pool_at is None or self._threads() != threads:
             return False
         state = self._thread_value(self._pool_at[0])
         return bool(state and _ThreadState.from_address(state)[self._pool_at[1]])
+
+
+OpenMp = _Gnu | _Llvm
 
 
 def _is_address(word: int) -> bool:
@@ -75,10 +91,12 @@ def started(threads: int) -> OpenMp | None:
 
 @functools.cache
 def _usable() -> OpenMp | None:
-    """A forked child's pool has no threads. The fork may predate this module's import."""
     with tolerating(OSError):
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-        return None if flags & _FORKED_WITHOUT_EXEC else OpenMp()
+        library = system.openmp_of(str(sys.modules["torch._C"].__file__))
+        if hasattr(library, "__kmpc_fork_call"):
+            return _Llvm(library)
+        if library is not None and not system.is_forked():  # a child's pool has no threads
+            return _Gnu(library)
     return None
 
 

@@ -118,8 +118,11 @@ class _OpenMpTeam(_SharedTeam):
         state = self._state
         state[scheduler.OPENMP_RANK] = _function_address(runtime.rank)
         state[scheduler.OPENMP_PARALLEL] = _function_address(runtime.parallel)
-        state[scheduler.OPENMP_BODY] = cache.address(scheduler.JOIN_OPENMP)
-        state[scheduler.CLOCK] = _function_address(runtime.clock)
+        state[scheduler.OPENMP_BODY] = cache.address(
+            scheduler.JOIN_LLVM if runtime.location else scheduler.JOIN_GNU
+        )
+        state[scheduler.OPENMP_LOCATION] = runtime.location
+        state[scheduler.CLOCK] = _function_address(system.clock_function())
         self._lead = _NativeCall(cache.address(scheduler.LEAD_OPENMP))
         self._rests_until = 0.0
 

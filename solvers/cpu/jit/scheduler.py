@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from solvers.cpu.jit import records
+from solvers.cpu.jit import records, system
 from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.jit.kernel import routines
 from solvers.cpu.jit.pointer import Pointer
@@ -24,6 +24,7 @@ THREADS, ACQUIRE, RELEASE, YIELD, OPENMP_RANK = range(5)
 SPINS_BEFORE_YIELD, SPINS_BEFORE_SLEEP = 5, 6
 CALLERS = 7  # how many members return when a list ends
 OPENMP_PARALLEL, OPENMP_BODY, CLOCK = 8, 9, 10
+OPENMP_LOCATION = 11  # LLVM's and Intel's runtimes are told where a region is in the source; GNU's is not
 LAUNCHES, BUFFERS, _CONTROL, _LEFT_AT = range(16, 20)
 LOST_NS = 20  # lately, in waiting for OpenMP's threads to leave, beyond the time spent working
 _FIRST, _END, _STAGE, FINISHED = 32, 33, 34, 35
@@ -37,7 +38,6 @@ _ASLEEP, LOCK, SCRATCH, RANK, TEAM = range(16, 21)
 # Looking at the others' shares slows their next claim, and their owners are seldom this late.
 _SPINS_BEFORE_STEALING = 24
 _X86_EXCEPTION_FLAGS = 0x3F
-_LINUX_MONOTONIC = 1
 _MOST_LOST_NS = 5_000_000  # in one call, so that a stopped process does not count as a crowded one
 
 
@@ -222,9 +222,17 @@ def _work(k: Builder) -> None:
     _take_part(k, k.argument.pointer(TEAM), k.argument.word(RANK), returns=False)
 
 
-def _join_openmp(k: Builder) -> None:
+def _join_gnu(k: Builder) -> None:
+    _join_openmp(k, k.argument)
+
+
+def _join_llvm(k: Builder) -> None:
+    _join_openmp(k, k.further_argument(2))  # after two numbers of the thread
+
+
+def _join_openmp(k: Builder, team: Pointer) -> None:
     """The body of an OpenMP parallel region, whose threads stand in for the team."""
-    team, own_control = k.argument, _float_control(k)
+    own_control = _float_control(k)
     rank32 = k.call_c(team.pointer(OPENMP_RANK).ref, "i32")
     rank = Int(k, "i64", k.emit(f"zext i32 {rank32} to i64"))
     with k.when(rank < 1):
@@ -236,9 +244,7 @@ def _join_openmp(k: Builder) -> None:
 
 
 def _now(k: Builder, team: Pointer) -> Int:
-    time = k.stack(2, "word")
-    k.call_c(team.pointer(CLOCK).ref, "void", Value(k, "i32", str(_LINUX_MONOTONIC)), time)
-    return time.word(0) * 10**9 + time.word(1)
+    return system.read_clock(k, team.pointer(CLOCK))
 
 
 def _lead_openmp(k: Builder) -> None:
@@ -246,11 +252,16 @@ def _lead_openmp(k: Builder) -> None:
     team = k.argument
     start, threads = _now(k, team), Value(k, "i32", k.emit(f"trunc {team.word(THREADS)} to i32"))
     team.set_word(FINISHED, 0)
-    body, flags = team.pointer(OPENMP_BODY), Value(k, "i32", "0")
-    k.call_c(team.pointer(OPENMP_PARALLEL).ref, "void", body, team, threads, flags)
+    parallel, body = team.pointer(OPENMP_PARALLEL).ref, team.pointer(OPENMP_BODY)
+    for is_gnu in k.branch(k.equal(team.word(OPENMP_LOCATION), 0)):
+        if is_gnu:
+            k.call_c(parallel, "void", body, team, threads, Value(k, "i32", "0"))
+        else:
+            location = team.pointer(OPENMP_LOCATION)
+            k.do(f"call void (ptr, i32, ptr, ...) {parallel}({location}, i32 1, {body}, {team})")
     worked, waited = team.word(_LEFT_AT) - start, _now(k, team) - team.word(_LEFT_AT)
     lost = team.word(LOST_NS)
     team.set_word(LOST_NS, k.max(lost - (lost >> 4) + k.min(waited - worked, _MOST_LOST_NS), 0))
 
 
-LEAD, WORK, LEAD_OPENMP, JOIN_OPENMP = routines([_lead, _work, _lead_openmp, _join_openmp])
+LEAD, WORK, LEAD_OPENMP, JOIN_GNU, JOIN_LLVM = routines([_lead, _work, _lead_openmp, _join_gnu, _join_llvm])

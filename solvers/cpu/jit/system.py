@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 import sys
+import time
+from pathlib import Path
 from typing import Any
 
 from miopen_py.internal import sysctl
+from solvers.cpu.jit.builder import Builder
+from solvers.cpu.jit.pointer import Pointer
+from solvers.cpu.jit.values import Int, Value
 
 _PAGE_EXECUTE_READ = 0x20
+_WINDOWS_1970 = 116_444_736 * 10**9  # in its clock's ticks of 100 ns
+_WINDOWS_OPENMP = ("libiomp5md.dll", "libomp.dll", "libomp140.x86_64.dll")
+_FORKED_WITHOUT_EXEC = 0x40  # among Linux's process flags
 _ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 # Linux's AT_HWCAP or AT_HWCAP2 with a bit of it, and macOS's name.
 _ARM_FEATURES = {"dotprod": (16, 20, "FEAT_DotProd"), "bf16": (26, 14, "FEAT_BF16")}
@@ -41,6 +50,47 @@ def yield_function() -> Any:
     if sys.platform == "win32":
         return ctypes.WinDLL("kernel32").SwitchToThread
     return ctypes.CDLL(None).sched_yield
+
+
+def clock_function() -> Any:
+    """The C function for `read_clock`."""
+    if sys.platform == "win32":
+        return ctypes.WinDLL("kernel32").GetSystemTimePreciseAsFileTime
+    return ctypes.CDLL(None).clock_gettime
+
+
+def read_clock(k: Builder, function: Pointer) -> Int:
+    """Nanoseconds. Only differences mean anything."""
+    now = k.stack(2, "word")
+    if sys.platform == "win32":
+        k.call_c(function.ref, "void", now)
+        return (now.word(0) - _WINDOWS_1970) * 100
+    k.call_c(function.ref, "void", Value(k, "i32", str(time.CLOCK_MONOTONIC)), now)
+    return now.word(0) * 10**9 + now.word(1)
+
+
+def openmp_of(extension: str) -> Any:
+    """The OpenMP runtime that a loaded extension module calls, as a library. None if there is none."""
+    if sys.platform == "win32":
+        find = ctypes.WinDLL("kernel32").GetModuleHandleW
+        find.restype = ctypes.c_void_p
+        return next((ctypes.PyDLL(name, handle=find(name)) for name in _WINDOWS_OPENMP if find(name)), None)
+    # A library's handle also reaches those that it depends on.
+    linked, everywhere = ctypes.PyDLL(extension, mode=os.RTLD_NOLOAD), ctypes.PyDLL(None)
+    if not hasattr(linked, "omp_get_max_threads"):
+        return None
+    own, first = (getattr(library, "GOMP_parallel", None) for library in (linked, everywhere))
+    addresses = {ctypes.cast(function, ctypes.c_void_p).value for function in (own, first) if function}
+    # On Linux a runtime in LD_PRELOAD replaces it, as PyTorch's tuning guide advises for Intel's.
+    return everywhere if sys.platform == "linux" and len(addresses) > 1 else linked
+
+
+def is_forked() -> bool:
+    """Whether this process is a copy of another, even one made before this module was imported."""
+    if sys.platform != "linux":
+        return False
+    flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    return bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 def helper_functions() -> dict[str, int]:

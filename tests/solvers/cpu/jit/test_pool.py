@@ -211,18 +211,18 @@ def test_without_executable_memory_one_sentence_says_so():
     assert output.count("\n") == 1
 
 
-def test_llvms_openmp_under_gnus_name_as_conda_has_it(tmp_path):
+def test_llvms_openmp_threads_are_shared_too():
     if not (found := list(Path("/usr/lib").glob("*/libomp.so.5"))):
         pytest.skip("needs LLVM's libomp")
-    (tmp_path / "libgomp.so.1").symlink_to(found[0])
     script = """
-        import ctypes
-        ctypes.CDLL("libgomp.so.1")
-        from solvers.cpu.jit.openmp import OpenMp
-        runtime = OpenMp()
-        before = runtime.has_pool_of(2)
-        runtime.parallel(runtime.rank, None, 2, 0)
-        print(before, runtime.has_pool_of(2), runtime.has_pool_of(3))
+        from solvers.cpu.jit import openmp
+        print(openmp.started(2))
+        torch.ones(1 << 20).sum()
+        before = threads()
+        print(type(openmp.started(2)).__name__, openmp.started(3), is_right(), threads() - before)
     """
-    env = processes.environment(LD_LIBRARY_PATH=str(tmp_path), OMP_NUM_THREADS="2")
-    assert processes.run(script, env=env).split() == ["False", "True", "False"]
+    env = processes.environment(LD_PRELOAD=str(found[0]), OMP_NUM_THREADS="2")
+    assert (
+        processes.run("import torch", CONVOLUTION, script, env=env).split()
+        == "None _Llvm None True 0".split()
+    )
