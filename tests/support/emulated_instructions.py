@@ -105,6 +105,9 @@ VECTOR_INSTRUCTIONS = {
     "x86.avx512bf16.cvtneps2bf16.512": lambda x: (
         _fp32_to_bf16(x).convert("trunc", "i16").convert("bitcast", "bfloat")
     ),
+    "x86.avx512bf16.cvtne2ps2bf16.512": lambda high, low: (
+        _fp32_to_bf16(low.shuffle(range(32), high)).convert("trunc", "i16").convert("bitcast", "bfloat")
+    ),
     **dict.fromkeys(["x86.avx512.vpdpbusd.256", "x86.avx512.vpdpbusd.512"], lambda *each: dot(*each, False)),
     **dict.fromkeys(["x86.avx512.vpdpwssd.256", "x86.avx512.vpdpwssd.512"], pair_dot),
     "aarch64.neon.sdot.v4i32.v16i8": dot,

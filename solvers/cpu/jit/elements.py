@@ -38,10 +38,8 @@ def to_float(widened: Vec) -> Vec:
 
 def narrow(value: Vec, dtype: str) -> Vec:
     """Round to the nearest number of `dtype`, ties to even."""
-    if dtype == "bf16" and "avx512bf16" in value.k.features and value.lanes == 16:
-        # Like the products of a kernel that has this feature, it flushes subnormal numbers.
-        rounded = value.k.intrinsic("x86.avx512bf16.cvtneps2bf16.512", "<16 x bfloat>", value)
-        return Vec(value.k, "<16 x bfloat>", rounded).convert("bitcast", "i16")
+    if dtype == "bf16" and "avx512bf16" in value.k.features and value.lanes in (16, 32):
+        return _rounded_natively(value)
     if dtype == "int32" and value.is_float:
         return value.convert("fptosi", "i32")
     if dtype == "bf16":
@@ -51,6 +49,17 @@ def narrow(value: Vec, dtype: str) -> Vec:
     if value.k.isa.converts_fp16:
         return value.convert("fptrunc", "half").convert("bitcast", "i16")
     return _fp32_to_fp16(value).convert("trunc", "i16")
+
+
+def _rounded_natively(value: Vec) -> Vec:
+    """Like the products of a kernel that has this feature, it flushes subnormal numbers."""
+    name, halves = "cvtneps2bf16", [value]
+    if value.lanes == 32:
+        name, halves = "cvtne2ps2bf16", [value.shuffle(range(16, 32)), value.shuffle(range(16))]
+    type = f"<{value.lanes} x bfloat>"
+    return Vec(value.k, type, value.k.intrinsic(f"x86.avx512bf16.{name}.512", type, *halves)).convert(
+        "bitcast", "i16"
+    )
 
 
 def _round_off(bits: Vec, dropped: int) -> Vec:

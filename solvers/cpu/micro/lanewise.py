@@ -97,6 +97,7 @@ class Elements(NamedTuple):
     turns: int = 1
     addressed: str = "fp32"  # the type at those addresses
     stored: str = "fp32"  # the type of C
+    doubles: bool = False  # takes two adjacent columns at once, so a narrow type still fills a cache line
     features: tuple[str, ...] = ()  # for rounding to it
 
 
@@ -127,6 +128,10 @@ def _slide(k: Builder, elements: Elements, fusion: mi.Fusion | None) -> None:
     k.features.update(elements.features)
     p = k.arguments(SlidingProduct)
     p = p._replace(c=p.c._replace(start=p.c.start.cast(elements.stored)))
+    if elements.doubles:
+        k.lanes *= 2
+        a, b, c = (each._replace(column_stride=k.lanes) for each in (p.a, p.b, p.c))
+        p = p._replace(a=a, b=b, c=c, columns=p.columns // 2, overlap=0)
     each, longer = divmod(k.int(p.length), p.signals)
     apart = p._replace(a=p.a._replace(step=p.a.step * p.signals), c=p.c._replace(step=p.c.step * p.signals))
     for tile in _tile_lengths(k, k.select(p.longest_tile < LONGEST_TILE, k.min(each, p.longest_tile), each)):

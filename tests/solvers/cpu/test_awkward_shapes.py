@@ -83,6 +83,15 @@ def test_depthwise_layers_over_whole_images_and_over_long_pixels(bench, directio
         assert bench.check(problem, only=lambda solver: solver.name == "CpuDepthwise")
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_fused_depthwise_layers_of_whole_cache_lines(bench, dtype):
+    problem = mi.ConvProblem(
+        n=2, c=96, k=96, groups=96, size=(9, 17), filter=3, pad=1, dtype=dtype, layout="NHWC"
+    )
+    fused = problem.fuse(bias=True, residual=True, activation="silu")
+    assert bench.check(fused, only=lambda solver: solver.name == "CpuDepthwise")
+
+
 def test_a_last_axis_of_one_changes_no_pick():
     handle = mi.Handle(db=":memory:", threads=2)
     column = mi.ConvProblem(n=50, c=50, k=1, size=(3, 1), filter=(784, 1), transposed=True).fuse(bias=True)

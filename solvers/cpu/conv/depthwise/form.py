@@ -122,6 +122,11 @@ class Form:
         is_stream = self.shape.outputs_per_cell == 1 and self.shape.inputs * layer.groups > _CACHED_ELEMENTS
         return is_stream or _sets_used(layer) > _FEW_SETS
 
+    def fills_lines_by_pairs(self, block: int) -> bool:
+        """Whether a 16-bit type is read in place, and each block is whole pairs of vectors."""
+        is_paired = math.gcd(self.layer.groups, block) % (2 * self.lanes) == 0
+        return is_paired and self.has_x_in_place and self.turns == 1 and ITEMSIZE[self.layer.dtype] == 2
+
     @property
     def longest_tile(self) -> int:
         """Long pixels that all start in the same cache set are read and written a few at a time."""

@@ -30,10 +30,12 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
 
     w, signals = layer.axes[-1], form.signals(box.w)
     elements = Elements(form.broadcasts, w.in_advance * signals * form.has_x_in_place, form.turns)
+    doubles = ctx.target.isa.registers >= 32 and form.fills_lines_by_pairs(block)
     if form.has_y_in_place:
         elements = elements._replace(
             addressed=layer.dtype if form.has_x_in_place else "fp32",
             stored=layer.out_dtype,
+            doubles=doubles,
             features=ctx.target.rounding_features(layer.out_dtype),
         )
     fusion = layer.fusion if form.has_y_in_place else None  # applied by the microkernel
@@ -77,7 +79,7 @@ def plan(ctx: mi.Context, form: Form) -> mi.Plan:
         * w.out_advance
         * w.out_stride
         * (form.has_y_in_place and form.prefetches),
-        longest_tile=form.longest_tile,
+        longest_tile=LONGEST_TILE if doubles else form.longest_tile,
         lookahead=_lookahead(form, block, x.stride, signals),
         c_rows_at=c_rows_at,
         zeros_at=zeros_at,
