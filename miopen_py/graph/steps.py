@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import repeat, zip_longest
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import attrs
 
 from miopen_py.contracts.problem import Problem
+from miopen_py.errors import NoSolution
 from miopen_py.execution.solution import BoundSolution, Solution
 from miopen_py.graph.arrays import Array, Buffer, Shape
 from miopen_py.graph.framework import Framework
@@ -19,12 +21,23 @@ from miopen_py.handle import Handle
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.norm_sums import StatisticsProblem
 from miopen_py.problems.operation import DTYPES
+from miopen_py.registry.solvers import Registry
+
+_with_built_in: WeakKeyDictionary[Handle, Handle] = WeakKeyDictionary()
 
 
 def pick(handle: Handle, problem: Problem) -> Solution:
     """For the work between convolutions, which no mode measures, nor refuses for being untuned."""
     dispatcher = handle.engine.dispatcher
-    return dispatcher.find(problem) if handle.mode == "fast" else dispatcher.find_unmeasured(problem)
+    try:
+        return dispatcher.find(problem) if handle.mode == "fast" else dispatcher.find_unmeasured(problem)
+    except NoSolution:
+        if handle.registry._with_builtin:
+            raise
+    # A registry of the user's own chooses the convolutions' solvers, and need have no others.
+    if handle not in _with_built_in:
+        _with_built_in[handle] = handle.replace(registry=Registry.builtin())
+    return pick(_with_built_in[handle], problem)
 
 
 class Slot(NamedTuple):
@@ -111,7 +124,10 @@ class Solve:
 
     def pick(self) -> Solution:
         if self.convolution is None or self.convolution.linear or self.problem is not self.layer:
-            return pick(self.handle, self.problem)
+            try:
+                return pick(self.handle, self.problem)
+            except NoSolution as error:
+                raise Unfit(f"no solver takes its {self.problem.label()}") from error
         return find_layer(self.handle, self.problem, self.convolution)
 
     def filters(self) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 
 from miopen_py.contracts.dtypes import numpy_dtype
 from miopen_py.contracts.problem import Operand
+from miopen_py.errors import NoSolution
 from miopen_py.graph.arrays import Array, Buffer, Shape, dense_strides, extent, merged
 from miopen_py.graph.steps import pick
 from miopen_py.handle import Handle
@@ -66,15 +67,15 @@ def _numpy_type(dtype: torch.dtype) -> np.dtype:
 def operand(handle: Handle, tensor: torch.Tensor, channels_last: bool) -> Any:
     """A tensor with PyTorch's order of axes, as a contiguous array in the problem's order."""
     ordered = tensor.movedim(1, -1) if channels_last else tensor
-    if ordered.is_contiguous() or not (
-        devices.is_host(handle) and tensor.numel() >= _WORTH_TRANSPOSING and is_plain(tensor)
-    ):
-        return array(handle, ordered.contiguous())
+    is_large = devices.is_host(handle) and tensor.numel() >= _WORTH_TRANSPOSING
     # PyTorch's own copy crawls where sides are powers of two.
-    shape, (strides,) = merged(ordered.shape, [ordered.stride()])
-    source = View(extent(shape, strides), 0, strides, dtype := DTYPES[tensor.dtype])
-    copy = pick(handle, CopyProblem(shape=shape, source=source, dtype=dtype))
-    return copy(_on_host(tensor, (source.size,))).reshape(ordered.shape)
+    if is_large and not ordered.is_contiguous() and is_plain(tensor):
+        shape, (strides,) = merged(ordered.shape, [ordered.stride()])
+        source = View(extent(shape, strides), 0, strides, dtype := DTYPES[tensor.dtype])
+        with suppress(NoSolution):
+            copy = pick(handle, CopyProblem(shape=shape, source=source, dtype=dtype))
+            return copy(_on_host(tensor, (source.size,))).reshape(ordered.shape)
+    return array(handle, ordered.contiguous())
 
 
 class Tensors:

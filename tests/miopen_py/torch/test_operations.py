@@ -263,6 +263,19 @@ def test_other_methods_are_optimised_and_the_wrapper_passes_for_its_model():
     assert isinstance(fast, Coder) and isinstance(copy.deepcopy(fast), mi.torch.OptimizedModule)
 
 
+def test_a_registry_needs_solvers_only_for_the_convolutions():
+    own = [type(s) for s in mi.Registry.builtin().solvers("cpu") if s.name in ("CpuNaive", "CpuUnfused")]
+    model = Around(lambda self, x, y: F.group_norm(F.max_pool2d(y, 2), 2))
+    assert_same_results(fast := optimize(model, mi.Handle(registry=mi.Registry(own))), model, image())
+    assert (fast.report().untraced, {layer.solver for layer in fast.report()}) == ({}, {"CpuUnfused"})
+
+
+def test_an_excluded_operation_leaves_the_layers_to_run_one_by_one():
+    model = Around(lambda self, x, y: F.max_pool2d(y, 2))
+    assert_same_results(fast := optimize(model, mi.Handle(exclude=["CpuPool"])), model, image())
+    assert "no solver takes its" in fast.report().untraced[""]
+
+
 def test_a_model_that_runs_none_of_our_kernels_warns_once():
     fast = optimize(Net().double())
     with pytest.warns(mi.PerformanceWarning, match="float64") as caught, torch.no_grad():
