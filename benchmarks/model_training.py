@@ -31,7 +31,9 @@ def _stepper(subject: Subject, wrap: Callable[[Any], Any], channels_last: bool =
     def step() -> None:
         model.zero_grad()
         torch.compiler.cudagraph_mark_step_begin()
-        with torch.autocast("cuda", torch.bfloat16, enabled=subject.on_gpu):
+        with torch.autocast(
+            inputs[0].device.type, torch.bfloat16, subject.on_gpu or subject.options.autocast
+        ):
             loss = fast(*inputs).float().square().mean()
         loss.backward()
 

@@ -66,6 +66,7 @@ def _options() -> argparse.Namespace:
     add("--db", help="keeps the tuning for the next run")
     add("--exclude", nargs="*", default=[], help="solvers, or vendor")
     add("--batch", type=int)
+    add("--autocast", action="store_true", help="train in bf16 on the CPU too")
     add("--threads", type=int)
     add("--rounds", type=int, default=7)
     add("--eager-only", action="store_true", help="leave out the peers that export or compile")
