@@ -19,7 +19,13 @@ class Life(NamedTuple):
 
 
 def plan(lives: Sequence[Life]) -> tuple[list[int], int]:
-    """Their offsets, and the arena's size. In order of birth, each takes the smallest gap that fits."""
+    """Their offsets, and the arena's size. Which way through time leaves fewer gaps depends on the model."""
+    mirrored = [Life(-life.last, -life.first, life.nbytes) for life in lives]
+    return min(_best_fit(lives), _best_fit(mirrored), key=lambda planned: planned[1])
+
+
+def _best_fit(lives: Sequence[Life]) -> tuple[list[int], int]:
+    """In order of birth, each takes the smallest gap that fits."""
     offsets, gaps = [0] * len(lives), _Gaps()
     living: list[tuple[int, int, int]] = []
     for index in sorted(range(len(lives)), key=lambda index: (lives[index].first, -lives[index].nbytes)):

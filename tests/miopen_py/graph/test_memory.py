@@ -29,3 +29,8 @@ def test_buffers_that_live_together_never_meet(lives):
 def test_a_chain_needs_room_for_two_and_neighbouring_gaps_join():
     assert plan([Life(step, step + 1, 1024) for step in range(1000)])[1] == 2048
     assert plan([Life(0, 0, 1024), Life(0, 0, 1024), Life(0, 1, 512), Life(1, 1, 2048)])[1] == 2560
+
+
+def test_a_residual_block_leaves_no_room_for_a_third_wide_tensor():
+    lives = [(0, 1, 4), (1, 4, 1), (2, 3, 1), (3, 5, 1), (4, 5, 4), (5, 6, 4)]
+    assert plan([Life(first, last, 1024 * size) for first, last, size in lives])[1] < 12 * 1024
