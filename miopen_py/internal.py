@@ -15,6 +15,7 @@ from miopen_py.problems.chain import SIXTEEN_BITS, ChainProblem
 from miopen_py.problems.concat import ConcatProblem
 from miopen_py.problems.copy import CopyProblem
 from miopen_py.problems.elementwise import ElementwiseProblem
+from miopen_py.problems.matmul import MatmulProblem
 from miopen_py.problems.norm import NormProblem
 from miopen_py.problems.norm_sums import NormGradientProblem, NormSumsProblem, StatisticsProblem
 from miopen_py.problems.operation import OperationProblem
@@ -24,6 +25,7 @@ from miopen_py.problems.pool import PoolProblem
 from miopen_py.problems.projection import ProjectionProblem
 from miopen_py.problems.reduce import ReduceProblem
 from miopen_py.problems.resize import ResizeProblem
+from miopen_py.problems.softmax import SoftmaxProblem
 from miopen_py.problems.terms import OPS, Term
 from miopen_py.problems.view import View
 from miopen_py.selection.ranking import Choice, Ranking
@@ -59,6 +61,7 @@ __all__ = [
     "ElementwiseProblem",
     "Find",
     "HostError",
+    "MatmulProblem",
     "MirroredTarget",
     "NormGradientProblem",
     "NormProblem",
@@ -75,6 +78,7 @@ __all__ = [
     "ReleaseName",
     "ResizeProblem",
     "Rocm",
+    "SoftmaxProblem",
     "StatisticsProblem",
     "Term",
     "View",

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from miopen_py.errors import NoSolution
+from miopen_py.contracts.host import HostRuntime
 from miopen_py.graph import operations as op
-from miopen_py.graph.arrays import Shape, dense_strides
+from miopen_py.graph.arrays import Array, Buffer, Shape, dense_strides
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Node, Value
+from miopen_py.graph.products import Attention, Matmul, Softmax, is_served
 from miopen_py.graph.recording import leaves
-from miopen_py.graph.steps import pick
 from miopen_py.problems.concat import MOST_INPUTS
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.terms import Term
 
+_FEWEST_PRODUCT_ROWS = 4
 # How each splits the axes, orders the parts, and joins them.
 _SHUFFLES: dict[str, tuple[Callable[..., Shape], Shape, Callable[..., Shape]]] = {
     "pixel_shuffle": (
@@ -53,6 +55,14 @@ def require(condition: Any) -> None:
     """Else the function stays opaque."""
     if not condition:
         raise op.Unfit
+
+
+def _halves(array: Array, axis: int, cut: int) -> list[Array]:
+    before, after = array.shape[:axis], array.shape[axis + 1 :]
+    return [
+        array._replace(shape=(*before, side, *after), offset=array.offset + start * array.strides[axis])
+        for start, side in ((0, cut), (cut, array.shape[axis] - cut))
+    ]
 
 
 class Emitter:
@@ -192,18 +202,46 @@ class Emitter:
         parts = self.emit(op.Permute(order), [self.emit(op.Reshape(parted), [x], x.dtype)], x.dtype)
         self.emit(op.Reshape(lambda shape: join(*shape)), [parts], y)
 
+    def _product(self, y: Value, operation: Attention | Matmul | Softmax, inputs: Sequence[Value]) -> None:
+        require({each.dtype for each in (y, *inputs)} == {"fp32"})
+        require(is_served(self._framework.handle, operation.problem([each.shape for each in inputs])))
+        self.emit(operation, inputs, y)
+
     def attention(self, y: Value, q: Value, k: Value, v: Value, mask: Value | None, scale: Any) -> None:
-        """Only where the target has a solver; a card's library is hard to beat."""
-        inputs, attention = [q, k, v, mask][: 3 + bool(mask)], op.Attention(scale)
-        require(
-            {len(each.shape) for each in inputs[:3]} == {4}
-            and {each.dtype for each in (y, *inputs)} == {"fp32"}
-        )
-        try:
-            pick(self._framework.handle, attention.problem([each.shape for each in inputs]))
-        except NoSolution:
-            raise op.Unfit from None
-        self.emit(attention, inputs, y)
+        require({len(each.shape) for each in (q, k, v)} == {4})
+        self._product(y, Attention(scale), [q, k, v, mask] if mask else [q, k, v])
+
+    def matmul(self, y: Value, a: Value, b: Value) -> None:
+        """A large constant would be copied, and a product with few rows or columns only streams memory."""
+        require(min(len(a.shape), len(b.shape)) > 1 and min(y.shape[-2:]) >= _FEWEST_PRODUCT_ROWS)
+        require(all(each.constant is None or math.prod(each.shape) < 1 << 18 for each in (a, b)))
+        self._product(y, Matmul(), [a, b])
+
+    def softmax(self, y: Value, x: Value, axis: int) -> None:
+        self._product(y, Softmax(axis % len(x.shape)), [x])
+
+    def length(self, y: Value, x: Value, over: Iterable[int], keeps_axes: bool) -> None:
+        """The Euclidean norm. On a card, the squares would cost a pass of their own through its memory."""
+        require(x.dtype == "fp32" and isinstance(self._framework.handle.target.runtime, HostRuntime))
+        squares = self.emit(op.Elementwise((Term("mul", (0, 0)),)), [x], "fp32")
+        self.reduce(total := Value(y.shape, "fp32", y.strides), squares, "sum", over, keeps_axes)
+        self.elementwise(y, of("sqrt", total))
+
+    def roll(self, y: Value, x: Value, shifts: Sequence[int], axes: Sequence[int]) -> None:
+        require(x.constant is None and axes)
+        for shift, axis in zip(shifts, axes, strict=True):
+            side = x.read_sides[axis % len(x.shape)] = x.shape[axis]
+            if cut := -shift % side:
+                halves = partial(_halves, axis=axis % len(x.shape), cut=cut)
+                parts = tuple(
+                    [
+                        Value(a.shape, x.dtype, x.strides)
+                        for a in halves(Array(Buffer(0, x.dtype, 0), x.shape, x.strides))
+                    ]
+                )
+                self.nodes.append(Node(op.Slice(halves), (x,), parts, keeps_zeros=True))
+                x = self.emit(op.Concat(axis % len(x.shape)), parts[::-1], x.dtype)
+        self.unchanged(y, x, ())
 
     def concat(self, y: Value, parts: Sequence[Value], axis: int) -> None:
         is_alike = all((part.dtype, len(part.shape)) == (y.dtype, len(y.shape)) for part in parts)

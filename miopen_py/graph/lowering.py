@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from miopen_py.graph import arrays, chains, slabs
+from miopen_py.graph import arrays, chains, products, slabs
 from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import Array, Shape, channels_last
 from miopen_py.graph.builder import Builder, view, whole
@@ -143,24 +143,6 @@ def _resize(b: Builder, resize: op.Resize, inputs: Sequence[Array], shape: Shape
     return b.solve(problem, [b.dense(x, order)], b.new(shape, dtype, order))
 
 
-def _attention(
-    b: Builder, attention: op.Attention, inputs: Sequence[Array], shape: Shape, dtype: str
-) -> Array:
-    shapes, by_rows = [array.shape for array in inputs], (0, 2, 1, 3)
-    wholes = attention.problem(shapes).shapes
-    given = [a if a.strides[3] == 1 else b.dense(a, _innermost(a, [3])) for a in inputs[:3]]
-    for mask in inputs[3:]:
-        mask = mask.expanded((1,) * (4 - len(mask.shape)) + mask.shape)
-        # A mask is read along the queries.
-        given.append(
-            b.dense(mask, (0, 1, 3, 2))
-            if mask.buffer.constant is not None and all(mask.strides[2:])
-            else mask
-        )
-    views = [view(a, a.expanded(full).strides) for a, full in zip(given, wholes, strict=False)]
-    return b.solve(attention.problem(shapes, views), list(map(whole, given)), b.new(shape, dtype, by_rows))
-
-
 def _concat(b: Builder, concat: op.Concat, inputs: Sequence[Array], shape: Shape, dtype: str) -> Array:
     leading = _leading(inputs)
     # The stride of a side of 1 says nothing of where its axis lies.
@@ -220,7 +202,10 @@ LOWERINGS: dict[type[op.Operation], Callable[[Builder, Any, Sequence[Array], Sha
     op.Norm: _norm,
     op.Reduce: _reduce,
     op.Resize: _resize,
-    op.Attention: _attention,
+    **dict.fromkeys(
+        (products.Attention, products.Matmul, products.Softmax),
+        lambda b, operation, inputs, shape, dtype: operation.lowered(b, inputs, shape),
+    ),
     op.Concat: _concat,
     slabs.WithRoom: lambda b, roomy, *given: roomy.widened(
         b, LOWERINGS[type(roomy.inner)](b, roomy.inner, *given)

@@ -11,11 +11,9 @@ import attrs
 import numpy as np
 
 from miopen_py.graph.arrays import Array, Shape, taken
-from miopen_py.problems.attention import AttentionProblem
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.pool import PoolProblem
 from miopen_py.problems.terms import Term
-from miopen_py.problems.view import View
 
 
 class Unfit(Exception):
@@ -192,37 +190,6 @@ class Resize(Operation):
             *x[:2],
             *(self.size or [side * times for side, times in zip(x[2:], self.factors, strict=True)]),
         )
-
-
-@attrs.frozen
-class Attention(Operation):
-    """Of q, k and v as (batch, heads, rows, columns), and any mask to add. The usual `scale` is None."""
-
-    scale: float | None
-
-    def problem(self, inputs: Sequence[Shape], views: Sequence[View] = ()) -> AttentionProblem:
-        (n, heads, queries, depth), (*_, keys, own_depth), (*_, rows, width) = inputs[:3]
-        wholes = [(n, heads, *shape[2:]) for shape in inputs[:3]] + [(n, heads, queries, keys)]
-        pairs = [
-            pair
-            for own, whole in zip(inputs, wholes, strict=False)
-            for pair in zip(own[::-1], whole[::-1], strict=False)
-        ]
-        if (depth, keys) != (own_depth, rows) or any(side not in (1, full) for side, full in pairs):
-            raise Unfit("the operands of an attention do not match")
-        return AttentionProblem(
-            n=n,
-            heads=heads,
-            queries=queries,
-            keys=keys,
-            depth=depth,
-            width=width,
-            inputs=views or [View.dense(whole) for whole in wholes[: len(inputs)]],
-            scale=depth**-0.5 if self.scale is None else self.scale,
-        )
-
-    def shape(self, inputs: Sequence[Shape]) -> Shape:
-        return (*inputs[0][:3], inputs[2][3])
 
 
 @attrs.frozen

@@ -23,7 +23,7 @@ class AttentionProblem(operation.OperationProblem):
     """y = softmax(scale * q x k^T + mask) x v for each head, in fp32, of shape (n, queries, heads, width).
 
     The `inputs` view q, k, v and any mask in the `shapes` that they have; the first three have no gaps in a
-    row. A query whose scores are all -inf gets zeros.
+    row. The mask repeats after `masks` images. A query whose scores are all -inf gets NaN, or `zeroes`.
     """
 
     n: int = operation.count_field("n")
@@ -32,6 +32,11 @@ class AttentionProblem(operation.OperationProblem):
     keys: int = operation.count_field("keys")
     depth: int = operation.count_field("depth")
     width: int = operation.count_field("width")
+    masks: int = attrs.field(
+        default=attrs.Factory(lambda self: self.n, takes_self=True),
+        converter=partial(operation.count, "masks"),
+    )
+    zeroes: bool = operation.flag_field("zeroes", True)
     inputs: tuple[View, ...] = attrs.field(converter=partial(operation.sequence, "inputs", fewest=3, most=4))
     scale: float = attrs.field(converter=partial(operation.constant, "scale"))
     dtype: str = operation.choice_field("dtype", "fp32")
@@ -44,6 +49,8 @@ class AttentionProblem(operation.OperationProblem):
         ("keys", "k", spelling.INTEGER),
         ("depth", "d", spelling.INTEGER),
         ("width", "w", spelling.INTEGER),
+        ("masks", "m", spelling.INTEGER),
+        ("zeroes", "zeroes", spelling.FLAG),
         ("inputs", "", VIEWS),
         ("scale", "s", spelling.REAL),
     )
@@ -58,10 +65,10 @@ class AttentionProblem(operation.OperationProblem):
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        q, k = self.queries, self.keys
+        rows = (self.queries, self.depth), (self.keys, self.depth), (self.keys, self.width)
         return [
-            (self.n, self.heads, *sides)
-            for sides in ((q, self.depth), (k, self.depth), (k, self.width), (q, k))
+            *[(self.n, self.heads, *sides) for sides in rows],
+            (self.masks, self.heads, self.queries, self.keys),
         ]
 
     @property
@@ -90,7 +97,10 @@ class AttentionProblem(operation.OperationProblem):
     def _rows(self, inputs: Mapping[str, Any], head: int, rows: np.ndarray) -> np.ndarray:
         keys = np.arange(self.keys)
         q, k, v, *mask = (
-            view.values_at(inputs[name], (*divmod(head, self.heads), *np.ix_(own, np.arange(shape[3]))))
+            view.values_at(
+                inputs[name],
+                (*divmod(head % (shape[0] * self.heads), self.heads), *np.ix_(own, np.arange(shape[3]))),
+            )
             for name, view, shape, own in zip(
                 _NAMES, self.inputs, self.shapes, (rows, keys, keys, rows), strict=False
             )
@@ -98,7 +108,7 @@ class AttentionProblem(operation.OperationProblem):
         scores = self.scale * q @ k.T + sum(mask)
         peak = scores.max(1, keepdims=True)
         weights = np.exp(scores - peak)
-        return np.where(peak == -math.inf, 0, weights / weights.sum(1, keepdims=True)) @ v
+        return np.where((peak == -math.inf) & self.zeroes, 0, weights / weights.sum(1, keepdims=True)) @ v
 
     def label(self) -> str:
         masked = " masked" * (len(self.inputs) > 3)

@@ -12,12 +12,14 @@ from miopen_py.problems import (  # noqa: F401 (registers)
     concat,
     copy,
     elementwise,
+    matmul,
     norm,
     pair,
     pool,
     projection,
     reduce,
     resize,
+    softmax,
 )
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.norm_sums import NormSumsProblem  # noqa: F401 (registers)

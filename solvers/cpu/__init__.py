@@ -19,11 +19,13 @@ from solvers.cpu.ops.elementwise import CpuElementwise
 from solvers.cpu.ops.fused.bottleneck import CpuBottleneck
 from solvers.cpu.ops.fused.projection import CpuProjection
 from solvers.cpu.ops.group_norm import CpuGroupNorm
+from solvers.cpu.ops.matmul import CpuMatmul
 from solvers.cpu.ops.pool import CpuPool
 from solvers.cpu.ops.reduce import CpuReduce
 from solvers.cpu.ops.resize import CpuResize
 from solvers.cpu.ops.resize_rows import CpuResizeRows
 from solvers.cpu.ops.row_norm import CpuRowNorm
+from solvers.cpu.ops.softmax import CpuSoftmax
 from solvers.cpu.ops.transpose import CpuTranspose
 from solvers.cpu.target import open_target
 from solvers.cpu.vendor import CpuVendor
@@ -61,6 +63,8 @@ SOLVERS = (
     CpuBottleneck,
     CpuProjection,
     CpuAttention,
+    CpuMatmul,
+    CpuSoftmax,
 )
 
 __all__ = ["SOLVERS", "open_target"]

@@ -11,11 +11,13 @@ from miopen_py.internal import (
     ConcatProblem,
     CopyProblem,
     ElementwiseProblem,
+    MatmulProblem,
     NormProblem,
     PoolProblem,
     ProjectionProblem,
     ReduceProblem,
     ResizeProblem,
+    SoftmaxProblem,
     Term,
     View,
 )
@@ -163,7 +165,9 @@ def bottleneck(rng, dtype):
 
 def attention(rng, dtype):
     sides = {"n": pick(rng, 1, 2), "heads": pick(rng, 1, 3), "queries": pick(rng, *WIDTHS, 700)}
-    sides |= {name: pick(rng, *WIDTHS) for name in ("keys", "depth", "width")}
+    sides |= {"masks": pick(rng, 1, sides["n"])} | {
+        name: pick(rng, *WIDTHS) for name in ("keys", "depth", "width")
+    }
     *rows, scores = AttentionProblem(**sides, inputs=[View(1 << 20, 0, (0, 0, 0, 1))] * 3, scale=1).shapes
     views = [View.dense(shape) for shape in rows]
     views = [View(2 * v.size + 3, v.size + 3, v.strides) if rng.random() < 0.5 else v for v in views]
@@ -171,8 +175,23 @@ def attention(rng, dtype):
     return AttentionProblem(**sides, inputs=views, scale=pick(rng, 1, 3) / math.sqrt(sides["depth"]))
 
 
+def matmul(rng, dtype):
+    batch = [pick(rng, 1, 2, 3) for _ in range(pick(rng, 1, 2))]
+    rows, depth, columns = (pick(rng, *WIDTHS, most) for most in (800, 600, 16))
+    a, b = (
+        _view(rng, (*batch, *sides), dtype, rng.random() < 0.6) for sides in ((rows, depth), (depth, columns))
+    )
+    return MatmulProblem(batch=batch, rows=rows, depth=depth, columns=columns, a=a, b=b)
+
+
+def softmax(rng, dtype):
+    return SoftmaxProblem(
+        outer=pick(rng, 1, 2, 130), length=pick(rng, *WIDTHS), inner=pick(rng, 1, 1, 1, *WIDTHS, 900)
+    )
+
+
 MAKERS = (elementwise, copy, concat, pool, reduce, norm, resize)
-CHAINS = (projection, bottleneck, attention)  # in fp32, on the CPU
+CHAINS = (projection, bottleneck, attention, matmul, softmax)  # in fp32, on the CPU
 
 
 def cases(make, count, dtype="fp32", seed=0):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from miopen_py.graph.framework import Framework
 from miopen_py.graph.nodes import Graph
+from miopen_py.graph.passes.attention import fuse_attention
 from miopen_py.graph.passes.branches import merge_branches, merge_pointwise
 from miopen_py.graph.passes.chains import fuse_chains
 from miopen_py.graph.passes.cleaning import remove_unused
@@ -14,6 +15,7 @@ from miopen_py.graph.passes.exactness import mark_exact
 from miopen_py.graph.passes.layouts import assign_layouts, resize_planes
 from miopen_py.graph.passes.padding import absorb_padding
 from miopen_py.graph.passes.pairs import fuse_pairs
+from miopen_py.graph.passes.parts import finish_parts
 from miopen_py.graph.passes.redundancy import drop_identities, drop_round_trips, share_repeats
 from miopen_py.graph.passes.slabs import concatenate_in_place
 from miopen_py.graph.passes.statistics import measure_in_epilogues
@@ -30,6 +32,8 @@ PASSES = (
     absorb_padding,
     remove_unused,
     assign_layouts,
+    fuse_attention,
+    finish_parts,
     merge_branches,
     hoist_activations,
     fuse_convolutions,

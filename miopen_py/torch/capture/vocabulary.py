@@ -281,6 +281,21 @@ class Vocabulary:
     def _shuffle(self, y: Value, input: Value, factor: int) -> None:
         self._out.shuffle(y, input, self._event.name, factor)
 
+    def _matmul(self, y: Value, input: Value, other: Value) -> None:
+        self._out.matmul(y, input, other)
+
+    def _softmax(self, y: Value, input: Value, dim: int, dtype: Any = None, _stacklevel: int = 0) -> None:
+        self._out.softmax(y, input, dim)
+
+    def _norm(
+        self, y: Value, input: Value, p: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+    ) -> None:
+        require(p == 2 and self._event.function in (torch.norm, torch.Tensor.norm))
+        self._out.length(y, input, [dim] if isinstance(dim, int) else dim, keepdim)
+
+    def _roll(self, y: Value, input: Value, shifts: Any, dims: Any) -> None:
+        self._out.roll(y, input, leaves(shifts, int), leaves(dims, int))
+
     def _cat(self, y: Value, tensors: Sequence[Value], dim: int = 0) -> None:
         self._out.concat(y, tensors, dim)
 
@@ -301,6 +316,8 @@ _METHODS: dict[str, Callable[..., None]] = {
     "normalize": Vocabulary._normalize,
     "scaled_dot_product_attention": Vocabulary._attention,
     **dict.fromkeys(("pixel_shuffle", "pixel_unshuffle", "channel_shuffle"), Vocabulary._shuffle),
+    **{name: getattr(Vocabulary, f"_{name}") for name in ("matmul", "softmax", "norm", "roll")},
+    "bmm": Vocabulary._matmul,
     **dict.fromkeys(("cat", "concat"), Vocabulary._cat),
     **dict.fromkeys(("adaptive_avg_pool", "adaptive_max_pool"), Vocabulary._adaptive_pool),
     **dict.fromkeys(("mean", "sum", "amax"), Vocabulary._reduce),

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 import miopen_py as mi
-from miopen_py.internal import AttentionProblem, View
+from miopen_py.internal import AttentionProblem
 from solvers.cpu.jit.builder import Builder, Index, Variable
-from solvers.cpu.jit.isa import Isa
 from solvers.cpu.jit.kernel import Routine, routine
 from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.program import Stage
@@ -19,7 +18,9 @@ from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import functions, ragged
 from solvers.cpu.micro.transpose import QUAD, load_transposed
 from solvers.cpu.micro.walking import fetch, kind_of, share, vectors
+from solvers.cpu.ops import strips
 from solvers.cpu.ops.base import CpuOperationSolver
+from solvers.cpu.ops.strips import Product
 from solvers.cpu.sizing import Scratch, ceil_div, even_size, round_up
 
 _KEYS_AT_ONCE = 96
@@ -28,55 +29,8 @@ _SOFTMAX_CYCLES = 10  # for a vector of scores
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def _tile_shape(isa: Isa) -> tuple[tuple[int, ...], int]:
-    """Its heights, and its most vectors."""
-    return ((6, 4), 4) if isa.registers >= 32 else ((4,), 3)
-
-
-class Product(NamedTuple):
-    """C = C * factors + A x B. Rows of B and C are a tile's vectors, and C has room for a last whole tile."""
-
-    a: Pointer
-    a_row: Index
-    a_step: Index
-    rows: Index
-    depth: Index
-    b: Pointer
-    vectors: Index
-    c: Pointer
-    factors: Pointer
-
-
-def _multiply(k: Builder, accumulates: bool) -> None:
-    p, (heights, most) = k.arguments(Product), _tile_shape(k.isa)
-    pitch, row = most * k.lanes, Variable(k.int(0))
-
-    def tile(height: int, width: int) -> None:
-        first = row.value
-        row.value += height
-        lines = [(p.a + k.min(first + i, p.rows - 1) * p.a_row).opaque() for i in range(height)]
-        sums = [[Variable(k.zero()) for _ in range(width)] for _ in lines]
-        with k.loop(k.max(p.depth, 1)) as step:
-            b, at = [p.b[step * pitch + j * k.lanes] for j in range(width)], step * p.a_step
-            for line, totals in zip(lines, sums, strict=True):
-                scalar = line.broadcast(at)
-                for total, vector in zip(totals, b, strict=True):
-                    total.value += scalar * vector
-        c = p.c + first * pitch
-        for i, totals in enumerate(sums):
-            for j, total in enumerate(totals):
-                place = i * pitch + j * k.lanes
-                c[place] = c[place] * p.factors[j * k.lanes] + total.value if accumulates else total.value
-
-    for width in range(1, most + 1):
-        with k.when(k.equal(p.vectors, width)), k.while_(lambda: row.value < p.rows):
-            left = p.rows - row.value
-            is_short = (left <= heights[-1]) | ((left > heights[0]) & (left <= 2 * heights[-1]))
-            for takes_short in k.branch(is_short) if heights[1:] else [True]:
-                tile(heights[-1] if takes_short else heights[0], width)
-
-
 class Strided(NamedTuple):
+    images: int
     offset: int
     image: int
     head: int
@@ -119,12 +73,12 @@ class _Tile(NamedTuple):
 
 def _attend(k: Builder, mask_kind: str | None) -> None:
     task, p = k.task(Attention)
-    most, y_slot = _tile_shape(k.isa)[1], 4 if mask_kind else 3
+    most, y_slot = strips.tile_shape(k.isa)[1], 4 if mask_kind else 3
     pitch, scores, scale = most * k.lanes, task.scratch, task.scalar(y_slot + 2).spread(k.lanes)
     rest, part = divmod(task.number, p.parts)
     image, head = divmod(rest, p.heads)
     q, keys, values, mask = (
-        task.buffer(slot) + (view.offset + image * view.image + head * view.head)
+        task.buffer(slot) + (view.offset + image % view.images * view.image + head * view.head)
         for slot, view in enumerate((p.q, p.k, p.v, p.mask))
     )
     near_keys, near_values, states = map(scores.plus_bytes, (p.keys_at, p.values_at, p.states_at))
@@ -141,12 +95,7 @@ def _attend(k: Builder, mask_kind: str | None) -> None:
             tile.peaks[at], tile.sums[at] = k.zero().constant(_LOWEST), k.zero()
             with k.loop(p.state_rows - 3 - p.depth) as row:
                 tile.y[row * pitch + at] = k.zero()
-            lines = [q + k.min(tile.first + at + lane, p.queries - 1) * p.q.row for lane in range(k.lanes)]
-            whole = k.int(p.depth) & -QUAD
-            for step, first, last in ((QUAD, 0, whole), (1, whole, p.depth)):
-                with k.loop(last, start=first, step=step) as column:
-                    for i, vector in enumerate(load_transposed([line + column for line in lines], step)):
-                        tile.q[(column + i) * pitch + at] = vector * scale
+        strips.pack_transposed(k, q + tile.first * p.q.row, p.q.row, tile.count, p.depth, tile.q, scale)
     with k.loop(p.keys, step=p.key_block) as key:
         block = k.min(p.key_block, p.keys - key)
         # Side by side, rows cannot collide in the caches.
@@ -169,7 +118,7 @@ def _attend(k: Builder, mask_kind: str | None) -> None:
             )
     for tile in tiles():
         y = task.buffer(y_slot) + ((image * p.queries + tile.first) * p.heads + head) * p.width
-        _store(k, tile, y, k.int(p.heads) * p.width, p.width, pitch)
+        _store(k, tile, y, k.int(p.heads) * p.width, p.width, pitch, task.scalar(y_slot + 3).spread(k.lanes))
 
 
 def _copy_rows(k: Builder, source: Pointer, pitch: Index, target: Pointer, rows: Int, width: Index) -> None:
@@ -201,11 +150,12 @@ def _exponentiate(k: Builder, scores: Pointer, rows: Int, pitch: int, tile: _Til
     tile.peaks[at], tile.factors[at], tile.sums[at] = peak, factor, tile.sums[at] * factor + total.value
 
 
-def _store(k: Builder, tile: _Tile, y: Pointer, y_pitch: Int, width: Index, pitch: int) -> None:
+def _store(
+    k: Builder, tile: _Tile, y: Pointer, y_pitch: Int, width: Index, pitch: int, least_sum: Vec
+) -> None:
+    """A sum is at least 1, the weight of the peak, unless that is -inf."""
     with k.loop(tile.count, step=k.lanes) as at:
-        tile.sums[at] = 1 / functions.at_least(
-            tile.sums[at], 1e-30
-        )  # the peak's weight is 1, unless it is -inf
+        tile.sums[at] = 1 / functions.at_least(tile.sums[at], least_sum)
     for column, lanes in vectors(k, width):
         lines = [tile.y + k.min(column + lane, width - 1) * pitch for lane in range(k.lanes)]
         with k.loop(tile.count, step=QUAD) as row:
@@ -214,10 +164,6 @@ def _store(k: Builder, tile: _Tile, y: Pointer, y_pitch: Int, width: Index, pitc
                     ragged.store(
                         y + ((row + i) * y_pitch + column), vector * tile.sums.broadcast(row + i), lanes
                     )
-
-
-def _strided(view: View) -> Strided:
-    return Strided(view.offset, *view.strides)
 
 
 class CpuAttention(CpuOperationSolver):
@@ -230,7 +176,7 @@ class CpuAttention(CpuOperationSolver):
         )
 
     def GetSolution(self, ctx: mi.Context, problem: AttentionProblem, config: mi.Config) -> mi.Plan:
-        p, lanes, (heights, most) = problem, ctx.target.lanes, _tile_shape(ctx.target.isa)
+        p, lanes, (heights, most) = problem, ctx.target.lanes, strips.tile_shape(ctx.target.isa)
         row_bytes, state_rows = 4 * most * lanes, 3 + p.depth + p.width + heights[0]
         count, heads = ceil_div(p.queries, lanes), p.n * p.heads
         parts = ceil_div(count, most * max(_STATE_BYTES // (state_rows * row_bytes), 1))
@@ -242,8 +188,13 @@ class CpuAttention(CpuOperationSolver):
         places.append(scratch.take(ceil_div(ceil_div(count, parts), most) * state_rows * row_bytes))
         attention = Attention(
             *(p.heads, p.queries, p.keys, p.depth, p.width, parts, block),
-            *map(_strided, (*p.inputs[:3], p.inputs[-1])),
-            *(state_rows, *places, routine(_multiply, False), routine(_multiply, True)),
+            *[
+                Strided(shape[0], v.offset, *v.strides)
+                for shape, v in zip(p.shapes, (*p.inputs[:3], p.inputs[-1]), strict=True)
+            ],
+            *(state_rows, *places, strips.PRODUCT, strips.ADD_PRODUCT),
         )
         kernel = routine(_attend, kind_of(p.inputs[3].strides[2]) if p.inputs[3:] else None)
-        return self.plan(ctx, p, [Stage(kernel, attention, heads * parts)], scratch.nbytes, [p.scale])
+        return self.plan(
+            ctx, p, [Stage(kernel, attention, heads * parts)], scratch.nbytes, [p.scale, 0.5 * p.zeroes]
+        )

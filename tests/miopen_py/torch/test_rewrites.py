@@ -1,5 +1,7 @@
 """Layers that are merged or rearranged give the model's own results, with less work."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -132,3 +134,72 @@ def test_a_mask_changes_its_layout_before_it_is_enlarged(mode, solvers):
         conv(3),
     )
     assert solvers(model)[-3:] == ["CpuTranspose", "CpuResizeRows", "CpuElementwise"]
+
+
+def ramp(*shape):
+    return torch.arange(float(math.prod(shape))).view(shape).sin()
+
+
+def by_window(scores):
+    n, *rest = scores.shape
+    return (scores.view(-1, 2, *rest) + ramp(2, 1, *rest[1:])).view(-1, *rest) if n % 2 == 0 else scores
+
+
+@pytest.mark.parametrize(
+    ("weights", "fuses"),
+    [
+        (lambda q, k: ((q * 0.3) @ k.mT).softmax(-1), True),
+        (lambda q, k: F.dropout(F.softmax(q @ k.mT / 3 + ramp(2, 1, q.shape[2]), 3), 0.1, False), True),
+        (lambda q, k: (q[..., :1] + q @ k.mT + k[..., :1].mT).softmax(-1), False),
+        (lambda q, k: (k[..., :1].mT + q @ k.mT).softmax(-1), True),
+        (lambda q, k: by_window(q @ k.mT + ramp(1, 2, 1, q.shape[2])).softmax(-1), True),
+        (lambda q, k: ((q @ k.mT + ramp(q.shape[2])) * 2).softmax(-1), False),
+        (lambda q, k: (q @ k.mT).softmax(2), False),
+        (lambda q, k: (w := (q @ k.mT).softmax(-1)) * w, False),
+    ],
+)
+def test_attention_that_is_spelt_out(weights, fuses, solvers):
+    def attend(x, layer):
+        q, k, v = layer(x).chunk(3, 1)
+        return weights(q, k) @ v
+
+    names = solvers(Block(attend, nn.Conv2d(8, 6, 1)), [(4, 8, 12, 10), (3, 8, 6, 14)])
+    assert ("CpuAttention" in names) == fuses != ("CpuSoftmax" in names)
+
+
+def test_a_row_that_a_spelt_out_attention_hides_whole_is_nan():
+    def attend(x, layer):
+        y = layer(x)
+        return (y @ y.mT + torch.full((6, 6), -torch.inf).triu()).softmax(-1) @ y
+
+    model, x = Block(attend, conv(1)).eval(), torch.randn(1, 8, 6, 5)
+    fast = optimize(model)
+    with torch.no_grad():
+        for _ in range(3):
+            torch.testing.assert_close(fast(x), model(x), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: torch.bmm(torch.bmm(z := y.flatten(2), z.mT * 0.1).softmax(2), z),
+        lambda y: y.mT @ y[:1, :1] + y.softmax(1).sum((1, 2), keepdim=True),
+        lambda y: y / y.norm(p=2, dim=(2, 3), keepdim=True),
+        lambda y: y.roll((-3, 6, 1), (2, 2, -1)) + torch.roll(y, 8, 1),
+    ],
+    ids=["bmm", "broadcast", "norm", "roll"],
+)
+def test_pytorch_runs_nothing(function, solvers):
+    assert all(
+        name.startswith("Cpu") for name in solvers(Block(lambda x, layer: function(layer(x)), conv(3)))
+    )
+
+
+def test_what_follows_a_concatenation_joins_the_layers_before_it(solvers):
+    model = Block(
+        lambda x, a, b, bn: F.silu(bn(torch.cat([a(x), b(x)], 1)) * 2),
+        conv(1),
+        nn.Conv2d(8, 3, 3, padding=1),
+        norm(11),
+    )
+    assert solvers(model)[2:] == ["CpuConcat"]

@@ -1,0 +1,111 @@
+"""Attention that a model spells out, as two products with a softmax between them, becomes one operation."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from miopen_py.graph import arrays
+from miopen_py.graph.framework import Framework
+from miopen_py.graph.nodes import Graph, Node, Value
+from miopen_py.graph.operations import Elementwise, Permute, Reshape, Unfit
+from miopen_py.graph.passes.walk import Walk, emit
+from miopen_py.graph.products import Attention, Matmul, Softmax, is_served
+from miopen_py.problems.terms import Term
+
+_SUM = Elementwise((Term("add", (0, 1)),))
+_WITH_HEAD, _WITHOUT_HEAD = Reshape(lambda s: (s[0], 1, *s[1:])), Reshape(lambda s: (s[0], *s[2:]))
+
+
+class _Scores(NamedTuple):
+    """scale * product + mask. A constant mask is an array of four axes, which repeats along the batch."""
+
+    product: Node
+    path: list[Node]
+    scale: float = 1.0
+    mask: Value | np.ndarray | None = None
+
+
+def fuse_attention(graph: Graph, framework: Framework) -> Graph:
+    walk = Walk(graph)
+    for last in graph.nodes:
+        if not isinstance(last.operation, Matmul) or last.inputs[0] is last.inputs[1]:
+            continue
+        rank, path = len(last.result.shape), list[Node]()
+        softmax = walk.source(last.inputs[0], Softmax, path)
+        scores = (
+            softmax and softmax.operation == Softmax(rank - 1) and _scores(walk, softmax.inputs[0], framework)
+        )
+        if not scores or rank not in ((3, 4) if scores.mask is None else (4,)):
+            continue
+        (q, turned), scale, path = scores.product.inputs, scores.scale, path + scores.path
+        if any(len(value.shape) != rank for value in (q, turned, *last.inputs)):
+            continue
+        if (
+            (node := walk.source(q, Elementwise, steps := list[Node]()))
+            and (factor := _factor(node))
+            and q is not turned
+        ):
+            (q,), scale, path = node.inputs, scale * factor, path + steps
+        nodes: list[Node] = []
+        inputs = [q, emit(nodes, Permute((*range(rank - 2), rank - 1, rank - 2)), [turned]), last.inputs[1]]
+        inputs = [emit(nodes, _WITH_HEAD, [value]) if rank == 3 else value for value in inputs]
+        if isinstance(mask := scores.mask, np.ndarray):
+            mask = Value(
+                mask.shape, "fp32", arrays.dense_strides(mask.shape, range(4)), framework.upload(mask, "fp32")
+            )
+        inputs += [mask] if mask else []
+        attention = Attention(scale, is_spelt_out=True)
+        try:
+            if not is_served(framework.handle, attention.problem([value.shape for value in inputs])):
+                continue
+        except Unfit:  # the queries broadcast
+            continue
+        result = emit(nodes, attention, inputs)
+        if rank == 3:
+            emit(nodes, _WITHOUT_HEAD, [result])
+        if any(isinstance(node.operation, Reshape) for node in path):
+            last.result.read_sides |= dict(enumerate(last.result.shape))
+        nodes[-1].results = last.results
+        walk.replace(last, path, nodes)
+    return walk.graph()
+
+
+def _factor(node: Node) -> float | None:
+    """Of a node that multiplies its input by a moderate number."""
+    assert isinstance(node.operation, Elementwise)
+    first, *rest = node.operation.expression
+    if len(node.inputs) != 1 or first.op != "const" or not 1e-6 < first.constants[0] < 1e6:
+        return None
+    if rest == [Term("div", (0, 1))]:
+        return 1 / first.constants[0]
+    return first.constants[0] if rest in ([Term("mul", (0, 1))], [Term("mul", (1, 0))]) else None
+
+
+def _scores(walk: Walk, value: Value, framework: Framework) -> _Scores | None:
+    """The batch may be cut in two on the way, as Swin does to give each window its mask."""
+    node = walk.source(value, Matmul | Elementwise | Reshape, path := list[Node]())
+    if node is None or isinstance(node.operation, Matmul):
+        return node and _Scores(node, path)
+    for x in node.inputs:
+        if x.shape[-3:] != value.shape[-3:] or not (found := _scores(walk, x, framework)):
+            continue
+        found = found._replace(path=path + found.path)
+        if isinstance(node.operation, Reshape):
+            return found if {len(x.shape), len(value.shape)} == {4, 5} else None
+        if (factor := _factor(node)) and found.mask is None:
+            return found._replace(scale=found.scale * factor)
+        if node.operation == _SUM and x.shape == value.shape:
+            return _masked(found, node.inputs[node.inputs[0] is x], value.shape, framework)
+    return None
+
+
+def _masked(scores: _Scores, more: Value, shape: arrays.Shape, framework: Framework) -> _Scores | None:
+    if more.constant is None:
+        return scores._replace(mask=more) if scores.mask is None and len(shape) == 4 else None
+    sides = (1,) * (5 - len(more.shape)) + more.shape
+    before = np.zeros((1,) * 4) if scores.mask is None else scores.mask
+    if isinstance(before, Value) or sides[0] > 1 or len({1, len(before), sides[1]}) > 2:
+        return None
+    return scores._replace(mask=before + framework.values(more.constant).reshape(sides[1:]))
