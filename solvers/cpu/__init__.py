@@ -5,6 +5,7 @@ from solvers.cpu.conv.fft.solver import CpuFft
 from solvers.cpu.conv.gemm.direct import CpuDirect
 from solvers.cpu.conv.gemm.im2col import CpuGemmIm2col
 from solvers.cpu.conv.gemm.instances import CpuCkBwd, CpuCkFwd
+from solvers.cpu.conv.gemm.paired import CpuPaired
 from solvers.cpu.conv.gemm.pointwise import CpuGemm1x1
 from solvers.cpu.conv.naive import CpuNaive
 from solvers.cpu.conv.unfused import CpuUnfused
@@ -37,6 +38,7 @@ SOLVERS = (
     CpuWinograd,
     CpuGemmIm2col,
     CpuDepthwise,
+    CpuPaired,
     CpuGemmWrw,
     CpuWinogradWrw,
     CpuDepthwiseWrw,
