@@ -7,10 +7,11 @@ import hashlib
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 import torch
 
@@ -43,24 +44,31 @@ def compiled(forward: Forward, inputs: Inputs) -> dict[str, Call]:
     return {"torch.compile": call}
 
 
-def runtimes(name: str, forward: Forward, inputs: Inputs) -> dict[str, Call]:
-    """Both in fp32, with PyTorch's number of threads."""
-    # Neither may report its use to its makers.
+def runtimes(name: str, wanted: Sequence[str], forward: Forward, inputs: Inputs) -> dict[str, Call]:
+    """Each in fp32, with PyTorch's number of threads. None may report its use to its makers."""
+    path, arrays = _exported(name, forward, inputs), [x.numpy() for x in inputs]
+    return {
+        title: make(path, arrays, torch.get_num_threads())
+        for title, make in map(RUNTIMES.__getitem__, wanted)
+    }
+
+
+def _onnxruntime(path: Path, arrays: list[np.ndarray], threads: int) -> Call:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import onnxruntime
-    import openvino
 
     onnxruntime.disable_telemetry_events()
-    path, threads, arrays = (
-        _exported(name, forward, inputs),
-        torch.get_num_threads(),
-        [x.numpy() for x in inputs],
-    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     feed = {given.name: array for given, array in zip(session.get_inputs(), arrays, strict=True)}
+    return lambda: torch.from_numpy(session.run(None, feed)[0])
+
+
+def _openvino(path: Path, arrays: list[np.ndarray], threads: int) -> Call:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
@@ -68,10 +76,10 @@ def runtimes(name: str, forward: Forward, inputs: Inputs) -> dict[str, Call]:
         "ENABLE_HYPER_THREADING": threads > (os.cpu_count() or 1) // 2,  # else it would take fewer
     }
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return {
-        "ONNX Runtime": lambda: torch.from_numpy(session.run(None, feed)[0]),
-        "OpenVINO": lambda: torch.from_numpy(request.infer(arrays, share_inputs=True, share_outputs=True)[0]),
-    }
+    return lambda: torch.from_numpy(request.infer(arrays, share_inputs=True, share_outputs=True)[0])
+
+
+RUNTIMES = {"onnxruntime": ("ONNX Runtime", _onnxruntime), "openvino": ("OpenVINO", _openvino)}
 
 
 def _exported(name: str, forward: Forward, inputs: Inputs) -> Path:

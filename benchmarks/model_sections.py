@@ -104,7 +104,7 @@ def speed(options: Namespace, name: str) -> tuple[Row, str]:
     with alone():  # cuDNN times its algorithms now
         _warm(*eager.values())
     if subject.entry.has_graph_peer and not options.eager_only:
-        make = model_peers.compiled if subject.on_gpu else partial(model_peers.runtimes, name)
+        make = model_peers.compiled if subject.on_gpu else partial(model_peers.runtimes, name, options.peers)
         peers = make(subject.forward, subject.inputs)
     models = subject.optimized()
     ours = {key: partial(subject.entry.call, fast, *subject.inputs) for key, fast in models.items()}

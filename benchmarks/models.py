@@ -31,7 +31,7 @@ from typing import Any
 import torch
 
 import miopen_py as mi
-from benchmarks import model_sections, model_steps, model_timing, model_training
+from benchmarks import model_peers, model_sections, model_steps, model_timing, model_training
 
 RESULTS = Path(__file__).parent / "results" / "models"
 
@@ -69,6 +69,13 @@ def _options() -> argparse.Namespace:
     add("--autocast", action="store_true", help="train in bf16 on the CPU too")
     add("--threads", type=int)
     add("--rounds", type=int, default=7)
+    add(
+        "--peers",
+        nargs="+",
+        choices=model_peers.RUNTIMES,
+        default=list(model_peers.RUNTIMES),
+        help="on the CPU",
+    )
     add("--eager-only", action="store_true", help="leave out the peers that export or compile")
     add("--no-error", action="store_true", help="leave out the run in a higher precision")
     add("--jobs", type=int, help="models that warm up at once; each is timed while the others are stopped")

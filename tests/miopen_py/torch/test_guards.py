@@ -189,7 +189,7 @@ def test_a_call_that_clears_its_own_cache_again_is_recorded_whole():
 @pytest.mark.parametrize("device", DEVICES)
 @torch.no_grad()
 def test_a_replay_that_ran_ahead_of_its_guards_is_dropped_after_a_change(device):
-    model, x = Around(lambda self, x, y: y.softmax(1) * self.extra, 1.0).to(device), image(device=device)
+    model, x = Around(lambda self, x, y: y.cumsum(1) * self.extra, 1.0).to(device), image(device=device)
     fast = optimize(model)
     for change in (lambda: setattr(model, "extra", 3.0), lambda: model.first.weight.mul_(-2), lambda: None):
         assert_same_results(fast, model, x, calls=4)

@@ -286,11 +286,11 @@ def test_a_model_that_runs_none_of_our_kernels_warns_once():
 
 def test_benchmark_names_each_step_and_what_pytorch_runs(monkeypatch):
     monkeypatch.setattr("miopen_py.torch.benchmark._SECONDS", 0)
-    result = optimize(Around(lambda self, x, y: y.softmax(1))).benchmark(image())
+    result = optimize(Around(lambda self, x, y: y.cumsum(1))).benchmark(image())
     assert result.speedup == result.original_ms / result.optimized_ms
     assert result.error < 1e-5
     rows = {line.split()[0]: line for line in str(result).splitlines()}
-    assert "Cpu" in rows["second"] and "PyTorch" in rows["softmax"]
+    assert "Cpu" in rows["second"] and "PyTorch" in rows["cumsum"]
 
 
 def test_without_a_private_call_models_run_layer_by_layer(monkeypatch):
