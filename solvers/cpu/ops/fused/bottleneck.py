@@ -20,7 +20,7 @@ from solvers.cpu.ops.fused import product, projection
 from solvers.cpu.ops.fused.bottleneck_kernel import Axis, Patches, Places, W, run_patch
 from solvers.cpu.ops.fused.depthwise import depthwise_routine
 from solvers.cpu.ops.fused.excitation import Excitation, excite
-from solvers.cpu.ops.fused.product import BLOCK, Layer
+from solvers.cpu.ops.fused.product import BLOCK, Weights
 from solvers.cpu.ops.fused.projection import Gate, Source
 from solvers.cpu.sizing import Scratch, ceil_div, round_up
 
@@ -118,7 +118,7 @@ class CpuBottleneck(CpuOperationSolver):
         cut = _cuts(p, lanes, ctx.threads)[config["split"]]
         constants = [term.constants if term else () for term in p.activations]
         slots = itertools.accumulate(map(len, constants), initial=y_slot + 2)
-        expand, depthwise, squeeze, gate, project = map(Layer.of, map(p.layers.get, p.STEPS), slots)
+        expand, depthwise, squeeze, gate, project = map(Weights.of, map(p.layers.get, p.STEPS), slots)
         sums, squeezed, gates, _ = _workspace(p, cut)
         pixels, scratch = math.prod(p.out_size), Scratch()
         sides = [ceil_div(axis.out_size, axis.parts) for axis in (cut.h, cut.w)]
@@ -159,7 +159,7 @@ class CpuBottleneck(CpuOperationSolver):
                 [Source(y_slot + 1, 0, BLOCK, patches.hidden_block_stride)],
                 [p.hidden],
                 None,
-                affine=Layer.of(None, 0),
+                affine=Weights.of(None, 0),
                 gate=Gate(y_slot + 1, gates, round_up(p.hidden, BLOCK) * bool(p.squeezed), pixels),
                 project=project,
                 w_slot=W,

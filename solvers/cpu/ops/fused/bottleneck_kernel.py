@@ -12,7 +12,7 @@ from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import ragged
 from solvers.cpu.micro.walking import share, vectors
 from solvers.cpu.ops.fused.depthwise import Depthwise
-from solvers.cpu.ops.fused.product import BLOCK, Layer, Product, column_groups, in_blocks, widest_group
+from solvers.cpu.ops.fused.product import BLOCK, Product, Weights, column_groups, in_blocks, widest_group
 
 X, W = range(2)
 
@@ -69,9 +69,9 @@ class Patches(NamedTuple):
     channel_parts: int
     places: Places
     widths: Table  # c and hidden
-    expand: Layer
-    depthwise: Layer
-    project: Layer
+    expand: Weights
+    depthwise: Weights
+    project: Weights
     y_slot: int
     hidden_block_stride: int
     sums: int

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from solvers.cpu.jit.builder import Builder, Variable
 from solvers.cpu.micro.walking import as_float, share
 from solvers.cpu.ops.fused import product
-from solvers.cpu.ops.fused.product import BLOCK, Activation, Layer
+from solvers.cpu.ops.fused.product import BLOCK, Activation, Weights
 
 _SUMS = 4
 
@@ -15,7 +15,7 @@ _SUMS = 4
 class Excitation(NamedTuple):
     """An image's input is the sum of its `terms` rows in the workspace, over `divisor`."""
 
-    layer: Layer
+    layer: Weights
     w_slot: int
     workspace_slot: int
     source: int

@@ -37,7 +37,7 @@ def in_blocks(channel: Index, block_stride: Index) -> Int:
     return (channel >> 4) * block_stride + (channel & BLOCK - 1)  # type: ignore[return-value]
 
 
-class Layer(NamedTuple):
+class Weights(NamedTuple):
     """A layer's panels, and the first slot of its activation's constants."""
 
     offset: int
@@ -47,7 +47,7 @@ class Layer(NamedTuple):
     constants: int
 
     @classmethod
-    def of(cls, panels: Panels | None, constants: int) -> Layer:
+    def of(cls, panels: Panels | None, constants: int) -> Weights:
         return (
             cls(panels.offset, panels.stride, panels.outputs, panels.inputs, constants)
             if panels
@@ -70,7 +70,7 @@ class Product(NamedTuple):
     segments: Index
     widths: Pointer
     w: Pointer
-    layer: Layer
+    layer: Weights
     buffers: Pointer
     left: Index
     right: Index

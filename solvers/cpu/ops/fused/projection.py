@@ -20,7 +20,7 @@ from solvers.cpu.micro.walking import runs, share, vectors
 from solvers.cpu.ops import formulas
 from solvers.cpu.ops.base import CpuOperationSolver
 from solvers.cpu.ops.fused import product
-from solvers.cpu.ops.fused.product import BLOCK, Activation, Layer, Product, in_blocks
+from solvers.cpu.ops.fused.product import BLOCK, Activation, Product, Weights, in_blocks
 from solvers.cpu.sizing import ceil_div, round_up
 
 _PACKED_BYTES = 192 << 10  # of a task's rows, which share the second cache with the weights
@@ -84,9 +84,9 @@ class Projection(NamedTuple):
     segments: int
     widths: Table
     sources: Table
-    affine: Layer  # with the constants of what comes `before`
+    affine: Weights  # with the constants of what comes `before`
     gate: Gate
-    project: Layer
+    project: Weights
     w_slot: int
     residual_slot: int
     y_slot: int
@@ -178,9 +178,9 @@ class CpuProjection(CpuOperationSolver):
             [Source(slot, view.offset, view.strides[0], BLOCK) for slot, view in enumerate(p.inputs)],
             p.widths,
             p.before,
-            affine=Layer.of(p.layers.get("affine"), y_slot + 2),
+            affine=Weights.of(p.layers.get("affine"), y_slot + 2),
             gate=Gate(w_slot + 1, 0, p.c, p.pixels) if p.gated else Gate(pixels=p.n * p.pixels),
-            project=Layer.of(p.layers["project"], y_slot + 2 + len(before)),
+            project=Weights.of(p.layers["project"], y_slot + 2 + len(before)),
             w_slot=w_slot,
             residual_slot=y_slot - 1,
             y_slot=y_slot,
