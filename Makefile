@@ -11,7 +11,7 @@ EVERY_DIRECTION := --direction fwd,bwd,wrw
 EMBEDDINGS := benchmarks/results/cpu-embeddings
 DEMO := resnet50 --layout NHWC --db .demo/find.db
 
-.PHONY: demo test test-models test-gpu test-install test-windows test-arm test-reported lint interface bench bench-gpu clean
+.PHONY: demo test test-models test-gpu test-install test-windows test-arm test-reported lint interface reference bench bench-gpu clean
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -69,6 +69,10 @@ test-gpu:
 # Adds new public names, flags and JSON fields to the list that every later release must keep.
 interface: $(VENV)/installed-test
 	RECORD_INTERFACE=1 $(BIN)/pytest tests/promises/test_interface.py
+
+# Writes docs/api.md from the docstrings.
+reference: $(VENV)/installed-test
+	$(BIN)/python tests/support/api_reference.py
 
 $(VENV)/installed-bench: $(VENV)/installed-test
 	$(BIN)/python -m pip install --quiet --no-deps fbgemm-gpu-cpu==1.8.0

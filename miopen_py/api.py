@@ -52,9 +52,13 @@ def find_convolution(
     solver: str | type[Solver] | None = None,
     config: Config | None = None,
 ) -> Solution:
-    """The best solution: the find-db's pick, or on a miss what the handle's mode calls for.
+    """The best solution of a problem.
 
-    With `solver`, that solver's solution instead; the handle's filters still bind it.
+    That is the find-db's pick. If the problem has no record, the handle's mode decides: by default the
+    solver with the best estimate wins, and nothing is timed.
+
+    With `solver`, and perhaps `config`, it is that solver's solution instead. The handle's filters still
+    apply. Raises `NoSolution` if no solver is left.
     """
     dispatcher = resolve_handle(handle).engine.dispatcher
     if solver is None and config is None:
@@ -131,7 +135,7 @@ def learn(handle: Handle | None = None) -> LearningReport:
 
 
 class CommandBuffer(CommandList):
-    """A list of calls on fixed arrays. Runs from several threads take turns."""
+    """A list of calls on fixed arrays, which can be replayed at little cost. Threads take turns to run it."""
 
     def __init__(self, handle: Handle | None = None, capture: str | None = None, min_size: int = 5) -> None:
         super().__init__(resolve_handle(handle).target, capture, min_size)

@@ -28,7 +28,7 @@ Where = str | os.PathLike[str]
 
 @attrs.frozen
 class Stats(Mapping[str, int]):
-    """A snapshot. Repeats answered from the handle's cache count as neither hit nor miss."""
+    """What a handle has done so far. A repeat that its cache answers counts as neither hit nor miss."""
 
     db_hits: int
     db_misses: int

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+import api_reference
 from processes import ROOT, environment
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^(<!-- needs: .*? -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -31,6 +32,16 @@ def test_examples_run(page, tmp_path):
             [sys.executable, *arguments], cwd=tmp_path, env=environment(), capture_output=True, text=True
         )
         assert done.returncode == 0, f"{arguments}\n{done.stderr}"
+
+
+def test_the_files_that_contributors_are_sent_to_exist():
+    named = re.findall(r"`((?:miopen_py|solvers|tests)/[\w/.]*)`", (ROOT / "CONTRIBUTING.md").read_text())
+    assert len(named) > 20
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), "run `make reference`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

@@ -11,7 +11,7 @@ ITEM_SIZES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int32": 4, "int64": 8
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
-    """The NumPy type of "fp32", "fp16", "bf16", "int8", "int32" or "int64"."""
+    """The NumPy type for a name such as "fp32" or "bf16"."""
     if name == "bf16":
         import ml_dtypes
 

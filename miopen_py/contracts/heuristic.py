@@ -13,14 +13,17 @@ from miopen_py.contracts.solver import Config, Context, Refusal
 
 @attrs.frozen
 class Suggestion:
-    """With no config, or with one that a filter stops, the solver's default serves."""
+    """A solver that a heuristic proposes. Without a usable `config`, its default one serves."""
 
     solver: str
     config: Config | None = None
 
 
 class Heuristic(ABC):
-    """Suggestions still pass every filter. If none does, or the heuristic declines, WTI decides."""
+    """Ranks solvers for a problem that has no record.
+
+    Its suggestions must still pass every filter. If none does, or if it declines, WTI decides.
+    """
 
     # What `Handle(heuristic=...)` and `Solution.source` call it.
     name: ClassVar[str]

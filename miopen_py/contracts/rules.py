@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class SelectionRules:
-    """The defaults depart in nothing. A target that mirrors another library overrides them."""
+    """How a target that models another library departs from the usual order of selection."""
 
     mirrors: str = ""  # that library's name and version
     # Whether a hit has the workspace that was recorded, rather than the one that its solver computes.

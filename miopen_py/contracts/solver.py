@@ -32,7 +32,7 @@ class Refusal:
 
 @attrs.frozen(kw_only=True)
 class Traits:
-    """What callers filter on. `capturable` allows recording into a command buffer."""
+    """What a kernel promises, for a handle's filters. `capturable` lets a command buffer record it."""
 
     deterministic: bool = True
     accuracy: str = attrs.field(default="strict", validator=attrs.validators.in_(ACCURACIES))
@@ -110,6 +110,7 @@ class Solver:
             cls.supports = frozenset()
 
     def IsApplicable(self, ctx: Context, problem: Any) -> bool | Refusal:
+        """True if it can solve the problem; otherwise False, or a `Refusal` that says why."""
         raise NotImplementedError(f"{self.name} does not define IsApplicable")
 
     def GetSolution(self, ctx: Context, problem: Any, config: Config) -> Plan | Callable[..., Any]:
@@ -140,6 +141,7 @@ class Solver:
         return 0
 
     def GetTraits(self, ctx: Context, problem: Any, config: Config) -> Traits:
+        """What the handle's filters need to know of this config."""
         return _DEFAULT_TRAITS
 
     def ConfigToRun(self, solver: str, config: Config | None) -> Config | None:

@@ -119,6 +119,7 @@ class Runtime(ABC):
         """Wait for launched kernels. Raises if a fault has left the device unusable."""
 
     def is_out_of_memory(self, error: BaseException) -> bool:
+        """Whether this exception means that the device has no memory left."""
         return isinstance(error, MemoryError)
 
     @abstractmethod

@@ -26,7 +26,10 @@ _building = fork_safe(threading.RLock())
 
 
 class Solution:
-    """Immutable, and safe to call from many threads. Kernels compile at `compile()` or the first call."""
+    """A solver and config chosen for one problem. Call it with the problem's operands.
+
+    It is immutable, and safe to call from many threads. Kernels compile at `compile()` or the first call.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -77,6 +80,7 @@ class Solution:
 
     @property
     def wti(self) -> float:
+        """The estimate that ranks solvers with no record: ideal time over estimated time, or -2."""
         return self._choice.wti
 
     @property
@@ -155,6 +159,7 @@ class Solution:
         return plan, other._plan is not None
 
     def __call__(self, *operands: Any, out: Any = None, **keywords: Any) -> Any:
+        """Run it, and return the result. That is written to `out` if given, else to a new array."""
         return (self._call or self._ready()[1])(operands, out, keywords)
 
     def bind(self, w: Any) -> BoundSolution:
@@ -193,4 +198,5 @@ class BoundSolution:
         return self._solution
 
     def __call__(self, *operands: Any, out: Any = None, **keywords: Any) -> Any:
+        """Run it on the other operands, and return the result."""
         return self._call(operands, out, keywords)

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class UnfusedSolver(Solver):
-    """A target supplies `GetEpilogue`. The config names the plain solver, and holds its config as JSON."""
+    """Solves a fused problem in two steps: a plain convolution, and then its epilogue.
+
+    A target supplies `GetEpilogue`. The config names the plain solver, and holds its config as JSON.
+    """
 
     problem_type = FusedConvProblem
     algorithm = "unfused"

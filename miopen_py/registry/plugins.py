@@ -48,7 +48,7 @@ def problem_types(solver: type[Solver] | Solver) -> tuple[type[Problem], ...]:
 
 
 def load_plugin(path: str | os.PathLike[str]) -> list[type[Solver]]:
-    """Run a Python file and return the solvers that it defines. If it raises: a warning, and none."""
+    """Run a Python file and return the solvers that it defines. If it raises, warn and return none."""
     file = Path(os.path.realpath(os.path.expanduser(path)))
     if not os.path.isfile(file):
         raise BadSetting(f"the plug-in file {path} does not exist")

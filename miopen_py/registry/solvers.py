@@ -17,7 +17,7 @@ SolverClass = TypeVar("SolverClass", bound=type[Solver])
 
 
 class Registry:
-    """`Registry(classes)` holds those solvers alone."""
+    """The solvers that a handle may choose from. `Registry(classes)` holds those solvers alone."""
 
     def __init__(self, solvers: Iterable[type[Solver]] = ()) -> None:
         if not isinstance(solvers, Iterable) or isinstance(solvers, str):

@@ -21,7 +21,10 @@ _FOLDED_WHOLE, _MOST_REASONS, _MOST_NAMES = 24, 8, 3
 
 @attrs.frozen(kw_only=True)
 class Candidate:
-    """`applicable` is the solver's own answer; a filter that stops it shows in `reason`."""
+    """One solver's row of an `Explanation`.
+
+    `applicable` is the solver's own answer. A filter that stops it shows in `reason`.
+    """
 
     solver: str
     algorithm: str
@@ -38,7 +41,10 @@ class Candidate:
 
 @attrs.frozen(repr=False)
 class Explanation:
-    """Prints as a table. `solver` and `source` are those of the pick, or None if there is none."""
+    """How every solver fared on one problem. It prints as a table.
+
+    `solver` and `source` are those of the pick, or None if there is none.
+    """
 
     problem: Problem
     target: str
@@ -48,6 +54,7 @@ class Explanation:
     notes: list[str]
 
     def as_dict(self) -> dict[str, Any]:
+        """What `miopen-py explain --json` prints for it."""
         return {
             "key": self.problem.key,
             **attrs.asdict(self, filter=lambda field, _: field.name != "problem"),

@@ -14,6 +14,8 @@ from miopen_py.io import tables
 
 @attrs.frozen
 class Pick:
+    """A solver and config, with its measured time."""
+
     solver: str
     config: dict[str, Any]
     time_ms: float | None
@@ -21,6 +23,8 @@ class Pick:
 
 @attrs.frozen
 class FailedTrial:
+    """A solver and config that was wrong, crashed, timed out or was skipped."""
+
     solver: str
     config: dict[str, Any]
     outcome: str  # "wrong", "crashed", "timed out" or "skipped"
@@ -29,7 +33,10 @@ class FailedTrial:
 
 @attrs.frozen
 class ProblemReport:
-    """`tuned` is None when no solver passed; `complete` is false when the budget ended the search."""
+    """What tuning did for one problem.
+
+    `tuned` is None if no solver passed. `complete` is false if the budget ended the search.
+    """
 
     problem: Problem
     untuned: Pick | None
@@ -50,13 +57,14 @@ class ProblemReport:
         return None
 
     def as_dict(self) -> dict[str, Any]:
+        """What `miopen-py tune --json` prints for it."""
         fields = attrs.asdict(self, filter=lambda field, _: field.name != "problem")
         return {"key": self.key, **fields, "gain": self.gain}
 
 
 @attrs.frozen(repr=False)
 class TuningReport:
-    """Prints as a table, and iterates over its problems' reports."""
+    """What `tune` did. It prints as a table, and iterates over a `ProblemReport` for each problem."""
 
     target: str
     problems: list[ProblemReport]
@@ -133,6 +141,7 @@ class TuningReport:
         ]
 
     def summary(self) -> str:
+        """The totals, as text."""
         text = (
             f"{tables.counted(len(self.problems), 'problem')} on {self.target} in {self.seconds:.1f} s: "
             f"{tables.counted(self.measurements, 'measurement')}, {tables.counted(self.compiles, 'compile')}."

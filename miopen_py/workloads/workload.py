@@ -36,4 +36,5 @@ class Workload(list[Any]):
         return super().__getitem__(index)
 
     def items(self) -> list[tuple[Any, int]]:
+        """Pairs of a problem and its count."""
         return [(problem, self.counts[problem] or 1) for problem in self]

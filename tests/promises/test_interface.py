@@ -13,6 +13,7 @@ import gpu_cases
 import miopen_py as mi
 import miopen_py.testing
 import miopen_py.torch
+from api_reference import ONLY_RETURNED, is_ours
 from command_line import data
 from miopen_files import CONV, GEMM, NAIVE, logged, record, write
 from miopen_py.cli import main
@@ -22,19 +23,9 @@ from processes import ROOT
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 PROTOCOLS = ("__call__", "__iter__", "__len__", "__getitem__", "__enter__")
-# Programs get these from the library, and never construct them.
-ONLY_RETURNED = """
-    BoundSolution Candidate Context Explanation FailedTrial FusedConvProblem Fusion LayerReport LearningReport
-    KeyFields MiopenDevice MiopenFile MiopenOnlyProblem ModelReport OptimizedModule Pick ProblemReport
-    Segment Solution Stats TargetRequest TuningInterrupted TuningReport Workload
-""".split()
 INTERNAL = ("miopen_py.Handle.engine",)
 # Their keys are data, not field names.
 MAPPINGS = ("config", "parameters")
-
-
-def is_ours(value):
-    return (getattr(value, "__module__", None) or "").startswith("miopen_py")
 
 
 def is_promised(path):
