@@ -111,7 +111,7 @@ class Program:
 
     def run(self, buffers: array[int]) -> None:
         """With any words as the tasks' `buffers`."""
-        linked = self.linked
+        linked = self.__dict__.get("_linked") or self.linked
         self.runtime.pool.run(linked.address, buffers.buffer_info()[0], self.scratch_bytes, self.parallel)
 
     def launches(self, *operands: Any, **keywords: Any) -> list[Launch]:
@@ -120,7 +120,10 @@ class Program:
 
     def _words(self, operands: tuple[Any, ...], keywords: dict[str, Any]) -> array[int]:
         names, scalars, _ = self._slots
-        words = [0 if each is None else address_of(each) for each in (*operands, *map(keywords.get, names))]
+        if names:
+            operands += tuple(map(keywords.get, names))
+        # `address_of`, written out: a call for each array is a tenth of a tiny layer's time.
+        words = [0 if each is None else _word_at(id(each) + _DATA_FIELD).value for each in operands]
         if scalars:
             words += _number_words([keywords.get(name, default) for name, default in scalars])
         return array("q", words + self._constants)
@@ -142,7 +145,8 @@ class Deferred:
         return self._make()
 
     def __call__(self, *operands: Any, **keywords: Any) -> None:
-        self._program(*operands, **keywords)
+        program = self._program
+        program.run(program._words(operands, keywords))
 
     def launches(self, *operands: Any, **keywords: Any) -> list[Launch]:
         return self._program.launches(*operands, **keywords)
