@@ -130,6 +130,8 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool, threa
     if not layer.has_native_output or layer.filters % lanes:
         fixed += costs.move(slices * h_axis.out_size * w_axis.out_size * filters, layer.output.channel == 1)
     packing = costs.move(depth * filters * h_axis.taps * w_axis.taps, False)
+    # In a model, constant weights have left the caches by the time that they are transformed again.
+    fetching = costs.stream(depth * filters * h_axis.taps * w_axis.taps, lanes) * is_bound
     moved = channels * (d.stride + (d.taps - 1) / 4) + filters  # vectors of a tile's plane
     runs = 2 if layer.channels < lanes else d.taps + 1
     found, tiles_per_cell = [], interleaving(h_axis) * interleaving(w_axis)
@@ -150,7 +152,10 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool, threa
             # Unless the input is shared, every box reads all the weights.
             multiplying = product + (0 if is_near else costs.rereading(weights, lanes) * tiles)
             preparing = packing + weights * costs.transform(lanes, crowd * is_near, is_near)
-            unbound, bound = multiplying + preparing, max(multiplying, costs.stream(weights, lanes))
+            unbound, bound = (
+                multiplying + preparing + fetching,
+                max(multiplying, costs.stream(weights, lanes)),
+            )
             cycles = min(bound, unbound) if is_bound else unbound
             cycles += tiles * (planes * moved * transform + costs.TILE) + fixed
             if not shares_input:
