@@ -100,7 +100,7 @@ def casts(y):
     [
         lambda y: F.scaled_dot_product_attention(y, y.relu(), y),
         lambda y: torch.einsum("nchw,nkhw->nck", y, y).softmax(-1),
-        lambda y: torch.where(y > 0, y, y.cumsum(2))[:, [0, 2]].sort(1).values,
+        lambda y: torch.where(y > 0, y, y * y.cumsum(2))[:, [0, 2]].sort(1).values,
         lambda y: torch.view_as_real(torch.view_as_complex(y.reshape(2, -1, 2)) * 1j),
         lambda y: y.gather(1, y.argmax(1, keepdim=True)).roll(1, 2),
         lambda y: F.conv2d(y, y[:, :, :3, :3]),
