@@ -9,7 +9,7 @@ _TOTAL_SCRATCH_BYTES = 24 << 20
 _LEAST_SCRATCH_BYTES = 1 << 20
 _WORTH_WAKING_CYCLES, _WORTH_A_THREAD_CYCLES = 50_000, 8_000
 _SHORTEST_TASK_CYCLES = 50_000
-_SHORTEST_TEAM_TASK_CYCLES = 20_000  # threads that share a core, or have a slower one, need finer shares
+_SHORTEST_TEAM_TASK_CYCLES = 12_000  # threads that share a core, or have a slower one, need finer shares
 TASKS_PER_THREAD = 16
 FITTED_THREADS = 2  # the team that most sizes and costs were measured with
 

@@ -10,6 +10,7 @@ import pytest
 import miopen_py as mi
 from emulated_instructions import EmulatingBuilder
 from solvers import cpu
+from solvers.cpu.conv import costs
 from solvers.cpu.jit import compiler, extensions
 from solvers.cpu.jit.isa import AVX2, AVX512, NEON, host_isa
 from solvers.cpu.micro import table
@@ -135,7 +136,9 @@ def test_it_compiles_to_its_instruction_and_keeps_its_sums_in_registers(entry):
 
 
 def picked(problem, **environ):
-    return mi.find_convolution(problem, mi.Handle(db=":memory:", environ=environ)).config.get("microkernel")
+    return mi.find_convolution(problem, mi.Handle(db=":memory:", threads=2, environ=environ)).config.get(
+        "microkernel"
+    )
 
 
 @pytest.mark.skipif(host_isa() != AVX512, reason="the entries that it chooses among extend AVX-512")
@@ -166,10 +169,12 @@ def test_the_next_best_runs_where_one_is_refused_or_switched_off(monkeypatch):
 )
 def test_bf16_units_are_weighed_against_fp32(monkeypatch, direction, features, for_1x1, for_3x3):
     monkeypatch.setattr(table, "host_has", features.split().__contains__)
-    monkeypatch.setattr(table, "host_is_amd", lambda: "amd" in features.split())
+    for module in (table, costs):
+        monkeypatch.setattr(module, "host_is_amd", lambda: "amd" in features.split())
     problem = mi.ConvProblem(
         n=8, c=128, k=128, size=(28, 28), filter=1, dtype="bf16", layout="NHWC", direction=direction
     )
+    problem = problem.replace(n=8 + len(features))  # estimates are cached by the problem
     assert (picked(problem), picked(problem.replace(filter=3, pad=1))) == (for_1x1, for_3x3)
 
 

@@ -40,12 +40,14 @@ class _Sizes(NamedTuple):
     sums: int
     # Of a task, while there are tasks enough for every thread.
     fewest_rows: int
+    fewest_team_rows: int  # in a large team
     tasks_per_thread: int
 
 
-_IN_REGISTERS = _Sizes(1152, 48 << 10, 48 << 10, 32 << 10, 48, TASKS_PER_THREAD)
+_IN_REGISTERS = _Sizes(1152, 48 << 10, 48 << 10, 32 << 10, 48, 16, TASKS_PER_THREAD)
 # Storing and adding tiles of sums is dear, so a sum is seldom cut. Fetching B pays only over many rows.
-_IN_TILES = _Sizes(2304, 72 << 10, 64 << 10, 64 << 10, 96, 4)
+_IN_TILES = _Sizes(1152, 72 << 10, 64 << 10, 64 << 10, 96, 64, 8)
+_COPIED_DEPTH = 128  # words; so short a sum waits for memory, which a copy reads sooner than a tile load
 _LEAST_FILL = 0.7  # of a tile register that is loaded in place
 
 _SHORT_SUM = 64
@@ -77,7 +79,11 @@ def sharings(layer: Layer, threads: int) -> tuple[str, ...]:
     In a large team, each thread prepares its part sooner than it would fetch that from the others.
     """
     choices = _sharings(layer)
-    if threads <= 2 * FITTED_THREADS or layer.is_exchanged or layer.input.channel != 1:
+    if (
+        threads <= 2 * FITTED_THREADS
+        or layer.is_exchanged
+        or (layer.input.channel != 1 and choices[0] == "input")
+    ):
         return choices
     return ("none", *(each for each in choices if each != "none"))
 
@@ -210,7 +216,8 @@ def _box(layer: Layer, chunk: int, block: int, tasks: int, threads: int, lanes: 
         most = min(most, sizes.input_piece // (ceil_div(chunk, layer.fold) * inputs_per_cell))
     if not stores_output or chunk < layer.channels:  # sums are read again
         most = min(most, sizes.sums // (block * shape.outputs_per_cell))
-    rows = max(min(most, shape.cell_count * blocks // tasks), sizes.fewest_rows)
+    fewest = sizes.fewest_rows if threads <= FITTED_THREADS else sizes.fewest_team_rows
+    rows = max(min(most, shape.cell_count * blocks // tasks), fewest)
     while True:  # only a very large stride or dilation needs a second round
         box = cut.balanced_box(shape.cells, rows, layer.groups * blocks, threads, most)
         input_bytes = 0 if shape.reads_in_place else _window(layer, box, chunk, lanes)[1]
@@ -281,6 +288,8 @@ def algorithm_of(ctx: mi.Context, blocking: Blocking, tile: TileShape | None = N
 
 def _pitch_of_rows(layer: Layer, box: Axes, window_stride: Axes) -> int:
     """`Product.a_pitch`, if a box's cells leave few gaps in the tile registers."""
+    if layer.taps == 1 and layer.words <= _COPIED_DEPTH:
+        return 0
     strides = [
         along.in_advance * stride for along, stride in zip(shape_of(layer).cells, window_stride, strict=True)
     ]

@@ -24,6 +24,7 @@ _CELL_PRODUCTS = 9000  # of all its tiles; a larger cell leaves scratch for only
 _MOST_TILES_PER_CELL = 1024
 _MOST_D_TAPS = 15
 _SHARED_INPUT = 64 << 10  # words for each thread
+_STRIDED_IN_A_TEAM = 1.3  # its many planes outgrow a cache that two threads share
 _LONGEST_KEPT_COLUMN = 6 << 10  # transformed weights of one filter, where each thread makes its own
 _LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
 
@@ -166,5 +167,7 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool, threa
             work = Work(tiles, filters, product + tiles * planes * filters * transform, repeated, reading)
             published = {"input": tiles * planes * channels, "weights": weights * (not is_bound), "none": 0}
             cycles += work.overhead(threads) + publishing(published[shared] * lanes, threads)
+            if threads > 2 * FITTED_THREADS and max(h_axis.stride, w_axis.stride) > 1:
+                cycles *= _STRIDED_IN_A_TEAM
             found.append(Estimate(layer.groups * cycles, tile_h, tile_w, shared, bound < unbound, work))
     return found

@@ -19,7 +19,16 @@ from solvers.cpu.conv.wrw.split_k import Split
 from solvers.cpu.jit.elements import ITEMSIZE
 from solvers.cpu.jit.records import Table
 from solvers.cpu.micro.product import TileShape
-from solvers.cpu.sizing import LINE, Scratch, ceil_div, even_size, odd_lines, round_up, useful_threads
+from solvers.cpu.sizing import (
+    FITTED_THREADS,
+    LINE,
+    Scratch,
+    ceil_div,
+    even_size,
+    odd_lines,
+    round_up,
+    useful_threads,
+)
 
 _MOST_ROWS = 576
 _CHEAP_DEPTH = 768
@@ -124,7 +133,8 @@ def _estimate(layer: Layer, lanes: int, width: int, threads: int) -> Estimate:
         longest_run = min(max(axis.out_size for axis in layer.axes[2:]), box)
         work = layer.groups * costs.multiply(rows, vectors, depth, depth * (2 / longest_run + 4 / box), by)
     tasks = layer.groups * chunks * blocks
-    split = split_k.best_split(layer, threads, tasks, depth, _CHEAP_DEPTH)
+    cheap_depth = _CHEAP_DEPTH // (layer.fold if threads > FITTED_THREADS else 1)
+    split = split_k.best_split(layer, threads, tasks, depth, cheap_depth)
 
     moves = costs.picking(layer) + costs.move(split * rows * vectors, layer.weights.filter == 1)
     if not _reads_x_in_place(layer):
