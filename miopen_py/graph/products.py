@@ -20,8 +20,13 @@ from miopen_py.problems.matmul import MatmulProblem
 from miopen_py.problems.softmax import SoftmaxProblem
 from miopen_py.problems.view import View
 
+# With fewer, most of a vector's lanes would be idle, and the framework's kernel is quicker.
+_FEWEST_QUERIES = 12
+
 
 def is_served(handle: Handle, problem: Problem) -> bool:
+    if isinstance(problem, AttentionProblem) and problem.queries < _FEWEST_QUERIES:
+        return False
     try:
         return bool(handle.engine.dispatcher.find_unmeasured(problem))
     except NoSolution:
@@ -66,10 +71,7 @@ class Attention(Operation):
     def lowered(self, b: Builder, inputs: Sequence[Array], shape: Shape) -> Array:
         shapes = [array.shape for array in inputs]
         given = [a if a.strides[3] == 1 else b.dense(a, (0, 1, 2, 3)) for a in inputs[:3]]
-        for mask in inputs[3:]:
-            mask = mask.expanded((1,) * (4 - len(mask.shape)) + mask.shape)
-            is_turned = mask.buffer.constant is not None and all(mask.strides)  # it is read along the queries
-            given.append(b.dense(mask, (0, 1, 3, 2)) if is_turned else mask)
+        given += inputs[3:]
         wholes = self.problem(shapes).shapes
         views = [view(a, a.expanded(full).strides) for a, full in zip(given, wholes, strict=False)]
         return b.solve(

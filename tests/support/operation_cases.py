@@ -186,7 +186,7 @@ def matmul(rng, dtype):
 
 def softmax(rng, dtype):
     return SoftmaxProblem(
-        outer=pick(rng, 1, 2, 130), length=pick(rng, *WIDTHS), inner=pick(rng, 1, 1, 1, *WIDTHS, 900)
+        outer=pick(rng, 1, 2, 130), length=pick(rng, *WIDTHS, 5000), inner=pick(rng, 1, 1, 1, *WIDTHS, 2500)
     )
 
 

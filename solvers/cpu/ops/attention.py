@@ -95,7 +95,8 @@ def _attend(k: Builder, mask_kind: str | None) -> None:
             tile.peaks[at], tile.sums[at] = k.zero().constant(_LOWEST), k.zero()
             with k.loop(p.state_rows - 3 - p.depth) as row:
                 tile.y[row * pitch + at] = k.zero()
-        strips.pack_transposed(k, q + tile.first * p.q.row, p.q.row, tile.count, p.depth, tile.q, scale)
+        for place, vector in strips.transposed(k, q + tile.first * p.q.row, p.q.row, tile.count, p.depth):
+            tile.q[place] = vector * scale
     with k.loop(p.keys, step=p.key_block) as key:
         block = k.min(p.key_block, p.keys - key)
         # Side by side, rows cannot collide in the caches.
@@ -105,7 +106,11 @@ def _attend(k: Builder, mask_kind: str | None) -> None:
             k.call(
                 p.score, Product(near_keys, p.depth, 1, block, p.depth, tile.q, tile.vectors, scores, scores)
             )
-            if mask_kind:
+            if mask_kind == "transposed":
+                corner = mask + (tile.first * p.mask.row + key)
+                for place, vector in strips.transposed(k, corner, p.mask.row, tile.count, block):
+                    scores[place] += vector
+            elif mask_kind:
                 with k.loop(block) as row:
                     line = mask + (tile.first * p.mask.row + (key + row) * p.mask.column)
                     for at, lanes in vectors(k, tile.count):
@@ -166,6 +171,10 @@ def _store(
                     )
 
 
+def _mask_kind(query_stride: int, key_stride: int) -> str:
+    return "transposed" if key_stride == 1 < query_stride else kind_of(query_stride)
+
+
 class CpuAttention(CpuOperationSolver):
     problem_type = AttentionProblem
 
@@ -194,7 +203,7 @@ class CpuAttention(CpuOperationSolver):
             ],
             *(state_rows, *places, strips.PRODUCT, strips.ADD_PRODUCT),
         )
-        kernel = routine(_attend, kind_of(p.inputs[3].strides[2]) if p.inputs[3:] else None)
+        kernel = routine(_attend, _mask_kind(*p.inputs[3].strides[2:]) if p.inputs[3:] else None)
         return self.plan(
             ctx, p, [Stage(kernel, attention, heads * parts)], scratch.nbytes, [p.scale, 0.5 * p.zeroes]
         )

@@ -66,7 +66,8 @@ def _matmul(k: Builder, b_kind: str) -> None:
     with k.loop(p.depth, step=_LONGEST_SUM) as done:
         depth, piece = k.min(p.depth - done, _LONGEST_SUM), b.value + done * p.b.row
         if b_kind == "transposed":
-            strips.pack_transposed(k, piece, p.b.column, width, depth, packed)
+            for place, vector in strips.transposed(k, piece, p.b.column, width, depth):
+                packed[place] = vector
         else:
             with k.loop(depth) as step:
                 for at, lanes in vectors(k, width):

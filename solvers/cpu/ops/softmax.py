@@ -9,7 +9,9 @@ from typing import NamedTuple
 import miopen_py as mi
 from miopen_py.internal import SoftmaxProblem
 from solvers.cpu.jit.builder import Builder, Variable
+from solvers.cpu.jit.elements import STORED_AS
 from solvers.cpu.jit.kernel import routine
+from solvers.cpu.jit.pointer import Pointer
 from solvers.cpu.jit.program import Stage
 from solvers.cpu.jit.values import Int, Vec
 from solvers.cpu.micro import functions, ragged
@@ -17,46 +19,66 @@ from solvers.cpu.micro.walking import Grid, across_lanes, vectors
 from solvers.cpu.ops.base import CpuOperationSolver
 from solvers.cpu.sizing import ceil_div
 
+_COLUMNS = 1024  # at once, where the axis is not the last
+_LONGEST_SHORT_SUM = 256
+
 
 class Lines(NamedTuple):
     grid: Grid  # the outer and the inner axis
     length: int
 
 
-def _softmax(k: Builder, is_last_axis: bool) -> None:
+def _widened(value: Vec, sum_type: str) -> Vec:
+    return value.convert("fpext", STORED_AS[sum_type])
+
+
+def _along_rows(k: Builder, sum_type: str) -> None:
     task, p = k.task(Lines)
-    top, bottom, left, right = p.grid.part(k, task.number)
-    inner, lowest = p.grid.columns, k.zero().constant(-math.inf)
-
-    def line(start: Int, lanes: Int | None) -> None:
-        x, y = task.buffer(0) + start, task.buffer(1) + start
-
-        def places() -> Iterator[tuple[Int, Int | None]]:
-            if is_last_axis:
-                yield from vectors(k, p.length)
-            else:
-                with k.loop(p.length * inner, step=inner) as at:
-                    yield at, lanes
-
-        def load(at: Int, count: Int | None) -> Vec:
-            value = ragged.load(x + at, count)
-            return value if count is None else k.select(k.first_lanes(count), value, lowest)
-
-        peaks, sums = Variable(lowest), Variable(k.zero("fp64"))
-        for at, count in places():
-            peaks.value = functions.at_least(peaks.value, load(at, count))
-        peak = across_lanes(peaks.value, functions.at_least).spread(k.lanes) if is_last_axis else peaks.value
-        for at, count in places():
-            ragged.store(y + at, weight := functions.exp(load(at, count) - peak), count)
-            sums.value += weight.convert("fpext", "double")
-        total = sums.value.convert("fptrunc", "float")
-        factor = (1 / across_lanes(total)).spread(k.lanes) if is_last_axis else 1 / total
-        for at, count in places():
-            ragged.store(y + at, ragged.load(y + at, count) * factor, count)
-
+    lowest, (top, bottom, _, _) = k.zero().constant(-math.inf), p.grid.part(k, task.number)
     with k.loop(bottom, start=top) as row:
-        for at, lanes in [(k.int(0), None)] if is_last_axis else vectors(k, right, left):
-            line(row * p.length * inner + at, lanes)
+        x, y = (task.buffer(slot) + row * p.length for slot in range(2))
+
+        def load(at: Int, lanes: Int | None) -> Vec:
+            value = ragged.load(x + at, lanes)
+            return value if lanes is None else k.select(k.first_lanes(lanes), value, lowest)
+
+        peaks, sums = Variable(lowest), Variable(k.zero(sum_type))
+        for at, lanes in vectors(k, p.length):
+            peaks.value = functions.at_least(peaks.value, load(at, lanes))
+            (y + at).prefetch_to_write()
+        peak = across_lanes(peaks.value, functions.at_least).spread(k.lanes)
+        for at, lanes in vectors(k, p.length):
+            ragged.store(y + at, weight := functions.exp(load(at, lanes) - peak), lanes)
+            sums.value += _widened(weight, sum_type)
+            (x + (p.length + at)).prefetch()
+        factor = (1 / across_lanes(sums.value.convert("fptrunc", "float"))).spread(k.lanes)
+        for at, lanes in vectors(k, p.length):
+            ragged.store(y + at, ragged.load(y + at, lanes) * factor, lanes)
+
+
+def _along_columns(k: Builder, sum_type: str) -> None:
+    task, p = k.task(Lines)
+    (top, bottom, left, right), inner = p.grid.part(k, task.number), p.grid.columns
+    peaks, sums, factors = k.stack(_COLUMNS), k.stack(_COLUMNS, sum_type), k.stack(_COLUMNS)
+    with k.loop(bottom, start=top) as outer, k.loop(right, start=left, step=_COLUMNS) as first:
+        width = k.min(right - first, _COLUMNS)
+
+        def places() -> Iterator[tuple[Pointer, Pointer, Int, Int | None]]:
+            with k.loop(p.length) as row:
+                x, y = (task.buffer(slot) + ((outer * p.length + row) * inner + first) for slot in range(2))
+                yield from ((x + at, y + at, at, lanes) for at, lanes in vectors(k, width))
+
+        with k.loop(width, step=k.lanes) as at:
+            peaks[at], sums[at] = k.zero().constant(-math.inf), k.zero(sum_type)
+        for x, _, at, lanes in places():
+            peaks[at] = functions.at_least(peaks[at], ragged.load(x, lanes))
+        for x, y, at, lanes in places():
+            ragged.store(y, weight := functions.exp(ragged.load(x, lanes) - peaks[at]), lanes)
+            sums[at] += _widened(weight, sum_type)
+        with k.loop(width, step=k.lanes) as at:
+            factors[at] = 1 / sums[at].convert("fptrunc", "float")
+        for _, y, at, lanes in places():
+            ragged.store(y, ragged.load(y, lanes) * factors[at], lanes)
 
 
 class CpuSoftmax(CpuOperationSolver):
@@ -70,5 +92,11 @@ class CpuSoftmax(CpuOperationSolver):
 
     def GetSolution(self, ctx: mi.Context, problem: SoftmaxProblem, config: mi.Config) -> mi.Plan:
         grid = Grid.of(problem.outer, problem.inner, self.tasks(ctx, problem))
-        stage = Stage(routine(_softmax, problem.inner == 1), Lines(grid, problem.length), grid.tasks)
+        kernel, terms = (
+            (_along_rows, problem.length // ctx.target.lanes)
+            if problem.inner == 1
+            else (_along_columns, problem.length)
+        )
+        sum_type = "fp32" if terms <= _LONGEST_SHORT_SUM else "fp64"
+        stage = Stage(routine(kernel, sum_type), Lines(grid, problem.length), grid.tasks)
         return self.plan(ctx, problem, [stage])

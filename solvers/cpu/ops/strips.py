@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from solvers.cpu.jit.builder import Builder, Index, Variable
@@ -63,20 +64,14 @@ def _multiply(k: Builder, accumulates: bool) -> None:
 PRODUCT, ADD_PRODUCT = routine(_multiply, False), routine(_multiply, True)
 
 
-def pack_transposed(
-    k: Builder,
-    source: Pointer,
-    pitch: Index,
-    rows: Int,
-    columns: Index,
-    strip: Pointer,
-    scale: Vec | None = None,
-) -> None:
-    """The source's rows become the strip's lanes. The last one fills its vector."""
+def transposed(
+    k: Builder, source: Pointer, pitch: Index, rows: Int, columns: Index
+) -> Iterator[tuple[Int, Vec]]:
+    """Places in a strip, with vectors whose lanes are the source's rows. The last row fills its vector."""
     width, whole = tile_shape(k.isa)[1] * k.lanes, k.int(columns) & -QUAD
     with k.loop(rows, step=k.lanes) as at:
         lines = [source + k.min(at + lane, rows - 1) * pitch for lane in range(k.lanes)]
         for step, first, last in ((QUAD, 0, whole), (1, whole, columns)):
             with k.loop(last, start=first, step=step) as column:
                 for i, vector in enumerate(load_transposed([line + column for line in lines], step)):
-                    strip[(column + i) * width + at] = vector if scale is None else vector * scale
+                    yield (column + i) * width + at, vector

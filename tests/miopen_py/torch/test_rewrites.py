@@ -170,9 +170,9 @@ def test_attention_that_is_spelt_out(weights, fuses, solvers):
 def test_a_row_that_a_spelt_out_attention_hides_whole_is_nan():
     def attend(x, layer):
         y = layer(x)
-        return (y @ y.mT + torch.full((6, 6), -torch.inf).triu()).softmax(-1) @ y
+        return (y @ y.mT + torch.full((12, 12), -torch.inf).triu()).softmax(-1) @ y
 
-    model, x = Block(attend, conv(1)).eval(), torch.randn(1, 8, 6, 5)
+    model, x = Block(attend, conv(1)).eval(), torch.randn(1, 8, 12, 5)
     fast = optimize(model)
     with torch.no_grad():
         for _ in range(3):

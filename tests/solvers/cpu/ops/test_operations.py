@@ -9,14 +9,17 @@ import pytest
 
 from miopen_py.internal import (
     OPS,
+    AttentionProblem,
     CopyProblem,
     ElementwiseProblem,
     NormProblem,
     PoolProblem,
     ReduceProblem,
+    SoftmaxProblem,
     Term,
     View,
 )
+from miopen_py.problems.keys import problem_of_key
 from operation_cases import CHAINS, MAKERS, cases
 from solvers.cpu.jit import compiler
 from solvers.cpu.jit.isa import AVX2, AVX512, NEON, SSE2, host_isa
@@ -142,3 +145,32 @@ def test_a_nan_is_the_maximum(bench, check):
         x = problem.sample(np.random.default_rng(0))["x"]
         x.reshape(-1)[::149] = np.nan
         check(bench, problem, {"x": x})
+
+
+@each_operation
+def test_a_key_gives_its_problem_back(make):
+    for problem in cases(make, 10):
+        assert problem_of_key(problem.key) == problem
+
+
+@pytest.mark.parametrize("inner", [1, 20])
+def test_softmax_of_infinities_and_nans(inner, bench, check):
+    x = np.random.default_rng(0).standard_normal((5, 19, inner), np.float32) * 50
+    x[0], x[1, 18], x[2, 3], x[3, :18] = -np.inf, np.nan, np.inf, -np.inf
+    check(bench, SoftmaxProblem(outer=5, length=19, inner=inner), {"x": x})
+
+
+@pytest.mark.parametrize("zeroes", [False, True])
+def test_attention_with_hidden_keys_and_scores_far_apart(zeroes, bench, check):
+    views = [View.dense((1, 1, *sides)) for sides in ((20, 8), (300, 8), (300, 4), (20, 300))]
+    sides = {"n": 1, "heads": 1, "queries": 20, "keys": 300, "depth": 8, "width": 4}
+    problem = AttentionProblem(**sides, inputs=views, scale=1, zeroes=zeroes)
+    inputs = problem.sample(np.random.default_rng(0))
+    mask = inputs["mask"].reshape(20, 300)
+    mask[0], mask[1, :250], mask[2, 50:], mask[3, 7], mask[4, 299], mask[5, 0] = (
+        *[-np.inf] * 3,
+        np.nan,
+        500,
+        500,
+    )
+    check(bench, problem, inputs)
