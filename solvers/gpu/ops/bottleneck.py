@@ -37,7 +37,7 @@ class GpuBottleneck(OperationSolver):
         if problem.expands or not 0 < problem.squeezed <= problem.hidden <= _MOST_HIDDEN:
             return mi.Refusal(f"needs squeeze and excite, no expansion, and up to {_MOST_HIDDEN} channels")
         depthwise, last = _layers(problem)
-        if not any(sliding.slides(depthwise, ctx.target.hardware)) or problem.n * problem.hidden >= 2**24:
+        if not sliding.slides(depthwise, ctx.target.hardware) or problem.n * problem.hidden >= 2**24:
             return mi.Refusal("its depthwise layer cannot slide")
         why = projection.refusal(last, ctx.target.hardware)
         return True if why is None else why
@@ -47,7 +47,7 @@ class GpuBottleneck(OperationSolver):
         # Each image reads both small layers from the cache.
         weights = 8 * problem.n * problem.hidden * problem.squeezed / _CACHE_OVER_MEMORY
         seconds = (
-            sliding.seconds(depthwise, next(sliding.slides(depthwise, hardware)), hardware)
+            sliding.seconds(depthwise, sliding.slides(depthwise, hardware)[0], hardware)
             + _SMALL_LAYERS_SECONDS
             + estimate.memory_seconds(weights, hardware)
             + projection.seconds(last, projection.tiles(last, hardware)[0], hardware)
@@ -57,7 +57,7 @@ class GpuBottleneck(OperationSolver):
     def GetConfigs(self, ctx: mi.Context, problem: BottleneckProblem) -> Iterable[mi.Config]:
         """The two large kernels are independent, so each varies with the other at its default."""
         hardware, (depthwise, last) = ctx.target.hardware, _layers(problem)
-        slides, tiles = list(sliding.slides(depthwise, hardware)), projection.tiles(last, hardware)
+        slides, tiles = sliding.slides(depthwise, hardware), projection.tiles(last, hardware)
         pairs = [(slide, tiles[0]) for slide in slides] + [(slides[0], tile) for tile in tiles[1:]]
         return [slide._asdict() | tile._asdict() for slide, tile in pairs]
 

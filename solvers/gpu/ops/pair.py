@@ -1,6 +1,7 @@
 """Two 1x1 or linear layers as one kernel, for the narrow ones that memory bounds."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
@@ -113,6 +114,7 @@ def _shared_bytes(p: PairProblem, tile: Tile, hardware: Hardware) -> int:
     )
 
 
+@lru_cache(maxsize=256)
 def _tiles(p: PairProblem, hardware: Hardware) -> list[Tile]:
     """Those that fit, the quickest first."""
     k = sum(_pieces(p, hardware)[1])

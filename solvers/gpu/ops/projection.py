@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
@@ -54,7 +55,7 @@ class GpuProjection(OperationSolver):
 
     def GetWti(self, ctx: mi.Context, problem: ProjectionProblem) -> float:
         hardware = ctx.target.hardware
-        return estimate.wti(problem, hardware, min(seconds(problem, tile, hardware) for tile in _TILES))
+        return estimate.wti(problem, hardware, seconds(problem, tiles(problem, hardware)[0], hardware))
 
     def GetConfigs(self, ctx: mi.Context, problem: ProjectionProblem) -> Iterable[mi.Config]:
         return [tile._asdict() for tile in tiles(problem, ctx.target.hardware)]
@@ -75,6 +76,7 @@ def refusal(problem: ProjectionProblem, hardware: Hardware) -> mi.Refusal | None
     return None
 
 
+@lru_cache(maxsize=256)
 def tiles(problem: ProjectionProblem, hardware: Hardware) -> list[Tile]:
     """The quickest first."""
     return sorted(_TILES, key=lambda tile: seconds(problem, tile, hardware))

@@ -1,6 +1,6 @@
 """Which depthwise layers can slide, with which configs, and their launch."""
 
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import miopen_py as mi
@@ -89,12 +89,13 @@ def seconds(p: mi.ConvProblem, slide: Slide, hardware: Hardware) -> float:
     return (issuing**3 + waiting**3 + moving**3) ** (1 / 3) / hardware.clock_hz
 
 
-def slides(p: mi.ConvProblem, hardware: Hardware) -> Iterator[Slide]:
+@lru_cache(maxsize=256)
+def slides(p: mi.ConvProblem, hardware: Hardware) -> list[Slide]:
     """Each shape with its best band, the quickest first."""
     rows = sides(p)[0][1] if (fitting := shapes(p)) else 0
     bands = dict.fromkeys(ceil_div(rows, 2**power) for power in range(rows.bit_length()))
     timed = (min((seconds(p, s := Slide(*shape, band), hardware), s) for band in bands) for shape in fitting)
-    return (slide for _, slide in sorted(timed) if fits(p, slide))
+    return [slide for _, slide in sorted(timed) if fits(p, slide)]
 
 
 def sliding_launch(p: mi.ConvProblem, slide: Slide, tap_pitch: int, **operands: Any) -> Launch:
