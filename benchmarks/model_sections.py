@@ -39,7 +39,7 @@ class Subject:
     def __init__(self, options: Namespace, name: str, dtype: torch.dtype | None = None) -> None:
         self.options, self.entry, self.on_gpu = options, model_zoo.named(name), options.target == "gpu"
         device = "cuda" if self.on_gpu else "cpu"
-        self.dtype = dtype or (torch.bfloat16 if self.on_gpu else torch.float32)
+        self.dtype = dtype or (self.entry.gpu_dtype if self.on_gpu else torch.float32)
         torch.backends.cudnn.benchmark = True
         if options.threads:
             torch.set_num_threads(options.threads)
@@ -49,8 +49,9 @@ class Subject:
         self.forward = Forward(self.model, self.entry.call)
 
     def handle(self, db: str = ":memory:") -> mi.Handle:
+        options, accuracy = self.options, "tf32" if self.on_gpu else "standard"  # as in PyTorch
         return mi.Handle(
-            self.options.target, db, exclude=self.options.exclude, threads=torch.get_num_threads()
+            options.target, db, exclude=options.exclude, threads=torch.get_num_threads(), accuracy=accuracy
         )
 
     def optimized(self) -> dict[str, Any]:

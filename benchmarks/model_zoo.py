@@ -21,6 +21,7 @@ class Model(NamedTuple):
     on_gpu: tuple[int, ...] | None = None  # the shape there, if more than the batch differs
     gpu_batch: int = 128
     has_graph_peer: bool = True  # else the only peer is eager
+    gpu_dtype: torch.dtype = torch.bfloat16
 
 
 class Forward(nn.Module):
@@ -56,7 +57,8 @@ def _diffusers(name: str, **options: Any) -> Callable[[], nn.Module]:
 
 def _detector(name: str, side: int, **options: Any) -> Model:
     build = _torchvision(name, weights_backbone=None, **options)
-    return Model(build, (3, side, side), lambda m, x: m(x)[0]["scores"], gpu_batch=4, has_graph_peer=False)
+    fields: Any = {"gpu_batch": 4, "has_graph_peer": False, "gpu_dtype": torch.float32}  # NMS takes no bf16
+    return Model(build, (3, side, side), lambda m, x: m(x)[0]["scores"], **fields)
 
 
 class _UNet3d(nn.Module):

@@ -1,5 +1,6 @@
 """Depthwise convolution, in every direction."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -27,6 +28,7 @@ _SUMS_PER_THREAD = 72
 _LARGEST_SPLIT = 1024
 _INSTRUCTIONS_PER_PRODUCT = 2.5  # a multiply-add, with its share of loads and conversions
 _BUSY_THREADS = 512  # per multiprocessor
+_SLIDING_RESULTS = 2**14  # likewise
 _SHAPES = ((4, 2), (7, 2), (4, 4), (2, 2), (7, 1))  # rows and columns, the default first
 
 
@@ -54,7 +56,14 @@ class GpuDepthwise(GpuSolver):
         return estimate.wti(problem, hardware, seconds + 2 * estimate.LAUNCH_SECONDS)
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
-        yield from (slide._asdict() for slide in sliding.slides(problem, ctx.target.hardware))
+        hardware = ctx.target.hardware
+        kinds = [(s._asdict() for s in sliding.slides(problem, hardware)), self._patch_configs(ctx, problem)]
+        # Sliding pays once it has rows enough to walk, and where a pixel meets more than a few taps.
+        is_long = problem.operands[2].size >= _SLIDING_RESULTS * hardware.multiprocessors
+        slides_first = is_long and math.prod(problem.filter) >= 4 * math.prod(problem.stride)
+        return itertools.chain(*(kinds if slides_first else kinds[::-1]))
+
+    def _patch_configs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
         seen = set()
         patches = list(_patches(problem))
         tall = _tall_patch(problem)

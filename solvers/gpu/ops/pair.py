@@ -18,7 +18,7 @@ from solvers.gpu.ops.kernels.pair import multiply_pair
 _VECTOR, _WIDEST, _MOST_HIDDEN = 8, 256, 2**16
 _MOST_SUMS = 176  # of a thread
 # Fitted to an H200, in cycles of one multiprocessor.
-_START_CYCLES, _LOADED_BYTES_PER_CYCLE, _MATRIX_EFFICIENCY, _CYCLES_PER_UNIT = 8000, 28, 0.6, 0.05
+_START_CYCLES, _LOADED_BYTES_PER_CYCLE, _MATRIX_EFFICIENCY, _CYCLES_PER_UNIT = 8000, 28, 0.6, 0.2
 # Columns past `hidden` meet zero weights, so they must stay finite.
 _INFINITE_AT_ZERO = ("log", "rsqrt", "power")
 
@@ -33,11 +33,8 @@ class Tile(NamedTuple):
 _TILES = (
     Tile(128, 64, 4, 3),
     Tile(128, 64, 8, 3),
-    Tile(128, 64, 4, 2),
-    Tile(128, 64, 8, 2),
     Tile(128, 32, 4, 3),
-    Tile(128, 32, 8, 4),
-    Tile(64, 64, 4, 3),
+    Tile(128, 64, 4, 2),
     Tile(64, 32, 4, 3),
 )
 
@@ -140,6 +137,8 @@ def _seconds(p: PairProblem, tile: Tile, hardware: Hardware) -> float:
         turns * loading,
         estimate.memory_seconds(p.traffic, hardware) * hardware.clock_hz,
     )
-    is_alone = 2 * _shared_bytes(p, tile, hardware) > hardware.shared_memory  # so nothing hides its waits
-    cycles = sum(bound**4 for bound in bounds) ** (1 / 4) * (1.25 if is_alone else 1)
+    # A shortcut wants long rows and many in flight. Without one, activations want a second program.
+    is_alone = 2 * _shared_bytes(p, tile, hardware) > hardware.shared_memory
+    is_hampered = tile.stages < 3 or tile.block_h < 64 if p.shortcut else is_alone
+    cycles = sum(bound**4 for bound in bounds) ** (1 / 4) * (1.15 if is_hampered else 1)
     return (_START_CYCLES + cycles) / hardware.clock_hz

@@ -47,8 +47,8 @@ def test_on_a_card(card):
     assert gpu_cases.faults(card, admitted) == []
 
 
-def test_a_batch_too_small_for_the_card_is_cut_into_bands():
+def test_a_batch_too_small_for_the_card_is_cut_into_bands_or_patches():
     layer = {"c": 96, "k": 96, "groups": 96, "size": (56, 56), "filter": 7, "pad": 3, "layout": "NHWC"}
-    problems = [mi.ConvProblem(n=n, dtype="bf16", **layer) for n in (128, 1)]
-    busy, idle = (mi.find_convolution(problem, gpu_cases.imaginary()).config for problem in problems)
-    assert busy["band"] >= 28 and idle["band"] <= 7
+    problems = [mi.ConvProblem(n=n, dtype="bf16", **layer) for n in (128, 8, 1)]
+    busy, slack, idle = (mi.find_convolution(problem, gpu_cases.imaginary()).config for problem in problems)
+    assert busy["band"] >= 28 and slack["band"] <= 14 and "band" not in idle

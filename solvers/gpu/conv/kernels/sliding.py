@@ -122,7 +122,6 @@ def sliding_depthwise(
     COLUMNS: tl.constexpr,
     VECTOR: tl.constexpr,
     LANES: tl.constexpr,
-    STAGES: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """A program has a `band` of result rows. Its lanes run over images, strips of COLUMNS, and channels.
@@ -152,8 +151,7 @@ def sliding_depthwise(
     stop = tl.maximum(tl.minimum(last, tl.cdiv(down.size + down.pad, down.stride)), first + DEPTH - 1)
     end = tl.minimum(down.size, (last - DEPTH) * down.stride + down.taps - down.pad)
     await_previous_kernel(OVERLAP)
-    if STAGES == 1:
-        coming = _load_rows(corner, present, start * down.stride - down.pad, end, down, pitch, channels)
+    coming = _load_rows(corner, present, start * down.stride - down.pad, end, down, pitch, channels)
     for tap in tl.static_range(down.taps * across.taps):
         weights += (tl.load(filters + (first_tap + tap * tap_stride + channel)).to(tl.float32),)
     biases = None if bias is None else tl.load(bias + channel).to(tl.float32)
@@ -161,15 +159,9 @@ def sliding_depthwise(
     pending, totals = (), zeros
     for _ in tl.static_range((DEPTH - 1) * COLUMNS):
         pending += (zeros,)
-    for step in tl.range(start, stop, num_stages=STAGES):
-        top = step * down.stride - down.pad
-        if STAGES == 1:  # the next rows wait in registers, and else in shared memory
-            pixels, coming = (
-                coming,
-                _load_rows(corner, present, top + down.stride, end, down, pitch, channels),
-            )
-        else:
-            pixels = _load_rows(corner, present, top, end, down, pitch, channels)
+    for step in range(start, stop):
+        top = (step + 1) * down.stride - down.pad
+        pixels, coming = coming, _load_rows(corner, present, top, end, down, pitch, channels)
         sums = _accumulate(pending + (zeros,) * COLUMNS, pixels, weights, down, across, COLUMNS)
         if step >= first + DEPTH - 1:
             row = places + (step - DEPTH + 1) * out_pitch

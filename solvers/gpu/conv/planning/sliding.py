@@ -23,7 +23,6 @@ class Slide(NamedTuple):
     columns: int
     vector: int
     band: int
-    prefetch: int = 1
 
 
 def can_slide(p: mi.ConvProblem) -> bool:
@@ -82,7 +81,7 @@ def seconds(p: mi.ConvProblem, slide: Slide, hardware: Hardware) -> float:
     steps = slide.band + (ceil_div(p.filter[0], p.stride[0]) - 1) * (bands - 1) / bands
     turns = ceil_div(bands * blocks, hardware.multiprocessors)
     resident = 512 // _registers(p, slide.columns, slide.vector)
-    waves, stalls = ceil_div(turns, resident), (1 + 1 / min(resident, 4)) * (1.15 if slide.vector == 1 else 1)
+    waves, stalls = ceil_div(turns, resident), (1 + 1 / min(resident, 4)) * (1.35 if slide.vector == 1 else 1)
     issuing = turns * (steps * step + taps * (slide.vector + 3) + 150) * stalls
     waiting = waves * (steps + 2) * max(step * 1.6, 900)
     moving = memory_seconds(p.traffic, hardware) * hardware.clock_hz
@@ -117,6 +116,5 @@ def sliding_launch(p: mi.ConvProblem, slide: Slide, tap_pitch: int, **operands: 
         "COLUMNS": slide.columns,
         "VECTOR": slide.vector,
         "LANES": THREADS,
-        "STAGES": slide.prefetch,
     }
-    return Launch(sliding_depthwise, bands * blocks, arguments | operands, stages=slide.prefetch)
+    return Launch(sliding_depthwise, bands * blocks, arguments | operands)
