@@ -208,8 +208,9 @@ def _only_used(node: Any) -> Node | None:
 def _merit(term: Any) -> int:
     """Of two convolutions, the one without a stride has the fuller tiles."""
     conv = _only_used(term)
-    is_ours = conv is not None and conv.target is ours.convolution_backward_data.default
-    return is_ours and 1 + (max(conv.args[3]) == 1)
+    if conv is None or conv.target is not ours.convolution_backward_data.default:
+        return 0
+    return 1 + (max(conv.args[3]) == 1)
 
 
 def _is_like(node: Any, other: Node) -> bool:

@@ -35,9 +35,8 @@ with_sums = torch.ops.miopen_py.convolution_backward_data_with_sums.default
 mark_statistics = torch.ops.miopen_py.mark_statistics.default
 mark_gradient_sums = torch.ops.miopen_py.mark_gradient_sums.default
 
-_cached_statistics, _cached_gradient = (
-    lru_cache(4096)(kind) for kind in (StatisticsProblem, NormGradientProblem)
-)
+_cached_statistics = lru_cache(4096)(StatisticsProblem)
+_cached_gradient = lru_cache(4096)(NormGradientProblem)
 
 
 def _statistics_problem(x: Any, w: Any, bias: Any, per_image: bool, *shared: Any) -> StatisticsProblem:
@@ -58,7 +57,7 @@ def _gradient_problem(
     )
 
 
-_PROBLEMS = {
+_PROBLEMS: dict[Any, Any] = {
     **{operator: partial(operators.problem_for, way) for operator, way in operators.DIRECTIONS.items()},
     with_statistics: _statistics_problem,
     with_sums: _gradient_problem,

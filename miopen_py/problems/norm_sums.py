@@ -183,6 +183,10 @@ class StatisticsProblem(NormSumsProblem):
         return out, np.stack([self._by_sum(out).mean(1), self._by_sum(out).var(1)])
 
 
+def _alpha(value: Any) -> float:
+    return fields.real("alpha", value) + 0.0
+
+
 @attrs.frozen(kw_only=True, slots=False, getstate_setstate=True)
 class NormGradientProblem(NormSumsProblem):
     """Backward data, for the norm that came before: `activation((norm_input - mean) * scale + shift)`.
@@ -195,7 +199,7 @@ class NormGradientProblem(NormSumsProblem):
     residual: bool = operation.flag_field("residual", False)
     gated: bool = operation.flag_field("gated", False)
     activation: str = operation.choice_field("activation", *_DERIVATIVES)
-    alpha: float = attrs.field(default=0.0, converter=lambda value: fields.real("alpha", value) + 0.0)
+    alpha: float = attrs.field(default=0.0, converter=_alpha)
 
     key_prefix = "normgradient-"
     _words = (

@@ -93,7 +93,11 @@ class Pool(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad_output: torch.Tensor) -> tuple[Any, ...]:
-        lookup, tables, gradient = Lookup(ctx.problem, *ctx.saved_tensors, grad_output), ctx.call.tables, None
+        lookup, tables, gradient = (
+            Lookup._make((ctx.problem, *ctx.saved_tensors, grad_output)),
+            ctx.call.tables,
+            None,
+        )
         trains = _asks_for(ctx.next_functions[-len(tables) :], tables)
         if ctx.needs_input_grad[5]:
             if ctx.versions != _versions(tables):

@@ -67,7 +67,8 @@ def lower(function: Any, given: dict[str, Any], core: Core) -> torch.Tensor:
         x = x.unsqueeze(0)
     if any(extra):
         x = F.pad(x, [side for more in reversed(extra) for side in (0, more)])
-    y = core(*cast((x, w, bias), dtype), geometry)
+    x, w, bias = cast((x, w, bias), dtype)
+    y = core(x, w, bias, geometry)
     return y if batched else y.squeeze(0)
 
 

@@ -78,9 +78,8 @@ def problem_for(direction: str, first: Any, second: Any, third: Any, *shared: An
     x, w = {"fwd": (first, second), "bwd": (third, second), "wrw": (second, third)}[direction]
     shapes = [tuple(getattr(operand, "shape", operand)) for operand in (x, w)]
     geometry = Geometry._make(tuple(value) if isinstance(value, list) else value for value in shared[:6])
-    return problem_of(
-        *shapes, first.dtype, geometry, shared[6], direction, direction == "fwd" and third is not None
-    )
+    has_bias = direction == "fwd" and third is not None
+    return problem_of(*shapes, first.dtype, geometry, shared[6], direction, has_bias)
 
 
 def _kernel(direction: str, first: Any, second: Any, third: Any, *shared: Any) -> torch.Tensor:
@@ -102,7 +101,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
     ctx.shared, ctx.handle = inputs[3:], _handles.get(inputs[-1])  # keeps it alive until the backward pass
 
 
-def _gradients(dy: Any, x: Any, w: Any, needs: Sequence[bool], shared: Sequence[Any]) -> tuple[Any, ...]:
+def _gradients(ctx: Any, dy: Any, *known: Any) -> tuple[Any, ...]:
+    (x, w), shared = known or (ctx.saved_tensors, ctx.shared)  # a checkpoint gives them only once
+    needs = ctx.needs_input_grad
     return (
         _backward_data(dy, w, x.shape, *shared) if needs[0] else None,
         _backward_weights(dy, x, w.shape, *shared) if needs[1] else None,
@@ -157,7 +158,7 @@ class _Direct(torch.autograd.Function):
         if needs[0] and needs[1] and shapes[4] and dy.stride() != formats.dense_strides(dy.shape, True):
             dy = dy.movedim(1, -1).contiguous().movedim(-1, 1)  # once, rather than for both
         if torch.is_grad_enabled() or compat.dispatch_modes() or compat.keys(dy) != compat.keys(w):
-            return _gradients(dy, x, w, needs, (*shapes[3], shapes[4], token(handle)))[:4]
+            return _gradients(ctx, dy, (x, w), (*shapes[3], shapes[4], token(handle)))[:4]
         dx = dw = None
         if needs[0]:
             with compat.profiled("miopen_py::convolution_backward_data"):
@@ -168,9 +169,7 @@ class _Direct(torch.autograd.Function):
         return dx, dw, dy.sum([0, *range(2, dy.dim())]) if needs[2] else None, None
 
 
-_apply = super(
-    torch.autograd.Function, _Direct
-).apply  # its own looks for transforms, which get the plain model
+_apply = super(torch.autograd.Function, _Direct).apply  # its own would look for transforms again
 
 
 def convolve(layer: Layer, x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -180,11 +179,7 @@ def convolve(layer: Layer, x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor 
 
 
 for _operator, _shaped, _derivative in (
-    (
-        convolution,
-        fake_forward,
-        lambda ctx, dy: _gradients(dy, *ctx.saved_tensors, ctx.needs_input_grad, ctx.shared),
-    ),
+    (convolution, fake_forward, _gradients),
     (_backward_data, fake_gradient, _data_gradients),
     (_backward_weights, fake_gradient, _weights_gradients),
 ):
