@@ -6,6 +6,8 @@ import os
 import sysconfig
 import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +18,6 @@ from miopen_py.graph.front_end import surveyed
 from miopen_py.inductor import norms
 from miopen_py.inductor.convolutions import Swap, exact_filters
 from miopen_py.inductor.fusion import Fusion
-from miopen_py.torch import compat
 from miopen_py.torch.layers import Layers
 
 aten = torch.ops.aten
@@ -40,12 +41,15 @@ def compiled(
     graph: Any, examples: list[Any], layers: Layers, config: dict[str, Any]
 ) -> Callable[..., Any] | None:
     """None where Inductor cannot run."""
-    swap, fusion = Swap(layers, exact_filters(graph, examples)), Fusion(config.get("joint_custom_post_pass"))
+    swap, ahead = Swap(layers, exact_filters(graph, examples)), ThreadPoolExecutor(1)
+    # Our kernels compile while Inductor's do. A failure is left for the layer's first call to report.
+    fusion = Fusion(config.get("joint_custom_post_pass"), partial(ahead.submit, compile_all))
     try:
         if not _can_run({example.device.type for example in examples if isinstance(example, torch.Tensor)}):
             return None
         norms.rewrite(graph, layers)
-        run = _compile(graph, examples, swap, {**config, "joint_custom_post_pass": fusion})
+        with ahead:
+            run = _compile(graph, examples, swap, {**config, "joint_custom_post_pass": fusion})
     except (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame):
         raise
     except Exception as error:
@@ -56,19 +60,12 @@ def compiled(
     # Each free size is an argument of its own.
     sizes = [node.meta.get("example_value") for node in graph.graph.find_nodes(op="placeholder")]
     symbols = {at: size.node.expr for at, size in enumerate(sizes) if isinstance(size, torch.SymInt)}
-    is_compiled = False
 
     def call(*arguments: Any, _handles: Any = swap.handles) -> Any:
-        nonlocal is_compiled
-        # DistributedDataParallel first calls each part of a graph with fake tensors, under their mode.
-        if (found := surveyed.get()) is not None or not (is_compiled or compat.dispatch_modes()):
-            problems = fusion.problems({symbol: arguments[at] for at, symbol in symbols.items()})
-            if found is not None:
-                found += problems
-                return graph.forward(*arguments)
-            compile_all(problems)
-            is_compiled = True
-        return run(*arguments)
+        if (found := surveyed.get()) is None:
+            return run(*arguments)
+        found += fusion.problems({symbol: arguments[at] for at, symbol in symbols.items()})
+        return graph.forward(*arguments)
 
     return call
 

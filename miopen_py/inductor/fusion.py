@@ -32,7 +32,9 @@ _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "seq
 class Fusion(CustomGraphPass):
     """Inductor's `joint_custom_post_pass`. It runs the user's own first, and notes our operators' calls."""
 
-    def __init__(self, users: Any) -> None:
+    def __init__(self, users: Any, ahead: Callable[[list[tuple[Handle, Problem]]], Any]) -> None:
+        """`ahead` hears of the problems before Inductor writes its own kernels."""
+        self._ahead = ahead
         users = users or torch._inductor.config.joint_custom_post_pass or []
         self._users = list(users) if isinstance(users, list | tuple) else [users]
         self._calls: list[tuple[Any, Any, torch.device]] = []
@@ -64,6 +66,7 @@ class Fusion(CustomGraphPass):
             node.meta.pop("channels_last", None)
             if node.target in operators.SOLVED:
                 self._calls.append((node.target, _values(node.args), _value(node.args[0]).device))
+        self._ahead(self.problems({}))
 
     def problems(self, sizes: Mapping[Any, int]) -> list[tuple[Handle, Problem]]:
         """Those of a step in which the graph's symbols have these values."""

@@ -220,6 +220,9 @@ class _Normalise(torch.autograd.Function):
             total = torch.zeros_like(first)
         else:
             total = first * scale - count * (constant + (own_mean - mean) * slope)
-        gradients = dx.to(x.dtype), total.sum(0), (second * reciprocal).sum(0), first.sum(0)
+        gradients = (
+            dx.to(x.dtype),
+            *(one.sum(0) if form.per_image else one[0] for one in (total, second * reciprocal, first)),
+        )
         wanted = zip(gradients, ctx.needs_input_grad, strict=False)
         return *(gradient if is_wanted else None for gradient, is_wanted in wanted), None, None, None

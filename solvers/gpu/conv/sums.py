@@ -17,10 +17,11 @@ from miopen_py.internal import (
 )
 from solvers.gpu.conv import configs
 from solvers.gpu.conv.gemm import GemmSolver
-from solvers.gpu.conv.planning import limits, sum_launches
+from solvers.gpu.conv.planning import estimate, limits, sum_launches
 from solvers.gpu.conv.planning.instance import Instance, Tile
 from solvers.gpu.conv.search import Conditions
 from solvers.gpu.conv.tiles import TileSet, box, gather
+from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.program import Program
 
 
@@ -29,15 +30,18 @@ def _transposed(*tiles: Tile) -> tuple[Tile, ...]:
 
 
 # With pixels as the right operand, a thread holds many pixels of few channels, and adds them up by itself.
+_SHALLOW, _NARROW, _SQUARE = _transposed(
+    box(128, 64, 64, 4, 2), box(128, 64, 64, 4, 3), box(128, 128, 64, 4, 3)
+)
 _TILES = TileSet(
     common=(),
     others=(
+        _SHALLOW,
+        _NARROW,
+        _SQUARE,
         *_transposed(
-            box(128, 64, 64, 4, 3),
-            box(128, 64, 64, 4, 2),
             box(64, 64, 64, 4, 2),
             box(64, 128, 64, 4, 2),
-            box(128, 128, 64, 4, 3),
             box(128, 128, 64, 8, 3, "interwave"),
             box(128, 128, 64, 4, 6),
             box(128, 256, 64, 8, 4),
@@ -52,7 +56,7 @@ _TILES = TileSet(
         gather(64, 64, 64, 4, 4),
     ),
 )
-_GRADIENT_TILE = _TILES.others[0]
+_PASS_START_SECONDS = 4e-6
 
 
 class _Gemm(GemmSolver):
@@ -64,9 +68,8 @@ class _Gemm(GemmSolver):
     def most_slices(self, problem: mi.ConvProblem) -> int:
         return 1
 
-    def instances(self, ctx: mi.Context, problem: mi.ConvProblem) -> list[Instance]:
-        """The most promising first."""
-        return [instance for _, instance in self._ranked(Conditions.of(ctx), problem, True)]
+    def ranked(self, ctx: mi.Context, problem: mi.ConvProblem) -> list[tuple[float, Instance]]:
+        return self._ranked(Conditions.of(ctx), problem, True)
 
 
 _GEMM = _Gemm()
@@ -81,6 +84,20 @@ def _pick(ctx: mi.Context, problem: NormSumsProblem) -> mi.Solution | None:
         return ctx.find(problem.conv)
     except mi.NoSolution:
         return None
+
+
+def _summing_well(problem: NormSumsProblem, pick: mi.Solution, hardware: Hardware) -> Iterator[Tile]:
+    """The best first, as measured on an H200."""
+    if isinstance(problem, StatisticsProblem) and isinstance(pick._choice.option.solver, GemmSolver):
+        tile = configs.from_valid_config(pick.config).tile._replace(transposed=True)
+        if not tile.strip:
+            # With a fourth stage this one stores halves, which would lie in different warps.
+            yield tile._replace(stages=3) if tile.persistent and tile.block_m > 128 else tile
+    if isinstance(problem, NormGradientProblem) and problem.residual and max(problem.conv.filter) == 1:
+        yield _SHALLOW  # the most programs at once, to hide the waits for three more tensors
+    if problem.sum_shape[1] % 128 == 0 and problem.result.size >= 2 * hardware.multiprocessors * 128**2:
+        yield _SQUARE
+    yield _NARROW
 
 
 class _SumsSolver(mi.Solver):
@@ -159,26 +176,20 @@ class GpuSumsInEpilogue(_SumsSolver):
         if default := self._default(ctx, problem):
             yield default
         if _GEMM.offers_alternatives(problem.conv):
-            usable = (self._fitted(ctx, problem, one) for one in _GEMM.instances(ctx, problem.conv))
+            usable = (self._fitted(ctx, problem, one) for _, one in _GEMM.ranked(ctx, problem.conv))
             yield from (config for config in usable if config not in (None, default))
 
     def _default(self, ctx: mi.Context, problem: NormSumsProblem) -> mi.Config | None:
-        """Where it is known to beat a pass of its own. Elsewhere only tuning can tell."""
-        pick, conv = _pick(ctx, problem), problem.conv
-        if pick is None or not isinstance(pick._choice.option.solver, GemmSolver) or conv.groups > 1:
+        """If a tile that sums well costs the convolution less than a pass over the result would."""
+        pick, conv, hardware = _pick(ctx, problem), problem.conv, ctx.target.hardware
+        if pick is None or pick.wti <= 0 or conv.groups > 1 or conv.dtype == "fp32":
             return None
-        plain = configs.from_valid_config(pick.config)
-        tile = plain.tile._replace(transposed=True)
-        if tile.persistent and tile.block_m > 128:
-            tile = tile._replace(stages=3)  # with four it stores halves, which would lie in different warps
-        if isinstance(problem, NormGradientProblem):
-            if not problem.residual or max(conv.filter) > 1:
-                return None
-            tile = _GRADIENT_TILE
-        if plain.split > 1 or tile.strip or conv.dtype == "fp32":
-            return None
-        alike = (one for one in _GEMM.instances(ctx, conv) if one.tile == tile)
-        return next((self._fitted(ctx, problem, one) for one in alike), None)
+        passes = 2 if isinstance(problem, NormGradientProblem) and (problem.residual or problem.gated) else 1
+        saved = estimate.memory_seconds(passes * problem.result.nbytes, hardware) + _PASS_START_SECONDS
+        limit = estimate.ideal_seconds(conv, hardware) / pick.wti + saved
+        instances = {one.tile: one for seconds, one in _GEMM.ranked(ctx, conv) if seconds < limit}
+        wanted = (instances[tile] for tile in _summing_well(problem, pick, hardware) if tile in instances)
+        return next(filter(None, (self._fitted(ctx, problem, one) for one in wanted)), None)
 
     def _fitted(self, ctx: mi.Context, problem: NormSumsProblem, instance: Instance) -> mi.Config | None:
         """As it is, or with the images of its box traded for more pixels along one axis."""
