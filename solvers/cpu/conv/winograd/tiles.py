@@ -25,6 +25,7 @@ _MOST_TILES_PER_CELL = 1024
 _MOST_D_TAPS = 15
 _SHARED_INPUT = 64 << 10  # words for each thread
 _STRIDED_IN_A_TEAM = 1.3  # its many planes outgrow a cache that two threads share
+_START = 30_000.0  # cycles: more stages, more code to fetch, and in a small layer too few tasks
 _LONGEST_KEPT_COLUMN = 6 << 10  # transformed weights of one filter, where each thread makes its own
 _LONGEST_EXACT_SUM = 3072  # channels; beyond that, four times an output may overflow int32
 
@@ -124,7 +125,7 @@ def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool, threa
     n, d, h_axis, w_axis = layer.axes
     channels, filters = ceil_div(layer.words, lanes), ceil_div(layer.filters, lanes)
     slices, depth = n.out_size * d.out_size, d.taps * layer.words
-    fixed = costs.TASK + costs.picking(layer)
+    fixed = costs.TASK + costs.picking(layer) + _START / layer.groups
     if layer.dtype != "fp32" or layer.input.channel != 1 or layer.channels % lanes:
         inputs = n.in_size * d.in_size * h_axis.in_size * w_axis.in_size
         fixed += costs.move(inputs * channels, layer.input.channel == 1)
