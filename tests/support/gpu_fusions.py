@@ -86,7 +86,7 @@ def solvers_of(name, shapes):
     exact = MODELS[name]().eval().to(**place)
     with (
         mock.patch.object(chains, "_is_quicker_by_estimate", lambda *given: True),
-        mock.patch.object(statistics, "_WORTH_SAVING_BYTES", 0),
+        mock.patch.object(statistics, "_pays", lambda *given: True),
     ):
         for shape in shapes:
             x = torch.randn(shape).to(**place)

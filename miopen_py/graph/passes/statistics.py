@@ -14,6 +14,7 @@ from miopen_py.graph.passes.chains import may_chain
 from miopen_py.graph.passes.walk import keeps_order
 from miopen_py.graph.statistics import WithStatistics
 from miopen_py.handle import Handle
+from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.norm_sums import StatisticsProblem
 
 _WORTH_SAVING_BYTES = 1 << 26  # a smaller tensor is read again from the cache
@@ -41,8 +42,11 @@ def _can_measure(handle: Handle, node: Node) -> bool:
     layer = node.operation
     if not (isinstance(layer, Convolution) and layer.layer.channels_last and keeps_order(layer)):
         return False
-    conv = layer.problem([value.shape for value in node.inputs])
-    if layer.linear or layer.exact or conv.operands[2].nbytes < _WORTH_SAVING_BYTES:
+    return not (layer.linear or layer.exact) and _pays(handle, layer.problem([v.shape for v in node.inputs]))
+
+
+def _pays(handle: Handle, conv: ConvProblem) -> bool:
+    if conv.operands[2].nbytes < _WORTH_SAVING_BYTES:
         return False
     try:
         pick = handle.engine.dispatcher.find_unmeasured(StatisticsProblem(conv=conv, per_image=True))

@@ -55,6 +55,15 @@ def test_the_other_kernels_compile(architecture):
     assert_loadable([*launches, check_launch(4, 512, "int64")], card)
 
 
+@pytest.mark.parametrize("architecture", [name for name, card in CARDS.items() if card.uses_matrix_units])
+def test_the_kernels_of_several_layers_compile(architecture):
+    cases, card = gpu_operation_cases, CARDS[architecture]
+    problem = (cases.PROJECTIONS[0], cases.PAIRS[0], cases.BOTTLENECKS[0])[
+        list(CARDS).index(architecture) % 3
+    ]
+    assert_loadable(picked_launches(card, problem), card)
+
+
 @pytest.mark.parametrize(
     ("architecture", "teraflops", "gigabytes_a_second", "shared_kb"),
     [
