@@ -48,9 +48,7 @@ def _compiler(subject: Subject, **keywords: Any) -> Callable[[Any], Any]:
 
 def training(options: Namespace, name: str) -> tuple[Row, str]:
     """The backend beside `torch.compile`, and `optimize` beside eager PyTorch."""
-    if (
-        not options.eager_only
-    ):  # each side takes minutes, so another process fills Inductor's cache for the peer
+    if not options.eager_only:  # compiling takes minutes, so another process fills the cache for the peer
         command = [sys.executable, "-m", __name__, pickle.dumps((options, name)).hex()]
         peers_compile = subprocess.Popen(command, cwd=Path(__file__).parent.parent)
     subject = Subject(options, name, torch.float32)
@@ -76,9 +74,8 @@ def training(options: Namespace, name: str) -> tuple[Row, str]:
     line = " || ".join(compared({one: times[one] for one in pair}, pair[1]) for pair in peers.items())
     if not subject.on_gpu:
         return row, line
-    return row | {"peak_mb": peaks}, f"{line} || peak MB " + ", ".join(
-        f"{k} {v:.0f}" for k, v in peaks.items()
-    )
+    shown = ", ".join(f"{key} {peak:.0f}" for key, peak in peaks.items())
+    return row | {"peak_mb": peaks}, f"{line} || peak MB {shown}"
 
 
 def _peak_mb(step: Callable[[], None]) -> float:
