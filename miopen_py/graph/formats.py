@@ -23,6 +23,13 @@ dense_strides = lru_cache(maxsize=1024)(strides_of)
 
 
 @lru_cache(maxsize=1024)
+def shape_in_memory(shape: tuple[int, ...], strides: tuple[int, ...], channels_last: bool) -> Any:
+    """From the outermost axis to the innermost; None unless it is dense in that format."""
+    is_dense = strides == dense_strides(shape, channels_last)
+    return arrays.taken(shape, axis_order(len(shape), channels_last)) if is_dense else None
+
+
+@lru_cache(maxsize=1024)
 def is_channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     if len(shape) not in (4, 5) or 0 in shape or not strides[1]:
         return False

@@ -103,21 +103,16 @@ class Layers:
             if layer is None:
                 return torch.convolution(x, w, bias, *geometry)
             run = partial(operators.convolve, layer, x, w, bias)
-            return (
-                self.timer(name, handle.engine.dispatcher.find(problem).solver, run) if self.timer else run()
-            )
+            solver = self.timer and handle.engine.dispatcher.find(problem).solver
+            return self.timer(name, solver, run) if self.timer and solver else run()
 
-        is_usual = (
-            torch.is_grad_enabled() and not (keywords or exact or self.timer) and surveyed.get() is None
-        )
-        key = is_usual and lowering.signature(function, arguments, name, note)
+        is_usual = torch.is_grad_enabled() and not (keywords or exact or self.timer)
+        key = is_usual and surveyed.get() is None and lowering.signature(function, arguments, name, note)
         if (known := self._known.get(key)) and known[0].handle is self.handle_for(arguments[0].device):
             self.accounts[name], layer, dtype = known
-            return (
-                operators.convolve(layer, *lowering.cast(arguments[:3], dtype))
-                if layer
-                else function(*arguments)
-            )
+            if layer is None:
+                return function(*arguments)
+            return operators.convolve(layer, *lowering.cast(arguments[:3], dtype))
         try:
             return lowering.lower(function, lowering.named_arguments(function, arguments, keywords), core)
         except Unsupported as reason:

@@ -60,10 +60,18 @@ def solve(handle: Handle, conv: ConvProblem, first: Any, second: Any, whole: Any
         out = solution(first.permute(order), second.permute(order), **named)
         return out.as_strided(shape, strides).detach()  # a function's result may be written, but not a view
     out = first.new_empty_strided(shape, strides)
-    given = [arrays.operand(handle, tensor, conv.channels_last) for tensor in (first, second, out)]
-    bias = named.get("bias")
-    solution(*given[:2], out=given[2], bias=None if bias is None else arrays.array(handle, bias))
+    given = [_on_host(handle, tensor, conv.channels_last) for tensor in (first, second, out)]
+    solution(*given[:2], out=given[2], **{name: arrays.array(handle, one) for name, one in named.items()})
     return out
+
+
+def _on_host(handle: Handle, tensor: torch.Tensor, last: bool) -> Any:
+    shape = formats.shape_in_memory(tensor.shape, tensor.stride(), last)
+    return (
+        arrays._on_host(tensor, shape)
+        if shape and not tensor.is_neg()
+        else arrays.operand(handle, tensor, last)
+    )
 
 
 @lru_cache(maxsize=4096)
