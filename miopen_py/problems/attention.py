@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import attrs
@@ -32,13 +31,10 @@ class AttentionProblem(operation.OperationProblem):
     keys: int = operation.count_field("keys")
     depth: int = operation.count_field("depth")
     width: int = operation.count_field("width")
-    masks: int = attrs.field(
-        default=attrs.Factory(lambda self: self.n, takes_self=True),
-        converter=partial(operation.count, "masks"),
-    )
+    masks: int = operation.count_field("masks")
     zeroes: bool = operation.flag_field("zeroes", True)
-    inputs: tuple[View, ...] = attrs.field(converter=partial(operation.sequence, "inputs", fewest=3, most=4))
-    scale: float = attrs.field(converter=partial(operation.constant, "scale"))
+    inputs: tuple[View, ...] = operation.sequence_field("inputs", len(_NAMES))
+    scale: float = attrs.field(converter=lambda value: operation.constant("scale", value))
     dtype: str = operation.choice_field("dtype", "fp32")
 
     key_prefix = "attention-"
@@ -56,6 +52,7 @@ class AttentionProblem(operation.OperationProblem):
     )
 
     def __attrs_post_init__(self) -> None:
+        operation.sequence("inputs", self.inputs, 3, len(_NAMES))
         operation.check_size(self.y_shape, *self.shapes)
         for name, view, shape in zip(_NAMES, self.inputs, self.shapes, strict=False):
             check_view(name, view, shape)
@@ -99,7 +96,7 @@ class AttentionProblem(operation.OperationProblem):
         q, k, v, *mask = (
             view.values_at(
                 inputs[name],
-                (*divmod(head % (shape[0] * self.heads), self.heads), *np.ix_(own, np.arange(shape[3]))),
+                (*np.divmod(head % (shape[0] * self.heads), self.heads), *np.ix_(own, np.arange(shape[3]))),
             )
             for name, view, shape, own in zip(
                 _NAMES, self.inputs, self.shapes, (rows, keys, keys, rows), strict=False

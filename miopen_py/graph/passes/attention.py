@@ -87,7 +87,7 @@ def _scores(walk: Walk, value: Value, framework: Framework) -> _Scores | None:
     """The batch may be cut in two on the way, as Swin does to give each window its mask."""
     node = walk.source(value, Matmul | Elementwise | Reshape, path := list[Node]())
     if node is None or isinstance(node.operation, Matmul):
-        return node and _Scores(node, path)
+        return _Scores(node, path) if node else None
     for x in node.inputs:
         if x.shape[-3:] != value.shape[-3:] or not (found := _scores(walk, x, framework)):
             continue

@@ -61,8 +61,8 @@ class Attention(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    first: Int  # query
-    count: Int
+    first: Int
+    queries: Int
     vectors: Int
     peaks: Pointer
     sums: Pointer
@@ -91,11 +91,11 @@ def _attend(k: Builder, mask_kind: str | None) -> None:
             yield _Tile(left, k.min(right, p.queries) - left, (right - left) // k.lanes, *rows)
 
     for tile in tiles():
-        with k.loop(tile.count, step=k.lanes) as at:
+        with k.loop(tile.queries, step=k.lanes) as at:
             tile.peaks[at], tile.sums[at] = k.zero().constant(_LOWEST), k.zero()
             with k.loop(p.state_rows - 3 - p.depth) as row:
                 tile.y[row * pitch + at] = k.zero()
-        for place, vector in strips.transposed(k, q + tile.first * p.q.row, p.q.row, tile.count, p.depth):
+        for place, vector in strips.transposed(k, q + tile.first * p.q.row, p.q.row, tile.queries, p.depth):
             tile.q[place] = vector * scale
     with k.loop(p.keys, step=p.key_block) as key:
         block = k.min(p.key_block, p.keys - key)
@@ -108,14 +108,14 @@ def _attend(k: Builder, mask_kind: str | None) -> None:
             )
             if mask_kind == "transposed":
                 corner = mask + (tile.first * p.mask.row + key)
-                for place, vector in strips.transposed(k, corner, p.mask.row, tile.count, block):
+                for place, vector in strips.transposed(k, corner, p.mask.row, tile.queries, block):
                     scores[place] += vector
             elif mask_kind:
                 with k.loop(block) as row:
                     line = mask + (tile.first * p.mask.row + (key + row) * p.mask.column)
-                    for at, lanes in vectors(k, tile.count):
+                    for at, lanes in vectors(k, tile.queries):
                         scores[row * pitch + at] += fetch(line, mask_kind, p.mask.row, at, lanes)
-            with k.loop(tile.count, step=k.lanes) as at:
+            with k.loop(tile.queries, step=k.lanes) as at:
                 _exponentiate(k, scores + at, block, pitch, tile, at)
             k.call(
                 p.gather,
@@ -159,13 +159,13 @@ def _store(
     k: Builder, tile: _Tile, y: Pointer, y_pitch: Int, width: Index, pitch: int, least_sum: Vec
 ) -> None:
     """A sum is at least 1, the weight of the peak, unless that is -inf."""
-    with k.loop(tile.count, step=k.lanes) as at:
+    with k.loop(tile.queries, step=k.lanes) as at:
         tile.sums[at] = 1 / functions.at_least(tile.sums[at], least_sum)
     for column, lanes in vectors(k, width):
         lines = [tile.y + k.min(column + lane, width - 1) * pitch for lane in range(k.lanes)]
-        with k.loop(tile.count, step=QUAD) as row:
+        with k.loop(tile.queries, step=QUAD) as row:
             for i, vector in enumerate(load_transposed([line + row for line in lines], QUAD)):
-                with k.when(row + i < tile.count):
+                with k.when(row + i < tile.queries):
                     ragged.store(
                         y + ((row + i) * y_pitch + column), vector * tile.sums.broadcast(row + i), lanes
                     )
@@ -195,13 +195,13 @@ class CpuAttention(CpuOperationSolver):
         scratch.take((block + heights[0]) * row_bytes)
         places = [scratch.take(4 * (block * side + lanes)) for side in (p.depth, p.width)]
         places.append(scratch.take(ceil_div(ceil_div(count, parts), most) * state_rows * row_bytes))
-        attention = Attention(
-            *(p.heads, p.queries, p.keys, p.depth, p.width, parts, block),
-            *[
-                Strided(shape[0], v.offset, *v.strides)
-                for shape, v in zip(p.shapes, (*p.inputs[:3], p.inputs[-1]), strict=True)
-            ],
-            *(state_rows, *places, strips.PRODUCT, strips.ADD_PRODUCT),
+        views = zip(p.shapes, (*p.inputs[:3], p.inputs[-1]), strict=True)
+        attention = Attention._make(
+            [
+                *(p.heads, p.queries, p.keys, p.depth, p.width, parts, block),
+                *[Strided(shape[0], view.offset, *view.strides) for shape, view in views],
+                *(state_rows, *places, strips.PRODUCT, strips.ADD_PRODUCT),
+            ]
         )
         kernel = routine(_attend, _mask_kind(*p.inputs[3].strides[2:]) if p.inputs[3:] else None)
         return self.plan(

@@ -93,12 +93,25 @@ class CpuMatmul(CpuOperationSolver):
         panels = math.prod(p.batch) * across
         wanted = ceil_div(min(self.tasks(ctx, p), 4 * ctx.threads), panels)
         parts = max(ceil_div(p.rows, _MOST_ROWS), min(wanted, ceil_div(p.rows, 4 * heights[0])))
-        _, *places = (scratch.take(rows * row_bytes) for rows in (1, _LONGEST_SUM, _MOST_ROWS + heights[0]))
+        _, b_at, sums_at = (
+            scratch.take(rows * row_bytes) for rows in (1, _LONGEST_SUM, _MOST_ROWS + heights[0])
+        )
         a, b = (Matrix(view.offset, *view.strides[-2:]) for view in (p.a, p.b))
         axes = list(zip(p.batch, p.a.strides, p.b.strides, strict=False))[::-1]
         batch = Table([field for axis in axes for field in axis])
         matmul = Matmul(
-            p.rows, p.depth, p.columns, parts, across, a, b, len(axes), batch, *places, strips.ADD_PRODUCT
+            p.rows,
+            p.depth,
+            p.columns,
+            parts,
+            across,
+            a,
+            b,
+            len(axes),
+            batch,
+            b_at,
+            sums_at,
+            strips.ADD_PRODUCT,
         )
         kind = "dense" if b.column == 1 else "transposed" if b.row == 1 else "strided"
         return self.plan(ctx, p, [Stage(routine(_matmul, kind), matmul, panels * parts)], scratch.nbytes)

@@ -117,10 +117,10 @@ def _convolve(k: Builder, width: int, fusion: mi.Fusion | None) -> None:
             for i, totals in enumerate(_sums(k, p, corners, w, width)):
                 for j, total in enumerate(totals):
                     spilled[(i * width + j) * k.lanes] = total
-            with k.loop(k.min(pixels - first, height)) as i:
-                pixel = (image * p.h.out_size + top) * p.w.out_size + first + i
+            with k.loop(k.min(pixels - first, height)) as row:
+                pixel = (image * p.h.out_size + top) * p.w.out_size + first + row
                 for j in range(width):
-                    both, channel = spilled[(i * width + j) * k.lanes], group * filters + j * _HALF
+                    both, channel = spilled[(row * width + j) * k.lanes], group * filters + j * _HALF
                     total = both.shuffle(range(0, k.lanes, 2)) + both.shuffle(range(1, k.lanes, 2))
                     at = pixel * p.groups * filters + channel
                     task.buffer(OUT)[at] = epilogue(

@@ -163,7 +163,7 @@ def test_softmax_of_infinities_and_nans(inner, bench, check):
 @pytest.mark.parametrize("zeroes", [False, True])
 def test_attention_with_hidden_keys_and_scores_far_apart(zeroes, bench, check):
     views = [View.dense((1, 1, *sides)) for sides in ((20, 8), (300, 8), (300, 4), (20, 300))]
-    sides = {"n": 1, "heads": 1, "queries": 20, "keys": 300, "depth": 8, "width": 4}
+    sides = {"n": 1, "masks": 1, "heads": 1, "queries": 20, "keys": 300, "depth": 8, "width": 4}
     problem = AttentionProblem(**sides, inputs=views, scale=1, zeroes=zeroes)
     inputs = problem.sample(np.random.default_rng(0))
     mask = inputs["mask"].reshape(20, 300)
