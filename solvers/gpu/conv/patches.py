@@ -177,7 +177,7 @@ def _launch(problem: mi.ConvProblem, conv: Conv, choice: _Choice) -> Launch:
         "PRECISION": choice.precision,
     }
     if conv.direction != "wrw":
-        values |= {**arguments.epilogue_arguments(problem.fusion, wide), "norm": None}
+        values |= arguments.epilogue_arguments(problem.fusion, wide)
         return Launch(patch_gemm, steps * columns, values)
     values |= {"steps": steps, "slices": choice.split, "slice_stride": arguments.slice_stride(w)}
     return Launch(patch_weight_gemm, choice.split * columns, values)

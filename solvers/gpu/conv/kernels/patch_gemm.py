@@ -12,7 +12,6 @@ from solvers.gpu.conv.kernels.arithmetic import multiply_add
 from solvers.gpu.conv.kernels.epilogue import Epilogue, store_result
 from solvers.gpu.conv.kernels.indexing import Divisor, divide, unravel
 from solvers.gpu.conv.kernels.memory import Layout, await_previous_kernel, load_tile, pixel_offsets
-from solvers.gpu.conv.kernels.sums import Norm
 
 
 class Patches(NamedTuple):
@@ -67,7 +66,6 @@ def patch_gemm(
     bias: tl.tensor,
     residual: tl.tensor,
     epilogue: Epilogue,
-    norm: Norm,
     thin_layout: Layout,
     wide_layout: Layout,
     patches: Patches,
@@ -92,7 +90,7 @@ def patch_gemm(
         pixels = _load_patches(thin, thin_layout, patches, image, position, depth)
         sums = multiply_add(pixels, tl.trans(weights), sums, PRECISION)
     offsets, valid = pixel_offsets(wide_layout, image, position), image < wide_layout.outer
-    store_result(sums, wide, wide_layout, offsets, valid, 0, columns, bias, residual, epilogue, norm, block)
+    store_result(sums, wide, wide_layout, offsets, valid, 0, columns, bias, residual, epilogue)
 
 
 @triton.jit

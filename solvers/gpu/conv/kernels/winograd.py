@@ -212,7 +212,13 @@ def from_points(
             largest = tl.maximum(largest, tl.where(within[:, None], bits, 0))
             sums += (total,)
     peak = tl.max(largest, 1)
-    tl.atomic_max(peaks + image, peak, valid & (peak > known), sem="relaxed")
+    # Atomics on one address take turns, so the tiles of the block's first image share one.
+    first_image = tiles.first_outer + unravel(block * BLOCK_TILES, tiles.positions)[0]
+    leads = tl.arange(0, BLOCK_TILES) == 0
+    peak = tl.where(leads, tl.max(tl.where(image == first_image, peak, 0)), peak)
+    tl.atomic_max(
+        peaks + image, peak, valid & (peak > known) & (leads | (image != first_image)), sem="relaxed"
+    )
 
     WIDTH: tl.constexpr = 1 if JOIN_ROWS else transforms[1].rows
     if JOIN_ROWS:
