@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import miopen_py as mi
 from solvers.gpu.conv.planning.boxes import box_pixels, choose_box
 from solvers.gpu.conv.planning.estimate import GemmEstimate, ideal_seconds
 from solvers.gpu.conv.planning.instance import PRECISIONS, Instance, Tile
+from solvers.gpu.conv.planning.limits import specialised_bytes, specialises
 from solvers.gpu.conv.planning.routes import Route, is_1x1
 from solvers.gpu.conv.planning.shape import CACHE_LINE, GemmShape, gemm_shape
 from solvers.gpu.conv.planning.strips import strip_fault
-from solvers.gpu.conv.planning.views import PIXEL_VECTOR, round_up
+from solvers.gpu.conv.planning.views import PIXEL_VECTOR, ceil_div, round_up
 from solvers.gpu.conv.tiles import TileSet
 from solvers.gpu.device.hardware import Hardware
 
@@ -19,7 +21,8 @@ _SHORTEST_SLICE = 4  # steps
 BRIEF_SECONDS = 2e-6  # of ideal time: on less, large or rare tiles gain too little to be worth a compile
 _LONG_SECONDS = 12e-6  # likewise: on more, even tiles for particular widths are worth one
 _GOOD_WIDTH = 0.7  # of a tile, filled with channels
-_NARROWEST = 16
+_NARROWEST, _USUAL_WIDTH = 16, 128
+_UNALIGNED = ("pairs", "scalar")
 _LARGE_TILE = 128 * 128
 _GOOD_FILL = 0.8  # of boxes with pixels: beyond it, gathered tiles are not even estimated
 
@@ -64,26 +67,35 @@ def usual_tiles(tiles: TileSet, problem: mi.ConvProblem, hardware: Hardware) -> 
     if channels * mi.ITEM_SIZES[problem.dtype] % CACHE_LINE:
         usual = (*tiles.ragged, *usual)
     if seconds > _LONG_SECONDS:
-        usual = (
-            *[tile for tile in tiles.long if tile not in usual and _has_the_width(tile, problem)],
-            *usual,
-        )
+        c, k = problem.c // problem.groups, problem.k // problem.groups
+        usual = _with_long_tiles(tiles, usual, problem.direction, c, k)
     return usual
 
 
-def _has_the_width(tile: Tile, problem: mi.ConvProblem) -> bool:
-    """Whether the result's channels nearly fill the tile, and a wider one would not do much better."""
-    c, k = problem.c // problem.groups, problem.k // problem.groups
-    sides = (
-        [(k, tile.block_m), (c, tile.block_n)]
-        if problem.direction == "wrw"
-        else [(c if problem.direction == "bwd" else k, tile.block_n)]
-    )
-    return all(
-        max(channels, _NARROWEST) >= _GOOD_WIDTH * round_up(channels, side)
-        and (side >= 64 or channels <= 2 * side)
-        for channels, side in sides
-    )
+@lru_cache(maxsize=1024)
+def _with_long_tiles(
+    tiles: TileSet, usual: tuple[Tile, ...], direction: str, c: int, k: int
+) -> tuple[Tile, ...]:
+    def suits(tile: Tile) -> bool:
+        if direction == "wrw":
+            return tile.specialised or (_fills(k, tile.block_m) and _fills(c, tile.block_n))
+        channels, side = c if direction == "bwd" else k, tile.block_n
+        width, usual_width = round_up(channels, side), round_up(channels, _USUAL_WIDTH)
+        return _fills(channels, side) and (
+            width < usual_width or side % _USUAL_WIDTH == 0 or (width == usual_width and side > _USUAL_WIDTH)
+        )
+
+    return (*[tile for tile in tiles.long if tile not in usual and suits(tile)], *usual)
+
+
+def _fills(channels: int, side: int) -> bool:
+    """Whether they nearly fill a tile's side, and a wider one would not do much better."""
+    nearly = max(channels, _NARROWEST) >= _GOOD_WIDTH * round_up(channels, side)
+    return nearly and (side >= 64 or channels <= 2 * side)
+
+
+def _is_long(problem: mi.ConvProblem, hardware: Hardware) -> bool:
+    return ideal_seconds(problem, hardware) > _LONG_SECONDS
 
 
 class Search(NamedTuple):
@@ -122,14 +134,14 @@ class Search(NamedTuple):
         return sorted(ranked)
 
     def _suits(self, tile: Tile, shape: GemmShape) -> bool:
-        if tile.persistent and not self.thorough and has_residual(self.problem):
+        if tile.persistent and not (tile.specialised or self.thorough) and has_residual(self.problem):
             return False  # a lone program would wait for each tile of the residual
-        if shape.x_access == "scalar" or shape.y_access == "scalar":
+        if shape.x_access in _UNALIGNED or shape.y_access in _UNALIGNED:
             return tile.loads == "gather" and (self.thorough or tile == self.tiles.common[-1])
         return tile.loads == "gather" or _boxes_suit(shape, tile, self.conditions.hardware)
 
     def _stagings(self, loads: str) -> tuple[str, ...]:
-        """Untuned, only pointwise problems use channels-first tensors in place."""
+        """Untuned, only pointwise problems, and the results of long ones, stay channels first."""
         problem = self.problem
         if loads == "box" and not self.conditions.hardware.has_copy_engine:
             return ()
@@ -141,7 +153,24 @@ class Search(NamedTuple):
                 choices = ("inputs", "all")
             elif in_place and problem.groups == 1:
                 choices = ("inputs",)
+            elif self._writes_rows(run) and (self.thorough or _is_long(problem, self.conditions.hardware)):
+                choices = ("inputs", "all")
+        elif loads == "gather" and self._may_stay_unaligned():
+            return ("none", "inputs", "all")
         return choices if self.conditions.workspace_limit is None else (*choices, "none")
+
+    def _may_stay_unaligned(self) -> bool:
+        problem = self.problem
+        if problem.groups > 1 or math.gcd(problem.c, problem.k) % 8 == 0:
+            return False
+        return self.thorough or ideal_seconds(problem, self.conditions.hardware) > 2 * BRIEF_SECONDS
+
+    def _writes_rows(self, run: int) -> bool:
+        """Whether tiles can store a channels-first result themselves."""
+        problem = self.problem
+        if problem.direction == "fwd":
+            return problem.out_size[-1] % run == 0
+        return problem.direction == "bwd" and max(problem.stride) == 1 and problem.size[-1] % run == 0
 
     def _splits(self, tile: Tile, estimate: GemmEstimate) -> set[int]:
         """Those that fill the card about once, twice or three times."""
@@ -151,6 +180,8 @@ class Search(NamedTuple):
         if tile.persistent or not worthwhile:
             return {least}
         most = min(self.splits.stop - 1, int(estimate.steps) // _SHORTEST_SLICE)
+        if tile.specialised:
+            return {2 * max(min(int(fits), most // 2), ceil_div(least, 2))}
         resident = min(estimate.resident, 6 if weights else 3)
         if self.thorough:
             splits = {int(fits * programs) for programs in range(1, resident + 1)}
@@ -179,6 +210,12 @@ def _boxes_suit(shape: GemmShape, tile: Tile, hardware: Hardware) -> bool:
             depth, columns = columns, depth
         if depth % tile.block_k or columns % tile.block_n:
             return False
-    if tile.persistent and shape.direction == "bwd" and max(shape.stride) > 1:
+    if tile.specialised:
+        if (
+            not specialises(shape.groups, hardware)
+            or specialised_bytes(tile, shape.rows) > hardware.shared_memory
+        ):
+            return False
+    elif tile.persistent and shape.direction == "bwd" and max(shape.stride) > 1:
         return False
     return strip_fault(tile, shape.rows, hardware) is None

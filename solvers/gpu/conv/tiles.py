@@ -11,6 +11,14 @@ gather = partial(Tile, "gather")
 box = partial(Tile, "box")
 
 
+def specialised(block_m: int, block_n: int, block_k: int, stages: int, strip: int = 0) -> Tile:
+    return box(block_m, block_n, block_k, 8, stages, "specialised", strip, persistent=1)
+
+
+def specialised_weights(block_k: int, stages: int, strip: int) -> Tile:
+    return box(64, 32, block_k, 8, stages, "specialised", strip)
+
+
 @attrs.frozen(eq=False)
 class TileSet:
     """Each `common` tile is a kernel that untuned problems may compile; only tuning tries the others.
@@ -32,21 +40,31 @@ class TileSet:
 
     @cache  # noqa: B019  (the sets are constants)
     def scaled(self, dtype: str) -> "TileSet":
-        """With the same bytes per row in another type."""
+        """With the same bytes per row in another type. Specialised warps take only 16-bit types."""
+        item = mi.ITEM_SIZES[dtype]
 
         def scale(tiles: tuple[Tile, ...]) -> tuple[Tile, ...]:
-            return tuple(tile._replace(block_k=tile.block_k * 2 // mi.ITEM_SIZES[dtype]) for tile in tiles)
+            kept = (tile for tile in tiles if item == 2 or not tile.specialised)
+            return tuple(tile._replace(block_k=tile.block_k * 2 // item) for tile in kept)
 
         return TileSet(*map(scale, attrs.astuple(self, recurse=False)))
 
 
-_PERSISTENT = (
-    box(128, 128, 64, 4, 5, persistent=1),
-    box(128, 256, 64, 8, 4, persistent=1),
-    box(256, 128, 64, 8, 4, persistent=1),
-    box(128, 64, 64, 4, 6, persistent=1),
+_PERSISTENT = (box(128, 128, 64, 4, 5, persistent=1), box(128, 256, 64, 8, 4, persistent=1))
+_UNEVEN = (box(128, 192, 32, 4, 5), box(128, 160, 64, 4, 3), box(256, 96, 32, 4, 4), box(128, 96, 32, 4, 5))
+_IN_TURN = (specialised(128, 128, 64, 5), specialised(128, 64, 64, 8), specialised(64, 256, 64, 4))
+_SPECIALISED_STRIPS = (
+    specialised(64, 128, 64, 2, strip=4),
+    specialised(64, 128, 32, 4, strip=4),
+    specialised(64, 96, 32, 3, strip=8),
+    specialised(64, 96, 32, 4, strip=4),
+    specialised(64, 64, 32, 3, strip=8),
+    specialised(64, 64, 32, 4, strip=4),
+    specialised(64, 32, 32, 3, strip=12),
+    specialised(64, 32, 32, 4, strip=8),
+    specialised(64, 16, 64, 2, strip=8),
+    specialised(64, 16, 32, 4, strip=8),
 )
-_UNEVEN = (box(128, 160, 64, 4, 3), box(128, 96, 32, 4, 5))
 
 DATA = TileSet(
     common=(
@@ -57,14 +75,13 @@ DATA = TileSet(
         gather(64, 64, 64, 4, 4),
     ),
     others=(
+        *_IN_TURN,
+        box(256, 128, 64, 8, 4, transposed=True),
+        box(128, 96, 64, 4, 3),
         box(128, 256, 64, 8, 3, persistent=1),
         box(256, 128, 64, 8, 3, persistent=1),
         box(128, 64, 64, 4, 4, persistent=2),
         box(64, 128, 64, 4, 4, persistent=2),
-        box(128, 192, 64, 4, 2),
-        box(128, 192, 32, 4, 5),
-        box(128, 96, 32, 4, 2, strip=2),
-        box(128, 128, 64, 4, 2),
         box(128, 128, 32, 4, 4),
         box(256, 64, 64, 4, 2),
         box(64, 128, 64, 4, 3),
@@ -90,14 +107,12 @@ DATA = TileSet(
     lone=(box(128, 128, 64, 4, 6), box(128, 64, 128, 4, 4)),
     ragged=(box(256, 64, 32, 4, 3), box(64, 64, 32, 4, 2, strip=4)),
     long=(
+        *_SPECIALISED_STRIPS,
         *_PERSISTENT,
         *_UNEVEN,
         box(128, 256, 64, 8, 4),
-        box(256, 128, 64, 8, 4),
         box(128, 192, 64, 8, 4),
-        box(256, 192, 64, 8, 3),
-        box(128, 96, 64, 4, 3),
-        box(64, 64, 32, 4, 2, strip=4),
+        box(128, 128, 64, 4, 2),
         box(128, 32, 32, 4, 2, strip=4),
         box(128, 16, 32, 4, 2, strip=4),
     ),
@@ -144,6 +159,8 @@ WEIGHTS = TileSet(
     ragged=(box(64, 32, 64, 4, 2, strip=2), box(128, 128, 64, 8, 3, strip=1)),
     long=(
         box(128, 256, 64, 8, 4),
+        specialised_weights(32, 4, strip=4),
+        specialised_weights(32, 2, strip=8),
         box(128, 128, 64, 8, 3, strip=1),
         box(64, 64, 64, 4, 2, strip=2),
         box(32, 64, 32, 4, 2, strip=4),
@@ -159,7 +176,8 @@ ORIGINAL_WEIGHTS = TileSet(
 
 WINOGRAD_DATA = TileSet(
     common=(box(128, 128, 64, 4, 3), box(128, 64, 64, 4, 3)),
-    long=(*_PERSISTENT, *_UNEVEN, box(128, 192, 32, 4, 5)),
+    others=_IN_TURN,
+    long=(*_PERSISTENT, *_UNEVEN, box(128, 64, 64, 4, 6, persistent=1)),
 )
 WINOGRAD_WEIGHTS = TileSet(
     common=(box(128, 128, 64, 4, 6), box(64, 64, 128, 4, 6)),
@@ -174,11 +192,11 @@ FEW_CHANNELS = {
         others=(
             gather(256, 64, 32, 4, 4),
             gather(128, 32, 32, 4, 4),
-            box(256, 64, 32, 4, 4),
             box(128, 64, 32, 4, 4),
             box(128, 128, 32, 4, 4),
             box(128, 64, 64, 4, 3),
         ),
+        long=(specialised(64, 64, 32, 2, strip=4), box(256, 64, 32, 4, 4)),
     ),
     "bwd": TileSet(
         common=(box(128, 32, 64, 4, 3), gather(128, 32, 32, 4, 4)),
@@ -187,6 +205,7 @@ FEW_CHANNELS = {
     "wrw": TileSet(
         common=(box(64, 32, 64, 4, 2, strip=2), gather(64, 32, 128, 4, 3)),
         others=(box(64, 32, 32, 4, 2, strip=4), box(64, 32, 64, 4, 3, strip=1), box(64, 32, 128, 4, 3)),
+        long=(specialised_weights(32, 2, strip=8),),
     ),
 }
 

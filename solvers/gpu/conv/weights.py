@@ -14,6 +14,9 @@ class _WeightGemm(GemmSolver):
     def tile_set(self, problem: mi.ConvProblem) -> tiles.TileSet:
         return tiles.WEIGHTS
 
+    def most_slices(self, problem: mi.ConvProblem) -> int:
+        return 512
+
 
 class GpuWrwAtomic(CkStyle, _WeightGemm):
     """The original: every slice is added atomically into zeroed sums."""

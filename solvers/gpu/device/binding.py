@@ -68,7 +68,7 @@ class CudaKernel:
         metadata, function = self._metadata, self._function
         parameters = Parameters(launch, metadata, slots)
         config = cuda_driver.launch_config(
-            launch.programs, 32 * launch.warps, metadata.shared, metadata.launch_pdl
+            launch.programs, 32 * metadata.num_warps, metadata.shared, metadata.launch_pdl
         )
         config_pointer, table, lock = ctypes.byref(config), parameters.table, parameters.lock
         launch_kernel = cuda_driver.library().cuLaunchKernelEx

@@ -11,6 +11,7 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
 
 from miopen_py.internal import no_fork, tolerating, uninterrupted
 from solvers.gpu.device.hardware import Hardware
@@ -41,7 +42,7 @@ class Build:
 
     def __init__(self, kernel: Kernel, hardware: Hardware) -> None:
         names = kernel.function.arg_names
-        self.source = ASTSource(
+        self.source = (GluonASTSource if kernel.function.is_gluon() else ASTSource)(
             kernel.function,
             signature=dict(zip(names, (*kernel.signature, "constexpr"), strict=True)),
             constexprs={**dict(kernel.constants), (len(names) - 1,): hardware.overlaps_launches},

@@ -53,6 +53,7 @@ class Descriptor:
     strides: tuple[int, ...]
     box: tuple[int, ...]
     steps: tuple[int, ...] = ()
+    layout: str = ""  # in shared memory, which only Gluon's kernels must be told
 
     @property
     def compiled_box(self) -> tuple[int, ...]:
@@ -155,7 +156,7 @@ def _triton_type(leaf: Any) -> str:
     if isinstance(leaf, Pointer):
         return "*" + _TRITON_TYPES[leaf.dtype]
     if isinstance(leaf, Descriptor):
-        return f"tensordesc<{_TRITON_TYPES[leaf.pointer.dtype]}{list(leaf.compiled_box)}>"
+        return f"tensordesc<{_TRITON_TYPES[leaf.pointer.dtype]}{list(leaf.compiled_box)}{leaf.layout}>"
     if isinstance(leaf, Scalar):
         return _TRITON_TYPES[leaf.dtype]
     if isinstance(leaf, Integer):

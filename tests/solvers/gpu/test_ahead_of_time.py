@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 import gpu_cases
+import gpu_specialised
 import gpu_winograd
 import miopen_py as mi
 from gpu_cards import CARDS
@@ -44,19 +45,25 @@ def winograd_case(direction):
     return problem, "GpuWinograd", {**config, "outputs": "1x4"}
 
 
-@pytest.mark.parametrize("feature", [*FEATURES, "fwd", "wrw"])
+# Gluon's kernels are slow to compile, and the card's tests run the other cases.
+FOR_HOPPER = FEATURES | {
+    name: gpu_specialised.CASES[name] for name in ("strips, phases", "in turn, channels first", "weights")
+}
+
+
+@pytest.mark.parametrize("feature", [*FOR_HOPPER, "fwd", "wrw"])
 def test_for_sm_90_with_the_parameters_that_we_pass(feature, monkeypatch):
     monkeypatch.setattr(cuda_driver, "tensor_map", lambda *arguments: ctypes.create_string_buffer(128))
-    for launch in launches_of(*FEATURES.get(feature) or winograd_case(feature)):
+    for launch in launches_of(*FOR_HOPPER.get(feature) or winograd_case(feature)):
         binary = Build(launch.kernel, H100).compile()
         passed = binding.Parameters(launch, binary.metadata, defaultdict(lambda: (0, 0))).values
         assert [ctypes.sizeof(value) for value in passed] == gpu_cases.parameter_sizes(binary.asm["ptx"])
         assert binary.metadata.global_scratch_size == 0
 
 
-@pytest.mark.parametrize("feature", [name for name, case in FEATURES.items() if "loads" in case[2]])
+@pytest.mark.parametrize("feature", [name for name, case in FOR_HOPPER.items() if "loads" in case[2]])
 def test_shared_memory_is_within_its_estimate(feature):
-    problem, name, config = FEATURES[feature]
+    problem, name, config = FOR_HOPPER[feature]
     instance = configs.from_valid_config(config)
     staging, _ = gpu_cases.BY_NAME[name]._staged(problem.canonical(), instance, H100)
     (gemm,) = (launch for launch in launches_of(problem, name, config) if "gemm" in launch.function.__name__)

@@ -67,7 +67,7 @@ def test_an_instance_that_does_not_suit_the_card():
 def test_a_sum_too_long_to_be_accurate_must_be_split():
     problem = LAYER.replace(direction="wrw", n=128, size=(224, 224))
     config = BOX | {"stages": 6, "box": "1x1"}
-    assert "between 7 and 128" in BY_NAME["GpuWrwV3"].IsValidConfig(context(HANDLE), problem, config).reason
+    assert "between 7 and 512" in BY_NAME["GpuWrwV3"].IsValidConfig(context(HANDLE), problem, config).reason
 
 
 def test_missing_fields_are_named():

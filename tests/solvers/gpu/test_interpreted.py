@@ -3,6 +3,7 @@
 import pytest
 
 import gpu_cases
+import gpu_specialised
 import miopen_py as mi
 from gpu_features import FEATURES
 
@@ -15,6 +16,11 @@ def faults(interpreter):
 @pytest.mark.parametrize("feature", FEATURES)
 def test_each_path_through_the_kernels(faults, feature):
     assert faults([FEATURES[feature]]) == []
+
+
+def test_the_plain_twins_of_specialised_tiles(faults):
+    cases = [gpu_specialised.CASES[name] for name in ("strips, phases", "weights, atomic, empty slices")]
+    assert faults([(problem.replace(n=1, c=8, k=8, size=(3, 6)), *rest) for problem, *rest in cases]) == []
 
 
 @pytest.mark.parametrize("name", [name for name in gpu_cases.BY_NAME if name != "GpuNaive"])

@@ -6,7 +6,8 @@ import triton
 import triton.language as tl
 
 from solvers.gpu.conv.kernels.arithmetic import multiply_add, zero_sums
-from solvers.gpu.conv.kernels.boxes import Box, load_box, load_matrix, store_box, touching
+from solvers.gpu.conv.kernels.box_tiles import locate_step, locate_tile
+from solvers.gpu.conv.kernels.boxes import Box, load_box, load_matrix, store_box
 from solvers.gpu.conv.kernels.epilogue import Epilogue, finish
 from solvers.gpu.conv.kernels.indexing import (
     Divisor,
@@ -15,7 +16,6 @@ from solvers.gpu.conv.kernels.indexing import (
     divide,
     meets,
     product,
-    select_phase,
     shifted,
     slice_steps,
     source_index,
@@ -39,6 +39,7 @@ def box_gemm(
     positions: tl.tuple,
     axes: tl.tuple,
     phasings: tl.tuple,
+    source_box: Box,
     box: Box,
     strip: Strip,
     widths: tl.tuple,
@@ -66,6 +67,7 @@ def box_gemm(
     `filters` have the axes (tap, filter, channel), and each image moves `image_taps` along them.
     Triton's shapes are powers of two, so BLOCK_N comes in one or two pieces, `widths`, each with its own
     descriptors, and each stored whole or in two HALVES. The two channel counts are those of one group.
+    `box` describes the result's boxes, and differs from `source_box` only in its layout.
     With `slices`, partial sums follow each other along the result's images.
     """
     RANK: tl.constexpr = len(axes)
@@ -78,26 +80,12 @@ def box_gemm(
         slice_index = 0
         if slices is not None:
             rest, slice_index = divide(rest, slices)
-        rest, phases, origins, tap_counts, first_taps = select_phase(rest, axes, phasings)
-        image_block, position = unravel(rest, positions)
-        image = image_block * box.images
+        # A flattened loop needs the same number of steps for every tile, and so skips no padding.
+        image, corner, destination, first_tap, limits = locate_tile(
+            rest, positions, axes, phasings, box, strip, tap_strides, image_taps, source_sizes, not PERSISTENT
+        )
         column = column_block * BLOCK_N
         first_channel = group * result_channels + column
-
-        corner = ()
-        destination = ()
-        limits = ()
-        first_tap = image * image_taps
-        for i in tl.static_range(RANK):
-            start = position[i] * axes[i].step + origins[i]
-            skipped, taps = 0, tap_counts[i]
-            # A flattened loop needs the same number of steps for every tile.
-            if not PERSISTENT and (i != strip.axis or strip.taps == 1):
-                skipped, taps = touching(start, axes[i].spacing, taps, box.spans[i], source_sizes[i])
-            corner += (start + skipped * axes[i].spacing,)
-            destination += (position[i] * axes[i].result_step + phases[i],)
-            limits += (taps,)
-            first_tap += (first_taps[i] + skipped * axes[i].tap_step) * tap_strides[i]
         limits += (tl.cdiv(source_channels, BLOCK_K),)
         if slices is None:
             digits, steps = (tl.full((), 0, tl.int32),) * (RANK + 1), product(limits)
@@ -116,11 +104,7 @@ def box_gemm(
                 sums += (zero_sums(BLOCK_M, widths[j], source.dtype),)
         sums = sums * strip.length
         for _ in range(steps):
-            pixel = ()
-            step_tap = first_tap
-            for i in tl.static_range(RANK):
-                pixel += (corner[i] + digits[i] * axes[i].spacing,)
-                step_tap += digits[i] * axes[i].tap_step * tap_strides[i]
+            pixel, step_tap = locate_step(digits, corner, first_tap, axes, tap_strides)
             depth = digits[RANK] * BLOCK_K
             channel = group * source_channels + depth
             digits = advance(digits, limits)
@@ -132,7 +116,7 @@ def box_gemm(
                     for row_tap in tl.static_range(strip.taps):
                         if meets(strip, row, row_tap):
                             at = shifted(pixel, strip.axis, source_index(strip, row, row_tap))
-                            pixels = load_box(source, box, source_image, at, channel)
+                            pixels = load_box(source, source_box, source_image, at, channel)
                             tap = step_tap + row_tap * tap_strides[strip.axis]
                             if BACKWARD:
                                 weights = load_matrix(filters[j], (tap, channel, column + j * widths[0]))

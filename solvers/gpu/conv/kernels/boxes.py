@@ -17,7 +17,7 @@ class Box(NamedTuple):
 
 
 @triton.jit
-def _corner(box: Box, image: tl.tensor, position: tl.tuple, channel: tl.tensor) -> tl.tuple:
+def box_corner(box: Box, image: tl.tensor, position: tl.tuple, channel: tl.tensor) -> tl.tuple:
     return (image, channel) + position if box.channels_first else (image,) + position + (channel,)
 
 
@@ -34,8 +34,12 @@ def load_box(
     descriptor: tl.tensor, box: Box, image: tl.tensor, position: tl.tuple, channel: tl.tensor
 ) -> tl.tensor:
     """A tile of pixels by channels."""
-    values = load_matrix(descriptor, _corner(box, image, position, channel))
-    return tl.trans(values) if box.channels_first else values
+    corner = box_corner(box, image, position, channel)
+    if box.channels_first:
+        values = descriptor.load(corner)
+        return tl.trans(values.reshape(values.shape[1], values.numel // values.shape[1]))
+    else:
+        return load_matrix(descriptor, corner)
 
 
 @triton.jit
@@ -48,7 +52,7 @@ def store_box(
     values: tl.tensor,
 ) -> None:
     rounded = (tl.trans(values) if box.channels_first else values).to(descriptor.dtype)
-    descriptor.store(_corner(box, image, position, channel), rounded.reshape(descriptor.block_shape))
+    descriptor.store(box_corner(box, image, position, channel), rounded.reshape(descriptor.block_shape))
 
 
 @triton.jit

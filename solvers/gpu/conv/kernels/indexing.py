@@ -118,7 +118,7 @@ def digits_of(index: tl.tensor, limits: tl.tuple) -> tl.tuple:
 def advance(digits: tl.tuple, limits: tl.tuple) -> tl.tuple:
     """One step of an odometer: nested loops as a single one, which Triton can pipeline."""
     advanced = ()
-    carry = tl.full((), 1, tl.int32)
+    carry = 1
     for i in tl.static_range(len(limits) - 1, -1, -1):
         digit = digits[i] + carry
         wraps = digit == limits[i]

@@ -23,16 +23,19 @@ def divisors(*sizes: int) -> tuple[Divisor, ...]:
     return tuple(map(Divisor.of, sizes))
 
 
-def layout(view: View, groups: int = 1, in_order: bool = False, vector: int = 0) -> Layout:
+def layout(
+    view: View, groups: int = 1, in_order: bool = False, vector: int = 0, pairs: bool = True
+) -> Layout:
     """`in_order` promises that a tile's rows are consecutive pixels of this view.
 
     `vector` is the number of channels that the kernel takes at once, if not a full vector.
+    Where that is not aligned, it takes `pairs` if those are.
     """
     wide = view.span >= INT32_LIMIT
     channels = view.channels // groups
     if view.channels_last:
         vector, run = view.channel_vector(groups, vector), 1
-        channel_stride = Fixed(1)
+        vector, channel_stride = 1 if vector == 2 and not pairs else vector, Fixed(1)
     else:
         vector, run = 1, view.pixel_vector() if in_order else 1
         channel_stride = Integer(view.channel_stride, run, wide)

@@ -33,7 +33,7 @@ def choose_box(shape: GemmShape, tile: Tile) -> tuple[int, Sides]:
         shape.direction == "bwd",
         pixels,
         tile.strip > 0,
-        shape.repeats > 1,
+        shape.within_images,
     )
 
 
@@ -42,7 +42,7 @@ def _fitted(
     images: int, sizes: Sides, stride: Sides, phased: bool, pixels: int, strip: bool, one_image: bool
 ) -> tuple[int, Sides]:
     """Doubles, again and again, the side that then overhangs least. Ties go to the innermost axis."""
-    if images % pixels == 0:  # such boxes skip the taps that meet only padding
+    if images % pixels == 0 and not one_image:  # such boxes skip the taps that meet only padding
         return images // pixels * math.prod(sizes), (1,) * len(sizes)
     phases = stride if phased else (1,) * len(sizes)
     counts, extents = [images, *map(ceil_div, sizes, phases)], [1] * (len(sizes) + 1)

@@ -11,6 +11,7 @@ from solvers.gpu.conv.planning.views import PIXEL_VECTOR, Buffer, View, ceil_div
 from solvers.gpu.device.launch import Integer, Launch, Pointer
 
 _CLEAR_BLOCK = 2048
+_LARGE_COPY = 2**22  # bytes: from here on, a kernel that suits the width repays its compile
 
 
 def clear_launch(view: View) -> Launch:
@@ -24,7 +25,8 @@ def clear_launch(view: View) -> Launch:
 
 def copy_launch(copy: Copy, fusion: mi.Fusion | None, flag: Pointer | None = None) -> Launch:
     source, result, groups = copy.source, copy.result, copy.groups
-    slices, rows, channels = _tile(copy)
+    large = result.nbytes >= _LARGE_COPY
+    slices, rows, channels = _tile(copy, large)
     vector = channels if channels < 8 else 0
     column_blocks = ceil_div(result.channels // groups, channels)
     programs = ceil_div(result.outer * result.plane, rows) * groups * column_blocks
@@ -34,8 +36,8 @@ def copy_launch(copy: Copy, fusion: mi.Fusion | None, flag: Pointer | None = Non
         "source": arguments.pointer(source),
         "result": arguments.pointer(result),
         **arguments.epilogue_arguments(fusion, result),
-        "source_layout": arguments.layout(source, groups, in_order=in_order, vector=vector),
-        "result_layout": arguments.layout(result, groups, in_order=in_runs, vector=vector),
+        "source_layout": arguments.layout(source, groups, in_order=in_order, vector=vector, pairs=large),
+        "result_layout": arguments.layout(result, groups, in_order=in_runs, vector=vector, pairs=large),
         "grid": arguments.divisors(groups, column_blocks),
         "positions": arguments.divisors(*result.sizes),
         "margin": copy.margin,
@@ -51,13 +53,20 @@ def copy_launch(copy: Copy, fusion: mi.Fusion | None, flag: Pointer | None = Non
     return Launch(repack, programs, {**shared, **own, "flag": flag, "BLOCK_SLICES": slices})
 
 
-def _tile(copy: Copy) -> tuple[int, int, int]:
+def _tile(copy: Copy, large: bool) -> tuple[int, int, int]:
     """Slices, rows and channels. There are few shapes, since each is a kernel to compile."""
     if copy.windows:
         return 1, 1024 // copy.windows.pixel_channels, copy.windows.pixel_channels
     if copy.slices > 1:
         return (16, 1, 64) if copy.slices > 32 else (2, 8, 64)
-    return (1, 256, 4) if copy.result.channels <= 8 * copy.groups else (1, 64, 64)
+    channels = copy.result.channels // copy.groups
+    if channels <= 8:
+        return 1, 256, 4
+    return (
+        (1, 256, 16)
+        if large and channels <= 48 and copy.source.channels_last and copy.result.channels_last
+        else (1, 64, 64)
+    )
 
 
 def _skew(copy: Copy) -> Skew | None:

@@ -1,4 +1,4 @@
-"""How long kernels take, from the card's figures and constants fitted to an H100. Nothing is timed."""
+"""How long kernels take, from the card's figures and constants fitted to an H200. Nothing is timed."""
 
 import math
 from functools import lru_cache
@@ -6,37 +6,46 @@ from typing import NamedTuple
 
 import miopen_py as mi
 from miopen_py.internal import ChainProblem
-from solvers.gpu.conv.planning.instance import Tile, pieces
+from solvers.gpu.conv.planning.instance import Tile, pieces, stored_halves
 from solvers.gpu.conv.planning.shape import GemmShape
-from solvers.gpu.conv.planning.strips import RowAxis, step_of
+from solvers.gpu.conv.planning.strips import RowAxis, step_of, unrolled_columns
 from solvers.gpu.conv.planning.views import Sides, ceil_div
 from solvers.gpu.device.hardware import Hardware
 
 LAUNCH_SECONDS = 8.4e-07
 MEMORY_EFFICIENCY = 0.8  # of the data sheet's bandwidth
-COPY_COST = 1.1  # of a staging copy's bytes, relative to streaming them
-PARTIAL_SUM_COST = 1.52  # likewise, of adding up slices
+COPY_COST = 0.957  # of a staging copy's bytes, relative to streaming them
+PARTIAL_SUM_COST = 1.06  # likewise, of adding up slices
 
 # In cycles of one multiprocessor, by the tile's kind of loads.
-MATRIX_EFFICIENCY = {"box": 0.985, "gather": 0.943}
-LOADED_BYTES_PER_CYCLE = {"box": 76.3, "gather": 43.7}
-STORED_BYTES_PER_CYCLE = {"box": 13.9, "gather": 8.79}
-START_CYCLES = {"box": 2580.0, "gather": 4380.0}
+MATRIX_EFFICIENCY = {"box": 0.832, "gather": 0.8, "specialised": 0.97}
+LOADED_BYTES_PER_CYCLE = {"box": 144.0, "gather": 50.3}
+STORED_BYTES_PER_CYCLE = {"box": 15.8, "gather": 8.79}
+START_CYCLES = {"box": 2060.0, "gather": 4380.0}
 SHORTEST_STEP_CYCLES = {"box": 393.0, "gather": 486.0}
-LATENCY_CYCLES = {"cache": 874.0, "memory": 1640.0}
-STRIP_PRODUCT_CYCLES = 33.5
-SHARED_BYTES_PER_CYCLE = 128.0
-PROGRAM_CYCLES = 577.0  # to set up a program for boxes, which persistent ones do only once
+LATENCY_CYCLES = {"cache": 874.0, "memory": 2180.0}
+STRIP_PRODUCT_CYCLES = 39.5
+SPECIALISED_PRODUCT_CYCLES = 3.11
+SPECIALISED_STEP_CYCLES = 156.0
+SPECIALISED_START_CYCLES = 1340.0
+CACHE_BYTES_PER_CYCLE = 119.0
+SHARED_BYTES_PER_CYCLE = 169.0
+PROGRAM_CYCLES = 559.0  # to set up a program for boxes, which persistent ones do only once
 
 # Factors on the cost of an access or a product.
-ACCESS_COSTS = {"straddling": 1.7, "pixels": 1.4, "scalar": 4.6}
-SHORT_ROW_COST = 0.381  # the share of a 128-byte row's cost that a shorter row still has
+ACCESS_COSTS = {"straddling": 2.47, "pixels": 1.4, "pairs": 7.38, "scalar": 10.0}
+STORE_COSTS = {"straddling": 1.27, "pixels": 1.4, "pairs": 1.71, "scalar": 3.25}
+HALVED_STORE_COST = 1.29
+SHORT_ROW_COST = 0.216  # the share of a 128-byte row's cost that a shorter row still has
 # The copy engine is slow to fill in what lies past the channels' end. These weigh the share that does.
-OVERHANG_COSTS = {"columns": 0.513, "depth": 0.48, "wrw": 0.204}
-SMALL_PRODUCT_COST = 1.67  # of a tile that is too small for a warp group's products
-PERSISTENT_STORE_COST = 0.671  # the next tile's loads are already under way
-WEIGHT_LOAD_COST = 1.12  # of a weight gradient's operands
-TWO_STAGE_WAIT = 0.92  # the share of the latency that a two-stage pipeline adds to a step
+OVERHANG_COSTS = {"columns": 0.326, "depth": 0.566, "wrw": 0.257}
+SMALL_PRODUCT_COST = 1.75  # of a tile that is too small for a warp group's products
+PERSISTENT_STORE_COST = 0.662  # the next tile's loads are already under way
+SPECIALISED_STORE_COST = 1.01
+EPILOGUE_COSTS = {"residual": 1.15, "activation": 0.735}  # relative to a tile's store
+TAIL_COST = 0.171  # of the places that a last wave leaves empty
+WEIGHT_LOAD_COST = 1.73  # of a weight gradient's operands
+TWO_STAGE_WAIT = 0.8  # the share of the latency that a two-stage pipeline adds to a step
 TF32X3_COST = 16.0  # relative to a 16-bit product
 
 _MATRIX_COSTS = {"int8": 0.5, "fp32": 2.0}  # likewise, by the data sheet; fp32 as tf32
@@ -94,18 +103,25 @@ def tile_costs(
     """`accesses` are those of x and y. `source` is where loads come from: "cache" or "memory"."""
     step, item, loads = step_of(tile, rows), mi.ITEM_SIZES[dtype], tile.loads
     x_cost, y_cost = (ACCESS_COSTS.get(access, 1.0) for access in accesses)
-    load_cost, store_cost = {
-        "fwd": (x_cost, y_cost),
-        "bwd": (y_cost, x_cost),
-        "wrw": (WEIGHT_LOAD_COST * (x_cost + y_cost) / 2, 1.0),
+    load_cost, stored = {
+        "fwd": (x_cost, accesses[1]),
+        "bwd": (y_cost, accesses[0]),
+        "wrw": (WEIGHT_LOAD_COST * (x_cost + y_cost) / 2, "whole"),
     }[rows.direction]
 
     flops = product_flops(dtype, precision, hardware)
-    per_cycle = flops * MATRIX_EFFICIENCY[loads] / (hardware.multiprocessors * hardware.clock_hz)
+    per_cycle = (
+        flops
+        * MATRIX_EFFICIENCY["specialised" if tile.specialised and tile.strip else loads]
+        / (hardware.multiprocessors * hardware.clock_hz)
+    )
     product = 2 * tile.block_m * tile.block_n * tile.block_k / per_cycle
     if tile.warps < 4 or tile.block_m < _PRODUCT_ROWS:
         product *= SMALL_PRODUCT_COST
-    matrix = step.products * (product + (STRIP_PRODUCT_CYCLES if tile.strip else 0))
+    issue = (SPECIALISED_PRODUCT_CYCLES if tile.specialised else STRIP_PRODUCT_CYCLES) if tile.strip else 0
+    matrix = step.products * (product + issue * len(pieces(tile.block_n)))
+    if tile.specialised and tile.strip:
+        matrix += SPECIALISED_STEP_CYCLES
 
     registers = step.sums + 32 * tile.warps * _SPARE_REGISTERS[loads]
     shared = step.loaded * item * hardware.pipeline_buffers(tile.stages)
@@ -117,15 +133,24 @@ def tile_costs(
     # Shared memory is written once, and read by each product of 64 rows by one piece of the width.
     left, right = (tile.block_n, tile.block_m) if tile.transposed else (tile.block_m, tile.block_n)
     read = step.products * left / _PRODUCT_ROWS * (right + _PRODUCT_ROWS * len(pieces(right))) * tile.block_k
+    if tile.specialised and tile.strip:  # its left operands are read once
+        read = step.products * tile.block_n * tile.block_k + step.loaded
     arithmetic = _soft_max(matrix, (step.loaded + read) * item / SHARED_BYTES_PER_CYCLE)
     cycles = _soft_max(arithmetic, step.loaded * item * load_cost / LOADED_BYTES_PER_CYCLE[loads])
+    cycles = _soft_max(cycles, (step.loaded - step.filters) * item / CACHE_BYTES_PER_CYCLE)
     wait = max(SHORTEST_STEP_CYCLES[loads], LATENCY_CYCLES[source] / max(tile.stages - 1, 1))
     lone = _soft_max(cycles, wait)
-    if tile.stages == 2:  # a step's loads start only once the step before it has been multiplied
+    if (
+        tile.stages == 2 and not tile.specialised
+    ):  # a step's loads start only once the step before it has been multiplied
         lone = max(lone, cycles + TWO_STAGE_WAIT * wait)
 
-    store = step.sums / STORED_BYTES_PER_CYCLE[loads] * (PERSISTENT_STORE_COST if tile.persistent else 1)
-    return TileCosts(cycles, lone, store * item * store_cost, store * 4, resident)
+    store = step.sums / STORED_BYTES_PER_CYCLE[loads]
+    if tile.persistent:
+        store *= SPECIALISED_STORE_COST if tile.specialised and tile.strip else PERSISTENT_STORE_COST
+    if stored_halves(tile) > 1:
+        store *= HALVED_STORE_COST
+    return TileCosts(cycles, lone, store * item * STORE_COSTS.get(stored, 1.0), store * 4, resident)
 
 
 class GemmEstimate:
@@ -153,7 +178,10 @@ class GemmEstimate:
         taps, phases = shape.taps, math.prod(shape.stride) if shape.direction == "bwd" else 1
         if tile.strip:
             blocks = blocks // shape.sizes[-2] * ceil_div(shape.sizes[-2], tile.strip)
-            taps, phases = taps // shape.rows.taps, max(phases // shape.rows.stride, 1)
+            taps, phases = (
+                taps // (shape.rows.taps * unrolled_columns(tile, shape.rows)),
+                max(phases // shape.rows.stride, 1),
+            )
         self.steps: float  # of a tile on average, before any split
         if shape.direction == "wrw":
             tiles = ceil_div(shape.filters, tile.block_m) * ceil_div(shape.channels, tile.block_n)
@@ -177,17 +205,27 @@ class GemmEstimate:
     def seconds(self, split: int) -> float:
         shape, tile, costs, hardware = self._shape, self._tile, self._costs, self._hardware
         steps, store = self.steps, costs.store
+        for part in shape.epilogue:
+            store += costs.store * EPILOGUE_COSTS[part]
         launches, moved = 1 + shape.copies, COPY_COST * shape.copied_bytes
         if split > 1:
+            split //= 1 + tile.specialised  # each of its warp groups has a slice
             steps, store, launches = math.ceil(steps / split), costs.partial_store, launches + 1
             moved += PARTIAL_SUM_COST * split * self.tiles * step_of(tile, shape.rows).sums * 4
-        turns = ceil_div(self.tiles * split, hardware.multiprocessors)
-        waves = ceil_div(turns, costs.resident)
+        turns: float = ceil_div(self.tiles * split, hardware.multiprocessors)
+        waves = math.ceil(turns / costs.resident)
         # Programs that share a multiprocessor hide each other's waits, but not each other's work.
         set_up = PROGRAM_CYCLES if tile.loads == "box" and not tile.persistent else 0
+        if waves > 1:  # the last programs do not spread evenly
+            turns += TAIL_COST * (waves * costs.resident - turns)
         working = turns * (set_up + steps * costs.step + store)
         starts = START_CYCLES[tile.loads] * (1 if tile.persistent else waves)
         waiting = starts + waves * (steps * costs.lone_step + store)
+        if tile.specialised:
+            if not tile.strip:  # one warp group's stores lie behind the other's products
+                products, hidden = steps * costs.step, min(store, (store + costs.store) / 2)
+                working = waiting = starts + (turns - 1) * _soft_max(products, hidden) + products + store
+            waiting += SPECIALISED_START_CYCLES
         seconds_per_byte = memory_seconds(1, hardware)
         kernel = _soft_max(max(working, waiting) / hardware.clock_hz, shape.traffic * seconds_per_byte)
         return kernel + launches * LAUNCH_SECONDS + moved * seconds_per_byte

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import attrs
+import triton
 
 import miopen_py as mi
 from solvers.gpu.conv.kernels.box_gemm import box_gemm
@@ -16,6 +17,7 @@ from solvers.gpu.conv.planning import arguments
 from solvers.gpu.conv.planning.arguments import divisors, layout, pointer
 from solvers.gpu.conv.planning.boxes import box_pixels
 from solvers.gpu.conv.planning.instance import Instance, pieces, stored_halves
+from solvers.gpu.conv.planning.strips import RowAxis
 from solvers.gpu.conv.planning.views import Conv, Sides, View, ceil_div, round_up, row_major_strides
 from solvers.gpu.device.hardware import Hardware
 from solvers.gpu.device.launch import Descriptor, Fixed, Launch, Pointer
@@ -43,10 +45,19 @@ def gemm_launch(
         "BLOCK_K": tile.block_k,
         "PRECISION": instance.precision,
     }
+    interpreted = triton.knobs.runtime.interpret  # it has no Gluon, and runs a specialised tile's plain twin
+    if tile.specialised and interpreted:
+        return Launch(function, programs, values | {"PERSISTENT": False})
     if tile.persistent:
         programs = min(programs, tile.persistent * hardware.multiprocessors)
     register_limit = _REGISTERS // (2 * 32 * tile.warps) if tile.scheduler == "interwave" else None
-    return Launch(function, programs, values, tile.warps, tile.stages, register_limit)
+    launch = Launch(function, programs, values, tile.warps, tile.stages, register_limit)
+    if tile.specialised:
+        # Gluon is experimental: if it changes, only these tiles may fail.
+        from solvers.gpu.conv.planning.specialised import specialised_launch
+
+        return specialised_launch(launch, tile, RowAxis.of(conv))
+    return launch
 
 
 def gated(launch: Launch, flag: Pointer, hardware: Hardware) -> Launch:
@@ -63,7 +74,6 @@ class _Boxes:
         pixels = box_pixels(conv.direction, instance.tile)
         self.extents = instance.box or (pixels,)
         self.images = pixels // math.prod(self.extents)
-        self.channels_first = not conv.x.channels_last
         # Along a strided axis, a box of x takes every so many pixels.
         self._x = conv.x
         self._x_steps = tuple(
@@ -71,11 +81,11 @@ class _Boxes:
         )
         self._source_steps = (1,) * conv.rank if conv.direction == "bwd" else self._x_steps
 
-    def argument(self) -> Box:
+    def argument(self, view: View) -> Box:
         spans = tuple(
             (extent - 1) * step + 1 for extent, step in zip(self.extents, self._source_steps, strict=True)
         )
-        return Box(self.images, spans, Fixed(self.channels_first))
+        return Box(self.images, spans, Fixed(not view.channels_last))
 
     def descriptor(
         self, view: View, block_channels: int, start: Pointer | None = None, slices: int = 1
@@ -84,7 +94,7 @@ class _Boxes:
         images = (slices * view.outer, view.outer_stride, self.images)
         space = list(zip(view.sizes, view.strides, self.extents, strict=True))
         channels = (view.channels - view.absent, view.channel_stride, block_channels)
-        if self.channels_first:
+        if not view.channels_last:
             return Descriptor(start or pointer(view), *zip(images, channels, *space, strict=True))
         steps = self._x_steps if view is self._x else (1,) * len(space)
         shape, strides, box = zip(images, *space, channels, strict=True)
@@ -146,7 +156,8 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
         "positions": divisors(*tiling.counts),
         "axes": tiling.axes,
         "phasings": tiling.phasings,
-        "box": boxes.argument(),
+        "source_box": boxes.argument(source),
+        "box": boxes.argument(result),
         "strip": tiling.strip,
         "widths": tuple(map(Fixed, widths)),
         "tap_strides": row_major_strides(w.sizes),
@@ -160,7 +171,8 @@ def _box_gemm(conv: Conv, instance: Instance, fusion: mi.Fusion | None) -> _Part
         "BACKWARD": backward,
         "PERSISTENT": tile.persistent > 0,
         # Channels-first pixels are the right operand, if the filters are enough for a warp group's left one.
-        "TRANSPOSED": tile.transposed or (boxes.channels_first and tile.block_n >= 64 and len(widths) == 1),
+        "TRANSPOSED": tile.transposed
+        or (not source.channels_last and tile.block_n >= 64 and len(widths) == halves == 1),
         "HALVES": halves,
     }
     return box_gemm, tiles, values
@@ -183,7 +195,7 @@ def _weight_gemm(conv: Conv, instance: Instance, hardware: Hardware, atomic: boo
             "x_sizes": x.sizes,
             "group_channels": (dy.channels // groups, x.channels // groups),
             "skip_padding": int(skips),
-            "box": boxes.argument(),
+            "box": boxes.argument(x),
             "strip": tiling.strip,
         }
     else:

@@ -21,10 +21,20 @@ class Tile(NamedTuple):
     persistent: int = 0  # programs per multiprocessor that loop over the tiles
     transposed: bool = False  # the pixels are the right operand, which may be wider than the left one
 
+    @property
+    def specialised(self) -> bool:
+        """Whether one warp loads for the others."""
+        return self.scheduler == "specialised"
+
 
 def stored_halves(tile: Tile) -> int:
     """The largest persistent tiles store their result in two halves, to make room for a fourth stage."""
     return 2 if tile.persistent and tile.stages > 3 and tile.block_m * tile.block_n >= 128 * 256 else 1
+
+
+def staged_rows(tile: Tile) -> int:
+    """How many of its rows a specialised warp group stores at a time."""
+    return max(min(128 // tile.block_n, tile.strip // 2), 1)
 
 
 def pieces(side: int) -> Sides:

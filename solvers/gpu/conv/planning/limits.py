@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import miopen_py as mi
 from solvers.gpu.conv.planning.boxes import box_pixels, widest_extent
-from solvers.gpu.conv.planning.instance import PRECISIONS, Instance, stored_halves
+from solvers.gpu.conv.planning.instance import PRECISIONS, Instance, Tile, staged_rows, stored_halves
 from solvers.gpu.conv.planning.staging import Staging
 from solvers.gpu.conv.planning.strips import RowAxis, step_of, strip_fault
 from solvers.gpu.conv.planning.views import Buffer, Conv, View, ceil_div
@@ -54,16 +54,18 @@ def least_split(problem: mi.ConvProblem) -> int:
     return ceil_div(terms, _LONGEST_SUMS.get(problem.dtype, terms))
 
 
-def _row_axis(conv: Conv) -> RowAxis:
-    if conv.rank == 1:
-        return RowAxis(conv.direction, 1, 1, 1, 0)
-    return RowAxis(conv.direction, conv.w.sizes[-2], conv.stride[-2], conv.dilation[-2], conv.pad[-2])
+def specialised_bytes(tile: Tile, rows: RowAxis) -> int:
+    """Of shared memory: the ring, and the rows that two warp groups are storing."""
+    staged = 0 if rows.direction == "wrw" else 2 * staged_rows(tile) * tile.block_m * tile.block_n
+    return 2 * (step_of(tile, rows).loaded * tile.stages + staged) + _SMALL_BUFFER_BYTES
 
 
 def shared_bytes(conv: Conv, instance: Instance, residual: bool, hardware: Hardware) -> int:
     """An upper bound."""
     tile = instance.tile
-    step = step_of(tile, _row_axis(conv)).loaded * mi.ITEM_SIZES[conv.x.dtype]
+    if tile.specialised:
+        return specialised_bytes(tile, RowAxis.of(conv))
+    step = step_of(tile, RowAxis.of(conv)).loaded * mi.ITEM_SIZES[conv.x.dtype]
     # Wider types are rearranged, and for tf32x3 split in two, through further buffers.
     pipeline = step * (hardware.pipeline_buffers(tile.stages) + (2 if conv.x.dtype == "fp32" else 0))
     if tile.loads == "gather" or conv.direction == "wrw":
@@ -86,9 +88,15 @@ def instance_refusal(
     return None if reason is None else mi.Refusal(reason)
 
 
+def specialises(groups: int, hardware: Hardware) -> bool:
+    return groups == 1 and hardware.compute_capability == 90
+
+
 def tile_fault(conv: Conv, instance: Instance, residual: bool, hardware: Hardware) -> str | None:
     tile = instance.tile
-    reason = strip_fault(tile, _row_axis(conv), hardware)
+    reason = strip_fault(tile, RowAxis.of(conv), hardware)
+    if tile.specialised and not specialises(conv.groups, hardware):
+        reason = "specialised warps need one group, and a Hopper card"
     if tile.loads == "gather" and instance.box:
         reason = "gathered loads take no box"
     if (
@@ -104,8 +112,8 @@ def tile_fault(conv: Conv, instance: Instance, residual: bool, hardware: Hardwar
 def _box_fault(conv: Conv, instance: Instance) -> str | None:
     tile, x, y = instance.tile, conv.x, conv.y
     weights = conv.direction == "wrw"
-    if x.channels_last != y.channels_last or not (x.channels_last or conv.rank == 1):
-        return "boxes need channels last, or a pointwise convolution"
+    if not (x.channels_last and y.channels_last) and (fault := _channels_first_fault(conv, instance)):
+        return fault
     if not (
         _is_aligned(x, conv.groups) and _is_aligned(y, conv.groups) and (weights or _has_whole_rows(conv.w))
     ):
@@ -115,7 +123,7 @@ def _box_fault(conv: Conv, instance: Instance) -> str | None:
     if conv.rank > 1 and (fault := _extent_fault(conv, instance)):
         return fault
     if weights:
-        return None
+        return "two warp groups need an even split" if tile.specialised and instance.split % 2 else None
     source_channels, result_channels = (
         conv.source.channels // conv.groups,
         conv.result.channels // conv.groups,
@@ -124,10 +132,24 @@ def _box_fault(conv: Conv, instance: Instance) -> str | None:
         return "a box would reach into the next group"
     if conv.groups > 1 and (y.channels != conv.w.outer or x.channels != conv.groups * conv.w.channels):
         return "boxes need the same padding of groups in the images and the filters"
-    if tile.persistent and (instance.split > 1 or (conv.direction == "bwd" and max(conv.stride) > 1)):
+    phased = conv.direction == "bwd" and max(conv.stride) > 1
+    if tile.persistent and (instance.split > 1 or (phased and not tile.specialised)):
         return "persistent programs need tiles of equal length"
     if instance.split > 1 and conv.rank > 1 and x.outer % (tile.block_m // math.prod(instance.box)):
         return "a box would reach into the next slice"
+    return None
+
+
+def _channels_first_fault(conv: Conv, instance: Instance) -> str | None:
+    """The copy engine starts only at aligned addresses, so it cannot shift a row of pixels by a tap."""
+    if conv.rank == 1 and conv.x.channels_last == conv.y.channels_last:
+        return None
+    if conv.rank == 1 or conv.direction == "wrw" or not conv.source.channels_last:
+        return "boxes need channels last, or a pointwise convolution"
+    if conv.direction == "bwd" and max(conv.stride) > 1:
+        return "boxes need channels last to write every so many pixels"
+    if math.prod(instance.box) != instance.tile.block_m or instance.box[-1] < conv.result.full_vector:
+        return "a box of a channels-first result must lie in one image, with rows of at least 16 bytes"
     return None
 
 
@@ -151,7 +173,7 @@ def _is_aligned(view: View, groups: int) -> bool:
     if view.channels_last:
         return _has_whole_rows(view, groups)
     return (
-        view.channel_stride % view.full_vector == 0
-        and view.strides == (1,)
+        math.gcd(view.channel_stride, *view.strides[:-1]) % view.full_vector == 0
+        and view.strides[-1] == 1
         and view.outer_stride * 4 < _BOX_STRIDE_LIMIT
     )

@@ -15,6 +15,7 @@ from solvers.gpu.conv.planning.views import PIXEL_VECTOR, Sides
 from solvers.gpu.device.launch import ALIGNMENT
 
 CACHE_LINE = 128
+_CHEAP_ACTIVATIONS = (None, "relu", "abs", "clippedrelu", "leakyrelu", "hardswish")
 
 
 class GemmShape(NamedTuple):
@@ -28,12 +29,14 @@ class GemmShape(NamedTuple):
     groups: int
     filters: int  # per group
     channels: int  # per group
-    x_access: str  # "whole", "straddling" (cache lines), "pixels" (short runs of them) or "scalar"
+    x_access: str  # "whole", "straddling" (cache lines), "pixels" (short runs), "pairs" or "scalar"
     y_access: str
     traffic: int  # bytes, of the kernel itself
     copies: int
     copied_bytes: int  # read and written; a copy without vectors counts twice
     repeats: int = 1  # of the whole GEMM in one launch, each with other operands
+    within_images: bool = False  # a box may not span images
+    epilogue: tuple[str, ...] = ()  # its costly parts: "residual", "activation"
 
 
 @lru_cache(maxsize=64)
@@ -59,17 +62,23 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
     if route.fold_rows or merged > 1:
         copied = list({*copied, "w", *"x" * route.fold_rows})
 
+    result = "x" if direction == "bwd" else "y"
+    writes_rows = not (problem.channels_last or dense or direction == "wrw" or result in copied)
+
     def access(role: str, plane: int, group_channels: int, in_order: bool) -> str:
         if role in copied:
             group_channels = padded_channels(group_channels, groups, ALIGNMENT // item)
         if problem.channels_last or role in copied or plane == 1:
             pitch = group_channels * problem.groups // merged * item
             aligned = group_channels * item % ALIGNMENT == 0
+            if not aligned and item == 2 and group_channels % 2 == 0:
+                return "pairs"
         elif route.loads == "gather":
             return "pixels" if in_order and plane % PIXEL_VECTOR == 0 else "scalar"
         else:
             pitch = plane * item
-            aligned = in_order and pitch % ALIGNMENT == 0
+            row = sizes[-1] * item if writes_rows and role == result else pitch
+            aligned = in_order and row % ALIGNMENT == 0
         if not aligned:
             return "scalar"
         return "straddling" if pitch % CACHE_LINE and route.loads == "box" else "whole"
@@ -85,16 +94,26 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         "y": problem.n * y_plane * problem.k * item,
         "w": problem.k * taps * channels * item,
     }
-    copied_bytes = 0
+    copied_bytes, epilogue = 0, _costly_parts(problem.fusion)
     for role in copied:
         plane = x_plane if role == "x" else y_plane if role == "y" else taps
-        copied_bytes += nbytes[role] * (4 if problem.channels_last or plane % PIXEL_VECTOR else 2)
+        unaligned = (
+            (filters if role == "y" else channels) % 2 if problem.channels_last else plane % PIXEL_VECTOR
+        )
+        copied_bytes += nbytes[role] * (4 if unaligned or route.fold_rows else 2)
     return GemmShape(
         direction,
         images,
         sizes,
         stride,
-        RowAxis(direction, problem.filter[-2], problem.stride[-2], problem.dilation[-2], problem.pad[-2]),
+        RowAxis(
+            direction,
+            problem.filter[-2],
+            problem.stride[-2],
+            problem.dilation[-2],
+            problem.pad[-2],
+            1 if route.fold_rows else problem.filter[-1],
+        ),
         taps,
         0.0 if route.fold_rows or pointwise else _padding_share(problem),
         groups,
@@ -102,10 +121,18 @@ def gemm_shape(problem: mi.ConvProblem, route: Route) -> GemmShape:
         channels,
         access("x", x_plane, channels, max(stride) == 1 if direction == "bwd" else dense),
         access("y", y_plane, filters, pointwise or direction != "bwd"),
-        sum(nbytes.values()),
+        sum(nbytes.values()) + ("residual" in epilogue) * nbytes[result],
         len(copied),
         copied_bytes,
+        within_images=writes_rows,
+        epilogue=epilogue,
     )
+
+
+def _costly_parts(fusion: mi.Fusion | None) -> tuple[str, ...]:
+    if fusion is None:
+        return ()
+    return ("residual",) * fusion.residual + ("activation",) * (fusion.activation not in _CHEAP_ACTIVATIONS)
 
 
 def _padding_share(problem: mi.ConvProblem) -> float:

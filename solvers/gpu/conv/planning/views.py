@@ -112,10 +112,13 @@ class View(NamedTuple):
         return self._replace(channels=self.channels - self.absent + absent, absent=absent)
 
     def channel_vector(self, groups: int = 1, wanted: int = 0) -> int:
-        """`wanted`, by default a full vector, if aligned accesses can take that many channels; else 1."""
+        """`wanted`, by default a full vector, if aligned accesses can take that many; else 2 or 1."""
         wanted = wanted or self.full_vector
         factor = math.gcd(self.channels // groups, self.outer_stride, *self.strides)
-        return wanted if self.channels_last and factor % wanted == 0 else 1
+        if not self.channels_last:
+            return 1
+        # Four bytes are the least that a load can bring straight into shared memory.
+        return wanted if factor % wanted == 0 else math.gcd(factor, 2 if self.full_vector == 8 else 1)
 
     def pixel_vector(self) -> int:
         """How many pixels one aligned access can take, when they are visited in order."""

@@ -10,43 +10,61 @@ from solvers.gpu.conv.planning.instance import Instance, Tile
 from solvers.gpu.conv.planning.shape import CACHE_LINE, GemmShape
 from solvers.gpu.conv.planning.strips import RowAxis
 from solvers.gpu.conv.planning.views import Conv, Sides, View, ceil_div
-from solvers.gpu.conv.winograd.bands import Geometry
+from solvers.gpu.conv.winograd.matrices import TAPS
 from solvers.gpu.device.hardware import Hardware
 
 # Of the passes' bytes, relative to streaming them. With channels first, by a tile's outputs along a row.
-CHANNELS_LAST_COST = 0.895
+CHANNELS_LAST_COST = 1.11
 CHANNELS_FIRST_COSTS = {1: 1.16, 4: 1.14, 6: 2.0}
-FILTER_COST = 1.21  # likewise
-GUARD_SECONDS = 1.16e-05  # the small launches around the passes
+FILTER_COST = 1.15  # likewise
+GUARD_SECONDS = 7.22e-06  # the small launches around the passes
 BAND_SECONDS = 5.37e-06
 LONGEST_SUM = 2**17  # terms of one slice: the transform magnifies what the matrix units truncate
 LARGEST_SPLIT = 64
-_ROUGH_PRODUCT_COST = 1.5
+_ROUGH_PRODUCT_COST, _SLOW_PRODUCT_COST = 1.5, 2.0  # relative to the peak
 
 
-def pass_seconds(geometry: Geometry, cuts: Sides, hardware: Hardware) -> float:
+def _work(problem: mi.ConvProblem, outputs: Sides) -> tuple[int, int, int]:
+    """The elements of the images' points and of the filters' points, and the operations between them."""
+    sides, channels = (problem.size, problem.out_size), (problem.c, problem.k)
+    if problem.direction == "bwd":
+        sides, channels = sides[::-1], channels[::-1]
+    windows, tiles, filters, points = problem.n, problem.n, problem.c * problem.k, 1
+    for read, tiled, taps, side in zip(*sides, problem.filter, outputs, strict=True):
+        if side == 1:
+            windows, tiles, filters = windows * read, tiles * tiled, filters * taps
+        else:
+            count = ceil_div(tiled, side)
+            windows, tiles, points = windows * count, tiles * count, points * (side + TAPS - 1)
+    return (
+        points * (windows * channels[0] + tiles * channels[1]),
+        points * filters,
+        2 * points * filters * tiles,
+    )
+
+
+def pass_seconds(problem: mi.ConvProblem, outputs: Sides, bands: int, hardware: Hardware) -> float:
     """Of all but the matrix kernel."""
-    problem, bands = geometry.problem, math.prod(cuts)
-    item = mi.ITEM_SIZES[problem.dtype]
-    images = (math.prod(problem.x_shape) + math.prod(problem.y_shape)) * item
-    images += sum(geometry.band_bytes(geometry.largest_band((1,) * len(cuts))))
-    filters = (
-        problem.k * problem.c * (3 * math.prod(problem.filter) + geometry.points * math.prod(geometry.taps))
-    )
-    moved = images * (
-        CHANNELS_LAST_COST if problem.channels_last else CHANNELS_FIRST_COSTS[geometry.outputs[-1]]
-    )
+    item, (image_points, filter_points, _) = mi.ITEM_SIZES[problem.dtype], _work(problem, outputs)
+    filters = problem.k * problem.c * math.prod(problem.filter)
+    moved = problem.traffic + (image_points - filters) * item
+    moved *= CHANNELS_LAST_COST if problem.channels_last else CHANNELS_FIRST_COSTS[outputs[-1]]
     if not problem.constant_weights:
-        moved += FILTER_COST * filters * (4 if problem.direction == "wrw" else item)
+        moved += FILTER_COST * (3 * filters + filter_points) * (4 if problem.direction == "wrw" else item)
     return estimate.memory_seconds(moved, hardware) + GUARD_SECONDS + bands * BAND_SECONDS
 
 
-def rough_seconds(geometry: Geometry, precision: str, hardware: Hardware) -> float:
+def rough_seconds(problem: mi.ConvProblem, outputs: Sides, precision: str, hardware: Hardware) -> float:
     """Enough to tell which tilings deserve an estimate."""
-    problem = geometry.problem
-    flops = 2 * geometry.points * math.prod(geometry.counts + geometry.taps) * problem.c * problem.k
-    products = flops / estimate.product_flops(geometry.dtype, precision, hardware)
-    return pass_seconds(geometry, (1,) * len(geometry.counts), hardware) + _ROUGH_PRODUCT_COST * products
+    products = _work(problem, outputs)[2] / estimate.product_flops(problem.dtype, precision, hardware)
+    return pass_seconds(problem, outputs, 1, hardware) + _ROUGH_PRODUCT_COST * products
+
+
+def slow_direct_seconds(problem: mi.ConvProblem, precision: str, hardware: Hardware) -> float:
+    """What direct sums take with a tile that suits them badly."""
+    products = problem.flops / estimate.product_flops(problem.dtype, precision, hardware)
+    copies = 0 if problem.channels_last else estimate.memory_seconds(2 * problem.traffic, hardware)
+    return _SLOW_PRODUCT_COST * products + copies
 
 
 def least_split(inner: Conv) -> int:
@@ -93,4 +111,5 @@ def _shape(inner: Conv) -> GemmShape:
         copies=0,
         copied_bytes=0,
         repeats=x.outer,
+        within_images=True,
     )

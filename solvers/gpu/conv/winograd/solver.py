@@ -26,9 +26,11 @@ _MOST_BANDS = 4096
 _FEWEST_CHANNELS = 16
 _BRIEF_SECONDS = 5e-6  # of ideal time: the launches alone take longer
 _UNTUNED_TILINGS = 3
+_UNWEIGHED_COST = 1.5  # of a rough estimate, so that it loses to a careful one that is close
 _HOPELESS = 1.2  # times the best estimate: such choices are not worth a trial
 _SIDES = re.compile(r"[1-9]\d{0,3}(x[1-9]\d{0,3}){1,3}", re.ASCII)
 _TRAITS = mi.Traits(accuracy="standard", capturable=True)
+_scheduled = lru_cache(maxsize=16)(Schedule)
 
 
 class GpuWinograd(GpuSolver):
@@ -50,9 +52,13 @@ class GpuWinograd(GpuSolver):
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         hardware = ctx.target.hardware
-        if estimate.ideal_seconds(problem, hardware) > _BRIEF_SECONDS:
-            for seconds, _ in _ranked(Conditions.of(ctx), problem, False):
-                return estimate.wti(problem, hardware, seconds)
+        if estimate.ideal_seconds(problem, hardware) < _BRIEF_SECONDS:
+            return mi.WTI_COMPUTED_MIN
+        rough = _rough_tilings(problem, hardware)[0][0]
+        if rough > costs.slow_direct_seconds(problem, _precision(problem), hardware):
+            return estimate.wti(problem, hardware, _UNWEIGHED_COST * rough)
+        for seconds, _ in _ranked(Conditions.of(ctx), problem, False):
+            return estimate.wti(problem, hardware, seconds)
         return mi.WTI_COMPUTED_MIN
 
     def GetConfigs(self, ctx: mi.Context, problem: mi.ConvProblem) -> Iterator[mi.Config]:
@@ -83,7 +89,7 @@ class GpuWinograd(GpuSolver):
 def _schedule(ctx: mi.Context, problem: mi.ConvProblem, config: mi.Config) -> Schedule:
     choice = _from_config(config)
     assert isinstance(choice, Choice)
-    return Schedule(problem, choice, ctx.target.hardware)
+    return _scheduled(problem, choice, ctx.target.hardware)
 
 
 def _to_config(choice: Choice) -> mi.Config:
@@ -115,6 +121,15 @@ def _tilings(problem: mi.ConvProblem) -> list[Sides]:
         for sides in matrices.accurate_sides(problem)
         for chosen in itertools.combinations(suited, len(sides))
     ]
+
+
+@lru_cache(maxsize=16)
+def _rough_tilings(problem: mi.ConvProblem, hardware: Hardware) -> list[tuple[float, Sides]]:
+    """With their rough seconds, the best first."""
+    precision = _precision(problem)
+    return sorted(
+        (costs.rough_seconds(problem, each, precision, hardware), each) for each in _tilings(problem)
+    )
 
 
 def _tile_set(problem: mi.ConvProblem) -> tiles.TileSet:
@@ -149,7 +164,7 @@ def _fault(problem: mi.ConvProblem, choice: Choice, hardware: Hardware) -> str |
     least, most = costs.least_split(inner), costs.LARGEST_SPLIT if problem.direction == "wrw" else 1
     if not least <= instance.split <= most:
         return f"split must be between {least} and {most} for this problem"
-    if Schedule(problem, choice, hardware).workspace > LARGEST_WORKSPACE:
+    if _scheduled(problem, choice, hardware).workspace > LARGEST_WORKSPACE:
         return "needs more bands, to keep its workspace under 1 GB"
     return limits.tile_fault(inner, instance, False, hardware)
 
@@ -162,14 +177,15 @@ def _ranked(conditions: Conditions, problem: mi.ConvProblem, thorough: bool) -> 
     limit = min(limit, LARGEST_WORKSPACE)
     offered = tile_set.every if thorough else usual_tiles(tile_set, problem, hardware)
     ranked: list[tuple[float, Choice]] = []
-    geometries = [Geometry(problem, outputs) for outputs in _tilings(problem)]
-    geometries.sort(key=lambda geometry: costs.rough_seconds(geometry, _precision(problem), hardware))
-    for geometry in geometries[: None if thorough or conditions.filtered else _UNTUNED_TILINGS]:
-        ranked += _choices(geometry, offered, limit, hardware)
+    tilings = _rough_tilings(problem, hardware)
+    if not (thorough or conditions.filtered):
+        tilings = [each for each in tilings[:_UNTUNED_TILINGS] if each[0] < _HOPELESS * tilings[0][0]]
+    for _, outputs in tilings:
+        ranked += _choices(Geometry(problem, outputs), offered, limit, hardware)
     valid = (
         (seconds, choice)
         for seconds, choice in sorted(ranked)
-        if not _fault(problem, choice, hardware) and Schedule(problem, choice, hardware).workspace <= limit
+        if not _fault(problem, choice, hardware) and _scheduled(problem, choice, hardware).workspace <= limit
     )
     return list(itertools.islice(valid, None if thorough else 1))
 
@@ -186,6 +202,7 @@ def _choices(
         room -= room // 8  # for the slices' sums
     if room <= 0 or (cuts := geometry.cuts_within(room)) is None:
         return
-    passes, inner = costs.pass_seconds(geometry, cuts, hardware), geometry.inner(geometry.largest_band(cuts))
+    passes = costs.pass_seconds(problem, geometry.outputs, math.prod(cuts), hardware)
+    inner = geometry.inner(geometry.largest_band(cuts))
     for seconds, instance in costs.gemm_seconds(inner, offered, _precision(problem), hardware):
         yield passes + math.prod(cuts) * seconds, Choice(geometry.outputs, cuts, instance)
