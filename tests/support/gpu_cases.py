@@ -98,6 +98,7 @@ def random_problem(rng, tiny):
             {},
             {},
             {"filter": 1, "pad": 0, "stride": rng.choice([1, 1, 2])},
+            {"filter": 2, "stride": 2, "pad": 0, "dilation": 1},
             {"c": rng.choice([1, 3, 4]), "filter": axes(2, 3, 5), "dilation": 1},
             dict.fromkeys(["c", "k", "groups"], rng.choice([1, 3, *widths])),
             {"groups": groups, "c": groups * width, "k": groups * rng.choice([width, width, 2])},

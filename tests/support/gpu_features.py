@@ -40,6 +40,11 @@ _ODD_GROUPS = _GROUPED | {"c": 40, "k": 40, "groups": 5}
 
 # Each is a problem, a solver's name and a config.
 FEATURES = {
+    "gather, pairs of channels": (
+        _problem(c=10, k=6),
+        "GpuCkFwd",
+        _config(*_GATHER, staging="none"),
+    ),
     "gather, fused, split": (fused(_problem(c=19), "gelu"), "GpuCkFwd", _config(*_GATHER, split=2)),
     "gather, 3D, no workspace": (
         _problem(size=(3, 3, 4), filter=2, layout="NCHW", dtype="bf16"),
@@ -105,6 +110,21 @@ FEATURES = {
         "GpuCkFwd",
         _config("box", 128, 256, 64, 8, 4, persistent=1),
     ),
+    "box, transposed": (
+        fused(_problem(k=72, size=(3, 5)), "relu"),
+        "GpuCkFwd",
+        _config("box", 256, 128, 64, 8, 4, transposed=True, box="4x8"),
+    ),
+    "box, into channels first": (
+        fused(_problem(k=19, size=(3, 7), layout="NCHW"), "relu"),
+        "GpuCkFwd",
+        _config(*_BOX, box="8x16", staging="inputs"),
+    ),
+    "box, into channels first, backward": (
+        _problem(size=(2, 3, 8), filter=(2, 1, 2), layout="NCHW", direction="bwd", n=1),
+        "GpuCkBwd",
+        _config(*_BOX, box="2x4x16", staging="inputs"),
+    ),
     "folded rows": (
         _problem(c=3, filter=(3, 5), stride=2),
         "GpuFewChannels",
@@ -114,6 +134,16 @@ FEATURES = {
         fused(_problem(c=16, k=3, filter=(2, 4), stride=2, transposed=True), "logistic"),
         "GpuFewChannels",
         _config("gather", 128, 32, 32, 4, 4),
+    ),
+    "joined taps": (
+        fused(_problem(c=12, size=(4, 6), stride=2, pad=(1, 0)), "relu"),
+        "GpuJoinedAxes",
+        _config(*_BOX, box="4x4"),
+    ),
+    "joined axes, weights": (
+        _problem(size=(3, 2, 5), filter=(3, 1, 1), pad=(1, 0, 0), direction="wrw", layout="NCHW"),
+        "GpuJoinedAxes",
+        _config(*_WEIGHT_BOX, box="2x16", split=2),
     ),
     "patches": (fused(_problem(c=3, filter=(3, 5), stride=2), "relu"), "GpuPatchGemm", _block(128, 32)),
     "patches of dy": (

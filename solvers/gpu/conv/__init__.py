@@ -9,6 +9,7 @@ from solvers.gpu.conv.implicit_gemm import (
     GpuImplicitGemmBwd,
     GpuImplicitGemmFwd,
 )
+from solvers.gpu.conv.joined import GpuJoinedAxes
 from solvers.gpu.conv.naive import GpuNaive
 from solvers.gpu.conv.patches import GpuPatchGemm
 from solvers.gpu.conv.reshaped import GpuFewChannels, GpuMergedGroups
@@ -28,6 +29,7 @@ SOLVERS: tuple[type[mi.Solver], ...] = (
     GpuImplicitGemmBwd,
     GpuWrwV3,
     GpuWrwTwoStage,
+    GpuJoinedAxes,
     GpuWinograd,
     GpuCkFwd,
     GpuCkBwd,

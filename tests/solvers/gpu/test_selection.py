@@ -11,6 +11,7 @@ from benchmarks.cpu_unseen import random_layer
 from gpu_cards import CARDS
 from gpu_cases import imaginary
 from miopen_py.testing import assert_picks
+from solvers.gpu.conv.kernels.repack import repack
 from solvers.gpu.conv.planning.routes import Route, stage
 from solvers.gpu.conv.planning.shape import gemm_shape
 from solvers.gpu.device import hardware as hardware_module
@@ -45,6 +46,7 @@ def layer(**fields):
         ({"c": 3, "k": 64, "size": (224, 224), "filter": 7, "stride": 2}, "GpuFewChannels"),
         ({"c": 1, "k": 32, "size": (224, 224)}, "GpuPatchGemm"),
         ({"c": 128, "k": 3, "size": (224, 224), "direction": "bwd"}, "GpuPatchGemm"),
+        ({"c": 48, "k": 2048, "size": (56, 56), "filter": 2, "stride": 2, "pad": 0}, "GpuJoinedAxes"),
         ({"groups": 32}, "GpuMergedGroups"),
         ({"groups": 256}, "GpuDepthwise"),
     ],
@@ -59,9 +61,9 @@ def test_a_prime_number_of_groups_is_merged_too(direction):
     assert (solution.solver, solution.config["loads"]) == ("GpuMergedGroups", "box")
 
 
-@pytest.mark.parametrize("width", [192, 320])
+@pytest.mark.parametrize("width", [96, 192, 320])
 def test_tiles_fit_widths_that_are_no_power_of_two(width):
-    problem = layer(n=8, c=width, k=width, size=(64, 64))
+    problem = layer(n=64, c=width, k=width, size=(64, 64))
     assert width % mi.find_convolution(problem, imaginary(accuracy="strict")).config["block_n"] == 0
 
 
@@ -129,7 +131,7 @@ def untuned_launches(handle, problem):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_config_compiles_the_same_kernels_at_every_size(seed):
-    """Sizes grow by whole vectors, since a kernel may know how its tensors are aligned."""
+    """Sizes grow by whole vectors, as a kernel may know its alignment. Large copies have other tiles."""
     handle, rng, compared = imaginary(exclude=["vendor"]), random.Random(seed), 0
     for _ in range(40):
         problem = random_layer(rng).replace(
@@ -147,7 +149,10 @@ def test_a_config_compiles_the_same_kernels_at_every_size(seed):
             and solver.IsValidConfig(ctx, larger, pick.config) is True
         ):
             programs = [solver.program(ctx, each, pick.config) for each in (problem, larger)]
-            before, after = ({launch.kernel for launch in each.all_launches} for each in programs)
+            before, after = (
+                {launch.kernel for launch in each.all_launches if launch.function is not repack}
+                for each in programs
+            )
             assert before == after, (problem.label(), larger.label(), pick.solver)
             compared += 1
     assert compared > 20
