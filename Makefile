@@ -115,7 +115,7 @@ bench: $(VENV)/installed-bench $(MODELS_VENV)/installed-bench
 	for kind in import commands timestamps training verbose; do $(BENCH).miopen_scale $$kind || exit; done
 
 bench-gpu:
-	for name in gpu_layers gpu_overheads gpu_embeddings; do $(PYTHON) -m benchmarks.$$name || exit; done
+	for name in gpu_layers gpu_workloads gpu_overheads gpu_embeddings; do $(PYTHON) -m benchmarks.$$name || exit; done
 	for section in speed eager start training replay fused; do \
 		$(PYTHON) -m benchmarks.models gpu $$section --save || exit; done
 
