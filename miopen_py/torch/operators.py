@@ -7,7 +7,6 @@ in PyTorch's order of axes, then the geometry, `channels_last` for the layout to
 
 import itertools
 import weakref
-from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import gpu_cases
 import miopen_py as mi
@@ -133,7 +134,36 @@ class Volumes(nn.Module):
         return self.bare(self.third(torch.cat([x, z], 1))).view(len(x), -1)
 
 
-NETWORKS = {"residual": (Residual, (8, 4, 6)), "volumes": (Volumes, (8, 2, 3, 4))}
+class Unusual(nn.Module):
+    """A frozen layer, a checkpoint, a shared norm, one in eval mode, and a result that is used twice."""
+
+    def __init__(self):
+        super().__init__()
+        self.frozen, self.kept = nn.Conv1d(8, 8, 1).requires_grad_(False), nn.Conv1d(8, 8, 3, padding=1)
+        self.up, self.twice, self.last = (
+            nn.ConvTranspose1d(8, 8, 2, 2),
+            nn.Conv1d(8, 8, 1),
+            nn.Conv1d(8, 8, 1),
+        )
+        self.shared, self.group, self.fixed = (
+            nn.BatchNorm1d(8),
+            nn.GroupNorm(4, 8, affine=False),
+            nn.BatchNorm1d(8).eval(),
+        )
+
+    def forward(self, x):
+        x = self.shared(self.frozen(x)).relu()
+        x = self.shared(checkpoint(self.kept, x, use_reentrant=False)).tanh()
+        y = self.twice(self.group(self.up(x)))
+        z = self.group(y)
+        return self.fixed(self.last(z.relu())) + y * z
+
+
+NETWORKS = {
+    "unusual": (Unusual, (8, 5)),
+    "residual": (Residual, (8, 4, 6)),
+    "volumes": (Volumes, (8, 2, 3, 4)),
+}
 
 
 def _without_code_generation():
@@ -182,7 +212,9 @@ def training(name, channels_last=True, dynamic=False, device="cpu", autocast=Fal
             listed = list(problems_of(compiled, batches[-1]))
 
     def state(one):
-        return {name: p.grad for name, p in one.named_parameters()} | dict(one.named_buffers())
+        return {name: p.grad for name, p in one.named_parameters() if p.requires_grad} | dict(
+            one.named_buffers()
+        )
 
     wrong = {}
     for (key, exact), ours, theirs in zip(

@@ -14,6 +14,7 @@ SOLVERS = ["GpuSumsInEpilogue", "GpuSumsApart"]
 FUSED = {
     "residual": {"statistics", "relu", "silu", "residual+gate+none", "residual+clippedrelu"},
     "volumes": {"statistics", "leakyrelu"},
+    "unusual": {"statistics", "relu", "none"},
 }
 
 
@@ -29,7 +30,12 @@ def test_a_large_mean_costs_the_variance_nothing(interpreter, solver):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("residual", {"dynamic": True}), ("volumes", {"channels_last": False})]
+    ("name", "options"),
+    [
+        ("residual", {"dynamic": True}),
+        ("volumes", {"channels_last": False}),
+        ("unusual", {"channels_last": False}),
+    ],
 )
 def test_training_uses_them(interpreter, name, options):
     wrong, fused = interpreter.submit(cases.training, name, **options).result()
