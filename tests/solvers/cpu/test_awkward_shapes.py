@@ -92,6 +92,11 @@ def test_fused_depthwise_layers_of_whole_cache_lines(bench, dtype):
     assert bench.check(fused, only=lambda solver: solver.name == "CpuDepthwise")
 
 
+def test_a_transposed_layer_from_many_channels_sums_them_in_chunks(bench):
+    problem = mi.ConvProblem(n=2, c=700, k=1, size=(9,), filter=600, stride=150, transposed=True)
+    assert bench.check(problem, only=lambda solver: solver.name == "CpuGemmIm2col")
+
+
 def test_a_last_axis_of_one_changes_no_pick():
     handle = mi.Handle(db=":memory:", threads=2)
     column = mi.ConvProblem(n=50, c=50, k=1, size=(3, 1), filter=(784, 1), transposed=True).fuse(bias=True)

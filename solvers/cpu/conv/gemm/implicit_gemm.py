@@ -17,6 +17,7 @@ from solvers.cpu.conv.regions import stretches
 from solvers.cpu.conv.shape import shape_of
 from solvers.cpu.conv.teams import FAR, Work
 from solvers.cpu.conv.tensors import Axes
+from solvers.cpu.jit.program import WORKSPACE
 from solvers.cpu.jit.records import Table, leaves
 from solvers.cpu.micro.product import TileShape
 from solvers.cpu.sizing import (
@@ -51,6 +52,7 @@ _COPIED_DEPTH = 128  # words; so short a sum waits for memory, which a copy read
 _LEAST_FILL = 0.7  # of a tile register that is loaded in place
 
 _SHORT_SUM = 64
+_MANY_COLUMNS = 512
 _MOST_ROWS = 768
 _MANY_ROWS = 32 << 10
 _MOST_TAPS = 1 << 16
@@ -199,6 +201,8 @@ def _chunk(layer: Layer) -> int:
     shape, sizes = shape_of(layer), _sizes(layer)
     largest = sizes.depth * shape.outputs_per_cell // _usual_taps(layer) * layer.fold
     if not shape.reads_in_place:
+        if layer.output.slot == WORKSPACE and layer.filters > _MANY_COLUMNS:
+            largest //= 4  # wider blocks and taller boxes, since each stages the other's operand again
         largest = min(largest, 4 * sizes.input_piece // math.prod(along.span for along in shape.cells))
     return even_size(layer.channels, largest, LINE * layer.fold)
 
