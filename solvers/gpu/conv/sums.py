@@ -33,12 +33,14 @@ def _transposed(*tiles: Tile) -> tuple[Tile, ...]:
 _SHALLOW, _NARROW, _SQUARE = _transposed(
     box(128, 64, 64, 4, 2), box(128, 64, 64, 4, 3), box(128, 128, 64, 4, 3)
 )
+(_WIDE,) = _transposed(box(128, 256, 64, 8, 4, persistent=1))
 _TILES = TileSet(
     common=(),
     others=(
         _SHALLOW,
         _NARROW,
         _SQUARE,
+        _WIDE,
         *_transposed(
             box(64, 64, 64, 4, 2),
             box(64, 128, 64, 4, 2),
@@ -49,7 +51,6 @@ _TILES = TileSet(
             box(64, 64, 32, 4, 2, strip=4),
             box(128, 64, 64, 4, 6, persistent=1),
             box(128, 128, 64, 4, 5, persistent=1),
-            box(128, 256, 64, 8, 4, persistent=1),
             box(256, 128, 64, 8, 3, persistent=1),
         ),
         box(128, 32, 32, 4, 4),
@@ -90,6 +91,12 @@ def _summing_well(problem: NormSumsProblem, pick: mi.Solution, hardware: Hardwar
     """The best first, as measured on an H200."""
     if isinstance(problem, StatisticsProblem) and isinstance(pick._choice.option.solver, GemmSolver):
         tile = configs.from_valid_config(pick.config).tile._replace(transposed=True)
+        if (
+            tile.persistent
+            and problem.sum_shape[1] % 256 == 0
+            and problem.result.size > problem.operands[0].size
+        ):
+            yield _WIDE
         if not tile.strip:
             # With a fourth stage this one stores halves, which would lie in different warps.
             yield tile._replace(stages=3) if tile.persistent and tile.block_m > 128 else tile
