@@ -7,6 +7,7 @@ import miopen_py as mi
 import processes
 from miopen_py.testing import assert_picks
 from solvers import cpu
+from solvers.cpu import CpuWinograd
 from solvers.cpu.conv import costs
 from solvers.cpu.conv.gemm import implicit_gemm, pointwise
 from solvers.cpu.conv.layer import layer_of
@@ -136,3 +137,10 @@ def test_a_config_with_a_wild_value_is_refused(bench, direction):
                 for value in (-1, 0, 10**12, 2.5, "x", None):
                     wild = {**config, name: value}
                     assert not solver.IsValidConfig(bench.ctx, problem, wild), f"{solver.name} accepts {wild}"
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_constant_weights_get_no_tile_whose_errors_would_add_up_past_the_bound(batch, bench):
+    layer = mi.ConvProblem(n=batch, c=64, k=64, size=(56, 56), filter=3, pad=1, layout="NHWC")
+    configs = list(CpuWinograd().GetConfigs(bench.ctx, layer.replace(constant_weights=True)))
+    assert configs and all(config["tile_h"] * config["tile_w"] < 42 for config in configs)

@@ -19,6 +19,7 @@ from solvers.cpu.conv.winograd.tiles import (
     Side,
     allowed_pairs,
     estimates,
+    fit_for_models,
     has_exact_tiles,
     shape_refusal,
     sides,
@@ -160,6 +161,7 @@ def _estimates(
 ) -> list[Estimate]:
     """Of the same tilings, quickest first."""
     forms, is_bound = _tilings(problem, *tiles), problem.constant_weights
+    forms = [(layer, fit_for_models(pairs)) for layer, pairs in forms] if is_bound else forms
     return sorted(
         [
             each

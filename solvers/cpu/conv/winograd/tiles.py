@@ -16,6 +16,7 @@ from solvers.cpu.conv.winograd.planning import interleaving
 from solvers.cpu.sizing import FITTED_THREADS, ceil_div
 
 _MOST_MAGNIFICATION = 125.0  # with short sums, leaves errors near a third of fp32's bound
+_MOST_MODEL_MAGNIFICATION = 60.0  # the errors of a model's layers add up, and must meet that bound together
 _MOST_PRODUCTS = 32  # along one axis
 _MOST_PLANES = 225
 _CROWDED_PLANES = 81  # by then, planes are outside the L2 cache anyway
@@ -119,6 +120,13 @@ def allowed_pairs(along_h: list[Side], along_w: list[Side]) -> Iterable[Pair]:
         is_accurate = h.magnification * w.magnification <= _MOST_MAGNIFICATION
         if is_accurate and h.products * w.products <= _MOST_PLANES and h.tile * w.tile > 1:
             yield h, w
+
+
+def fit_for_models(pairs: list[Pair]) -> list[Pair]:
+    """The more accurate ones, if there are any."""
+    return [
+        (h, w) for h, w in pairs if h.magnification * w.magnification <= _MOST_MODEL_MAGNIFICATION
+    ] or pairs
 
 
 def estimates(layer: Layer, pairs: list[Pair], lanes: int, is_bound: bool, threads: int) -> list[Estimate]:
