@@ -10,6 +10,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -46,19 +47,30 @@ def fit(engine: Engine, examples: Sequence[Example]) -> Ranker:
             applicable.setdefault(solver, []).append((index, pair))
     merits = [_merits(example.solver_times()) for example in examples]
     solvers, configs, corrections = {}, {}, {}
-    for solver, cases in applicable.items():
-        indices = [index for index, _ in cases]
-        rows = np.hstack([common[indices], np.array([pair for _, pair in cases], np.float32)])
-        solvers[solver] = _forest(rows, [merits[index].get(solver, 0.0) for index in indices], engine.threads)
-        own = [examples[index] for index in indices]
-        if listed := _config_forests(engine, solver, own, rows):
-            configs[solver] = listed
-        if estimated:
-            corrections[solver] = _correction(solver, own, rows, engine.threads)
-    return Ranker(encoding, solvers, configs, corrections)
+    # A thread to each forest: LightGBM's own threads wait for one another, and crawl on a busy machine.
+    pool = ThreadPoolExecutor(engine.threads)
+    try:
+        for solver, cases in applicable.items():
+            indices = [index for index, _ in cases]
+            rows = np.hstack([common[indices], np.array([pair for _, pair in cases], np.float32)])
+            solvers[solver] = pool.submit(
+                _forest, rows, [merits[index].get(solver, 0.0) for index in indices]
+            )
+            own = [examples[index] for index in indices]
+            if listed := _config_forests(engine, solver, own, rows):
+                configs[solver] = listed
+            if estimated:
+                corrections[solver] = pool.submit(_correction, solver, own, rows)
+        return Ranker(encoding, _finished(solvers), configs, _finished(corrections))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _correction(solver: str, examples: Sequence[Example], rows: np.ndarray, threads: int) -> Forest:
+def _finished(forests: Mapping[str, Future[Forest]]) -> dict[str, Forest]:
+    return {solver: forest.result() for solver, forest in forests.items()}
+
+
+def _correction(solver: str, examples: Sequence[Example], rows: np.ndarray) -> Forest:
     """One that a full record lacks was slower than its slowest; one that a short record lacks never ran."""
     errors = {}
     for index, example in enumerate(examples):
@@ -71,7 +83,7 @@ def _correction(solver: str, examples: Sequence[Example], rows: np.ndarray, thre
         return Forest.constant(_FURTHEST_CORRECTION)
     labels = np.clip(list(errors.values()), -_FURTHEST_CORRECTION, _FURTHEST_CORRECTION)
     # Some recorded times are ten times too long, which this loss all but ignores.
-    return _boosted(rows[list(errors)], labels, threads, objective="huber", alpha=0.3, learning_rate=0.25)
+    return _boosted(rows[list(errors)], labels, objective="huber", alpha=0.3, learning_rate=0.25)
 
 
 def _merits(times: Mapping[str, float]) -> dict[str, float]:
@@ -100,20 +112,20 @@ def _config_forests(
     for config in [_DEFAULT, *(text for text, _ in wins.most_common(_MOST_CONFIGS))] if wins else []:
         tried = [index for index, of_configs in merits.items() if config in of_configs]
         labels = [merits[index][config] for index in tried]
-        listed.append((json.loads(config), _forest(rows[tried], labels, engine.threads)))
+        listed.append((json.loads(config), _forest(rows[tried], labels)))
     return listed
 
 
-def _forest(rows: np.ndarray, merits: Sequence[float], threads: int) -> Forest:
+def _forest(rows: np.ndarray, merits: Sequence[float]) -> Forest:
     labels = np.array(merits)
     if labels.max() < 0.5:
         return Forest.constant(_HOPELESS + labels.mean())
     if labels.min() == labels.max():
         return Forest.constant(np.log(labels[0] / max(1 - labels[0], 0.1 / len(labels))))
-    return _boosted(rows, labels, threads, objective="cross_entropy")
+    return _boosted(rows, labels, objective="cross_entropy")
 
 
-def _boosted(rows: np.ndarray, labels: np.ndarray, threads: int, **chosen: Any) -> Forest:
+def _boosted(rows: np.ndarray, labels: np.ndarray, **chosen: Any) -> Forest:
     lightgbm = import_extra("lightgbm", "learn", "learning a ranker")
     kept = np.random.default_rng(0).permutation(len(labels))[:_MOST_ROWS]
     large, tiny = len(kept) > 10_000, len(kept) < 200
@@ -130,7 +142,7 @@ def _boosted(rows: np.ndarray, labels: np.ndarray, threads: int, **chosen: Any) 
         "use_missing": False,
         "deterministic": True,
         "force_col_wise": True,
-        "num_threads": threads if large else 1,
+        "num_threads": 1,
         "verbose": -1,
         **chosen,
     }
