@@ -28,7 +28,6 @@ from miopen_py.problems.view import View
 from miopen_py.storage.provenance import is_built_in
 
 _PRODUCT = Elementwise((Term("mul", (0, 1)),))
-_EPILOGUE_COST = 1.15  # which the estimates of single layers leave out
 
 Match = tuple[Chain, list[Value], list[Node]]  # with its inputs but the residual, and the nodes that it takes
 
@@ -89,7 +88,7 @@ def _is_quicker_by_estimate(handle: Handle, chain: Chain, shapes: list[tuple[int
     passes = 1.5 * isinstance(problem, BottleneckProblem)  # for the means and the gate
     if isinstance(problem, ProjectionProblem):
         passes = (len(problem.widths) > 1) + bool(problem.affine or problem.before or problem.gated)
-    return estimated_ms(handle, problem) <= apart * _EPILOGUE_COST + passes * one_pass
+    return estimated_ms(handle, problem) <= apart + passes * one_pass
 
 
 def _activation(walk: Walk, value: Value, path: list[Node], readers: int = 1) -> tuple[Term | None, Value]:
