@@ -54,7 +54,11 @@ class Bench:
         """Each applicable solver, with its default config and a sample of the others."""
         for solver in (cls() for cls in KERNEL_SOLVERS):
             types = solver.problem_type if isinstance(solver.problem_type, tuple) else (solver.problem_type,)
-            if type(problem) in types and solver.IsApplicable(self.ctx, problem):
+            if (
+                type(problem) in types
+                and problem.needs <= solver.supports
+                and solver.IsApplicable(self.ctx, problem)
+            ):
                 default, *others = solver.GetConfigs(self.ctx, problem)
                 sample = [others[i] for i in self._rng.permutation(len(others))[: configs - 1]]
                 yield from ((solver, config) for config in (default, *sample))

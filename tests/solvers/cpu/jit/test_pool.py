@@ -183,12 +183,12 @@ def test_every_thread_flushes_to_zero_as_the_caller_does(prelude):
 
 
 def test_an_interrupted_growth_of_scratch_leaves_the_team_valid(make_bench, monkeypatch):
-    runtime = make_bench(threads=3).ctx.target.runtime
+    runtime = make_bench(threads=7).ctx.target.runtime  # a pool whose scratch no other test has grown
     small, large = (Program(runtime, [Stage(routine(check_scratch), (), 50)], size) for size in (8, 1 << 26))
     counts = np.zeros(2, np.int64)
     small(counts, counts, counts, counts)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pool, "_advise_huge_pages", lambda memory: signal.raise_signal(signal.SIGINT))
+        patch.setattr(pool, "_advise_huge_pages", lambda memory: signal.default_int_handler(signal.SIGINT, None))
         large(counts, counts, counts, counts)
     small(counts, counts, counts, counts)
     assert counts.tolist() == [0, 100]
