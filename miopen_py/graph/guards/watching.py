@@ -31,7 +31,8 @@ class Watcher:
 
     def start(self) -> None:
         self._is_on = True
-        gc.callbacks.insert(0, self._on_collection)
+        gc.callbacks.append(self._after_collection)
+        gc.callbacks.insert(0, self._before_collection)
         sys.settrace(self._hook)
 
     def stop(self) -> bool:
@@ -44,14 +45,18 @@ class Watcher:
 
     def close(self) -> None:
         self.stop()
-        if self._on_collection in gc.callbacks:
-            gc.callbacks.remove(self._on_collection)
+        for callback in (self._before_collection, self._after_collection):
+            if callback in gc.callbacks:
+                gc.callbacks.remove(callback)
         del self._hook, self._refuse  # the cycles would keep a recording until the next collection
 
-    def _on_collection(self, phase: str, details: Any) -> None:
-        """The finalisers that a collection runs are no part of the call."""
-        if threading.get_ident() == self._thread:
-            self._is_collecting = phase == "start"
+    def _before_collection(self, phase: str, details: Any) -> None:
+        """The finalisers and the callbacks that a collection runs are no part of the call."""
+        self._is_collecting |= threading.get_ident() == self._thread
+
+    def _after_collection(self, phase: str, details: Any) -> None:
+        if phase == "stop" and threading.get_ident() == self._thread:
+            self._is_collecting = False
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         if self.paused or self._is_collecting:

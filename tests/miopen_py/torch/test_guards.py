@@ -5,6 +5,7 @@ import contextvars
 import copy
 import dataclasses
 import functools
+import gc
 import itertools
 import logging
 import os
@@ -205,6 +206,18 @@ def test_an_object_that_raises_when_it_is_looked_into_is_only_a_break():
     model = Around(lambda self, x, y: y * self.extra[0], Touchy([2.0]))
     assert_same_results(fast := optimize(model), model, image())
     assert "ZeroDivisionError" in fast.report().untraced[""]
+
+
+def test_another_librarys_collection_callback_is_no_part_of_the_call():
+    times, thresholds = [], gc.get_threshold()
+    gc.callbacks.append(lambda phase, details: times.append(time.perf_counter()))
+    gc.set_threshold(20, 10**6)
+    try:
+        assert_same_results(fast := optimize(model := Around(lambda self, x, y: y)), model, image())
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert times and fast.report().untraced == {}
 
 
 def test_a_frozen_model_is_not_checked():
