@@ -42,7 +42,7 @@ def store_result(
     bias: tl.tensor,
     residual: tl.tensor,
     epilogue: Epilogue,
-    norm: Norm = None,
+    norm: Norm = None,  # type: ignore[assignment]
     part: tl.tensor = None,
 ) -> None:
     """Stores a tile of pixels by channels, through the epilogue if there is one."""

@@ -95,7 +95,8 @@ class _Boxes:
         space = list(zip(view.sizes, view.strides, self.extents, strict=True))
         channels = (view.channels - view.absent, view.channel_stride, block_channels)
         if not view.channels_last:
-            return Descriptor(start or pointer(view), *zip(images, channels, *space, strict=True))
+            shape, strides, box = zip(images, channels, *space, strict=True)
+            return Descriptor(start or pointer(view), shape, strides, box)
         steps = self._x_steps if view is self._x else (1,) * len(space)
         shape, strides, box = zip(images, *space, channels, strict=True)
         return Descriptor(start or pointer(view), shape, strides, box, (1, *steps, 1))

@@ -47,7 +47,7 @@ def pass_seconds(problem: mi.ConvProblem, outputs: Sides, bands: int, hardware: 
     """Of all but the matrix kernel."""
     item, (image_points, filter_points, _) = mi.ITEM_SIZES[problem.dtype], _work(problem, outputs)
     filters = problem.k * problem.c * math.prod(problem.filter)
-    moved = problem.traffic + (image_points - filters) * item
+    moved: float = problem.traffic + (image_points - filters) * item
     moved *= CHANNELS_LAST_COST if problem.channels_last else CHANNELS_FIRST_COSTS[outputs[-1]]
     if not problem.constant_weights:
         moved += FILTER_COST * (3 * filters + filter_points) * (4 if problem.direction == "wrw" else item)
