@@ -145,6 +145,7 @@ class Walk:
         return (tokens + self.layer(y.transpose(1, 2).flatten(2), nn.Linear, c, c)).transpose(1, 2).view_as(x)
 
     def branches(self, x):
+        x = self.unit(x, 32, 1)
         c, groups = x.shape[1], self.choose((1, 2, x.shape[1]))
         y = self.bn(self.conv(x, c, 3, groups=groups))
         for _ in range(self.choose((1, 2))):

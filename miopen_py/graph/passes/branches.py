@@ -16,6 +16,9 @@ from miopen_py.graph.passes.affine import affine_of_all
 from miopen_py.graph.passes.walk import Walk, is_pointwise, keeps_order
 from miopen_py.problems.conv.problem import ConvProblem
 
+# Smaller layers gain next to nothing, so they stay as `problems_of` and the report have always listed them.
+FEWEST_FILTERS, FEWEST_SPARED_WEIGHTS = 32, 1024
+
 
 class _Sum(NamedTuple):
     """Of branches from x, each with a scale for each channel. The branch None is x itself."""
@@ -92,6 +95,8 @@ def _merged(found: _Sum, framework: Framework) -> Convolution | None:
     layers = [layer for layer in found.branches if layer]
     host = max(layers, key=lambda layer: math.prod(layer.layer.filter))
     p, shape = host.layer, host.filters.shape
+    if p.k < FEWEST_FILTERS:
+        return None
     itself = p.replace(c=p.k, filter=1, stride=1, pad=0, pad_end=None, dilation=1)
     windows = [_window(layer.layer if layer else itself, p) for layer in found.branches]
     largest = max(np.abs(scale).max() for scale in found.branches.values())
@@ -132,7 +137,7 @@ def merge_pointwise(graph: Graph, framework: Framework) -> Graph:
         if not (node and is_pointwise(first) and keeps_order(first)) or first.activation or node.inputs[1:]:
             continue
         c, between, k = first.layer.c, first.layer.k, second.layer.k
-        if c * k < between * (c + k):
+        if between * (c + k) - c * k >= FEWEST_SPARED_WEIGHTS:
             (a, a_bias), (b, b_bias) = (layer.filters.folded(framework.values) for layer in (first, second))
             bias = (0 if b_bias is None else b_bias) + b @ (np.zeros(between) if a_bias is None else a_bias)
             shape = (k, c, *second.filters.shape[2:])

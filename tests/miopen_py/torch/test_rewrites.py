@@ -10,6 +10,7 @@ from torch import nn
 import miopen_py as mi
 from blocks import Block, norm
 from miopen_py.graph import program
+from miopen_py.graph.passes import branches
 from miopen_py.graph.steps import Solve
 from miopen_py.torch import optimize
 
@@ -17,6 +18,7 @@ from miopen_py.torch import optimize
 @pytest.fixture
 def solvers(monkeypatch):
     """Checks a model at two sizes, and gives what ran each step at the first."""
+    monkeypatch.setattr(branches, "FEWEST_FILTERS", 1)
     programs, init = [], program.Program.__init__
     monkeypatch.setattr(program.Program, "__init__", lambda self, *a: programs.append(self) or init(self, *a))
 
@@ -62,7 +64,7 @@ def test_a_branch_that_is_read_elsewhere_stays(solvers):
     assert len(solvers(Block(lambda x, a, b: ((y := a(x)) + b(x), y), conv(3), conv(1)))) == 2
 
 
-@pytest.mark.parametrize(("between", "steps"), [(32, 1), (2, 2)])
+@pytest.mark.parametrize(("between", "steps"), [(96, 1), (32, 2), (2, 2)])
 def test_pointwise_layers_in_a_row_merge_if_that_is_less_work(between, steps, solvers):
     model = nn.Sequential(nn.Conv2d(8, between, 1), norm(between), nn.Conv2d(between, 8, 1), nn.ReLU())
     assert len(solvers(model)) == steps
