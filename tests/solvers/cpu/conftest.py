@@ -14,8 +14,8 @@ from solvers.cpu.target import CpuTarget
 
 GUARD_BYTE = 0xFF  # a NaN in every floating-point type
 PROT_NONE = 0
-# The others run a solver that a handle picks, and are tested through one.
-KERNEL_SOLVERS = [cls for cls in cpu.SOLVERS if not issubclass(cls, mi.UnfusedSolver)]
+# The others run PyTorch or a solver that a handle picks, and are tested through a handle.
+KERNEL_SOLVERS = [cls for cls in cpu.SOLVERS if not issubclass(cls, mi.UnfusedSolver | cpu.CpuVendor)]
 
 
 class Fenced:

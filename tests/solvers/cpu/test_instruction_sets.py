@@ -5,6 +5,7 @@ import re
 import pytest
 
 import miopen_py as mi
+from solvers.cpu.conv import costs
 from solvers.cpu.conv.winograd.solver import CpuWinograd
 from solvers.cpu.jit import compiler
 from solvers.cpu.jit.isa import AVX2, AVX512, NEON, SSE2, host_isa
@@ -60,9 +61,10 @@ def test_avx2_kernels_are_right_on_a_wider_processor(make_bench, random_problems
 
 
 @pytest.mark.parametrize("layer", [{"c": 256, "size": (28, 28), "stride": 2}, {"c": 512, "size": (7, 7)}])
-def test_wide_vectors_avoid_the_winograd_tiles_that_crowd_the_caches(make_bench, layer):
-    """With AVX-512, these layers take much longer under F(7x7) than under smaller tiles."""
-    problem = mi.ConvProblem(n=8, k=layer["c"], filter=3, pad=1, layout="NHWC", **layer)
+def test_wide_vectors_avoid_the_winograd_tiles_that_crowd_the_caches(make_bench, monkeypatch, layer):
+    """On Intel's AVX-512, these layers take much longer under F(7x7) than under smaller tiles."""
+    monkeypatch.setattr(costs, "host_is_amd", lambda: False)
+    problem = mi.ConvProblem(n=7, k=layer["c"], filter=3, pad=1, layout="NHWC", **layer)
     assert next(CpuWinograd().GetConfigs(make_bench(isa=AVX512).ctx, problem))["tile_h"] < 7
 
 

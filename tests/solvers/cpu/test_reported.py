@@ -29,6 +29,8 @@ def fields_of(valid):
 
 def shrunk(problem, flops=3e8, traffic=2e7):
     """Halve the batch, then the longest side, then the channels, until the problem is small."""
+    if problem.transposed:  # the naive solver tries every tap for every output
+        problem = problem.replace(n=min(problem.n, 9))
     while problem.flops > flops or problem.traffic > traffic:
         reach = [d * (f - 1) + 1 for d, f in zip(problem.dilation, problem.filter, strict=True)]
         longest = int(np.argmax(np.subtract(problem.size, reach)))
@@ -39,7 +41,9 @@ def shrunk(problem, flops=3e8, traffic=2e7):
                 size=[s // 2 if i == longest else s for i, s in enumerate(problem.size)]
             )
         else:
-            problem = problem.replace(c=problem.c // 2, k=problem.k // 2, groups=max(problem.groups // 2, 1))
+            problem = problem.replace(
+                c=max(problem.c // 2, 1), k=max(problem.k // 2, 1), groups=max(problem.groups // 2, 1)
+            )
     return problem
 
 

@@ -27,6 +27,7 @@ _MOST_TILES = 64  # in a box
 _SHORTEST_SIDE = 16
 _NEAR_SIDE, _FAR_SIDE = 64, 128  # of a task's sums, with and without a shared dy
 _CHEAP_DEPTH = 96
+_MOST_CACHED_PLANES = 256  # of sums; with more, even the smallest task outgrows its scratch
 _MOST_SHARED_BYTES = 128 << 20
 # Rounding errors grow with the magnification, and with the root of the boxes that a slice adds up.
 _ERROR_BUDGET = 1000.0
@@ -68,6 +69,7 @@ def estimate(layer: Layer, h: Side, w: Side, lanes: int) -> Estimate:
     finishing = rows * costs.transform(lanes, planes, is_near=True)
     cycles += filters * (finishing + costs.move(layer.taps * layer.channels, False))
     cycles += planes * d.taps * costs.TASK + costs.picking(layer)
+    cycles *= max(planes * d.taps / _MOST_CACHED_PLANES, 1)
     return Estimate(
         layer.groups * cycles,
         h.tile,
