@@ -136,6 +136,8 @@ class Search(NamedTuple):
     def _suits(self, tile: Tile, shape: GemmShape) -> bool:
         if tile.persistent and not (tile.specialised or self.thorough) and has_residual(self.problem):
             return False  # a lone program would wait for each tile of the residual
+        if tile.specialised and not (tile.strip or self.thorough or (shape.epilogue and shape.taps == 1)):
+            return False  # other tiles are as fast, unless the epilogue is much of the work
         if shape.x_access in _UNALIGNED or shape.y_access in _UNALIGNED:
             return tile.loads == "gather" and (self.thorough or tile == self.tiles.common[-1])
         return tile.loads == "gather" or _boxes_suit(shape, tile, self.conditions.hardware)

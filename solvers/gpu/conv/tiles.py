@@ -108,6 +108,7 @@ DATA = TileSet(
     ragged=(box(256, 64, 32, 4, 3), box(64, 64, 32, 4, 2, strip=4)),
     long=(
         *_SPECIALISED_STRIPS,
+        _IN_TURN[0],
         *_PERSISTENT,
         *_UNEVEN,
         box(128, 256, 64, 8, 4),

@@ -67,6 +67,13 @@ def test_tiles_fit_widths_that_are_no_power_of_two(width):
     assert width % mi.find_convolution(problem, imaginary(accuracy="strict")).config["block_n"] == 0
 
 
+def test_a_costly_epilogue_lies_behind_the_products_of_another_tile():
+    plain = layer(k=1024, filter=1, pad=0)
+    problems = (plain, plain.fuse(residual=True), plain.fuse(activation="gelu"))
+    schedulers = [mi.find_convolution(problem, imaginary()).config.get("scheduler") for problem in problems]
+    assert schedulers == [None, "specialised", "specialised"]
+
+
 def test_ck_style_comes_after_every_estimate_and_before_naive():
     ranking = [(solution.solver, solution.wti) for solution in mi.get_solutions(layer(), imaginary())]
     assert ranking[-2:] == [("GpuCkFwd", mi.WTI_CK), ("GpuNaive", mi.WTI_NAIVE)]
