@@ -49,6 +49,11 @@ def test_it_is_picked_where_it_saves_time(direction):
     assert (solutions[0].traits.accuracy, solutions[0].traits.deterministic) == ("standard", True)
 
 
+def test_fp32_is_left_to_tuning():
+    solvers = [solution.solver for solution in mi.get_solutions(VIDEO.replace(dtype="fp32"), imaginary())]
+    assert "GpuWinograd" in solvers[1:]
+
+
 def test_strict_accuracy_and_cards_without_boxes_get_direct_sums():
     for handle in (imaginary(accuracy="strict"), imaginary(CARDS["sm_80"])):
         assert "GpuWinograd" not in [solution.solver for solution in mi.get_solutions(VIDEO, handle)]

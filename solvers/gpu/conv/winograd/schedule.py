@@ -158,7 +158,8 @@ class Schedule:
         tiles = (
             math.prod(problem.filter) * ceil_div(problem.k, tile.block_m) * ceil_div(problem.c, tile.block_n)
         )
-        return max(2 * self._hardware.multiprocessors // tiles, limits.least_split(problem))
+        steps = ceil_div(self._terms, tile.block_k)
+        return max(min(2 * self._hardware.multiprocessors // tiles, steps + 1), limits.least_split(problem))
 
     def _band_passes(self, band: Band) -> tuple[Pass, Pass]:
         """Those of its windows and of its tiles."""

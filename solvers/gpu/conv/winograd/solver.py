@@ -52,7 +52,8 @@ class GpuWinograd(GpuSolver):
 
     def GetWti(self, ctx: mi.Context, problem: mi.ConvProblem) -> float:
         hardware = ctx.target.hardware
-        if estimate.ideal_seconds(problem, hardware) < _BRIEF_SECONDS:
+        # fp32's estimate has no measurements behind it, so only tuning picks it.
+        if problem.dtype == "fp32" or estimate.ideal_seconds(problem, hardware) < _BRIEF_SECONDS:
             return mi.WTI_COMPUTED_MIN
         rough = _rough_tilings(problem, hardware)[0][0]
         if rough > costs.slow_direct_seconds(problem, _precision(problem), hardware):
