@@ -32,7 +32,8 @@ def layers_of(workload: str, layout: str) -> list[tuple[mi.ConvProblem, int]]:
 
 
 def compile_all(problems: list[mi.ConvProblem], handle: mi.Handle) -> None:
-    ctx, solvers = mi.Context(target=handle.target, threads=1), {solver.name: solver() for solver in SOLVERS}
+    ctx = mi.Context(target=handle.target, threads=1, find=partial(mi.find_convolution, handle=handle))
+    solvers = {solver.name: solver() for solver in SOLVERS}
     picks = [(problem, mi.find_convolution(problem, handle)) for problem in problems]
     plans = [solvers[pick.solver].GetSolution(ctx, problem, pick.config) for problem, pick in picks]
     handle.target.runtime.compile([kernel for plan in plans for kernel in plan.kernels])
