@@ -109,7 +109,7 @@ def speed(options: Namespace, name: str) -> tuple[Row, str]:
         peers = make(subject.forward, subject.inputs)
     models = subject.optimized()
     ours = {key: partial(subject.entry.call, fast, *subject.inputs) for key, fast in models.items()}
-    _warm(*ours.values(), *peers.values())
+    _warm(*peers.values(), *ours.values())  # Dynamo patches `Module`, after which a model is recorded again
     torch.cuda.empty_cache()
     with alone():
         times = race(ours | peers | eager, options.rounds)

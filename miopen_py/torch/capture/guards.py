@@ -34,6 +34,11 @@ _TRUSTED = re.compile(
     r"|miopen_py\.torch\.(gates|backend|capture\..*)$"
 )
 _MODULE_CALLS = ("_wrapped_call_impl", "_call_impl", "__getattr__")
+# Once it has compiled anything, Dynamo notes every new module, such as a slice of a `ModuleList`.
+_MODULE_TAGGING = {
+    "torch._dynamo.mutation_guard": ("patched_init", "patched_setstate", "tag"),
+    "torch._dynamo.utils": ("__setitem__", "<lambda>", "_remove_id"),
+}
 _requires_grad = operator.attrgetter("requires_grad")
 _everyone: weakref.WeakSet[Guards] = weakref.WeakSet()
 _lock = fork_safe(threading.RLock())  # one thread may step an optimiser while another records
@@ -41,6 +46,8 @@ _lock = fork_safe(threading.RLock())  # one thread may step an optimiser while a
 
 def is_trusted(module: str, function: str) -> bool:
     if _TRUSTED.match(module) or (module == "torch.nn.modules.module" and function in _MODULE_CALLS):
+        return True
+    if function in _MODULE_TAGGING.get(module, ()):
         return True
     if module == "torch._dynamo.eval_frame":
         raise Unguardable("it calls a compiled function")

@@ -371,3 +371,10 @@ def test_the_backend_knows_inputs_from_buffers_by_more_than_their_names():
     for value in range(4):
         camera[:, 1, 30:40, 30:40] = value
         assert_close(compiled(x, frame), model(x, frame))
+
+
+def test_a_slice_of_modules_is_no_break_once_dynamo_has_compiled_something():
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    model = Around(lambda self, x, y: self.extra[1:](y), nn.Sequential(nn.Tanh(), nn.ReLU()))
+    assert_same_results(fast := optimize(model), model, image())
+    assert not fast.report().untraced and len(entries_of(fast)) == 1
