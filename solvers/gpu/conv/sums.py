@@ -196,7 +196,12 @@ class GpuSumsInEpilogue(_SumsSolver):
         limit = estimate.ideal_seconds(conv, hardware) / pick.wti + saved
         instances = {one.tile: one for seconds, one in _GEMM.ranked(ctx, conv) if seconds < limit}
         wanted = (instances[tile] for tile in _summing_well(problem, pick, hardware) if tile in instances)
-        return next(filter(None, (self._fitted(ctx, problem, one) for one in wanted)), None)
+        usable = filter(None, (self._fitted(ctx, problem, one) for one in wanted))
+        # The cost of masking an overhang is unmeasured, so only tuning picks such tiles.
+        return next((config for config in usable if not self._overhangs(ctx, problem, config)), None)
+
+    def _overhangs(self, ctx: mi.Context, problem: NormSumsProblem, config: mi.Config) -> bool:
+        return sum_launches.overhangs(problem, _GEMM.program(ctx, problem.conv, config).launches[-1])
 
     def _fitted(self, ctx: mi.Context, problem: NormSumsProblem, instance: Instance) -> mi.Config | None:
         """As it is, or with the images of its box traded for more pixels along one axis."""

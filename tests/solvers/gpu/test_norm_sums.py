@@ -32,8 +32,8 @@ def test_a_large_mean_costs_the_variance_nothing(interpreter, solver):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("residual", {"dynamic": True}),
-        ("volumes", {"channels_last": False}),
+        ("residual", {}),
+        ("volumes", {"channels_last": False, "dynamic": True}),
         ("unusual", {"channels_last": False}),
     ],
 )
@@ -62,6 +62,15 @@ def test_what_has_no_such_sums_is_refused():
         problem_of_key("statistics-3")
 
 
+def test_untuned_the_epilogue_takes_whole_tiles_of_dense_layers():
+    layer = cases.conv(n=128, c=128, k=512, size=(28, 28), filter=1, pad=0)
+    others = layer.replace(n=127), layer.replace(c=512, groups=512, filter=3, pad=1)
+    picks = [
+        mi.find_convolution(cases.statistics(one), gpu_cases.imaginary()).solver for one in (layer, *others)
+    ]
+    assert picks == ["GpuSumsInEpilogue", "GpuSumsApart", "GpuSumsApart"]
+
+
 def test_a_tile_that_spans_two_images_is_refused_their_sums():
     problem, instance = cases.CASES["boxes that overhang"]
     with pytest.raises(mi.NoSolution, match="within one sum's pixels"):
@@ -69,8 +78,13 @@ def test_a_tile_that_spans_two_images_is_refused_their_sums():
 
 
 @pytest.mark.gpu
-def test_on_a_card(card):
-    assert cases.faults(cases.CASES, card) == []
+@pytest.mark.parametrize("name", cases.CASES)
+def test_each_path_on_a_card(card, name):
+    assert cases.faults([name], card) == []
+
+
+@pytest.mark.gpu
+def test_a_large_mean_and_opcheck_on_a_card(card):
     for solver in SOLVERS:
         error, repeats = cases.error_of_a_variance_far_from_zero(solver, 1 << 19, card)  # merged twice
         assert error < 1e-3 and repeats

@@ -47,6 +47,11 @@ def parts_in_epilogue(problem: NormSumsProblem, launch: Launch) -> int:
     return tiles // sums if result.buffer is Buffer.OUT and (is_whole or sums == 1) else 0
 
 
+def overhangs(problem: NormSumsProblem, launch: Launch) -> bool:
+    pixels = problem.result.size // math.prod(problem.sum_shape)
+    return parts_in_epilogue(problem, launch) * launch.arguments["BLOCK_M"] != pixels
+
+
 def _product(sizes: tuple[Divisor, ...]) -> int:
     return math.prod(size.value for size in sizes)
 
@@ -56,8 +61,7 @@ def in_epilogue(problem: NormSumsProblem, launch: Launch, start: int) -> Summing
     parts, results = parts_in_epilogue(problem, launch), launch.arguments.get("results")
 
     def first(norm: Norm) -> Launch:
-        pixels = problem.result.size // math.prod(problem.sum_shape)
-        norm = norm._replace(overhangs=Fixed(parts * launch.arguments["BLOCK_M"] != pixels))
+        norm = norm._replace(overhangs=Fixed(overhangs(problem, launch)))
         if results:
             shape, box, steps = results[0].shape, results[0].box, results[0].steps
             norm = norm._replace(
