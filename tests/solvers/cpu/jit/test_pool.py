@@ -188,7 +188,9 @@ def test_an_interrupted_growth_of_scratch_leaves_the_team_valid(make_bench, monk
     counts = np.zeros(2, np.int64)
     small(counts, counts, counts, counts)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pool, "_advise_huge_pages", lambda memory: signal.default_int_handler(signal.SIGINT, None))
+        patch.setattr(
+            pool, "_advise_huge_pages", lambda memory: signal.default_int_handler(signal.SIGINT, None)
+        )
         large(counts, counts, counts, counts)
     small(counts, counts, counts, counts)
     assert counts.tolist() == [0, 100]
