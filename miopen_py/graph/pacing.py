@@ -18,7 +18,8 @@ _ALWAYS_DIFFERENT = "its arguments or attributes differ at every call"
 _MOST_UNUSED = 4  # after so many recordings in a row that never ran, only a call that comes again is recorded
 _LONG_RECORDING = 100  # events; so long a one is never made for a size's first call
 _WORTH_PLANNING_MS = 1.0  # a layer's ideal time
-_WORTH_A_PART = 2.5  # layers, on average
+_WORTH_A_PART = 4  # layers, on average
+_MANY_FUNCTIONS, _CALLS_UNWATCHED = 1000, 15
 
 
 class Declined(Exception):
@@ -76,6 +77,23 @@ class Pacing:
         if self._passed.count(call.signature) < min(2**excess, KEPT_SIGNATURES):
             self._passed.append(call.signature)
             raise Declined(_ALWAYS_DIFFERENT)
+
+
+class Vigil:
+    """Watching a module's Python for convolutions slows each function that it calls, as in a detector's NMS.
+
+    After a call of many functions and no convolution of its own, the next few go unwatched.
+    """
+
+    def __init__(self) -> None:
+        self._unwatched = 0
+
+    def is_due(self) -> bool:
+        self._unwatched -= 1
+        return self._unwatched < 0
+
+    def note(self, functions: int, convolutions: int) -> None:
+        self._unwatched = _CALLS_UNWATCHED if functions >= _MANY_FUNCTIONS and not convolutions else 0
 
 
 def _part_of(layer: str, readers: Collection[str]) -> str:

@@ -15,6 +15,7 @@ from miopen_py.contracts.dtypes import numpy_dtype
 from miopen_py.contracts.problem import Operand
 from miopen_py.errors import NoSolution
 from miopen_py.graph.arrays import Array, Buffer, Shape, dense_strides, extent, merged
+from miopen_py.graph.guards.snapshot import sampled
 from miopen_py.graph.steps import pick
 from miopen_py.handle import Handle
 from miopen_py.problems.copy import CopyProblem
@@ -160,14 +161,10 @@ class Tensors:
 
 
 def samples(tensor: torch.Tensor, whole_bytes: int) -> list[np.ndarray]:
-    """Live bytes of a tensor on the host: all of a small one; else the first filter, and one word of each."""
+    """Live bytes of a tensor on the host."""
     if not tensor.is_cpu or not tensor.numel():
         return []
     memory: Any = _Memory.from_address(tensor.data_ptr())
     memory.storage = tensor.untyped_storage()  # while it lives, no other tensor can come to have its address
     span = np.ndarray(extent(tensor.shape, tensor.stride()) * tensor.itemsize, np.uint8, memory)
-    if span.size <= whole_bytes:
-        return [span]
-    row = max(tensor.stride(0) * tensor.itemsize, 64, span.size >> 12)
-    firsts = np.ndarray((span.size - 4) // row + 1, np.uint32, memory, 0, (row,))
-    return [span[: min(row, whole_bytes)], span[-32:], firsts]
+    return sampled(span, tensor.stride(0) * tensor.itemsize if tensor.dim() else 0, whole_bytes)

@@ -14,6 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from miopen_py.graph import ahead
 from miopen_py.graph.front_end import surveyed
+from miopen_py.graph.pacing import Vigil
 from miopen_py.graph.program import Account
 from miopen_py.handle import Handle, twin
 from miopen_py.torch import compat, devices, layouts, lowering, operators
@@ -156,23 +157,28 @@ class Serving(TorchFunctionMode):
 
     def __init__(self, layers: Layers, note: str = "") -> None:
         super().__init__()
-        self.layers, self.note = layers, note
+        self.layers, self.note, self.functions, self.convolutions = layers, note, 0, 0
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
-        if function not in lowering.FUNCTIONS or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
             return function(*arguments, **keywords)
-        return self.layers.convolve(
-            self.layers.name_of(arguments, keywords), self.note, function, arguments, keywords
-        )
+        if function not in lowering.FUNCTIONS:
+            self.functions += 1
+            return function(*arguments, **keywords)
+        name, self.convolutions = self.layers.name_of(arguments, keywords), self.convolutions + 1
+        return self.layers.convolve(name, self.note, function, arguments, keywords)
 
 
 @contextmanager
-def serving(layers: Layers, note: str, inputs: Sequence[Any]) -> Iterator[None]:
+def serving(layers: Layers, note: str, inputs: Sequence[Any], vigil: Vigil | None) -> Iterator[None]:
     """The mode slows every operator, so a model whose layers are small trains without it."""
     sizes = [(x.shape, x.dtype, x.device) for x in inputs if is_plain(x)]
     trains = sizes and note == FOR_TRAINING and torch.is_grad_enabled() and surveyed.get() is None
     key = (*sizes, torch.is_autocast_enabled()) if trains and not layers.timer else None
-    with nullcontext() if layers.left.recall(key, layers.accounts) else Serving(layers, note):
+    is_needless = layers.left.recall(key, layers.accounts) or (vigil and not vigil.is_due())
+    with nullcontext() if is_needless else Serving(layers, note) as mode:
         yield
+    if vigil and mode:
+        vigil.note(mode.functions, mode.convolutions)
     layers.left.judge(key, layers.accounts)

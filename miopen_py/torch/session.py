@@ -14,8 +14,8 @@ import torch
 from miopen_py import settings
 from miopen_py.contracts.solver import ACCURACIES
 from miopen_py.execution import categories
-from miopen_py.graph.front_end import setting
-from miopen_py.graph.pacing import IN_PARTS, NEW_SIZES, Declined
+from miopen_py.graph.front_end import setting, surveyed
+from miopen_py.graph.pacing import IN_PARTS, NEW_SIZES, Declined, Vigil
 from miopen_py.graph.program import Account, Program
 from miopen_py.graph.region import NEEDS_NO_GRAD
 from miopen_py.graph.report import ModelReport
@@ -35,7 +35,7 @@ class Unit:
     """A module's method, or a run of a `Sequential`'s children, with its graphs."""
 
     def __init__(self, name: str, module: torch.nn.Module, region: Region) -> None:
-        self.name, self.module, self.region = name, module, region
+        self.name, self.module, self.region, self.vigil = name, module, region, Vigil()
         self._trainable: torch.Tensor | None = None  # saves a search at each call
         self._standing: tuple[Callable[[torch.nn.Module], Any], str, list[torch.nn.Module]] | None = None
 
@@ -164,13 +164,12 @@ class Session:
         with setting(_sizers, blamed if reason == IN_PARTS else sizers):
             return self._broken(unit, reason, blamed, forward, arguments, keywords)
 
-    def _broken(
-        self, unit: Unit, reason: str, blamed: Ids, forward: Any, arguments: Any, keywords: Any
-    ) -> Any:
+    def _broken(self, unit: Unit, why: str, blamed: Ids, forward: Any, arguments: Any, keywords: Any) -> Any:
         is_sequence = getattr(forward, "__func__", None) is torch.nn.Sequential.forward and not keywords
         if blamed and is_sequence and len(arguments) == 1:
             forward = partial(self._in_runs, unit, blamed)
-        return self._unfused(f"unfused, since {reason}", forward, arguments, keywords)
+        vigil = None if why == NEEDS_NO_GRAD or surveyed.get() is not None else unit.vigil
+        return self._unfused(f"unfused, since {why}", forward, arguments, keywords, vigil)
 
     def _in_runs(self, unit: Unit, blamed: Ids, x: Any) -> Any:
         """The children of a `Sequential` on either side of a break stay fused with each other."""
@@ -196,10 +195,10 @@ class Session:
                 return forward(*arguments, **keywords)
         return self._run(self._unit(id(module), name, lambda: module), forward, arguments, keywords)
 
-    def _unfused(self, note: str, forward: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    def _unfused(self, note: str, forward: Any, arguments: Any, keywords: Any, vigil: Any = None) -> Any:
         with ExitStack() as stack:
             stack.enter_context(compat.suspended(Serving))
-            stack.enter_context(serving(self.layers, note, [*arguments, *keywords.values()]))
+            stack.enter_context(serving(self.layers, note, [*arguments, *keywords.values()], vigil))
             if gates.keeper.get() != self._through_gate:
                 stack.enter_context(gates.installed(self._gates()))
                 stack.enter_context(setting(gates.keeper, self._through_gate))

@@ -9,6 +9,8 @@ from operator import call, is_
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 _DEEPEST = 6
 _NUMBERS_AND_TEXT = (int, float, complex, str, bytes, range)
 
@@ -83,6 +85,15 @@ def _same(first: Any, second: Any, depth: int = 0) -> bool:
         is_alike = len(first) == len(second) and depth < _DEEPEST
         return is_alike and all(map(_same, first, second, repeat(depth + 1)))
     return kind in _NUMBERS_AND_TEXT and first == second and bool(first or repr(first) == repr(second))
+
+
+def sampled(span: np.ndarray, row_bytes: int, whole_bytes: int) -> list[np.ndarray]:
+    """Views of a tensor's bytes: all of a small one; else its first row, its end, and a word of each row."""
+    if span.size <= whole_bytes:
+        return [span]
+    row = max(row_bytes, 64, span.size >> 12)
+    firsts = np.ndarray((span.size - 4) // row + 1, np.uint32, span, 0, (row,))
+    return [span[: min(row, whole_bytes)], span[-32:], firsts]
 
 
 class Namespace:

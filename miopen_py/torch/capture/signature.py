@@ -49,9 +49,7 @@ class Call:
         return self._setting, self._described(layouts.pattern)
 
     def _described(self, describe: Callable[[torch.Tensor], Hashable]) -> Hashable:
-        return _described(self.arguments, describe), _described(
-            self.keywords, describe
-        ) if self.keywords else ()
+        return _described(self.arguments, describe), _described(self.keywords or None, describe)
 
 
 def _described(given: Any, describe: Callable[[torch.Tensor], Hashable]) -> Any:

@@ -191,6 +191,25 @@ def test_a_new_size_keeps_the_graphs_around_the_modules_that_read_it():
     assert fast.report().untraced == {}
 
 
+@pytest.mark.parametrize("convolves", [False, True])
+@torch.no_grad()
+def test_a_long_tail_of_small_operations_is_watched_only_if_it_has_a_convolution(convolves):
+    watched = []
+
+    def tail(self, x, y):
+        watched.append(bool(compat.function_modes()))
+        y = F.conv2d(y, self.second.weight) if convolves else y
+        for _ in range(1100):
+            y = y.abs()
+        return y
+
+    fast = optimize(Around(tail))
+    for _ in range(7):
+        fast(image())
+    assert watched[-1] == convolves
+    assert all(layer.solver for layer in fast.report())
+
+
 class Peek(nn.Module):
     def forward(self, x):
         return x / type(x.abs().max().item())(2)
