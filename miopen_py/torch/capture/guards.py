@@ -31,7 +31,7 @@ _IN_SIGNATURE = re.compile("grad|autocast|torch_function|dispatch")
 _TRUSTED = re.compile(
     r"torch\.(nn\.functional|functional|_tensor|_ops|_VF|overrides|_jit_internal|compiler|jit\._trace|amp\..*"
     r"|autograd\.(grad_mode|function)|utils\._contextlib|_functorch\.utils|fx\._symbolic_trace)$"
-    r"|miopen_py\.torch\.(gates|backend|capture\..*)$"
+    r"|miopen_py\.(inductor\.backend|torch\.(gates|capture\..*))$"
 )
 _MODULE_CALLS = ("_wrapped_call_impl", "_call_impl", "__getattr__")
 # Once it has compiled anything, Dynamo notes every new module, such as a slice of a `ModuleList`.

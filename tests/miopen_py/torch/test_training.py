@@ -122,7 +122,8 @@ def test_distributed_data_parallel(tmp_path):
     assert [process.returncode for process in ranks] == [0, 0], errors
 
 
-def test_the_compile_backend_fuses_trains_and_sees_new_statistics():
+def test_the_compile_backend_fuses_trains_and_sees_new_statistics(monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # saves a minute of g++
     model, handle = Net(), mi.Handle(db=":memory:")
     twin = copy.deepcopy(model)
     compiled = torch.compile(model, backend="miopen_py", options={"handle": handle})

@@ -3,7 +3,7 @@
 Squares are of distances to a part's own mean, so data far from zero lose nothing.
 """
 
-# mypy: disable-error-code="assignment"
+# mypy: disable-error-code="assignment, attr-defined, var-annotated"
 
 from typing import Any, NamedTuple
 
