@@ -110,6 +110,7 @@ bench: $(VENV)/installed-bench $(MODELS_VENV)/installed-bench
 		$(BENCH).cpu_embeddings --suite $$suite --save $(EMBEDDINGS)/$$suite.jsonl || exit; done
 	$(BENCH).cpu_embeddings --huge-pages --save $(EMBEDDINGS)/main-huge-pages.jsonl
 	$(BENCH).cpu_embeddings --suite shapes --only 'one table' --threads 1 --save $(EMBEDDINGS)/one-thread.jsonl
+	$(BENCH).picture
 	$(BENCH).framework
 	$(BENCH).tuning
 	for kind in import commands timestamps training verbose; do $(BENCH).miopen_scale $$kind || exit; done

@@ -20,7 +20,7 @@ git clone --quiet "$repo" source
 "${PYTHON:-python3}" -m venv venv
 builder/bin/pip install --quiet build
 builder/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
-diff <(git -C source ls-files | grep -v '^\.' | sort) \
+diff <(git -C source ls-files | grep -vE '^(\.|benchmarks/results/)' | sort) \
   <(tar -tzf dist/*.tar.gz | cut -d/ -f2- | grep -vE '^$|/$|PKG-INFO|\.egg-info/' | sort)
 diff <(git -C source ls-files finddb miopen_py solvers | sort) \
   <(python -m zipfile -l dist/*.whl | awk 'NR > 1 && !/dist-info/ { print $1 }' | sort)
