@@ -60,7 +60,7 @@ class Attention(Operation):
             depth=depth,
             width=width,
             masks=masks,
-            inputs=views or [View.dense(full) for full in wholes[: len(inputs)]],
+            inputs=tuple(views or map(View.dense, wholes[: len(inputs)])),
             scale=depth**-0.5 if self.scale is None else self.scale,
             zeroes=not self.is_spelt_out,
         )

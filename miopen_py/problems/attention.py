@@ -17,6 +17,10 @@ from miopen_py.problems.view import VIEWS, View, check_view
 _NAMES = ("q", "k", "v", "mask")
 
 
+def _scale(value: Any) -> float:
+    return operation.constant("scale", value)
+
+
 @attrs.frozen(kw_only=True, cache_hash=True)
 class AttentionProblem(operation.OperationProblem):
     """y = softmax(scale * q x k^T + mask) x v for each head, in fp32, of shape (n, queries, heads, width).
@@ -34,7 +38,7 @@ class AttentionProblem(operation.OperationProblem):
     masks: int = operation.count_field("masks")
     zeroes: bool = operation.flag_field("zeroes", True)
     inputs: tuple[View, ...] = operation.sequence_field("inputs", len(_NAMES))
-    scale: float = attrs.field(converter=lambda value: operation.constant("scale", value))
+    scale: float = attrs.field(converter=_scale)
     dtype: str = operation.choice_field("dtype", "fp32")
 
     key_prefix = "attention-"
