@@ -7,7 +7,6 @@ import sysconfig
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import torch
@@ -43,7 +42,7 @@ def compiled(
     """None where Inductor cannot run."""
     swap, ahead = Swap(layers, exact_filters(graph, examples)), ThreadPoolExecutor(1)
     # Our kernels compile while Inductor's do. A failure is left for the layer's first call to report.
-    fusion = Fusion(config.get("joint_custom_post_pass"), partial(ahead.submit, compile_all))
+    fusion = Fusion(config.get("joint_custom_post_pass"), lambda found: ahead.submit(compile_all, found))
     try:
         if not _can_run({example.device.type for example in examples if isinstance(example, torch.Tensor)}):
             return None

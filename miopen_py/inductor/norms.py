@@ -39,10 +39,6 @@ _ACTIVATIONS: dict[str, Any] = {
     "none": (lambda z, alpha: z, lambda dy, z, alpha: dy),
     "relu": (lambda z, alpha: z.relu(), lambda dy, z, alpha: torch.where(z <= 0, 0.0, dy)),
     "leakyrelu": (F.leaky_relu, lambda dy, z, alpha: torch.where(z > 0, dy, dy * alpha)),
-    "clippedrelu": (
-        lambda z, alpha: z.clamp(0, alpha),
-        lambda dy, z, alpha: torch.where((z <= 0) | (z >= alpha), 0.0, dy),
-    ),
     "silu": (lambda z, alpha: F.silu(z), lambda dy, z, alpha: dy * z.sigmoid() * (1 + z * (1 - z.sigmoid()))),
 }
 
@@ -124,8 +120,6 @@ def _activation(node: Node) -> tuple[str, float] | None:
         return "relu", 0.0
     if node.target is F.silu:
         return "silu", 0.0
-    if node.target is F.relu6 or (node.target is F.hardtanh and node.args[1:3] == (0, 6)):
-        return "clippedrelu", 6.0
     if node.target is F.leaky_relu:
         slope: Any = node.args[1] if len(node.args) > 1 else node.kwargs.get("negative_slope", 0.01)
         return "leakyrelu", float(slope)

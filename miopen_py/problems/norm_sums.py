@@ -21,12 +21,11 @@ from miopen_py.errors import BadProblem
 from miopen_py.problems import operation, spelling
 from miopen_py.problems.conv.problem import ConvProblem
 
-# Each one's derivative at z. `alpha` is the slope below zero, or the ceiling.
+# Each one's derivative at z. `alpha` is the slope below zero.
 _DERIVATIVES = {
     "none": lambda z, alpha: 1.0,
     "relu": lambda z, alpha: z > 0,
     "leakyrelu": lambda z, alpha: np.where(z > 0, 1.0, alpha),
-    "clippedrelu": lambda z, alpha: (z > 0) & (z < alpha),
     "silu": lambda z, alpha: (1 + z / (1 + np.exp(z))) / (1 + np.exp(-z)),
 }
 # By problem: a sampled check asks again and again, and any one sum needs a whole convolution.

@@ -62,7 +62,7 @@ CASES = {
     "a residual block": (gradient(added=True, **_POINTWISE), Instance(_BOXES)),
     "strided boxes": (gradient(True, "leakyrelu", 0.2, stride=2, n=2), Instance(_BOXES, (16, 8))),
     "gathered phases": (gradient(False, "relu", added=True, stride=2), Instance(_GATHERED)),
-    "a volume": (gradient(True, "clippedrelu", 6.0, n=2, size=(2, 3, 4)), Instance(_BOXES, (4, 4, 8))),
+    "a volume": (gradient(True, "silu", n=2, size=(2, 3, 4)), Instance(_BOXES, (4, 4, 8))),
     "a gradient apart": (gradient(True, "silu", added=True, k=16, groups=16, dtype="bf16"), "apart"),
 }
 
@@ -108,7 +108,7 @@ class Residual(nn.Module):
         self.down, self.shortcut, self.head = layer(16, 8, 1), layer(16, 8, 1, 2), nn.Conv2d(8, 8, 2, 2)
 
     def forward(self, x):
-        x = F.relu6(self.stem(x))
+        x = F.leaky_relu(self.stem(x))
         out = self.wide(self.narrow(x).relu_())
         out += x
         x = F.relu(out, inplace=True)

@@ -12,7 +12,7 @@ from miopen_py.problems.norm_sums import StatisticsProblem
 
 SOLVERS = ["GpuSumsInEpilogue", "GpuSumsApart"]
 FUSED = {
-    "residual": {"statistics", "relu", "silu", "residual+gate+none", "residual+clippedrelu"},
+    "residual": {"statistics", "relu", "silu", "residual+gate+none", "residual+leakyrelu"},
     "volumes": {"statistics", "leakyrelu"},
     "unusual": {"statistics", "relu", "none"},
 }

@@ -56,17 +56,12 @@ def leakyrelu(dy: tl.tensor, z: tl.tensor, alpha: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def clippedrelu(dy: tl.tensor, z: tl.tensor, alpha: tl.tensor) -> tl.tensor:
-    return tl.where((z <= 0) | (z >= alpha), 0.0, dy)
-
-
-@triton.jit
 def silu(dy: tl.tensor, z: tl.tensor, alpha: tl.tensor) -> tl.tensor:
     logistic = 1 / (1 + tl.exp(-z))
     return dy * logistic * (1 + z * (1 - logistic))
 
 
-DERIVATIVES = {"relu": relu, "leakyrelu": leakyrelu, "clippedrelu": clippedrelu, "silu": silu}
+DERIVATIVES = {"relu": relu, "leakyrelu": leakyrelu, "silu": silu}
 
 
 @triton.jit
