@@ -50,7 +50,8 @@ LOGS: dict[str, Callable[[int, str, str], str]] = {
     "warnings": lambda at, command, key: (
         f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/{command}\n"
         + "MIOpen(HIP): Warning [IsEnoughWorkspace] [EvaluateInvokers] Solver <GemmFwdRest>, "
-        f"workspace required: {at % 9973}, provided ptr: 0 size: 0\n" * 3
+        f"workspace required: {at % 9973}, provided ptr: 0 size: 0\n"
+        * 3
         + f"MIOpen(HIP): Error [EvaluateInvokers] /src/a.cpp:334: Invalid elapsed time, run {at}\n"
     ),
     "json": lambda at, command, key: (

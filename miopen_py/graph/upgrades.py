@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
+from typing import Any
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import NoSolution, PerformanceWarning
@@ -29,7 +30,7 @@ def find_layer(handle: Handle, problem: Problem, layer: Convolution) -> Solution
 
 def _has_stale_form(handle: Handle, layer: Convolution) -> bool:
     """As the model wrote it, in either layout, and with any part of its epilogue."""
-    activations = [(), *([(term.op, *term.constants)] if (term := layer.activation) else [])]
+    activations: list[Any] = [(), *([(term.op, *term.constants)] if (term := layer.activation) else [])]
     for layout, constant, bias, residual, activation in itertools.product(
         ("NHWC", "NCHW"), (True, False), (True, False), (False, True), activations
     ):

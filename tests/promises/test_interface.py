@@ -145,7 +145,7 @@ def stored_name_facts():
     for name, problem in [
         ("GpuCkFwd", layer),
         ("GpuCkFwd", layer.replace(dtype="fp16", layout="NCHW")),
-        ("GpuWrwTwoStage", layer.replace(dtype="fp16", direction="wrw")),
+        ("GpuWrwTwoStage", layer.replace(dtype="fp16", c=64, k=64, direction="wrw")),
         ("GpuDepthwise", layer.replace(groups=256)),
         ("GpuVendor", layer),
         ("GpuEmbeddingGeneral", tables),

@@ -126,13 +126,14 @@ class GemmSolver(GpuSolver):
         return assemble(staging, [clear_launch(staging.conv.w), gemm] if atomic else [gemm], problem.fusion)
 
     def _usable(self, conditions: Conditions, problem: mi.ConvProblem, thorough: bool) -> Iterator[Instance]:
-        """The most promising first."""
-        best = math.inf
+        """The most promising first. Interwave scheduling is hard to estimate, so it always gets a trial."""
+        best, has_interwave = math.inf, not thorough
         for seconds, instance in self._ranked(conditions, problem, thorough):
-            if seconds > _HOPELESS * best:
-                return
+            is_interwave = instance.tile.scheduler == "interwave"
+            if seconds > _HOPELESS * best and (has_interwave or not is_interwave):
+                continue
             if self._is_usable(conditions, problem, instance):
-                best = min(best, seconds)
+                best, has_interwave = min(best, seconds), has_interwave or is_interwave
                 yield instance
 
     @lru_cache(maxsize=64)  # noqa: B019  (solvers are few and stateless)
