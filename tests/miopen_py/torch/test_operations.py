@@ -115,7 +115,7 @@ def casts(y):
 def test_what_stays_in_the_graph_as_opaque(function, mode, device):
     model = Around(lambda self, x, y: function(y)).to(device)
     fast = optimize(model)
-    with mode(), warnings.catch_warnings():
+    with mode(), warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         warnings.simplefilter("error", mi.Warning)
         for seed in range(4):
             assert_close(fast(x := image(seed=seed, device=device)), model(x))

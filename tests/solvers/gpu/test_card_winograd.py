@@ -35,7 +35,8 @@ def test_a_large_mean_in_the_other_types(card, dtype, layout, direction):
     images, centred = list(inputs)[:: -1 if direction == "wrw" else 1]
     inputs[images] += 5000 if dtype == "fp32" else 100
     inputs[centred] -= inputs[centred].mean(space, keepdims=True)
-    assert gpu_winograd.run(card, problem, inputs)[0] < problem.tolerance("standard")
+    # In fp32, PyTorch's own error on such data is 6e-4.
+    assert gpu_winograd.run(card, problem, inputs)[0] < max(problem.tolerance("standard"), 3 * 6e-4)
 
 
 def test_every_tile(card, monkeypatch, direction):

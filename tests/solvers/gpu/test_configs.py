@@ -93,3 +93,12 @@ def test_an_edited_config_is_refused_or_can_be_planned(case, data):
         assert all(0 < launch.programs < 2**31 for launch in launches)
     else:
         assert answer.reason
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd", "wrw"])
+@pytest.mark.parametrize("size", [(40, 120, 120), (200, 200), (64, 64)])
+def test_every_config_of_a_long_channels_first_layer_can_be_planned(size, direction):
+    problem = mi.ConvProblem(n=2, c=128, k=64, size=size, filter=3, pad=1, dtype="bf16", direction=direction)
+    ctx, solvers = context(HANDLE), [BY_NAME[each.solver] for each in mi.get_solutions(problem, HANDLE)]
+    offered = [(s, c) for s in solvers if hasattr(s, "program") for c in s.GetConfigs(ctx, problem)]
+    assert offered and all(solver.program(ctx, problem, config) for solver, config in offered)

@@ -122,6 +122,8 @@ def _box_fault(conv: Conv, instance: Instance) -> str | None:
         return "a pointwise convolution takes no box"
     if conv.rank > 1 and (fault := _extent_fault(conv, instance)):
         return fault
+    if tile.specialised and instance.box and instance.box[-1] < 16 and not conv.result.channels_last:
+        return "specialised warps store channels first in runs of at least 16 pixels"
     if weights:
         return "two warp groups need an even split" if tile.specialised and instance.split % 2 else None
     source_channels, result_channels = (
