@@ -34,7 +34,7 @@ def vet(
             if not runtime.is_out_of_memory(error):
                 raise
             return True  # with no verdict, so that a smaller problem or a later process checks them
-        if not fault or _has_finite_result(problem):
+        if not fault or _can_be_judged(problem):
             known.record(kernels, fault and f"on {problem.label()}, {fault}")
     if (failure := known.fault(kernels)) is not None:
         raise mi.SolverError(f"it gives wrong results on {ctx.target.hardware.architecture}: {failure}")
@@ -62,10 +62,11 @@ def _with_small_tables(problem: mi.EmbeddingProblem) -> mi.EmbeddingProblem:
     )
 
 
-def _has_finite_result(problem: mi.Problem) -> bool:
-    """One that pads with an infinity, say, fails every check and so shows nothing."""
+def _can_be_judged(problem: mi.Problem) -> bool:
+    """A result with an infinity, or of zeros alone, may fail every check and so shows nothing."""
     if not isinstance(problem, internal.OperationProblem):
         return True
     rng, size = np.random.default_rng(0), problem.operands[-1].size
     inputs, indices = problem.sample(rng), np.append(rng.integers(0, size, _PROBES), [0, size - 1])
-    return bool(np.isfinite(problem.reference_at(inputs, "y", indices)).all())
+    expected = problem.reference_at(inputs, "y", indices)
+    return bool(np.isfinite(expected).all() and expected.any())
