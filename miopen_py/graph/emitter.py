@@ -13,8 +13,8 @@ from miopen_py.contracts.host import HostRuntime
 from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import Array, Buffer, Shape, dense_strides
 from miopen_py.graph.framework import Framework
+from miopen_py.graph.fused.products import Attention, Matmul, Softmax, is_served
 from miopen_py.graph.nodes import Node, Value
-from miopen_py.graph.products import Attention, Matmul, Softmax, is_served
 from miopen_py.graph.recording import leaves
 from miopen_py.problems.concat import MOST_INPUTS
 from miopen_py.problems.conv.problem import ConvProblem

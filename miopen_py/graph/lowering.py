@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from miopen_py.graph import arrays, chains, products, slabs
+from miopen_py.graph import arrays
 from miopen_py.graph import operations as op
 from miopen_py.graph.arrays import Array, Shape, channels_last
 from miopen_py.graph.builder import Builder, view, whole
+from miopen_py.graph.fused import chains, products, slabs
 from miopen_py.graph.operations import Unfit
 from miopen_py.graph.rearranging import Rearrange
 from miopen_py.problems.concat import ConcatProblem

@@ -8,10 +8,10 @@ import numpy as np
 
 from miopen_py.graph import arrays
 from miopen_py.graph.framework import Framework
+from miopen_py.graph.fused.products import Attention, Matmul, Softmax, is_served
 from miopen_py.graph.nodes import Graph, Node, Value
 from miopen_py.graph.operations import Elementwise, Permute, Reshape, Unfit
 from miopen_py.graph.passes.walk import Walk, emit
-from miopen_py.graph.products import Attention, Matmul, Softmax, is_served
 from miopen_py.problems.terms import Term
 
 _SUM = Elementwise((Term("add", (0, 1)),))

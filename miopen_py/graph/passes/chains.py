@@ -11,8 +11,8 @@ import numpy as np
 
 from miopen_py.contracts.problem import Problem
 from miopen_py.errors import BadProblem, NoSolution
-from miopen_py.graph.chains import Bottleneck, Chain, Projection
 from miopen_py.graph.framework import Framework
+from miopen_py.graph.fused.chains import Bottleneck, Chain, Projection
 from miopen_py.graph.nodes import Graph, Node, Value
 from miopen_py.graph.operations import Concat, Convolution, Elementwise, Reduce, Reshape
 from miopen_py.graph.passes.affine import affine_of

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from miopen_py.graph.framework import Framework
+from miopen_py.graph.fused.pairs import Pair
 from miopen_py.graph.nodes import Graph, Node
 from miopen_py.graph.operations import Convolution
-from miopen_py.graph.pairs import Pair
 from miopen_py.graph.passes.chains import may_chain, pays
 from miopen_py.graph.passes.walk import Walk, is_pointwise, keeps_order
 from miopen_py.problems.pair import PairProblem

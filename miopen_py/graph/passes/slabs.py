@@ -7,9 +7,9 @@ import math
 import attrs
 
 from miopen_py.graph.framework import Framework
+from miopen_py.graph.fused.slabs import Surround, WithRoom
 from miopen_py.graph.nodes import Graph, Node, Value
 from miopen_py.graph.operations import Concat, Convolution, Elementwise, Norm, Permute
-from miopen_py.graph.slabs import Surround, WithRoom
 
 
 def concatenate_in_place(graph: Graph, framework: Framework) -> Graph:

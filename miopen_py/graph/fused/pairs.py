@@ -10,7 +10,7 @@ import attrs
 from miopen_py.graph import arrays
 from miopen_py.graph.arrays import Array, Shape, channels_last
 from miopen_py.graph.builder import Builder
-from miopen_py.graph.chains import Chain
+from miopen_py.graph.fused.chains import Chain
 from miopen_py.graph.operations import Convolution, Several, Unfit
 from miopen_py.problems.conv.problem import ConvProblem
 from miopen_py.problems.pair import PairProblem
