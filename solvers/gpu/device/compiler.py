@@ -42,7 +42,8 @@ class Build:
 
     def __init__(self, kernel: Kernel, hardware: Hardware) -> None:
         names = kernel.function.arg_names
-        self.source = (GluonASTSource if kernel.function.is_gluon() else ASTSource)(
+        is_gluon = getattr(kernel.function, "is_gluon", bool)()  # an interpreted function has no such method
+        self.source = (GluonASTSource if is_gluon else ASTSource)(
             kernel.function,
             signature=dict(zip(names, (*kernel.signature, "constexpr"), strict=True)),
             constexprs={**dict(kernel.constants), (len(names) - 1,): hardware.overlaps_launches},

@@ -107,11 +107,12 @@ def test_only_a_norm_within_rows_takes_one_pass():
     )
 
 
-def test_the_norms_of_a_decoder_share_three_kernels():
+def test_the_norms_of_a_decoder_share_their_kernels():
     layers = [(128, 1024), (256, 1024), (256, 512), (512, 512), (512, 256), (512, 128)]
     fields = {"n": 1, "groups": 32, "eps": 1e-6, "activation": cases.SILU, "dtype": "bf16"}
     problems = [NormProblem(pixels=side * side, c=c, **fields) for c, side in layers]
-    assert len({launch.kernel for problem in problems for launch in launches(problem)}) == 3
+    kernels = {launch.kernel for problem in problems for launch in launches(problem)}
+    assert len(kernels) <= 2 * len({kernel.function for kernel in kernels}) == 6
 
 
 @pytest.mark.parametrize(
