@@ -21,7 +21,7 @@ from miopen_py.system import fork_safe
 from miopen_py.torch import arrays, compat
 from miopen_py.torch.gates import Gate
 
-_SMALL_BYTES, _LONGEST_VECTOR_BYTES = 1 << 14, 1 << 18
+_SMALL_BYTES, _SMALL_BYTES_BY_RANK = 1 << 14, {1: 1 << 18, 2: 1 << 16}  # such tensors are compared whole
 _CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
 _OPERATOR_MODULES = ("torch._C._nn", "torch._C._fft", "torch._C._linalg", "torch._C._special")
 _GETTER = re.compile(r"_*(cuda_)?(is|get|has|len|are|log_api)(_|[A-Z])")
@@ -122,9 +122,7 @@ class Guards(State):
             self._watched.append(tensor)
             if not tensor.is_inference():
                 self._versioned.append(tensor)
-            for sample in arrays.samples(
-                tensor, _LONGEST_VECTOR_BYTES if tensor.dim() == 1 else _SMALL_BYTES
-            ):
+            for sample in arrays.samples(tensor, _SMALL_BYTES_BY_RANK.get(tensor.dim(), _SMALL_BYTES)):
                 (self._samples if sample.flags.c_contiguous else self._strided).append(sample)
         self._places, self._bytes = self._read_places(), self._read_bytes()
 

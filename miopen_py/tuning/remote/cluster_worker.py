@@ -11,10 +11,9 @@ from contextlib import contextmanager
 
 import attrs
 import cloudpickle
-import filelock
 
 from finddb import Hardware
-from miopen_py.errors import Error
+from miopen_py.errors import Error, import_extra
 from miopen_py.registry.solvers import Registry
 from miopen_py.system import fork_safe
 from miopen_py.system.files import own_temporary_path
@@ -79,6 +78,7 @@ def _tuners_of(order: Order) -> list[DeviceTuner]:
 @contextmanager
 def _free_tuner(order: Order) -> Iterator[DeviceTuner]:
     """Dask's resources bind no device, so a file lock does, among all workers and threads of a machine."""
+    filelock = import_extra("filelock", "cluster", "tuning with a scheduler")
     while True:
         for tuner in _tuners_of(order):
             device = hashlib.sha256(tuner.engine.target.device.encode()).hexdigest()[:16]

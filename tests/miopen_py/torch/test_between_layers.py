@@ -36,6 +36,8 @@ def test_pooling_and_the_classifier_join_the_native_list(batch, dtype):
             first = fast(x)
         assert torch.equal(first, assert_same_results(fast, model, x)[0])
     assert not operators_of(fast, x) & {"aten::linear", "aten::mean", "aten::max_pool2d", "aten::flatten"}
+    model[-1].weight.data[5, 9] += 100
+    assert_same_results(fast, model, x)
 
 
 @pytest.mark.parametrize("device", DEVICES)
