@@ -60,7 +60,7 @@ python -c "
 import torch, miopen_py.torch
 model, x = torch.nn.Conv2d(8, 8, 3), torch.rand(1, 8, 9, 9)
 torch.testing.assert_close(miopen_py.torch.optimize(model)(x), model(x))"
-extra gpu "${TORCH:-torch}"
+extra gpu "${TORCH:-torch}" triton # a GPU build of PyTorch would bring it
 python -c "import solvers.gpu.conv"
 pip check
 echo "Every way of installing works."
