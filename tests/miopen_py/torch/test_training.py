@@ -3,6 +3,7 @@ import io
 
 import pytest
 import torch
+import torch._inductor.config
 from torch import nn
 
 import miopen_py as mi
@@ -122,8 +123,8 @@ def test_distributed_data_parallel(tmp_path):
     assert [process.returncode for process in ranks] == [0, 0], errors
 
 
-def test_the_compile_backend_fuses_trains_and_sees_new_statistics(monkeypatch):
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # saves a minute of g++
+@torch._inductor.config.patch({"cpp.vec_isa_ok": False})  # saves a minute of g++
+def test_the_compile_backend_fuses_trains_and_sees_new_statistics():
     model, handle = Net(), mi.Handle(db=":memory:")
     twin = copy.deepcopy(model)
     compiled = torch.compile(model, backend="miopen_py", options={"handle": handle})
